@@ -1,0 +1,95 @@
+"""A dictionary, checked, compressed and normalised in float64."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flashkernels.matching._inputs import real_columns
+
+# Dictionaries are read in blocks of this many entries, to bound the temporary copies.
+_BLOCK_ENTRIES = 1 << 22
+
+
+class Atoms(NamedTuple):
+    """All of a dictionary but its unit atoms, which each back end lays out in its own way.
+
+    Attributes:
+        width: The real columns of an atom.
+        is_complex: Whether those are pairs, as `real_columns` gives them.
+        inverse_roots: norm^(-1/2) of each atom, which unlike the norm is always in range.
+        parameters: (n, p), where p is 0 if there are none.
+    """
+
+    width: int
+    is_complex: bool
+    inverse_roots: Tensor
+    parameters: Tensor
+
+    @property
+    def n(self) -> int:
+        return len(self.inverse_roots)
+
+    @property
+    def device(self) -> torch.device:
+        return self.inverse_roots.device
+
+    def to(self, device: torch.device) -> "Atoms":
+        width, is_complex, inverse_roots, parameters = self
+        return Atoms(width, is_complex, inverse_roots.to(device), parameters.to(device))
+
+
+def prepare(
+    dictionary: Tensor, parameters: Tensor, rank: int | None
+) -> tuple[Atoms, Tensor, Tensor | None]:
+    """The atoms, the (n, width) unit atoms, and the (t, rank) basis if a rank is given."""
+    unit, inverse_roots = _normalised(dictionary, "")
+    basis = None
+    if rank is not None:
+        # The eigenvectors of the Gram matrix are the right singular vectors, in ascending order.
+        basis = torch.linalg.eigh(unit.mH @ unit).eigenvectors[:, -rank:].flip(1).contiguous()
+        unit, shrinkage = _normalised(unit @ basis, f" once compressed to rank {rank}")
+        inverse_roots *= shrinkage
+    # A product or a sum may round equal rows differently, which would break their tie.
+    copies, originals = _repeats(dictionary)
+    unit[copies], inverse_roots[copies] = unit[originals], inverse_roots[originals]
+    columns = real_columns(unit)
+    return Atoms(columns.shape[1], unit.is_complex(), inverse_roots, parameters), columns, basis
+
+
+def compressed(signals: Tensor, basis: Tensor) -> Tensor:
+    """signals @ basis, in double precision."""
+    dtype = torch.promote_types(signals.dtype, basis.dtype)
+    return signals.to(dtype) @ basis.to(dtype)
+
+
+def _normalised(atoms: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+    unit = atoms.to(torch.promote_types(atoms.dtype, torch.float64), copy=True)
+    columns = real_columns(unit)
+    largest = torch.linalg.vector_norm(columns, torch.inf, dim=1)
+    for fault, faulty in (("has NaN or infinity", ~largest.isfinite()), ("is zero", largest == 0)):
+        if count := int(faulty.sum()):
+            others = f" (the first of {count} such atoms)" if count > 1 else ""
+            first = int(faulty.nonzero()[0])
+            raise ValueError(f"atom {first} of the dictionary {fault}{stage}{others}")
+    columns /= largest[:, None]  # so that no square overflows, and not all underflow
+    norms = torch.linalg.vector_norm(columns, dim=1)
+    columns /= norms[:, None]
+    return unit, largest.rsqrt() * norms.rsqrt()
+
+
+def _repeats(dictionary: Tensor) -> tuple[Tensor, Tensor]:
+    """The atoms that equal an earlier one, and that one for each. Found by a hash, then checked."""
+    columns, device = real_columns(dictionary), dictionary.device
+    words = columns.shape[1] * columns.itemsize // 4
+    generator = torch.Generator().manual_seed(0)
+    factors = torch.randint(1 << 62, (words,), generator=generator, device="cpu").to(device)
+    blocks = columns.split(max(1, _BLOCK_ENTRIES // words))
+    # Adding 0 turns -0.0 into 0.0.
+    hashes = torch.cat([((block + 0).view(torch.int32) * factors).sum(1) for block in blocks])
+    distinct, kind = hashes.unique(return_inverse=True)
+    rows = torch.arange(len(columns), device=device)
+    first = distinct.scatter_reduce(0, kind, rows, "amin", include_self=False)[kind]
+    copies = rows[first != rows]
+    copies = copies[(columns[copies] == columns[first[copies]]).all(1)]
+    return copies, first[copies]

@@ -1,0 +1,96 @@
+"""One call: a volume through a search, in chunks of bounded size."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from flashkernels.matching._atoms import compressed
+from flashkernels.matching._search import Outputs, Search
+from flashkernels.matching._stream import streamed
+from flashkernels.matching._volume import Chunk, Volume
+
+# The most memory for one chunk: when it is matched where it lies, and when it is copied.
+_SCRATCH_BYTES, _COPY_BYTES = 1 << 28, 1 << 26
+# Pairs of entries in one chunk on a CPU, so that a progress bar moves about every second.
+_CPU_WORK = 1 << 36
+
+
+@dataclass(frozen=True)
+class Run:
+    """`precision` is the real type of the results."""
+
+    volume: Volume
+    search: Search
+    basis: Tensor | None
+    k: int
+    precision: torch.dtype
+
+    def outputs(self, count: int, device: torch.device) -> Outputs:
+        parameters, shape = self.search.atoms.parameters, (count, self.k)
+        scales = self.precision.to_complex() if self._dtype.is_complex else self.precision
+        dtypes = (torch.int64, self.precision, scales, self.precision)
+        return Outputs(
+            torch.empty((*shape, parameters.shape[1]), dtype=parameters.dtype, device=device),
+            *(torch.empty(shape, dtype=dtype, device=device) for dtype in dtypes),
+        )
+
+    def fill(self, outputs: Outputs, most_rows: int | None) -> Iterator[int]:
+        """Match into `outputs`, on the volume's device, yielding the size of each chunk done."""
+        volume = self.volume
+        chunks = volume.chunks(most_rows or self._chunk_rows(outputs))
+        if volume.device == self._device and not volume.is_masked:
+            for span, _ in chunks:
+                self.search(self._signals(span), outputs.rows(span))
+                yield span.stop - span.start
+            return
+
+        if volume.is_masked:
+            for field in outputs:
+                field.fill_(-1 if field is outputs.indices else torch.nan)
+        if self._streams:
+            matches = streamed(self._match, chunks, self._device)
+        else:
+            matches = ((chunk, self._match(chunk)) for chunk in chunks)
+        for (span, rows), found in matches:
+            for field, values in zip(outputs, found, strict=True):
+                field[rows] = values.to(volume.device)
+            yield span.stop - span.start
+
+    @property
+    def _device(self) -> torch.device:
+        return self.search.atoms.device
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        """The type in which signals are read."""
+        return self.volume.dtype.to_complex() if self.search.atoms.is_complex else self.volume.dtype
+
+    @property
+    def _streams(self) -> bool:
+        return self.volume.device.type == "cpu" and self._device.type == "cuda"
+
+    def _chunk_rows(self, outputs: Outputs) -> int:
+        atoms = self.search.atoms
+        limits = [_SCRATCH_BYTES // max(self.search.scratch_bytes, 1)]
+        if self._device.type == "cpu":
+            limits.append(max(_CPU_WORK // (atoms.n * atoms.width), 512 * torch.get_num_threads()))
+        in_place = self.volume.device == self._device and self.volume.is_ready(self._dtype)
+        if self.basis is not None or not in_place:
+            entries = atoms.width if self.basis is None else 3 * len(self.basis)
+            copies = entries * self._dtype.itemsize + sum(field[:1].nbytes for field in outputs)
+            limits.append(_COPY_BYTES // copies)
+        return max(1, min(limits))
+
+    def _signals(self, rows: slice | Tensor) -> Tensor:
+        signals = self.volume.read(rows, self._dtype, pinned=self._streams)
+        signals = signals.to(self._device, non_blocking=self._streams)
+        return signals if self.basis is None else compressed(signals, self.basis)
+
+    def _match(self, chunk: Chunk) -> Outputs:
+        signals = self._signals(chunk.rows)
+        found = self.outputs(len(signals), self._device)
+        if len(signals):
+            self.search(signals, found)
+        return found

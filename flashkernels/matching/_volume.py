@@ -1,0 +1,86 @@
+"""Signals of any leading shape and layout, read a chunk at a time with no copy of the whole."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flashkernels._arrays import Array
+from flashkernels._devices import CPU
+from flashkernels.matching._inputs import Numbers, as_tensor, exact_dtype, numbers
+
+
+class Chunk(NamedTuple):
+    """Consecutive signals, of which `rows` are to be matched: all, or those inside the mask."""
+
+    span: slice
+    rows: slice | Tensor
+
+
+class Volume:
+    """Checked signals (..., t) and their mask. Rows count through the leading axes in C order."""
+
+    def __init__(self, signals: Array, mask: Array | None, length: int) -> None:
+        self._values = values = numbers("signals", signals)
+        if values.ndim == 0 or values.shape[-1] != length:
+            raise ValueError(
+                f"signals must have shape (..., {length}), as the atoms have {length} entries, "
+                f"not {tuple(values.shape)}"
+            )
+        self.shape = tuple(values.shape[:-1])
+        self.count = math.prod(self.shape)
+        self.dtype = exact_dtype(values)
+        self.device = values.device if isinstance(values, Tensor) else CPU
+        self._mask = None if mask is None else self._checked_mask(mask)
+        self._flat = _flat_view(values)
+
+    @property
+    def is_masked(self) -> bool:
+        return self._mask is not None
+
+    def is_ready(self, dtype: torch.dtype) -> bool:
+        """Whether a chunk is a view, at no cost in memory."""
+        flat = self._flat
+        if self.is_masked or not isinstance(flat, Tensor):
+            return False
+        return flat.dtype == dtype and flat.is_contiguous() and not (flat.is_conj() or flat.is_neg())
+
+    def chunks(self, size: int) -> Iterator[Chunk]:
+        for start in range(0, self.count, size):
+            span = slice(start, min(start + size, self.count))
+            yield Chunk(span, span if self._mask is None else self._mask[span].nonzero()[:, 0] + start)
+
+    def read(self, rows: slice | Tensor, dtype: torch.dtype, pinned: bool) -> Tensor:
+        """These signals, contiguous, on the volume's device."""
+        if self._flat is not None:
+            source, index = self._flat, (rows,)
+        else:
+            if isinstance(rows, slice):
+                rows = torch.arange(rows.start, rows.stop, device=self.device)
+            source, index = self._values, torch.unravel_index(rows, self.shape)
+        if not isinstance(source, Tensor):
+            index = tuple(axis.numpy() if isinstance(axis, Tensor) else axis for axis in index)
+        return as_tensor(source[index], dtype, pinned)
+
+    def _checked_mask(self, mask: Array) -> Tensor:
+        values = numbers("mask", mask)
+        if tuple(values.shape) != self.shape:
+            raise ValueError(
+                f"mask must have the signals' leading shape, {self.shape}, "
+                f"not {tuple(values.shape)}"
+            )
+        inside = values == 1
+        if not (inside | (values == 0)).all():
+            raise ValueError("mask must hold only True and False, or 1 and 0")
+        return torch.as_tensor(inside, device=self.device).flatten()
+
+
+def _flat_view(values: Numbers) -> Numbers | None:
+    """The signals as (count, t), unless that would copy them."""
+    strides = values.stride() if isinstance(values, Tensor) else values.strides
+    axes = [axis for axis in zip(values.shape[:-1], strides, strict=False) if axis[0] != 1]
+    if any(outer != size * inner for (_, outer), (size, inner) in zip(axes, axes[1:], strict=False)):
+        return None
+    return values.reshape(-1, values.shape[-1])

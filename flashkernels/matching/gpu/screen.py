@@ -1,0 +1,88 @@
+"""The largest score in each cell, from products of float16 halves on the tensor cores.
+
+A program takes one segment, of LANES cells. Each tile holds one atom of every cell, so that the
+only work on a pair, beyond the product, is an element-wise maximum.
+"""
+
+import triton
+import triton.language as tl
+
+from flashkernels._launch import kernel
+from flashkernels.matching.gpu.operands import LANES, NARROW
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def _load_chunk(starts, DEPTH: tl.constexpr, ATOMS: tl.constexpr):
+    """One side's high and low halves. A narrow chunk is one operand, in the place of both."""
+    if DEPTH == NARROW:
+        columns = tl.arange(0, 4 * DEPTH)[None, :]
+        hi = tl.load(starts[:, None] + (columns if ATOMS else columns % (2 * DEPTH)))
+        lo = hi
+    else:
+        at = starts[:, None] + tl.arange(0, DEPTH)[None, :]
+        hi, lo = tl.load(at), tl.load(at + DEPTH)
+    return hi, lo
+
+
+@triton.jit
+def _product(atoms, signals, DEPTH: tl.constexpr):
+    """The small terms come first, so that the tensor cores truncate few sums that are large."""
+    small = None
+    if DEPTH > NARROW:
+        small = tl.dot(atoms[0], signals[1].T, tl.dot(atoms[1], signals[0].T))
+    return tl.dot(atoms[0], signals[0].T, small)
+
+
+@triton.jit
+def _free_abs(x):
+    """|x| as an operand modifier. LLVM makes `tl.abs` of a product an instruction of its own."""
+    if _INTERPRETED:
+        size = tl.abs(x)
+    else:
+        size = tl.inline_asm_elementwise("abs.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    return size
+
+
+@kernel(sizes="cell segments")
+def screen(
+    halves, inverse_norms, tiles, maxima, cell, segments,
+    PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
+    GROUP: tl.constexpr,
+):  # fmt: skip
+    """maxima[i, c] = the largest score of signal i in cell c, within `_search.tensor_error`.
+
+    It carries the gains of both sides, and is squared if it has two parts. `maxima` is (padded m,
+    segments * LANES).
+    """
+    pitch: tl.constexpr = (4 if DEPTH == NARROW else 2) * DEPTH  # of an atom's chunks
+    start, segment = tl.program_id(0).to(tl.int64) * ROWS, tl.program_id(1).to(tl.int64)
+    rows, lanes = tl.arange(0, ROWS), tl.arange(0, LANES)
+    if tl.max((tl.load(inverse_norms + start + rows) > 0).to(tl.int32)) == 0:
+        return  # background, whose maxima are never read
+
+    halves += (start * PARTS + tl.arange(0, ROWS * PARTS)) * (CHUNKS * 2 * DEPTH)
+    tile = tiles + segment * cell * (CHUNKS * LANES * pitch)
+    if CHUNKS == 1:
+        signals = _load_chunk(halves, DEPTH, ATOMS=False)
+    best = tl.zeros((LANES, ROWS), tl.float32)
+    for _ in range(cell):
+        if CHUNKS == 1:
+            total = _product(_load_chunk(tile + lanes * pitch, DEPTH, ATOMS=True), signals, DEPTH)
+        else:
+            total = tl.zeros((LANES, ROWS * PARTS), tl.float32)
+            for chunk in range(CHUNKS):
+                atoms = _load_chunk(tile + (chunk * LANES + lanes) * pitch, DEPTH, ATOMS=True)
+                signals = _load_chunk(halves + chunk * pitch, DEPTH, ATOMS=False)
+                # Triton would fold an addition into the tensor cores' own, which truncates.
+                total -= _product(atoms, signals, DEPTH)
+        if PARTS == 1:
+            best = tl.maximum(best, _free_abs(total))
+        else:
+            re, im = total.reshape(LANES, ROWS, 2).split()
+            best = tl.maximum(best, re * re + im * im)
+        tile += CHUNKS * LANES * pitch
+    maxima += (start * segments + segment * GROUP) * LANES
+    at = rows // GROUP * (segments * LANES * GROUP) + rows % GROUP
+    tl.store(maxima + at[None, :] + lanes[:, None] * GROUP, best)
