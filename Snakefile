@@ -72,7 +72,7 @@ if RUN not in conf.COMMITTED_RUNS:
         params:
             # A change to any of these reruns the study. File times do not.
             digest=lambda wildcards: DIGESTS[wildcards.study],
-            sweep=lambda wildcards: str([JOBS[wildcards.study].axes, JOBS[wildcards.study].seeds]),
+            sweep=lambda wildcards: str([JOBS[wildcards.study].points(), JOBS[wildcards.study].seeds]),
             versions=provenance.versions(),
         threads: workflow.cores  # so that nothing runs beside a timing job
         shell:

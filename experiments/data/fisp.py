@@ -119,9 +119,9 @@ def grid(n: int, is_complex: bool) -> Tensor:
 def dictionary(n: int, rank: int, is_complex: bool) -> Dictionary:
     """In single precision, on the leading singular vectors of up to about 8,000 of its atoms."""
     tissues = grid(n, is_complex)
-    sample = _unit(simulate(tissues[:: n // _BLOCK | 1], sequence()))
+    sample = unit(simulate(tissues[:: n // _BLOCK | 1], sequence()))
     basis = torch.linalg.eigh(sample.mH @ sample).eigenvectors.flip(1)[:, :rank]
-    atoms = _unit(fingerprints(tissues, basis))
+    atoms = unit(fingerprints(tissues, basis))
     single = torch.complex64 if is_complex else torch.float32
     return Dictionary(atoms.to(single), tissues.float(), basis)
 
@@ -139,5 +139,5 @@ def noisy_atoms(atoms: Tensor, count: int, noise: float, generator: torch.Genera
     return signals.add_(atoms[torch.randint(len(atoms), (count,), **options)])
 
 
-def _unit(rows: Tensor) -> Tensor:
+def unit(rows: Tensor) -> Tensor:
     return rows / torch.linalg.vector_norm(rows, dim=1, keepdim=True)

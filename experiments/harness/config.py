@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -33,6 +33,7 @@ class Study:
     name: str = MISSING
     family: str = MISSING
     sweep: dict[str, dict[str, list[Any]]] = MISSING  # scale -> axis -> values
+    paired: bool = False  # the axes' values go together by position, and are not crossed
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Job:
     scale: Scale
     axes: dict[str, list[Any]]
     seeds: list[int]
+    paired: bool
 
     @property
     def directory(self) -> Path:
@@ -56,8 +58,12 @@ class Job:
         return {"study": self.study, "scale": asdict(self.scale)}
 
     def points(self) -> list[dict[str, Any]]:
-        """Every combination of the axes' values, with the last axis varying fastest."""
-        combinations = itertools.product(*self.axes.values())
+        """The axes' values by position if they are paired, else crossed, the last fastest."""
+        lists = self.axes.values()
+        combinations: Iterable[tuple[Any, ...]] = itertools.product(*lists)
+        if self.paired:
+            count = max(map(len, lists))
+            combinations = dict.fromkeys(zip(*(v * (count // len(v)) for v in lists), strict=True))
         return [dict(zip(self.axes, values, strict=True)) for values in combinations]
 
 
@@ -99,14 +105,14 @@ def job(composed: DictConfig) -> Job:
         raise StudyError(f"{study.name} has the axes {list(axes)}, but is given {list(values)}")
     if not all(isinstance(seed, int) for seed in seeds):
         raise StudyError(f"seed must be a whole number or a list of them, not {seeds}")
-    return Job(
-        study.name,
-        study.family,
-        run,
-        scale,
-        {axis: _listed(axis, values[axis]) for axis in axes},
-        seeds,
-    )
+    lists = {axis: _listed(axis, values[axis]) for axis in axes}
+    lengths = {axis: len(listed) for axis, listed in lists.items() if len(listed) > 1}
+    if study.paired and len(set(lengths.values())) > 1:
+        raise StudyError(
+            f"{study.name} pairs its axes by position, so give each one value or the same number "
+            f"of values, not {lengths}"
+        )
+    return Job(study.name, study.family, run, scale, lists, seeds, study.paired)
 
 
 def _checked_run(name: object) -> str:

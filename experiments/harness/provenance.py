@@ -15,7 +15,17 @@ from experiments.harness.config import ROOT, Job
 # Raise this when a change to the harness makes new times incomparable with old ones.
 TIMING_VERSION = 1
 
-PACKAGES = ("torch", "triton", "numba", "numpy", "scikit-learn", "pykeops", "flash-sd-kde")
+PACKAGES = (
+    "torch",
+    "triton",
+    "numba",
+    "numpy",
+    "scikit-learn",
+    "pykeops",
+    "flash-sd-kde",
+    "torchsim",
+    "flash-kmeans",
+)
 
 _HOMES = {"experiments": ROOT, "flashkernels": Path(flashkernels.__file__).resolve().parents[1]}
 # Imports are followed into these. The harness stands in the digest as TIMING_VERSION alone.

@@ -47,6 +47,6 @@ class Case:
     """
 
     methods: Sequence[Method]
-    assess: Callable[[str, Any], Mapping[str, float]]
+    assess: Callable[[str, Any], Mapping[str, float | list[float]]]
     operations: float
     bytes: float

@@ -8,24 +8,36 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 
+def _integers(vector: Any) -> Any:
+    return ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
+
+
 @intrinsic
 def absolute(_: Any, x: Any) -> Any:
-    bits = x.dtype.bitwidth
-
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        whole = ir.VectorType(ir.IntType(bits), x.count)
-        all_but_sign = ir.Constant(whole, [(1 << (bits - 1)) - 1] * x.count)
-        cleared = builder.and_(builder.bitcast(args[0], whole), all_but_sign)
+        all_but_sign = ir.Constant(_integers(x), [(1 << (x.dtype.bitwidth - 1)) - 1] * x.count)
+        cleared = builder.and_(builder.bitcast(args[0], _integers(x)), all_but_sign)
         return builder.bitcast(cleared, args[0].type)
 
     return x(x), emit
 
 
-@intrinsic
-def minimum(_: Any, a: Any, b: Any) -> Any:
-    return a(a, b), lambda _, builder, __, args: builder.select(
-        builder.fcmp_ordered("<", *args), *args
-    )
+def _chooser(comparison: str) -> Any:
+    """Compares bits as integers, which leaves the floating-point units to the products."""
+
+    @intrinsic
+    def choose(_: Any, a: Any, b: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            bits = [builder.bitcast(x, _integers(a)) for x in args]
+            chosen = builder.select(builder.icmp_signed(comparison, *bits), *bits)
+            return builder.bitcast(chosen, args[0].type)
+
+        return a(a, b), emit
+
+    return choose
+
+
+larger, smaller = _chooser(">"), _chooser("<")  # of vectors with no negative lane
 
 
 @intrinsic

@@ -12,7 +12,7 @@ from flashkernels.matching._stream import streamed
 from flashkernels.matching._volume import Chunk, Volume
 
 # The most memory for one chunk: when it is matched where it lies, and when it is copied.
-_SCRATCH_BYTES, _COPY_BYTES = 1 << 28, 1 << 26
+_SCRATCH_BYTES, _COPY_BYTES = 448 * 10**6, 64 * 10**6
 # Pairs of entries in one chunk on a CPU, so that a progress bar moves about every second.
 _CPU_WORK = 1 << 36
 
@@ -80,7 +80,7 @@ class Run:
         if self.basis is not None or not in_place:
             entries = atoms.width if self.basis is None else 3 * len(self.basis)
             copies = entries * self._dtype.itemsize + sum(field[:1].nbytes for field in outputs)
-            limits.append(_COPY_BYTES // copies)
+            limits.append(_COPY_BYTES // (copies + self.search.scratch_bytes // 4))
         return max(1, min(limits))
 
     def _signals(self, rows: slice | Tensor) -> Tensor:

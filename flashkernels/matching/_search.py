@@ -24,7 +24,7 @@ REAL, MIXED, COMPLEX = range(3)
 # A key is a score in fixed point, then the atom's index counted down. So keys are distinct, the
 # larger is the better, and scores that round alike (within 4.6e-13) go to the lowest index.
 SCORE_BITS, INDEX_BITS = 41, 21
-MOST_ATOMS = 1 << INDEX_BITS
+LAST_ATOM = (1 << INDEX_BITS) - 1
 
 # A signal whose squared norm is above this, or below its inverse, is first scaled by the other.
 FAR = 2.0**600

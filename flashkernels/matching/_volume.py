@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -45,15 +46,20 @@ class Volume:
         flat = self._flat
         if self.is_masked or not isinstance(flat, Tensor):
             return False
-        return flat.dtype == dtype and flat.is_contiguous() and not (flat.is_conj() or flat.is_neg())
+        return (
+            flat.dtype == dtype and flat.is_contiguous() and not (flat.is_conj() or flat.is_neg())
+        )
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         for start in range(0, self.count, size):
             span = slice(start, min(start + size, self.count))
-            yield Chunk(span, span if self._mask is None else self._mask[span].nonzero()[:, 0] + start)
+            yield Chunk(
+                span, span if self._mask is None else self._mask[span].nonzero()[:, 0] + start
+            )
 
     def read(self, rows: slice | Tensor, dtype: torch.dtype, pinned: bool) -> Tensor:
         """These signals, contiguous, on the volume's device."""
+        index: tuple[Any, ...]
         if self._flat is not None:
             source, index = self._flat, (rows,)
         else:
@@ -81,6 +87,6 @@ def _flat_view(values: Numbers) -> Numbers | None:
     """The signals as (count, t), unless that would copy them."""
     strides = values.stride() if isinstance(values, Tensor) else values.strides
     axes = [axis for axis in zip(values.shape[:-1], strides, strict=False) if axis[0] != 1]
-    if any(outer != size * inner for (_, outer), (size, inner) in zip(axes, axes[1:], strict=False)):
+    if any(outer != size * inner for (_, outer), (size, inner) in pairwise(axes)):
         return None
     return values.reshape(-1, values.shape[-1])

@@ -11,7 +11,7 @@ from flashkernels._devices import CPU, Device, compute_device, home_device
 from flashkernels.matching._atoms import Atoms, prepare
 from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers, positive_integer
 from flashkernels.matching._run import Run
-from flashkernels.matching._search import MOST_ATOMS, Search
+from flashkernels.matching._search import LAST_ATOM, Search
 from flashkernels.matching._volume import Volume
 from flashkernels.matching.result import MatchResult
 
@@ -203,8 +203,10 @@ def _checked_dictionary(dictionary: Array) -> Tensor:
         raise ValueError(f"the dictionary is empty: its shape is {shape}")
     if len(shape) != 2:
         raise ValueError(f"dictionary must have shape (atoms, entries), not {shape}")
-    if shape[0] > MOST_ATOMS:
-        raise ValueError(f"the dictionary has {shape[0]:,} atoms, and the limit is {MOST_ATOMS:,}")
+    if shape[0] > LAST_ATOM + 1:
+        raise ValueError(
+            f"the dictionary has {shape[0]:,} atoms, and the limit is {LAST_ATOM + 1:,}"
+        )
     return as_tensor(values, exact_dtype(values))
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from experiments.harness import config, provenance, timing
+from experiments.harness.study import StudyError
 
 TOY = "experiments study=toy scale=smoke"
 
@@ -113,3 +114,11 @@ def test_sampling_stops_on_a_tight_interval_or_the_budget():
     assert not timing.enough([1000.0] * 2, seconds=1)
     assert not timing.enough([1.0] * 29, seconds=1)
     assert not timing.enough([1.0, 2.0] * 20, seconds=1)
+
+
+def test_paired_axes_go_together_by_position():
+    study = ("study=matching_scaling", "scale=smoke", "kind=real")
+    points = config.compose(*study, "atoms=[10,20,10]", "rank=[1,2,1]").points()
+    assert [(point["atoms"], point["rank"]) for point in points] == [(10, 1), (20, 2)]
+    with pytest.raises(StudyError, match="pairs its axes"):
+        config.compose(*study, "atoms=[10,20,30]", "rank=[1,2]")

@@ -37,8 +37,8 @@ def tiles_for(n: int, width: int) -> tuple[ScreenTiles, SettleTiles]:
     if n <= 4096:
         return screening, SettleTiles(256, 8, 8, 1)
     if n * width <= 1 << 20:
-        return screening, SettleTiles(512, 1, 64, 1)
-    return screening, SettleTiles(2048, 1, 64, 1)
+        return screening, SettleTiles(256, 1, 64, 1)
+    return screening, SettleTiles(1024, 1, 64, 1)
 
 
 class TritonSearch:
@@ -47,11 +47,11 @@ class TritonSearch:
         self._screening, self._settling = tiles_for(atoms.n, atoms.width)
         cell = 2 * triton.cdiv(atoms.n, 2 * self._settling.cells)
         self._tiles = pack_atoms(unit, cell, self._screening.depth)
-        segments, _, chunks, lanes, pitch = self._tiles.shape
+        segments, _, chunks, lanes, _ = self._tiles.shape
         reach = segments * lanes * cell + self._settling.atoms
         padding = (0, 0, 0, reach + -reach % BLOCK.value - atoms.n)
         self._unit = pad(unit, padding).view(-1, BLOCK.value, atoms.width).mT.contiguous()
-        self.scratch_bytes = 4 * segments * lanes + 4 * chunks * pitch + 16
+        self.scratch_bytes = 4 * segments * lanes + 8 * chunks * self._screening.depth + 16
 
     def unit(self) -> Tensor:
         return self._unit.mT.flatten(0, 1)[: self.atoms.n]

@@ -53,8 +53,8 @@ def screen(
 ):  # fmt: skip
     """maxima[i, c] = the largest score of signal i in cell c, within `_search.tensor_error`.
 
-    It carries the gains of both sides, and is squared if it has two parts. `maxima` is (padded m,
-    segments * LANES).
+    It carries the gains of both sides, and is squared if it has two parts. `maxima` is laid out as
+    (padded m / GROUP, segments * LANES, GROUP), for the programs that settle GROUP signals each.
     """
     pitch: tl.constexpr = (4 if DEPTH == NARROW else 2) * DEPTH  # of an atom's chunks
     start, segment = tl.program_id(0).to(tl.int64) * ROWS, tl.program_id(1).to(tl.int64)
@@ -84,5 +84,7 @@ def screen(
             best = tl.maximum(best, re * re + im * im)
         tile += CHUNKS * LANES * pitch
     maxima += (start * segments + segment * GROUP) * LANES
-    at = rows // GROUP * (segments * LANES * GROUP) + rows % GROUP
-    tl.store(maxima + at[None, :] + lanes[:, None] * GROUP, best)
+    groups = best.reshape(LANES, ROWS // GROUP, GROUP).permute(1, 0, 2)
+    starts = tl.arange(0, ROWS // GROUP)[:, None] * (segments * LANES * GROUP)
+    at = maxima + starts + tl.arange(0, LANES * GROUP)[None, :]
+    tl.store(at, groups.reshape(ROWS // GROUP, LANES * GROUP))

@@ -18,7 +18,7 @@ BEST_IN_A_PASS = tl.constexpr(16)
 # a thread's columns lie at constant offsets.
 BLOCK = tl.constexpr(256)
 
-_INDEX_BITS, _LAST_INDEX = tl.constexpr(_search.INDEX_BITS), tl.constexpr(_search.MOST_ATOMS - 1)
+_INDEX_BITS, _LAST_ATOM = tl.constexpr(_search.INDEX_BITS), tl.constexpr(_search.LAST_ATOM)
 _QUANTUM = tl.constexpr(2.0**-_search.SCORE_BITS)
 # Adding this to a score leaves its fixed-point form in the low bits.
 _ROUNDER = tl.constexpr(2.0 ** (52 - _search.SCORE_BITS))
@@ -46,7 +46,7 @@ def _magnitude(re, im, PAIRING: tl.constexpr):
 @triton.jit
 def _key(score, atom):
     bits = (score + _ROUNDER).to(tl.int64, bitcast=True)
-    return (bits << _INDEX_BITS) | (_LAST_INDEX - atom)  # the shift drops the rounder's exponent
+    return (bits << _INDEX_BITS) | (_LAST_ATOM - atom)  # the shift drops the rounder's exponent
 
 
 @triton.jit
@@ -94,7 +94,9 @@ def settle(
     maxima += start * segments * LANES + cells * ROWS + rows
     ceiling = tl.full((ROWS, 1), 2**63 - 1, tl.int64)
     for done in range(0, k if BEST == BEST_IN_A_PASS else 1, BEST):
-        unvisited = tl.load(maxima) if CELLS == LANES else tl.load(maxima, cells < segments * LANES, -1.0)
+        unvisited = (
+            tl.load(maxima) if CELLS == LANES else tl.load(maxima, cells < segments * LANES, -1.0)
+        )
         best = tl.full((ROWS, BEST), -1, tl.int64)
         top, unsettled = tl.max(unvisited, 1, keep_dims=True), searched
         while _any(unsettled):
@@ -124,17 +126,25 @@ def settle(
 
         place = done + tl.arange(0, BEST)[None, :]
         at, present = (start + rows) * k + place, (rows < count) & (place < k)
-        atom = tl.where(searched, (~best & _LAST_INDEX).to(tl.int32), place)
+        atom = tl.where(searched, (~best & _LAST_ATOM).to(tl.int32), place)
         found = present & (inverse_norm >= 0)
         tl.store(indices + at, tl.where(found, atom, -1), present)
         for column in range(PARAMETERS):
-            value = tl.load(parameters + atom.to(tl.int64) * PARAMETERS + column, found, float("nan"))
+            value = tl.load(
+                parameters + atom.to(tl.int64) * PARAMETERS + column, found, float("nan")
+            )
             tl.store(matched + at * PARAMETERS + column, value, present)
 
         re, im = _products(signal, unit, tl.where(found, atom, 0), WIDTH, PAIRING)
         size = _magnitude(re, im, PAIRING)
-        tl.store(scores + at, tl.where(found, tl.minimum(size * inverse_norm, 1.0), float("nan")), present)
-        root = tl.load(inverse_roots + atom, found, float("nan")) / tl.sqrt(tl.where(searched, gain, 1.0))
+        tl.store(
+            scores + at,
+            tl.where(found, tl.minimum(size * inverse_norm, 1.0), float("nan")),
+            present,
+        )
+        root = tl.load(inverse_roots + atom, found, float("nan")) / tl.sqrt(
+            tl.where(searched, gain, 1.0)
+        )
         tl.store(densities + at, size * root * root, present)
         tl.store(scales + (at if PAIRING == REAL else 2 * at), re * root * root, present)
         if PAIRING != REAL:

@@ -8,10 +8,11 @@ import pytest
 pytest.importorskip("triton")
 
 
+@pytest.mark.parametrize("family", ["kde", "matching"])
 @pytest.mark.parametrize(("architecture", "shared_kib"), [(80, 163), (89, 99), (90, 227)])
-def test_kernels_fit_and_compile_once(architecture, shared_kib, pytestconfig):
+def test_kernels_fit_and_compile_once(family, architecture, shared_kib, pytestconfig):
     printed = subprocess.check_output(
-        [sys.executable, "-m", "tests.kde.compile_only", str(architecture)],
+        [sys.executable, "-m", "tests.compile_only", family, str(architecture)],
         env=os.environ | {"TRITON_INTERPRET": "0"},
         cwd=pytestconfig.rootpath,
     )

@@ -1,0 +1,11 @@
+# @package _global_
+# A phantom of side x side voxels against 1,360 atoms of rank 7. Noise is that of a coefficient.
+study:
+  name: matching_precision
+  family: matching
+  sweep:
+    smoke: {noise: [0.01], side: [32]}
+    cpu: {noise: [0.002, 0.01, 0.05], side: [256]}
+    paper: {noise: [0.002, 0.01, 0.05], side: [1440]}
+noise: ${study.sweep.${scale.name}.noise}
+side: ${study.sweep.${scale.name}.side}

@@ -1,0 +1,30 @@
+# @package _global_
+# Time against the rank and against the number of atoms. Each column below is one point.
+study:
+  name: matching_scaling
+  family: matching
+  paired: true
+  sweep:
+    smoke:
+      kind:   [real, complex]
+      voxels: [512]
+      checks: [2]
+      atoms:  [1360, 256]
+      rank:   [7, 4]
+    cpu:
+      kind:   [real,   real,   real,   real,   real,   real,  real,  complex, complex, complex]
+      voxels: [262144, 262144, 262144, 262144, 262144, 16384, 4096,  65536,   65536,   8192]
+      checks: [4,      1,      4,      4,      4,      1,     1,     1,       1,       1]
+      atoms:  [1360,   1360,   1360,   1360,   1360,   16384, 65536, 1360,    1360,    16384]
+      rank:   [7,      16,     64,     256,    1000,   16,    16,    16,      64,      16]
+    paper:
+      kind:   [real, real, real, real, real, real,  real,   complex, complex, complex, complex, complex]
+      voxels: [262144]
+      checks: [4]
+      atoms:  [1360, 1360, 1360, 1360, 1360, 16384, 196608, 1360,    1360,    1360,    16384,   196608]
+      rank:   [7,    16,   64,   256,  1000, 16,    16,     7,       16,      64,      16,      16]
+kind: ${study.sweep.${scale.name}.kind}
+voxels: ${study.sweep.${scale.name}.voxels}
+checks: ${study.sweep.${scale.name}.checks}
+atoms: ${study.sweep.${scale.name}.atoms}
+rank: ${study.sweep.${scale.name}.rank}

@@ -1,0 +1,11 @@
+# @package _global_
+# The k best of 1,360 atoms of rank 7. The published volume has 256^3 voxels.
+study:
+  name: topk_vs_max
+  family: matching
+  sweep:
+    smoke: {voxels: [2048], k: [1, 4]}
+    cpu: {voxels: [262144], k: [1, 4, 16, 64]}
+    paper: {voxels: [16777216], k: [1, 2, 4, 8, 16, 32, 64]}
+voxels: ${study.sweep.${scale.name}.voxels}
+k: ${study.sweep.${scale.name}.k}

@@ -1,0 +1,72 @@
+"""The published comparison of `topk` with `max`, beside ours, for k from 1 up."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from experiments.baselines import matching as peers
+from experiments.harness.study import Case
+from experiments.studies._matching import PUBLISHED, Oracle, benchmark, check_sizes, cost, ours
+
+_STEPS = ("product", "abs", "reduction")
+
+
+@dataclass
+class Point:
+    voxels: int
+    k: int
+
+    def __post_init__(self) -> None:
+        check_sizes(voxels=self.voxels, k=self.k)
+        if self.k > PUBLISHED["atoms"]:
+            raise ValueError(f"k must be at most {PUBLISHED['atoms']}")
+
+
+def case(point: Point, seed: int, device: torch.device) -> Case:
+    task = benchmark(point.voxels, PUBLISHED["atoms"], PUBLISHED["rank"], seed, device, k=point.k)
+    methods = [peers.eager_torch(task, "torch topk")]
+    if point.k == 1:
+        methods += [peers.eager_torch(task, "torch max"), peers.torchsim(task)]
+    oracle, best_atoms = Oracle(task), {}
+
+    def assess(name: str, indices: Tensor) -> dict[str, Any]:
+        columns = oracle.errors(name, indices)
+        best_atoms[name] = indices[:, 0].clone()
+        if "torch topk" in best_atoms:
+            differs = best_atoms[name] != best_atoms["torch topk"]
+            columns["metric_unlike_topk"] = int(differs.sum())
+        if name in peers.SELECTORS and point.k == 1:
+            columns |= _shares(task, peers.SELECTORS[name])
+        return columns
+
+    return Case([*methods, peers.pykeops(task), ours(task)], assess, *cost(task))
+
+
+def _shares(task: peers.Task, select: peers.Select) -> dict[str, float]:
+    """Each step's share of the time, in an extra call, at the chunk size where that is shortest."""
+    spans = min((_step_times(task, select, size) for size in peers.chunk_choices(task)), key=sum)
+    return {
+        f"metric_{step}_share": span / sum(spans) for step, span in zip(_STEPS, spans, strict=True)
+    }
+
+
+def _step_times(task: peers.Task, select: peers.Select, size: peers.Chunks) -> list[float]:
+    marks: list[Any] = []
+
+    def mark() -> None:
+        if task.signals.is_cuda:
+            marks.append(torch.cuda.Event(enable_timing=True))
+            marks[-1].record()
+        else:
+            marks.append(time.perf_counter())
+
+    mark()
+    peers.chunked(task, select, size, mark)
+    if task.signals.is_cuda:
+        marks[-1].synchronize()
+        marks = [marks[0].elapsed_time(event) for event in marks]
+    return list(np.diff(marks).reshape(-1, len(_STEPS)).sum(0))
