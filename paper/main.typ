@@ -9,6 +9,7 @@
 #show figure.where(kind: table): set figure.caption(position: top)
 
 #let runtime = facts("kde_runtime")
+#let matching = facts("topk_vs_max").phrases
 
 #align(center)[
   #text(17pt)[*flashkernels: fast kernels with stated error bounds*]
@@ -17,13 +18,13 @@
 ]
 
 #pad(x: 1.4cm)[
-  *Abstract.* Score-debiased kernel density estimation (SD-KDE) compares every sample with every
-  other. Tensor cores make that fast, but a plain reduced-precision product loses the log-density in
-  the tails and away from the origin. We give kernels for GPUs and CPUs that work in any dimension,
-  store no matrix of pairs, and keep a stated error contract by sending each query to the fastest
-  arithmetic whose error bound covers it. For #runtime.phrases.largest_n samples in
-  #runtime.phrases.d dimensions, #runtime.phrases.largest. One command measures and typesets every
-  number, figure and table here.
+  *Abstract.* Tensor cores make comparisons of all pairs fast, but a plain reduced-precision product
+  gives wrong answers: densities fail in the tails, and the best match changes. We give kernels for
+  GPUs and CPUs that store no matrix of pairs, and keep a stated contract by using fast arithmetic
+  only where its error bound allows. For score-debiased kernel density estimation (SD-KDE) of
+  #runtime.phrases.largest_n samples in #runtime.phrases.d dimensions, #runtime.phrases.largest. Our
+  dictionary matching picks the atoms that float64 picks. For #matching.voxels voxels,
+  #matching.first. One command measures and typesets every number, figure and table here.
 ]
 
 #if runtime.scale == "smoke" [
@@ -51,5 +52,6 @@ budget. The packages were
 #runtime.versions.pairs().filter(((_, version)) => version != none).map(pair => pair.join(" ")).join(", ", last: " and ").
 
 #include "kde.typ"
+#include "matching.typ"
 
 #bibliography("references.yaml", title: "References")

@@ -23,6 +23,13 @@ _STYLES = {
     "PyKeOps": ("#009E73", "v"),
     "torch.compile": ("#56B4E9", "P"),
     "torch": ("#CC79A7", "X"),
+    "torch max": ("#CC79A7", "X"),
+    "torch float32": ("#CC79A7", "X"),
+    "torch TF32": ("#E69F00", "p"),
+    "torch bf16": ("#D55E00", "h"),
+    "torch topk": ("#E69F00", "s"),
+    "torchsim": ("#000000", "^"),
+    "flash-kmeans": ("#D55E00", "D"),
     "scikit-learn": ("#000000", "*"),
     "LOF": ("#E69F00", "<"),
     "IsolationForest": ("#009E73", ">"),
@@ -72,15 +79,21 @@ def time_bars(rows: pd.DataFrame) -> list[Any]:
     ]
 
 
-def sweep(times: Axes, errors: Axes, rows: pd.DataFrame, axis: str, label: str) -> None:
-    """Each method's time, and its error, against a sweep axis."""
+def sweep(
+    axes: Axes,
+    rows: pd.DataFrame,
+    axis: str,
+    label: str,
+    column: str = "time_ms",
+    quantity: str = "time (ms)",
+) -> None:
+    """A column against a sweep axis, on log scales, for each method. Times have their intervals."""
     for method in methods_that_ran(rows):
         own = rows[rows["method"] == method]  # points without a time stay in, as gaps in the line
-        times.errorbar(own[axis], own["time_ms"], time_bars(own), **look(method))
-        errors.plot(own[axis], own["error_p99"], **look(method))
-    for axes, quantity in ((times, "time (ms)"), (errors, "p99 error of the log-density")):
-        axes.set(xscale="log", yscale="log", xlabel=label, ylabel=quantity)
-        ticks(axes, sorted(set(rows[axis])))
+        bars = time_bars(own) if column == "time_ms" else None
+        axes.errorbar(own[axis], own[column], bars, **look(method))
+    axes.set(xscale="log", yscale="log", xlabel=label, ylabel=quantity)
+    ticks(axes, sorted(set(rows[axis])))
 
 
 def ticks(axes: Axes, values: Sequence[int]) -> None:
@@ -96,9 +109,8 @@ def finish(figure: Figure, note: str) -> None:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     columns = len(entries) if len(entries) <= 5 else 4 if len(entries) <= 8 else 3
-    figure.legend(
-        entries.values(), entries.keys(), loc="outside upper center", ncols=max(columns, 1)
-    )
+    if entries:
+        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
     figure.supxlabel(note, x=0.995, ha="right", fontsize=7, color="#555555", parse_math=False)
 
 
@@ -106,4 +118,4 @@ def _short(size: int) -> str:
     for power, suffix in ((20, "M"), (10, "K")):
         if size > 1024 and size % (1 << power) == 0:
             return f"{size >> power}{suffix}"
-    return str(size)
+    return f"{size:,}" if size > 9999 else str(size)

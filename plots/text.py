@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from plots.results import OURS, Ratio, find, speedup, timed
@@ -18,6 +19,16 @@ def digits(value: float) -> str:
 
 def duration(ms: float) -> str:
     return f"{digits(ms / 1e3)} s" if ms >= 999.5 else f"{digits(ms)} ms"
+
+
+def megabytes(count: float) -> str:
+    return NOTHING if math.isnan(count) else f"{digits(count / 1e6)} MB"
+
+
+def percent(share: float) -> str:
+    if math.isnan(share):
+        return NOTHING
+    return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
 
 
 def error(value: float) -> str:

@@ -53,6 +53,12 @@ def ours(task: Task, **options: Any) -> Method:
     return Method(OURS, partial(matcher(task, **options), task.signals), ours=True)
 
 
+def output_bytes(task: Task) -> int:
+    """The size of all the fields that our `match` returns."""
+    one = DictionaryMatcher(task.atoms, task.parameters, top_k=task.k).match(task.signals[0])
+    return len(task.signals) * sum(field.nbytes for field in vars(one).values())
+
+
 def cost(task: Task) -> tuple[float, float]:
     """Operations, counting a magnitude and a comparison as 16, and bytes."""
     (m, rank), n = task.signals.shape, len(task.atoms)

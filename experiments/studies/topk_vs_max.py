@@ -10,7 +10,16 @@ from torch import Tensor
 
 from experiments.baselines import matching as peers
 from experiments.harness.study import Case
-from experiments.studies._matching import PUBLISHED, Oracle, benchmark, check_sizes, cost, ours
+from experiments.studies._matching import (
+    OURS,
+    PUBLISHED,
+    Oracle,
+    benchmark,
+    check_sizes,
+    cost,
+    ours,
+    output_bytes,
+)
 
 _STEPS = ("product", "abs", "reduction")
 
@@ -39,6 +48,8 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         if "torch topk" in best_atoms:
             differs = best_atoms[name] != best_atoms["torch topk"]
             columns["metric_unlike_topk"] = int(differs.sum())
+        if name == OURS:
+            columns["metric_output_bytes"] = output_bytes(task)
         if name in peers.SELECTORS and point.k == 1:
             columns |= _shares(task, peers.SELECTORS[name])
         return columns

@@ -11,13 +11,14 @@ def figure(series: dict[str, pd.DataFrame], axis: str, label: str) -> Figure:
     """A row of panels for each series, by title: time on the left and error on the right."""
     result, grid = style.panels(len(series), 2)
     for (times, errors), (title, rows) in zip(grid, series.items(), strict=True):
-        style.sweep(times, errors, rows, axis, label)
+        style.sweep(times, rows, axis, label)
+        style.sweep(errors, rows, axis, label, "error_p99", "p99 error of the log-density")
         times.set_title(title, loc="left")
     return result
 
 
 def table(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
-    """A line for each point: each method's time, then our error and, on a GPU, our extra memory."""
+    """A line for each point: each method's time, then our p99 error and memory, if measured."""
     methods = methods_that_ran(rows)
     lines = []
     for values, point in rows.groupby(axes, sort=False):
@@ -27,8 +28,9 @@ def table(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
         }
         line |= {method: text.time_cell(point, method) for method in methods}
         if own := find(point, OURS):
-            line["our p99 error"] = text.error(own.error_p99)
+            if "error_p99" in rows:
+                line["our p99 error"] = text.error(own.error_p99)
             if pd.notna(own.peak_bytes):
-                line["our memory"] = f"{text.digits(own.peak_bytes / 1e6)} MB"
+                line["our memory"] = text.megabytes(own.peak_bytes)
         lines.append(line)
     return pd.DataFrame(lines).fillna(text.NOTHING)

@@ -9,6 +9,7 @@ CASES = [
     (1000, 7, torch.float32, torch.float32, 1),
     (16, 32, torch.complex64, torch.complex128, 20),
     (1000, 100, torch.float32, torch.complex64, 3),
+    (3000, 16, torch.float32, torch.float64, 1),
     (5000, 16, torch.float32, torch.float32, 1),
     (50000, 16, torch.complex64, torch.complex64, 1),
 ]

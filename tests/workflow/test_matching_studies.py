@@ -1,5 +1,9 @@
 """The matching studies' data, baselines and measure of error."""
 
+import re
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -99,3 +103,9 @@ def test_the_oracle_sees_a_wrong_swapped_or_repeated_atom():
         errors = oracle.errors(OURS, wrong)
         assert errors["error_contract"] > 1
         assert errors["error_share"] == 1 / 64
+
+
+def test_the_example_recovers_its_map(pytestconfig):
+    command = [sys.executable, "-m", "examples.matching"]
+    printed = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
+    assert float(re.search(r"T2: ([\d.]+)%", printed)[1]) < 1

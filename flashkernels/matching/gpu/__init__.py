@@ -17,28 +17,31 @@ from flashkernels.matching.gpu.settle import BEST_IN_A_PASS, BLOCK, settle
 
 class ScreenTiles(NamedTuple):
     vectors: int  # a complex signal is two
-    depth: int
-    warps: int
+    depth: int  # the columns in one product
     stages: int
 
 
 class SettleTiles(NamedTuple):
     cells: int  # the most that the dictionary is cut into
-    rows: int
+    rows: int  # the signals, atoms and columns in one step of a warp
     atoms: int
-    warps: int
+    span: int
 
 
 def tiles_for(n: int, width: int) -> tuple[ScreenTiles, SettleTiles]:
+    """Measured on an H100, among the shapes that fit the 99 KB of shared memory of consumer GPUs.
+
+    More cells mean more maxima to write and read, and fewer atoms to score in float64.
+    """
     depth = min(max(8, triton.next_power_of_2(width)), 64 if width <= 64 else 32)
-    screening = ScreenTiles(128, depth, 4, 2 if depth == 64 else 3)
+    screening = ScreenTiles(128, depth, 2 if depth == 64 else 3)
     if n * width <= 1 << 15:
         return screening, SettleTiles(64, 8, 8, 1)
-    if n <= 4096:
+    if width > 64 and n <= 1 << 14:
+        return screening, SettleTiles(512, 1, 4, 16)
+    if n <= 1 << 12:
         return screening, SettleTiles(256, 8, 8, 1)
-    if n * width <= 1 << 20:
-        return screening, SettleTiles(256, 1, 64, 1)
-    return screening, SettleTiles(1024, 1, 64, 1)
+    return screening, SettleTiles(256 if n * width <= 1 << 20 else 1024, 1, 64, 1)
 
 
 class TritonSearch:
@@ -59,7 +62,7 @@ class TritonSearch:
     def __call__(self, signals: Tensor, outputs: Outputs) -> None:
         atoms, (m, k), kind = self.atoms, outputs.indices.shape, pairing(self.atoms, signals)
         width, (segments, cell, chunks, lanes, _) = atoms.width, self._tiles.shape
-        vectors, depth, warps, stages = self._screening
+        vectors, depth, stages = self._screening
         parts = 1 if kind == REAL else 2
         padded = m + -m % vectors
         columns = real_columns(signals)
@@ -80,8 +83,7 @@ class TritonSearch:
                 (halves, inverse_norms, self._tiles, maxima),
                 (cell, segments),
                 (parts, chunks, vectors // parts, depth, self._settling.rows),
-                warps,
-                stages,
+                stages=stages,
             )
             error, tiles = tensor_error(width, depth, kind), self._settling
             best = min(triton.next_power_of_2(k), BEST_IN_A_PASS.value)
@@ -90,7 +92,7 @@ class TritonSearch:
                 (triton.cdiv(m, tiles.rows), 1),
                 (columns, gains, inverse_norms, maxima, *dictionary, *map(real_columns, outputs)),
                 (m, k, cell // 2, segments),
-                (width, kind, atoms.parameters.shape[1], error, best, *tiles[:3]),
-                tiles.warps,
+                (width, kind, atoms.parameters.shape[1], error, best, *tiles),
+                warps=1,
                 stages=1,
             )

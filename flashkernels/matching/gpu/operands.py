@@ -1,6 +1,8 @@
 """Unit atoms and unit signals as pairs of float16 halves, x = hi + lo, in chunks of DEPTH columns.
 
-A chunk is [hi | lo]. A signal has a row of chunks for p, then one for q if it has two parts.
+A chunk is [hi | lo], and a signal has a row of chunks for p, then one for q if it has two parts.
+A NARROW chunk is too short for a product of its own. There the atom is [lo | hi | hi | lo], for one
+product with the signal's chunk taken twice.
 """
 
 import torch
@@ -21,7 +23,7 @@ _FAR = tl.constexpr(_search.FAR)
 
 
 def pack_atoms(unit: Tensor, cell: int, depth: int) -> Tensor:
-    """(segments, cell, chunks, LANES, 2 depth). A segment's tile t has atom t of each cell."""
+    """(segments, cell, chunks, LANES, halves). A segment's tile t has atom t of each cell."""
     (n, width), lanes = unit.shape, LANES.value
     padding = (0, -width % depth, 0, -n % (cell * lanes))
     scaled = pad(unit.float().mul_(HALF_GAIN.value), padding)

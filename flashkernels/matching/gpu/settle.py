@@ -25,16 +25,23 @@ _ROUNDER = tl.constexpr(2.0 ** (52 - _search.SCORE_BITS))
 
 
 @triton.jit
-def _products(signal, unit, atoms, WIDTH: tl.constexpr, PAIRING: tl.constexpr):
-    """Both parts of <atom, signal> for (ROWS, any) atoms. `signal` is as `load_parts` takes it."""
+def _products(signal, unit, atoms, WIDTH: tl.constexpr, PAIRING: tl.constexpr, SPAN: tl.constexpr):
+    """Both parts of <atom, signal> for (ROWS, any) atoms. `signal` is as `load_parts` takes it.
+
+    A program with one signal can give the first axis to SPAN columns at a time instead.
+    """
     atoms = atoms.to(tl.uint32)
     unit += (atoms // BLOCK).to(tl.int64) * (WIDTH * BLOCK) + atoms % BLOCK
-    re, im = tl.zeros(atoms.shape, tl.float64), tl.zeros(atoms.shape, tl.float64)
-    for column in tl.range(WIDTH, loop_unroll_factor=min(WIDTH, 8)):
-        p, q = load_parts(*signal, column, WIDTH, PAIRING)
-        entries = tl.load(unit + column * BLOCK)
+    re = tl.zeros((atoms.shape[0] * SPAN, atoms.shape[1]), tl.float64)
+    im = re
+    for first in tl.range(0, WIDTH, SPAN, loop_unroll_factor=min(WIDTH // SPAN, 8)):
+        columns = first if SPAN == 1 else first + tl.arange(0, SPAN)[:, None]
+        p, q = load_parts(*signal, columns, WIDTH, PAIRING)
+        entries = tl.load(unit + columns * BLOCK, columns < WIDTH, 0.0)
         re += entries * p
         im += entries * q
+    if SPAN > 1:
+        re, im = tl.sum(re, 0, keep_dims=True), tl.sum(im, 0, keep_dims=True)
     return re, im
 
 
@@ -75,6 +82,7 @@ def settle(
     matched, indices, scores, scales, densities, m, k, half_cell, segments,
     WIDTH: tl.constexpr, PAIRING: tl.constexpr, PARAMETERS: tl.constexpr, ERROR: tl.constexpr,
     BEST: tl.constexpr, CELLS: tl.constexpr, ROWS: tl.constexpr, ATOMS: tl.constexpr,
+    SPAN: tl.constexpr,
 ):  # fmt: skip
     """Fill the (m, k) outputs. ERROR bounds the screen's.
 
@@ -90,23 +98,25 @@ def settle(
     searched, count = inverse_norm > 0, tl.minimum(m - start, ROWS).to(tl.int32)
     signal = (signals, tl.minimum(rows, count - 1), gain, True)
 
-    cells = tl.arange(0, CELLS)[None, :]
-    maxima += start * segments * LANES + cells * ROWS + rows
+    # Cells run down the other axis, or Triton would copy them into the threads of the atoms' tile.
+    cells = tl.arange(0, CELLS)[:, None]
+    maxima += start * segments * LANES + cells * ROWS + tl.arange(0, ROWS)[None, :]
     ceiling = tl.full((ROWS, 1), 2**63 - 1, tl.int64)
     for done in range(0, k if BEST == BEST_IN_A_PASS else 1, BEST):
         unvisited = (
             tl.load(maxima) if CELLS == LANES else tl.load(maxima, cells < segments * LANES, -1.0)
         )
         best = tl.full((ROWS, BEST), -1, tl.int64)
-        top, unsettled = tl.max(unvisited, 1, keep_dims=True), searched
+        top, unsettled = tl.max(unvisited, 0), searched
         while _any(unsettled):
-            chosen = tl.max(tl.where(unvisited == top, cells, 0), 1, keep_dims=True)
-            chosen = tl.where(unsettled, chosen, 0)  # loads of one address cost little
+            chosen = tl.max(tl.where(unvisited == top[None, :], cells, 0), 0)
+            unvisited = tl.where(cells == chosen[None, :], -1.0, unvisited)
+            chosen = tl.where(unsettled, chosen[:, None], 0)  # loads of one address cost little
             # A step may run on into the next cell, or into zero atoms whose keys are the least.
             leaders = tl.full((ROWS, ATOMS), -1, tl.int64)
-            for first in range(0, cell, ATOMS):
+            for first in tl.range(0, cell, ATOMS, disable_licm=WIDTH > 16):  # or registers spill
                 atoms = chosen * cell + first + tl.arange(0, ATOMS)[None, :]
-                re, im = _products(signal, unit, atoms, WIDTH, PAIRING)
+                re, im = _products(signal, unit, atoms, WIDTH, PAIRING, SPAN)
                 keys = _key(_magnitude(re, im, PAIRING) * inverse_norm, atoms)
                 if BEST == BEST_IN_A_PASS:
                     keys = tl.where(keys < ceiling, keys, -1)
@@ -119,9 +129,8 @@ def settle(
 
             last = (tl.min(best, 1, keep_dims=True) >> _INDEX_BITS).to(tl.float64) * _QUANTUM
             floor = tl.maximum(last - ERROR, 0.0) * (HALF_GAIN * HALF_GAIN)
-            unvisited = tl.where(cells == chosen, -1.0, unvisited)
-            top = tl.max(unvisited, 1, keep_dims=True)
-            unsettled &= top >= (floor if PAIRING == REAL else floor * floor)
+            top = tl.max(unvisited, 0)
+            unsettled &= top[:, None] >= (floor if PAIRING == REAL else floor * floor)
         ceiling = tl.min(best, 1, keep_dims=True)
 
         place = done + tl.arange(0, BEST)[None, :]
@@ -135,7 +144,7 @@ def settle(
             )
             tl.store(matched + at * PARAMETERS + column, value, present)
 
-        re, im = _products(signal, unit, tl.where(found, atom, 0), WIDTH, PAIRING)
+        re, im = _products(signal, unit, tl.where(found, atom, 0), WIDTH, PAIRING, SPAN)
         size = _magnitude(re, im, PAIRING)
         tl.store(
             scores + at,

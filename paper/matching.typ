@@ -1,0 +1,86 @@
+#import "results.typ": facts, plot, results-table
+
+= Dictionary matching
+
+MR fingerprinting gives each voxel's signal $x$ the tissue parameters of the simulated atom $a$ with
+the largest score $|chevron.l a, x chevron.r| \/ (|a| |x|)$. torchsim @torchsim computes blocks of
+scores and reduces each one. Its pull request 45 reports that `max` in place of `topk` cuts the time
+for one best atom from 6.0 s to 1.9 s on a laptop's RTX 4060, with the same atom for every voxel.
+
+== Method
+
+Our contract is that the indices are those that float64 arithmetic gives. Atoms whose scores lie
+within $10^(-12)$ may swap, and identical atoms come in the order of their indices.
+
+We cut the dictionary into cells of consecutive atoms. A _screen_ scores every pair in fast
+arithmetic and keeps only each cell's maximum. On a GPU it multiplies float16 halves of the unit
+vectors on the tensor cores, and on a CPU it uses float32. Its error has a worst-case bound
+$epsilon$ of a few parts in a million. A signal is then _settled_: the atoms of every cell whose
+maximum is within $epsilon$ of the $k$-th best score are scored in float64, and ordered by an
+integer key of score and index. No list of candidates has a fixed length, so near-ties cost time
+and never accuracy.
+
+The dictionaries come from an extended-phase-graph simulation of a FISP sequence of 1,000 pulses,
+compressed by an SVD. They span T1 and T2; large real ones add B1, and complex ones off-resonance.
+A benchmark signal is a random unit atom plus noise of 0.01 a coefficient, with no background. Our
+time, like torchsim's, is that of the whole `match` call, with scores, scales and parameters. The
+other peers are given unit atoms and return only indices: torch at the best of several chunk sizes,
+`torch.compile`, PyKeOps @keops, and flash-kmeans @kmeans, which needs a GPU and real data and takes
+no magnitude.
+
+== `topk` against `max`
+
+#let published = facts("topk_vs_max").phrases
+@topk_vs_max-figure repeats the published experiment, with 1,360 atoms of rank 7 and
+#published.voxels voxels. Here `max` is #published.gain as fast as `topk`, and they choose different
+atoms for #published.unlike voxels, where float32 scores tie. With `topk`, the time is
+#published.topk_steps. With `max` it is #published.max_steps.
+
+For one atom, #published.first. Of #published.checked voxels checked, the share whose atom is not
+float64's is #published.wrong. At $k$ = #published.last_k, #published.last.
+
+#plot("topk_vs_max")[Time against $k$, and where torch spends it.]
+#results-table("topk_vs_max")[
+  Time to find $k$ atoms, with each peer's as a multiple of ours. Memory leaves the outputs aside.
+]
+
+== Chunk sizes
+
+#let chunks = facts("matching_chunks").phrases
+A block of scores grows with both chunk sizes. We store none, so the atoms' chunk size does nothing,
+and a small chunk of voxels only adds calls. For #chunks.work (@matching_chunks-figure), the fastest
+sizes take #chunks.best.
+
+#plot("matching_chunks")[
+  Time and peak memory, outputs included, against chunk sizes. On a CPU, memory is the growth of the
+  resident set.
+]
+#results-table("matching_chunks")[Time and peak memory against chunk sizes.]
+
+== Atoms and rank
+
+#let scaling = facts("matching_scaling").phrases
+Over the dictionaries in @matching_scaling-table, the peers' times as multiples of ours are
+#scaling.ranges. For #scaling.largest_work, #scaling.largest. The largest share of wrong atoms at
+any point is #scaling.wrong, with #scaling.checked of our matches checked.
+
+#plot("matching_scaling")[Time to find the best atom, against the rank and the number of atoms.]
+#results-table("matching_scaling")[Time to find the best atom, with each peer's as a multiple of ours.]
+
+== What precision does to the maps
+
+#let precision = facts("matching_precision").phrases
+The phantom in @matching_precision-figure has #precision.voxels voxels of tissue whose T1 and T2 lie
+off the dictionary's grid, with a smooth phase and complex noise. At a noise of #precision.noise,
+the share of them that get another atom than float64's is #precision.wrong. The mean error of T2
+against the truth, which includes the noise and the grid's steps, is #precision.t2_error. On a CPU,
+TF32 is imitated by rounding the inputs of a float32 product.
+
+#plot("matching_precision")[
+  The phantom's maps (above), and where each arithmetic picks another atom than float64 (below).
+  Large phantoms are drawn from a regular sample of their voxels.
+]
+#results-table("matching_precision")[
+  Wrong atoms and their effect. A shift is the mean relative distance from float64's map, and an
+  error that from the truth.
+]

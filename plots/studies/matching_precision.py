@@ -1,0 +1,70 @@
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import ListedColormap, LogNorm
+
+from plots import style, text
+from plots.report import Report
+from plots.results import OURS, find, first_seed, timed
+
+_RANGES = {"t1": (300, 4000), "t2": (50, 1000)}
+
+
+def report(rows: pd.DataFrame) -> Report:
+    rows = first_seed(rows)
+    rows = rows[rows["side"] == rows["side"].max()]
+    levels = sorted(set(rows["noise"]))
+    noise = levels[len(levels) // 2]
+    shown = timed(rows[rows["noise"] == noise])
+    own = find(shown, OURS)
+
+    figure, (maps, faults) = style.panels(2, 4, height=1.75)
+    for pair, (time, limits) in zip(maps.reshape(2, 2), _RANGES.items(), strict=True):
+        for axes, prefix, title in zip(pair, ("true_", ""), ("true", OURS), strict=True):
+            values = _square(getattr(own, f"metric_{prefix}{time}_map"))
+            image = axes.imshow(values, "viridis", LogNorm(*limits), interpolation="none")
+            axes.set_title(f"{time.upper()}, {title}")
+        bar = figure.colorbar(
+            image, ax=pair, location="bottom", shrink=0.7, label=f"{time.upper()} (ms)"
+        )
+        bar.set_ticks(limits, labels=[str(limit) for limit in limits])
+        bar.minorticks_off()
+    for axes, row in zip(faults, shown.itertuples(), strict=False):
+        colours = ListedColormap(["#E4E4E4", style.look(row.method)["color"]])
+        axes.imshow(_square(row.metric_wrong_map), colours, vmin=0, vmax=1, interpolation="none")
+        axes.set_title(f"{row.method}\n{text.percent(row.error_share)} wrong atoms")
+    for axes in (*maps, *faults):
+        axes.set_axis_off()
+
+    table = pd.DataFrame(
+        {
+            "noise": f"{row.noise:g}",
+            "method": row.method,
+            "wrong atoms": text.percent(row.error_share),
+            **{
+                f"{time.upper()} {measure}": text.percent(getattr(row, f"metric_{time}_{measure}"))
+                for measure in ("shift", "error")
+                for time in _RANGES
+            },
+            "time": text.time_cell(rows[rows["noise"] == row.noise], row.method),
+        }
+        for row in timed(rows).itertuples()
+    )
+
+    def each(column: str) -> str:
+        shares = zip(shown["method"], shown[column], strict=True)
+        return text.series([f"{text.percent(share)} for {method}" for method, share in shares])
+
+    phrases = {
+        "noise": f"{noise:g}",
+        "voxels": f"{own.metric_checked:,.0f}",
+        "wrong": each("error_share"),
+        "t2_error": each("metric_t2_error"),
+    }
+    return Report(figure, table, phrases)
+
+
+def _square(values: Any) -> Any:
+    return np.asarray(values, float).reshape(math.isqrt(len(values)), -1)
