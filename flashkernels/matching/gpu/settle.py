@@ -114,7 +114,7 @@ def settle(
             chosen = tl.where(unsettled, chosen[:, None], 0)  # loads of one address cost little
             # A step may run on into the next cell, or into zero atoms whose keys are the least.
             leaders = tl.full((ROWS, ATOMS), -1, tl.int64)
-            for first in tl.range(0, cell, ATOMS, disable_licm=WIDTH > 16):  # or registers spill
+            for first in range(0, cell, ATOMS):
                 atoms = chosen * cell + first + tl.arange(0, ATOMS)[None, :]
                 re, im = _products(signal, unit, atoms, WIDTH, PAIRING, SPAN)
                 keys = _key(_magnitude(re, im, PAIRING) * inverse_norm, atoms)
