@@ -22,7 +22,8 @@ and never accuracy.
 
 The dictionaries come from an extended-phase-graph simulation of a FISP sequence of 1,000 pulses,
 compressed by an SVD. They span T1 and T2; large real ones add B1, and complex ones off-resonance.
-A benchmark signal is a random unit atom plus noise of 0.01 a coefficient, with no background. Our
+A benchmark signal is a random unit atom plus noise of 0.01 a coefficient, with a random phase if it
+is complex. There is no background, which we would skip. Our
 time, like torchsim's, is that of the whole `match` call, with scores, scales and parameters. The
 other peers are given unit atoms and return only indices: torch at the best of several chunk sizes,
 `torch.compile`, PyKeOps @keops, and flash-kmeans @kmeans, which needs a GPU and real data and takes
@@ -65,7 +66,10 @@ Over the dictionaries in @matching_scaling-table, the peers' times as multiples 
 any point is #scaling.wrong, with #scaling.checked of our matches checked.
 
 #plot("matching_scaling")[Time to find the best atom, against the rank and the number of atoms.]
-#results-table("matching_scaling")[Time to find the best atom, with each peer's as a multiple of ours.]
+#results-table("matching_scaling")[
+  Time to find the best atom, with each peer's as a multiple of ours. "Mixed" is real atoms with
+  complex signals.
+]
 
 == What precision does to the maps
 
@@ -73,8 +77,9 @@ any point is #scaling.wrong, with #scaling.checked of our matches checked.
 The phantom in @matching_precision-figure has #precision.voxels voxels of tissue whose T1 and T2 lie
 off the dictionary's grid, with a smooth phase and complex noise. At a noise of #precision.noise,
 the share of them that get another atom than float64's is #precision.wrong. The mean error of T2
-against the truth, which includes the noise and the grid's steps, is #precision.t2_error. On a CPU,
-TF32 is imitated by rounding the inputs of a float32 product.
+against the truth, which includes the noise and the grid's steps, is #precision.t2_error. Each
+arithmetic has float32 scores. For bf16, and for TF32 on a CPU, the inputs of a float32 product are
+rounded.
 
 #plot("matching_precision")[
   The phantom's maps (above), and where each arithmetic picks another atom than float64 (below).

@@ -16,6 +16,7 @@ _STYLES = {
     "flashkernels": ("#0072B2", "o"),
     "flashkernels float64": ("#0072B2", "s"),
     "flashkernels fast": ("#0072B2", "^"),
+    "flashkernels from the host": ("#56B4E9", "o"),
     "flashkernels KDE": ("#56B4E9", "o"),
     "flashkernels SD-KDE": ("#0072B2", "o"),
     "flash-sd-kde": ("#D55E00", "D"),

@@ -1,5 +1,6 @@
 # @package _global_
 # Time against the rank and against the number of atoms. Each column below is one point.
+# The mixed kind has real atoms and complex signals.
 study:
   name: matching_scaling
   family: matching
@@ -12,17 +13,17 @@ study:
       atoms:  [1360, 256]
       rank:   [7, 4]
     cpu:
-      kind:   [real,   real,   real,   real,   real,   real,  real,  complex, complex, complex]
-      voxels: [262144, 262144, 262144, 262144, 262144, 16384, 4096,  65536,   65536,   8192]
-      checks: [4,      1,      4,      4,      4,      1,     1,     1,       1,       1]
-      atoms:  [1360,   1360,   1360,   1360,   1360,   16384, 65536, 1360,    1360,    16384]
-      rank:   [7,      16,     64,     256,    1000,   16,    16,    16,      64,      16]
+      kind:   [real,   real,   real,   real,   real,   real,  real,  mixed, complex, complex, complex]
+      voxels: [262144, 262144, 262144, 262144, 262144, 16384, 4096,  65536, 65536,   65536,   8192]
+      checks: [4,      1,      4,      4,      4,      1,     1,     1,     1,       1,       1]
+      atoms:  [1360,   1360,   1360,   1360,   1360,   16384, 65536, 1360,  1360,    1360,    16384]
+      rank:   [7,      16,     64,     256,    1000,   16,    16,    7,     16,      64,      16]
     paper:
-      kind:   [real, real, real, real, real, real,  real,   complex, complex, complex, complex, complex]
+      kind:   [real, real, real, real, real, real,  real,   mixed, complex, complex, complex, complex]
       voxels: [262144]
       checks: [4]
-      atoms:  [1360, 1360, 1360, 1360, 1360, 16384, 196608, 1360,    1360,    1360,    16384,   196608]
-      rank:   [7,    16,   64,   256,  1000, 16,    16,     7,       16,      64,      16,      16]
+      atoms:  [1360, 1360, 1360, 1360, 1360, 16384, 196608, 1360,  1360,    1360,    16384,   196608]
+      rank:   [7,    16,   64,   256,  1000, 16,    16,     7,     16,      64,      16,      16]
 kind: ${study.sweep.${scale.name}.kind}
 voxels: ${study.sweep.${scale.name}.voxels}
 checks: ${study.sweep.${scale.name}.checks}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from experiments.harness.study import Method, Unsupported
+from experiments.harness.study import Call, Method, Unsupported
 
 # From a block of scores and k, to the best values and their indices.
 Select = Callable[[Tensor, int], tuple[Tensor, Tensor]]
@@ -62,10 +62,14 @@ SELECTORS: dict[str, Select] = {"torch topk": by_topk, "torch max": by_max}
 
 
 def eager_torch(task: Task, name: str = "torch max") -> Method:
-    """At the best of several chunk sizes."""
-    calls = {
-        str(size): partial(chunked, task, SELECTORS[name], size) for size in chunk_choices(task)
-    }
+    """At the best of several chunk sizes. Complex data is also tried as real products."""
+    sizes = chunk_choices(task)
+    calls: dict[str, Call] = {}
+    if task.signals.dtype == task.atoms.dtype:
+        calls |= {str(size): partial(chunked, task, SELECTORS[name], size) for size in sizes}
+    if task.signals.is_complex():
+        real = partial(_in_real_blocks, task, _best_atom)
+        calls |= {f"{size}, real products": partial(real, size.voxels) for size in sizes}
     return Method(name, calls)
 
 
@@ -113,7 +117,7 @@ def compiled_torch(task: Task) -> Method:
 
 def _best_atom(atoms: Tensor, *parts: Tensor) -> Tensor:
     re, *im = (part @ atoms.T for part in parts)
-    return (re.square() + im[0].square() if im else re.abs()).argmax(1, keepdim=True)
+    return (re.square_().addcmul_(im[0], im[0]) if im else re.abs_()).argmax(1, keepdim=True)
 
 
 def _in_real_blocks(
@@ -145,13 +149,16 @@ def _parts(task: Task, signals: Tensor) -> list[Tensor]:
 
 
 def reduced_precision(task: Task, name: str) -> Method:
-    """A product in "bf16", "TF32" or "float32". A CPU has no TF32, so its inputs are rounded."""
+    """Float32 scores from inputs in "bf16", "TF32" or "float32".
+
+    TF32 is the GPU's own. On a CPU, and for bf16, the inputs are rounded before a float32 product.
+    """
 
     def cast(x: Tensor) -> Tensor:
         x = torch.nn.functional.pad(x, (0, -x.shape[1] % 8))  # or cuBLAS may avoid tensor cores
         if name == "TF32" and not x.is_cuda:
             return ((x.view(torch.int32) + (1 << 12)) & -(1 << 13)).view(torch.float32)
-        return x.bfloat16() if name == "bf16" else x
+        return x.bfloat16().float() if name == "bf16" else x
 
     def call(size: Chunks) -> Tensor:
         torch.backends.cuda.matmul.allow_tf32 = name == "TF32"

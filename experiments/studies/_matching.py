@@ -10,7 +10,7 @@ from torch import Tensor
 from experiments.baselines.matching import Task
 from experiments.data import fisp
 from experiments.harness.study import Method
-from flashkernels import DictionaryMatcher, matching
+from flashkernels import DictionaryMatcher
 
 OURS = "flashkernels"
 PUBLISHED = {"atoms": 1360, "rank": 7}
@@ -33,17 +33,26 @@ def benchmark(
     rank: int,
     seed: int,
     device: torch.device,
-    is_complex: bool = False,
+    kind: str = "real",
     k: int = 1,
 ) -> Task:
-    """A FISP dictionary with its T1 and T2, and signals that are each an atom plus noise."""
-    dictionary = fisp.dictionary(atoms, rank, is_complex)
+    """A FISP dictionary with its T1 and T2, and signals that are each an atom plus noise.
+
+    The kind is "real", "complex", or "mixed" for real atoms and complex signals. A complex signal
+    has a random phase.
+    """
+    dictionary = fisp.dictionary(atoms, rank, kind == "complex")
     unit, parameters = dictionary.atoms.to(device), dictionary.tissues[:, :2].to(device)
-    signals = fisp.noisy_atoms(unit, voxels, NOISE, torch.Generator(device).manual_seed(seed))
+    generator = torch.Generator(device).manual_seed(seed)
+    signals = fisp.noisy_atoms(unit + 0j if kind == "mixed" else unit, voxels, NOISE, generator)
+    if kind != "real":
+        signals *= torch.randn(
+            voxels, 1, dtype=signals.dtype, device=device, generator=generator
+        ).sgn()
     return Task(unit, parameters.contiguous(), signals, k)
 
 
-def matcher(task: Task, **options: Any) -> Callable[[Tensor], Tensor]:
+def matcher(task: Task, **options: Any) -> Callable[[Any], Tensor]:
     """Our whole `match` call, of which the indices are kept."""
     built = DictionaryMatcher(task.atoms, task.parameters, top_k=task.k, **options)
     return lambda signals: built.match(signals).indices
@@ -77,12 +86,12 @@ class Oracle:
         self._atoms = fisp.unit(task.atoms.to(wide))
         self._step = max(64, (1 << (27 if task.atoms.is_cuda else 21)) // len(task.atoms))
         scores = ((block @ self._atoms.mH).abs() for block in self._unit_blocks())
-        best = [matching.best_of(block, task.k) for block in scores]
+        best = [block.topk(task.k) for block in scores]
         self._scores, self.indices = (torch.cat(field) for field in zip(*best, strict=True))
 
     def shortfalls(self, indices: Tensor) -> Tensor:
         """For each signal, the most that one of these atoms' scores differs from the right one."""
-        indices = indices[self._rows].long()
+        indices = indices[self._rows].to(self.indices)
         blocks = zip(self._unit_blocks(), indices.split(self._step), strict=True)
         scores = [torch.linalg.vecdot(self._atoms[at], x[:, None]).abs() for x, at in blocks]
         repeated = (indices.sort().values.diff() == 0).any(1) | (indices < 0).any(1)
@@ -103,4 +112,4 @@ def errors(name: str, shortfalls: Tensor) -> dict[str, Any]:
         "error_share": float((shortfalls > TOLERANCE).double().mean()),
         "metric_checked": len(shortfalls),
     }
-    return columns | ({"error_contract": worst / TOLERANCE} if name == OURS else {})
+    return columns | ({"error_contract": worst / TOLERANCE} if name.startswith(OURS) else {})

@@ -1,16 +1,15 @@
 """The time to find the best atom, against the dictionary's size and rank, real and complex."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from experiments.baselines import matching as peers
-from experiments.data import fisp
 from experiments.harness.study import Case
 from experiments.studies import _matching
-from experiments.studies._matching import NOISE, OURS, Oracle
+from experiments.studies._matching import OURS, Oracle
 
 _PEERS = (
     peers.eager_torch,
@@ -31,22 +30,23 @@ class Point:
 
     def __post_init__(self) -> None:
         _matching.check_sizes(self.rank, voxels=self.voxels, checks=self.checks, atoms=self.atoms)
-        if self.kind not in ("real", "complex"):
-            raise ValueError("kind must be real or complex")
+        if self.kind not in ("real", "mixed", "complex"):
+            raise ValueError("kind must be real, mixed or complex")
 
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
-    is_complex = point.kind == "complex"
-    task = _matching.benchmark(point.voxels, point.atoms, point.rank, seed, device, is_complex)
+    def batch(number: int) -> peers.Task:
+        sizes = (point.voxels, point.atoms, point.rank)
+        return _matching.benchmark(*sizes, seed * point.checks + number, device, point.kind)
+
+    task = batch(0)
     oracle = Oracle(task)
 
     def assess(name: str, indices: Tensor) -> dict[str, Any]:
         shortfalls = [oracle.shortfalls(indices)]
         if name == OURS:
-            match, generator = _matching.matcher(task), torch.Generator(device).manual_seed(~seed)
-            for _ in range(point.checks - 1):
-                signals = fisp.noisy_atoms(task.atoms, point.voxels, NOISE, generator)
-                shortfalls.append(Oracle(replace(task, signals=signals)).shortfalls(match(signals)))
+            match, others = _matching.matcher(task), map(batch, range(1, point.checks))
+            shortfalls += [Oracle(other).shortfalls(match(other.signals)) for other in others]
         return _matching.errors(name, torch.cat(shortfalls))
 
     methods = [_matching.ours(task), *(peer(task) for peer in _PEERS)]

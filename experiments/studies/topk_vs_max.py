@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from experiments.baselines import matching as peers
-from experiments.harness.study import Case
+from experiments.harness.study import Case, Method
 from experiments.studies._matching import (
     OURS,
     PUBLISHED,
@@ -17,6 +18,7 @@ from experiments.studies._matching import (
     benchmark,
     check_sizes,
     cost,
+    matcher,
     ours,
     output_bytes,
 )
@@ -40,11 +42,15 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     methods = [peers.eager_torch(task, "torch topk")]
     if point.k == 1:
         methods += [peers.eager_torch(task, "torch max"), peers.torchsim(task)]
+    methods += [peers.pykeops(task), ours(task)]
+    if point.k == 1 and device.type == "cuda":  # from an array in host memory, and back
+        streamed = partial(matcher(task), task.signals.cpu().numpy())
+        methods.append(Method(f"{OURS} from the host", streamed, ours=True))
     oracle, best_atoms = Oracle(task), {}
 
     def assess(name: str, indices: Tensor) -> dict[str, Any]:
         columns = oracle.errors(name, indices)
-        best_atoms[name] = indices[:, 0].clone()
+        best_atoms[name] = indices[:, 0].to(device, copy=True)
         if "torch topk" in best_atoms:
             differs = best_atoms[name] != best_atoms["torch topk"]
             columns["metric_unlike_topk"] = int(differs.sum())
@@ -54,7 +60,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             columns |= _shares(task, peers.SELECTORS[name])
         return columns
 
-    return Case([*methods, peers.pykeops(task), ours(task)], assess, *cost(task))
+    return Case(methods, assess, *cost(task))
 
 
 def _shares(task: peers.Task, select: peers.Select) -> dict[str, float]:

@@ -9,6 +9,8 @@ from flashkernels.matching._inputs import real_columns
 
 # Dictionaries are read in blocks of this many entries, to bound the temporary copies.
 _BLOCK_ENTRIES = 1 << 22
+# A compressed unit atom with no larger entry has no direction but that of its rounding errors.
+_ROUNDING = 1e-12
 
 
 class Atoms(NamedTuple):
@@ -43,12 +45,14 @@ def prepare(
     dictionary: Tensor, parameters: Tensor, rank: int | None
 ) -> tuple[Atoms, Tensor, Tensor | None]:
     """The atoms, the (n, width) unit atoms, and the (t, rank) basis if a rank is given."""
-    unit, inverse_roots = _normalised(dictionary, "")
+    unit, inverse_roots = _normalised(dictionary)
     basis = None
     if rank is not None:
         # The eigenvectors of the Gram matrix are the right singular vectors, in ascending order.
         basis = torch.linalg.eigh(unit.mH @ unit).eigenvectors[:, -rank:].flip(1).contiguous()
-        unit, shrinkage = _normalised(unit @ basis, f" once compressed to rank {rank}")
+        unit = unit @ basis
+        _refuse(unit.abs().amax(1) < _ROUNDING, f"is zero once compressed to rank {rank}")
+        unit, shrinkage = _normalised(unit)
         inverse_roots *= shrinkage
     # A product or a sum may round equal rows differently, which would break their tie.
     copies, originals = _repeats(dictionary)
@@ -63,19 +67,22 @@ def compressed(signals: Tensor, basis: Tensor) -> Tensor:
     return signals.to(dtype) @ basis.to(dtype)
 
 
-def _normalised(atoms: Tensor, stage: str) -> tuple[Tensor, Tensor]:
+def _normalised(atoms: Tensor) -> tuple[Tensor, Tensor]:
     unit = atoms.to(torch.promote_types(atoms.dtype, torch.float64), copy=True)
     columns = real_columns(unit)
     largest = torch.linalg.vector_norm(columns, torch.inf, dim=1)
-    for fault, faulty in (("has NaN or infinity", ~largest.isfinite()), ("is zero", largest == 0)):
-        if count := int(faulty.sum()):
-            others = f" (the first of {count} such atoms)" if count > 1 else ""
-            first = int(faulty.nonzero()[0])
-            raise ValueError(f"atom {first} of the dictionary {fault}{stage}{others}")
+    _refuse(~largest.isfinite(), "has NaN or infinity")
+    _refuse(largest == 0, "is zero")
     columns /= largest[:, None]  # so that no square overflows, and not all underflow
     norms = torch.linalg.vector_norm(columns, dim=1)
     columns /= norms[:, None]
     return unit, largest.rsqrt() * norms.rsqrt()
+
+
+def _refuse(faulty: Tensor, fault: str) -> None:
+    if count := int(faulty.sum()):
+        others = f" (the first of {count} such atoms)" if count > 1 else ""
+        raise ValueError(f"atom {int(faulty.nonzero()[0])} of the dictionary {fault}{others}")
 
 
 def _repeats(dictionary: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,7 +93,8 @@ def _repeats(dictionary: Tensor) -> tuple[Tensor, Tensor]:
     factors = torch.randint(1 << 62, (words,), generator=generator, device="cpu").to(device)
     blocks = columns.split(max(1, _BLOCK_ENTRIES // words))
     # Adding 0 turns -0.0 into 0.0.
-    hashes = torch.cat([((block + 0).view(torch.int32) * factors).sum(1) for block in blocks])
+    bits = ((block + 0).flatten().view(torch.int32).view(-1, words) for block in blocks)
+    hashes = torch.cat([(block * factors).sum(1) for block in bits])
     distinct, kind = hashes.unique(return_inverse=True)
     rows = torch.arange(len(columns), device=device)
     first = distinct.scatter_reduce(0, kind, rows, "amin", include_self=False)[kind]

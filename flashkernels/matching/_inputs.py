@@ -58,8 +58,9 @@ def as_tensor(values: Numbers, dtype: torch.dtype, pinned: bool = False) -> Tens
         if not pinned or values.is_pinned():
             return values.resolve_conj().resolve_neg().to(dtype).contiguous()
         return torch.empty(values.shape, dtype=dtype, device="cpu", pin_memory=True).copy_(values)
-    # torch takes no foreign byte order or negative stride, and warns of read-only memory.
-    shareable = values.flags.carray and min(values.strides, default=0) >= 0
+    # torch takes no foreign byte order or odd stride, and warns of read-only memory.
+    odd = (stride < 0 or stride % values.itemsize for stride in values.strides)
+    shareable = values.flags.carray and not any(odd)
     if shareable and values.dtype == str(dtype).removeprefix("torch."):
         return as_tensor(torch.from_numpy(values), dtype, pinned)
     copy = torch.empty(values.shape, dtype=dtype, device="cpu", pin_memory=pinned)

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from flashkernels.matching._atoms import compressed
 from flashkernels.matching._search import Outputs, Search
-from flashkernels.matching._stream import streamed
+from flashkernels.matching._stream import IN_FLIGHT, streamed
 from flashkernels.matching._volume import Chunk, Volume
 
-# The most memory for one chunk: when it is matched where it lies, and when it is copied.
-_SCRATCH_BYTES, _COPY_BYTES = 448 * 10**6, 64 * 10**6
+# The most working memory for a call, and for the copies of one chunk.
+_CALL_BYTES, _COPY_BYTES = 448 * 10**6, 64 * 10**6
 # Pairs of entries in one chunk on a CPU, so that a progress bar moves about every second.
 _CPU_WORK = 1 << 36
 
@@ -72,15 +72,18 @@ class Run:
         return self.volume.device.type == "cpu" and self._device.type == "cuda"
 
     def _chunk_rows(self, outputs: Outputs) -> int:
-        atoms = self.search.atoms
-        limits = [_SCRATCH_BYTES // max(self.search.scratch_bytes, 1)]
-        if self._device.type == "cpu":
-            limits.append(max(_CPU_WORK // (atoms.n * atoms.width), 512 * torch.get_num_threads()))
+        atoms, copies = self.search.atoms, 0
         in_place = self.volume.device == self._device and self.volume.is_ready(self._dtype)
         if self.basis is not None or not in_place:
-            entries = atoms.width if self.basis is None else 3 * len(self.basis)
+            entries = atoms.width if self.basis is None else 4 * len(self.basis)
             copies = entries * self._dtype.itemsize + sum(field[:1].nbytes for field in outputs)
-            limits.append(_COPY_BYTES // (copies + self.search.scratch_bytes // 4))
+        in_flight = IN_FLIGHT if self._streams else 1
+        limits = [
+            _CALL_BYTES // max(in_flight * (self.search.scratch_bytes + copies), 1),
+            _COPY_BYTES // max(copies, 1),
+        ]
+        if self._device.type == "cpu":
+            limits.append(max(_CPU_WORK // (atoms.n * atoms.width), 512 * torch.get_num_threads()))
         return max(1, min(limits))
 
     def _signals(self, rows: slice | Tensor) -> Tensor:

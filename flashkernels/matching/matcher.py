@@ -122,7 +122,7 @@ class DictionaryMatcher:
         else:
             for _ in steps:
                 pass
-        parameters, *fields = (field.view(*volume.shape, *field.shape[1:]) for field in outputs)
+        parameters, *fields = map(volume.shaped, outputs)
         return MatchResult(parameters if parameters.shape[-1] else None, *fields)
 
     def to(self, device: Device) -> Self:

@@ -48,7 +48,6 @@ def report(rows: pd.DataFrame) -> Report:
                 for measure in ("shift", "error")
                 for time in _RANGES
             },
-            "time": text.time_cell(rows[rows["noise"] == row.noise], row.method),
         }
         for row in timed(rows).itertuples()
     )

@@ -12,7 +12,10 @@ def report(rows: pd.DataFrame) -> Report:
     rows = first_seed(rows).sort_values(_AXES, ascending=[False, True, True, True], kind="stable")
     times = ["time_ms", "time_ms_lo", "time_ms_hi"]
     per_voxel = rows.assign(**{t: rows[t].astype(float) * 1e6 / rows["voxels"] for t in times})
-    kinds = per_voxel.groupby("kind", sort=False)
+    points = rows.groupby("kind")["operations"].transform("nunique")
+    kinds = per_voxel[points >= min(2, points.max())].groupby(
+        "kind", sort=False
+    )  # those with lines
     figure, grid = style.panels(len(kinds), 2, height=2.0)
     for panels, (kind, own) in zip(grid, kinds, strict=True):
         for axes, (axis, fixed) in zip(panels, [("rank", "atoms"), ("atoms", "rank")], strict=True):

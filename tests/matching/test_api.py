@@ -64,6 +64,7 @@ LAYOUTS = {
     "fortran": np.asfortranarray,
     "time first": lambda x: np.moveaxis(np.moveaxis(x, -1, 0).copy(), 0, -1),
     "reversed": lambda x: x[::-1, :, ::-1, ::-1].copy()[::-1, :, ::-1, ::-1],
+    "rotated": lambda x: x.transpose(1, 2, 0, 3).copy().transpose(2, 0, 1, 3),
     "big-endian": lambda x: x.astype(">f4"),
     "read-only": read_only,
     "strided tensor": lambda x: torch.from_numpy(x.repeat(2, 2))[:, :, ::2],
@@ -78,6 +79,13 @@ def test_layouts(layout, masked):
     matcher = DictionaryMatcher(ATOMS, ATOMS[:, 0], query_chunk_size=7)
     mask = VOLUME[..., 0] > 1 if masked else None
     assert_same(matcher.match(LAYOUTS[layout](VOLUME), mask), matcher.match(VOLUME, mask))
+
+
+def test_strides_of_axes_of_one_entry():
+    records = np.zeros(1, [("pad", "u1", 8), ("signal", "c16", 2)])
+    records["signal"] = [3, 4]
+    assert DictionaryMatcher(np.eye(2)).match(records["signal"]).indices.tolist() == [[1]]
+    assert DictionaryMatcher(np.ones((1, 5)).T).match([2.0]).indices.tolist() == [0]
 
 
 def test_lazy_conjugates(device):
@@ -177,6 +185,7 @@ def with_row(row, value):
         ({"dictionary": with_row([9, 12], [1, np.nan, 1, 1])}, "atom 9 .* NaN .* first of 2"),
         ({"dictionary": with_row(29, np.inf)}, "atom 29 .* infinity"),
         ({"dictionary": [[1, 0], [1, 0], [0, 1]], "rank": 1}, "atom 2 .* zero once compressed"),
+        ({"dictionary": [[3, 4], [3, 4], [4, -3]], "rank": 1}, "atom 2 .* zero once compressed"),
         ({"top_k": 31}, "only 30 atoms"),
         ({"top_k": 0}, "top_k must be a positive integer"),
         ({"top_k": 1.5}, "top_k must be a positive integer"),
@@ -241,13 +250,14 @@ def test_best_of_refuses(scores, k, message):
 @needs_gpu
 @pytest.mark.parametrize("rank", [None, 5])
 def test_a_host_volume_streams_in_bounded_memory(rank):
-    atoms, signals = torch.randn(500, 7), torch.randn(1 << 24, 7)
+    atoms, signals = torch.randn(500, 7), torch.randn(1 << 25, 7)
     matcher = DictionaryMatcher(atoms, atoms[:, :2], rank=rank, device="cuda")
     expected = matcher.match(signals.cuda())
+    torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before = torch.cuda.memory_reserved()  # which, unlike what is allocated, adds up the streams
     result = matcher.match(signals.numpy())
-    assert torch.cuda.max_memory_allocated() - before < signals.nbytes / 1.5
+    assert torch.cuda.max_memory_reserved() - before < 512e6
     assert result.indices.device.type == "cpu"
     assert torch.equal(result.indices, expected.indices.cpu())
     torch.testing.assert_close(vars(result), vars(expected), check_device=False)

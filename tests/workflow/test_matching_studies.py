@@ -80,10 +80,11 @@ def test_a_baseline_solves_the_same_problem(name, dtype):
     work = task(dtype)
     call = BASELINES[name](work).call
     try:
-        indices = call() if callable(call) else next(iter(call.values()))()
+        results = [call()] if callable(call) else [variant() for variant in call.values()]
     except (ModuleNotFoundError, Unsupported) as reason:
         pytest.skip(str(reason))
-    assert torch.equal(indices.long(), reference.match(work.atoms, work.signals))
+    for indices in results:
+        assert torch.equal(indices.long(), reference.match(work.atoms, work.signals))
 
 
 @pytest.mark.parametrize(("select", "k"), [(peers.by_max, 1), (peers.by_topk, 5)])
