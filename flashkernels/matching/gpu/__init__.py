@@ -38,9 +38,9 @@ def tiles_for(n: int, width: int) -> tuple[ScreenTiles, SettleTiles]:
     if n * width <= 1 << 15:
         return screening, SettleTiles(64, 8, 8, 1)
     if width > 64 and n <= 1 << 14:
-        return screening, SettleTiles(512, 1, 4, 16)
+        return screening, SettleTiles(512, 1, 4, 32)
     if n <= 1 << 12:
-        return screening, SettleTiles(256, 8, 8, 1)
+        return screening, SettleTiles(128, 1, 16, 4)
     return screening, SettleTiles(256 if n * width <= 1 << 20 else 1024, 1, 64, 1)
 
 

@@ -100,22 +100,21 @@ def settle(
 
     # Cells run down the other axis, or Triton would copy them into the threads of the atoms' tile.
     cells = tl.arange(0, CELLS)[:, None]
-    maxima += start * segments * LANES + cells * ROWS + tl.arange(0, ROWS)[None, :]
+    maxima += start * segments * LANES
     ceiling = tl.full((ROWS, 1), 2**63 - 1, tl.int64)
     for done in range(0, k if BEST == BEST_IN_A_PASS else 1, BEST):
-        unvisited = (
-            tl.load(maxima) if CELLS == LANES else tl.load(maxima, cells < segments * LANES, -1.0)
-        )
+        at = tl.arange(0, CELLS * ROWS)
+        screened = (at < segments * (LANES * ROWS)) | (CELLS == LANES)
+        unvisited = tl.load(maxima + at, screened, -1.0).reshape(CELLS, ROWS)
         best = tl.full((ROWS, BEST), -1, tl.int64)
         top, unsettled = tl.max(unvisited, 0), searched
         while _any(unsettled):
             chosen = tl.max(tl.where(unvisited == top[None, :], cells, 0), 0)
-            unvisited = tl.where(cells == chosen[None, :], -1.0, unvisited)
-            chosen = tl.where(unsettled, chosen[:, None], 0)  # loads of one address cost little
+            origin = tl.where(unsettled, chosen[:, None], 0) * cell  # loads of cell 0 merge
             # A step may run on into the next cell, or into zero atoms whose keys are the least.
             leaders = tl.full((ROWS, ATOMS), -1, tl.int64)
             for first in range(0, cell, ATOMS):
-                atoms = chosen * cell + first + tl.arange(0, ATOMS)[None, :]
+                atoms = origin + first + tl.arange(0, ATOMS)[None, :]
                 re, im = _products(signal, unit, atoms, WIDTH, PAIRING, SPAN)
                 keys = _key(_magnitude(re, im, PAIRING) * inverse_norm, atoms)
                 if BEST == BEST_IN_A_PASS:
@@ -129,6 +128,7 @@ def settle(
 
             last = (tl.min(best, 1, keep_dims=True) >> _INDEX_BITS).to(tl.float64) * _QUANTUM
             floor = tl.maximum(last - ERROR, 0.0) * (HALF_GAIN * HALF_GAIN)
+            unvisited = tl.where(cells == chosen[None, :], -1.0, unvisited)
             top = tl.max(unvisited, 0)
             unsettled &= top[:, None] >= (floor if PAIRING == REAL else floor * floor)
         ceiling = tl.min(best, 1, keep_dims=True)
