@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from flashkernels import kde, matching
+from flashkernels import gkr, kde, matching
 from flashkernels._lazy import lazy_names as _lazy_names
 from flashkernels.matching import DictionaryMatcher
 
 if TYPE_CHECKING:
     from flashkernels.kde.estimator import FlashSDKDE
 
-__all__ = ["DictionaryMatcher", "FlashSDKDE", "kde", "matching"]
+__all__ = ["DictionaryMatcher", "FlashSDKDE", "gkr", "kde", "matching"]
 __version__ = "0.1.0"
 
 __getattr__ = _lazy_names(__name__, FlashSDKDE="flashkernels.kde.estimator")

@@ -49,7 +49,7 @@ Each output is compared with a float64 computation, and its error is stored besi
 Peers are called as installed packages. Where one has tile or block sizes, the fastest of several is
 kept. A peer is marked "skipped" where its smaller points predict that a call would overrun the
 budget. The packages were
-#runtime.versions.pairs().filter(((_, version)) => version != none).map(pair => pair.join(" ")).join(", ", last: " and ").
+#studies.map(study => facts(study).versions).join().pairs().filter(((_, version)) => version != none).map(pair => pair.join(" ")).join(", ", last: " and ").
 
 #include "kde.typ"
 #include "matching.typ"

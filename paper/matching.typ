@@ -34,7 +34,7 @@ no magnitude.
 #let published = facts("topk_vs_max").phrases
 @topk_vs_max-figure repeats the published experiment, with 1,360 atoms of rank 7 and
 #published.voxels voxels. Here `max` is #published.gain as fast as `topk`, and they choose different
-atoms for #published.unlike voxels, where float32 scores tie. With `topk`, the time is
+atoms for #published.unlike voxels. With `topk`, the time is
 #published.topk_steps. With `max` it is #published.max_steps.
 
 For one atom, #published.first. Of #published.checked voxels checked, the share whose atom is not
@@ -43,6 +43,7 @@ float64's is #published.wrong. At $k$ = #published.last_k, #published.last.
 #plot("topk_vs_max")[Time against $k$, and where torch spends it.]
 #results-table("topk_vs_max")[
   Time to find $k$ atoms, with each peer's as a multiple of ours. Memory leaves the outputs aside.
+  On a GPU, "from the host" streams the volume from host memory and returns the results there.
 ]
 
 == Chunk sizes

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -10,8 +11,9 @@ from plots import report, results, text
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = ("README.md", "docs/results.md")
 
+_PUBLISHED, _DENSE = {"atoms": 1360, "rank": 7}, {"atoms": 196608, "rank": 16}
 # The run, the study, the work, its point, and the peer.
-HEADLINES = [
+HEADLINES: list[tuple[str, str, str, dict[str, Any], str]] = [
     ("reference", "kde_runtime", "SD-KDE", {"n": 1 << 20, "d": 16}, "flash-sd-kde"),
     ("reference", "kde_runtime", "SD-KDE", {"n": 32768, "d": 16}, "flash-sd-kde"),
     ("reference", "kde_runtime", "SD-KDE", {"n": 2048, "d": 16}, "flash-sd-kde"),
@@ -19,6 +21,12 @@ HEADLINES = [
     ("reference", "kde_dimension", "SD-KDE", {"n": 131072, "d": 64}, "PyKeOps"),
     ("reference-cpu", "kde_dimension", "KDE", {"n": 32768, "d": 16}, "scikit-learn"),
     ("reference-cpu", "kde_dimension", "KDE", {"n": 32768, "d": 1024}, "torch"),
+    ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 1}, "torch max"),
+    ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 1}, "PyKeOps"),
+    ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 8}, "PyKeOps"),
+    ("reference", "matching_scaling", "Matching", _DENSE | {"kind": "complex"}, "PyKeOps"),
+    ("reference", "matching_scaling", "Matching", {"atoms": 1360, "rank": 1000}, "flash-kmeans"),
+    ("reference-cpu", "matching_scaling", "Matching", _PUBLISHED | {"kind": "real"}, "torch max"),
 ]
 
 
@@ -41,7 +49,7 @@ def _block(name: str) -> str:
     return f"On {rows['device_name'].iloc[0]}:\n\n{report.markdown(report.build(rows).table)}"
 
 
-def _headline(run: str, study: str, work: str, where: dict[str, int], peer: str) -> dict[str, str]:
+def _headline(run: str, study: str, work: str, where: dict[str, Any], peer: str) -> dict[str, str]:
     rows = results.first_seed(_rows(f"{run}/{study}"))
     point = rows[(rows[list(where)] == pd.Series(where)).all(axis=1)]
     own, theirs, ratio = (
@@ -51,13 +59,18 @@ def _headline(run: str, study: str, work: str, where: dict[str, int], peer: str)
     )
     if ratio is None:
         raise ValueError(f"{run}/{study} has no times at {where} to compare with {peer}")
+    labels = (v if isinstance(v, str) else f"{axis} = {v:,}" for axis, v in where.items())
+    errors = (
+        text.error(row.error_p99) if "error_p99" in rows else text.percent(row.error_share)
+        for row in (own, theirs)
+    )
     return {
         "Device": own.device_name,
-        "Work": ", ".join([work, *(f"{axis} = {value:,}" for axis, value in where.items())]),
+        "Work": ", ".join([work, *labels]),
         "Time": text.duration(own.time_ms),
         "Peer": peer,
         "Speed-up": text.ratio(ratio, interval=True),
-        "p99 error: ours, peer's": f"{text.error(own.error_p99)}, {text.error(theirs.error_p99)}",
+        "Error: ours, peer's": ", ".join(errors),
     }
 
 

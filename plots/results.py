@@ -49,9 +49,9 @@ def find(point: pd.DataFrame, method: str) -> Any:
     return next(timed(point[point["method"] == method]).itertuples(), None)
 
 
-def speedup(point: pd.DataFrame, peer: str) -> Ratio | None:
+def speedup(point: pd.DataFrame, peer: str, ours: str = OURS) -> Ratio | None:
     """The median, over the rounds that both took part in, of the peer's time over ours."""
-    theirs, own = find(point, peer), find(point, OURS)
+    theirs, own = find(point, peer), find(point, ours)
     if theirs is None or own is None:
         return None
     rounds = min(len(theirs.samples_ms), len(own.samples_ms))

@@ -61,3 +61,9 @@ def triton_device(monkeypatch, _poisoned):
 def device(request, _poisoned):
     """A device for each back end."""
     return "cpu" if request.param == "numba" else request.getfixturevalue("triton_device")
+
+
+def skip_in_the_interpreter(request):
+    """For a test with the `device` fixture."""
+    if request.node.callspec.params["device"] == "triton" and not HAS_GPU:
+        pytest.skip("too large for Triton's interpreter")

@@ -7,9 +7,9 @@ import platform
 import subprocess
 from collections.abc import Iterator
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
-import flashkernels
 from experiments.harness.config import ROOT, Job
 
 # Raise this when a change to the harness makes new times incomparable with old ones.
@@ -27,7 +27,9 @@ PACKAGES = (
     "flash-kmeans",
 )
 
-_HOMES = {"experiments": ROOT, "flashkernels": Path(flashkernels.__file__).resolve().parents[1]}
+# Found without an import, which would load torch each time that Snakemake starts.
+_LIBRARY = Path(getattr(find_spec("flashkernels"), "origin", "")).resolve().parent
+_HOMES = {"experiments": ROOT, "flashkernels": _LIBRARY.parent}
 # Imports are followed into these. The harness stands in the digest as TIMING_VERSION alone.
 _FOLLOWED = (
     "experiments.studies.",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from experiments.data import fisp
 from flashkernels import DictionaryMatcher
 from flashkernels.matching import reference
-from tests.conftest import HAS_GPU
+from tests.conftest import HAS_GPU, skip_in_the_interpreter
 from tests.matching.contract import assert_contract, checked_match
 
 SINGLE, DOUBLE = (torch.float32, torch.complex64), (torch.float64, torch.complex128)
@@ -18,11 +18,6 @@ PAIRINGS = [(atoms, signals) for atoms in SINGLE for signals in SINGLE]
 def match(atoms, signals, device, k=1, dtype=torch.float32, **options):
     atoms, signals = (torch.tensor(x, dtype=dtype, device=device) for x in (atoms, signals))
     return DictionaryMatcher(atoms, top_k=k, **options).match(signals)
-
-
-def skip_in_the_interpreter(request):
-    if request.node.callspec.params["device"] == "triton" and not HAS_GPU:
-        pytest.skip("too large for Triton's interpreter")
 
 
 @pytest.mark.parametrize("signal_type", SINGLE + DOUBLE)

@@ -1,0 +1,53 @@
+"""Users' arrays as tensors of field elements."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from flashkernels._arrays import Array, real_tensor
+
+# torch has few operations on these. Words with their top bit set become negative, and are refused.
+_SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def integers(name: str, value: Array) -> Tensor:
+    """`value` as int32 or int64, sharing its memory where it can."""
+    tensor = real_tensor(name, value)
+    if tensor.dtype in _SIGNED:
+        return tensor.view(_SIGNED[tensor.dtype])
+    if tensor.is_floating_point() and tensor.numel():
+        raise ValueError(f"{name} must hold integers below 2^31, not {tensor.dtype}")
+    return tensor if tensor.dtype == torch.int64 else tensor.int()
+
+
+def require_elements(named: Mapping[str, Tensor], p: int) -> None:
+    """Raise a ValueError that locates a value outside [0, p)."""
+    extremes = {name: torch.stack(x.aminmax()) for name, x in named.items() if x.numel()}
+    for name, extreme in extremes.items():
+        least, most = extreme.tolist()
+        if least < 0 or most >= p:
+            values = named[name]
+            first = ((values < 0) | (values >= p)).flatten().byte().argmax()
+            index = [int(i) for i in torch.unravel_index(first, values.shape)]
+            value = int(values[tuple(index)])
+            unsigned = f" ({value % (1 << 8 * values.itemsize)} if unsigned)" * (value < 0)
+            raise ValueError(
+                f"{name} has {value}{unsigned} at index {index}, outside the field's 0 to {p - 1}"
+            )
+
+
+def elements(name: str, value: Array, p: int) -> Tensor:
+    tensor = integers(name, value)
+    require_elements({name: tensor}, p)
+    return tensor
+
+
+def points(point: Array) -> Tensor:
+    """A point (n, 4) or a batch (b, n, 4), of which only the shape and the type are checked."""
+    tensor = integers("point", point)
+    if tensor.ndim not in (2, 3) or tensor.shape[-1] != 4:
+        raise ValueError(
+            f"point must have shape (n, 4), or (b, n, 4) for a batch, not {tuple(tensor.shape)}"
+        )
+    return tensor

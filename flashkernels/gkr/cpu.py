@@ -1,0 +1,197 @@
+"""The CPU back end: 64-bit products, summed without reduction within a chunk."""
+
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from flashkernels._threads import for_ranges
+from flashkernels.gkr._chunks import CHUNK, Columns
+from flashkernels.gkr.fields import Field
+
+Words = NDArray[Any]
+Element = tuple[Any, Any, Any, Any]  # of the extension, in uint64
+Modulus = tuple[Any, Any]  # p and w, in uint64
+
+# Kernels allocate nothing, and so can do without reference counts.
+_kernel = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
+_inline = numba.njit(inline="always")
+u64 = np.uint64
+
+
+def eq_table(points: Tensor, field: Field) -> Tensor:
+    return torch.from_numpy(_eq_tables(points, 1 << points.shape[1], field).view(np.int32))
+
+
+def fold(values: Tensor, columns: Columns, z: Tensor, field: Field) -> Tensor:
+    chunks, folded = columns.chunks(), values.new_empty(columns.folded.elements, 4)
+    lists = (x.numpy() for x in (chunks.starts, chunks.sizes, chunks.targets))
+    arrays = (_words(values.view(len(values), -1)), *lists, _words(z.int()[None]), _words(folded))
+    for_ranges(partial(_fold, *arrays, _modulus(field)), len(chunks.starts), 64 * CHUNK)
+    return folded
+
+
+def dot(
+    cells: Tensor, columns: Columns, points: Tensor, field: Field, chunk: int
+) -> tuple[Tensor, bool]:
+    chunks, split = columns.chunks(chunk), max(points.shape[1] - chunk.bit_length() + 1, 0)
+    low = _eq_tables(points[:, split:], min(chunk, columns.tallest), field).swapaxes(1, 2).copy()
+    high = _eq_tables(points[:, :split], -(-columns.tallest // chunk), field)
+    terms = np.empty((len(points), len(chunks.starts), 4), np.uint32)
+    lists = (x.numpy() for x in (chunks.starts, chunks.sizes, chunks.places))
+    task = partial(_dot, _words(cells), *lists, low, high, terms, _modulus(field))
+    for_ranges(task, len(chunks.starts), 16 * chunk * len(points))
+    sums = np.add.reduceat(terms, chunks.bounds.numpy()[:-1], axis=1, dtype=np.int64)
+    return torch.from_numpy((sums % field.p).astype(np.int32)), bool(
+        (points % field.p == points).all()
+    )
+
+
+def _eq_tables(points: Tensor, count: int, field: Field) -> Words:
+    tables = np.empty((len(points), count, 4), np.uint32)
+    for point, table in zip(_words(points.int().contiguous()), tables, strict=True):
+        _eq(point, table, _modulus(field))
+    return tables
+
+
+def _words(values: Tensor) -> Words:
+    return values.numpy().view(np.uint32)
+
+
+def _modulus(field: Field) -> Modulus:
+    return u64(field.p), u64(field.w)
+
+
+@_inline
+def _get(rows: Words, row: int) -> Element:
+    """A row of four coefficients, or of one cell."""
+    if rows.shape[1] == 1:
+        return u64(rows[row, 0]), u64(0), u64(0), u64(0)
+    return u64(rows[row, 0]), u64(rows[row, 1]), u64(rows[row, 2]), u64(rows[row, 3])
+
+
+@_inline
+def _put(rows: Words, row: int, x: Element) -> None:
+    rows[row, 0], rows[row, 1], rows[row, 2], rows[row, 3] = x
+
+
+@_inline
+def _minus(a: Element, b: Element, p: Any) -> Element:
+    """Below zero a difference wraps around, so the smaller of the two is the one in the field."""
+    d0, d1, d2, d3 = a[0] - b[0], a[1] - b[1], a[2] - b[2], a[3] - b[3]
+    return min(d0, d0 + p), min(d1, d1 + p), min(d2, d2 + p), min(d3, d3 + p)
+
+
+@_inline
+def _times(a: Element, b: Element, modulus: Modulus) -> Element:
+    """Four products of 31-bit numbers fit in 64 bits."""
+    (a0, a1, a2, a3), (b0, b1, b2, b3), (p, w) = a, b, modulus
+    w1, w2, w3 = w * b1 % p, w * b2 % p, w * b3 % p
+    return (
+        (a0 * b0 + a1 * w3 + a2 * w2 + a3 * w1) % p,
+        (a0 * b1 + a1 * b0 + a2 * w3 + a3 * w2) % p,
+        (a0 * b2 + a1 * b1 + a2 * b0 + a3 * w3) % p,
+        (a0 * b3 + a1 * b2 + a2 * b1 + a3 * b0) % p,
+    )
+
+
+@_kernel
+def _eq(point: Words, table: Words, modulus: Modulus) -> None:
+    """The first rows of the eq table. Each coordinate, from the top bit down, splits every row."""
+    _put(table, 0, (u64(1), u64(0), u64(0), u64(0)))
+    for k in range(len(point)):
+        z, last = _get(point, k), (len(table) - 1) >> min(len(point) - 1 - k, 62)
+        for row in range(last // 2, -1, -1):
+            whole = _get(table, row)
+            upper = _times(whole, z, modulus)
+            _put(table, 2 * row, _minus(whole, upper, modulus[0]))
+            if 2 * row < last:
+                _put(table, 2 * row + 1, upper)
+
+
+@_kernel
+def _fold(
+    values: Words,
+    starts: Words,
+    sizes: Words,
+    targets: Words,
+    coordinate: Words,
+    folded: Words,
+    modulus: Modulus,
+    first: int,
+    stop: int,
+) -> None:
+    z, p, zero = _get(coordinate, 0), modulus[0], (u64(0), u64(0), u64(0), u64(0))
+    for chunk in range(first, stop):
+        for i in range(0, sizes[chunk], 2):
+            even = _get(values, starts[chunk] + i)
+            odd = _get(values, starts[chunk] + i + 1) if i + 1 < sizes[chunk] else zero
+            step = _times(_minus(even, odd, p), z, modulus)
+            _put(folded, targets[chunk] + i // 2, _minus(even, step, p))
+
+
+@_inline
+def _four_products(x: Element, weights: Words, i: Any, step: Any) -> Any:
+    near = x[0] * u64(weights[i]) + x[1] * u64(weights[i + step])
+    return near + x[2] * u64(weights[i + u64(2) * step]) + x[3] * u64(weights[i + u64(3) * step])
+
+
+@_inline
+def _joined(wrapped: Any, tops: Any, cells: Words, weights: Words, p: Any) -> Any:
+    """A sum mod p, from its value mod 2^64 and that of its terms' top halves, plus the rest."""
+    bottoms = wrapped - (tops << u64(32))
+    total = ((tops % p << u64(32)) + bottoms) % p
+    for i in range(len(cells) & -4, len(cells)):
+        total = (total + u64(cells[i]) * u64(weights[i])) % p
+    return total
+
+
+@_kernel
+def _chunk_sum(cells: Words, low: Words, p: Any) -> Element:
+    """The sum of cells[i] low[:, i]. The loop vectorises, and reads four quarters side by side."""
+    step, half = u64(len(cells) // 4), u64(32)
+    e0, e1, e2, e3 = low[0], low[1], low[2], low[3]
+    s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = u64(0)
+    for index in range(len(cells) // 4):
+        i = u64(index)  # an unsigned index needs no wrap-around test
+        x = (
+            u64(cells[i]),
+            u64(cells[i + step]),
+            u64(cells[i + u64(2) * step]),
+            u64(cells[i + u64(3) * step]),
+        )
+        a, b = _four_products(x, e0, i, step), _four_products(x, e1, i, step)
+        c, d = _four_products(x, e2, i, step), _four_products(x, e3, i, step)
+        s0, s1, s2, s3 = s0 + a, s1 + b, s2 + c, s3 + d
+        t0, t1, t2, t3 = t0 + (a >> half), t1 + (b >> half), t2 + (c >> half), t3 + (d >> half)
+    return (
+        _joined(s0, t0, cells, e0, p),
+        _joined(s1, t1, cells, e1, p),
+        _joined(s2, t2, cells, e2, p),
+        _joined(s3, t3, cells, e3, p),
+    )
+
+
+@_kernel
+def _dot(
+    cells: Words,
+    starts: Words,
+    sizes: Words,
+    places: Words,
+    low: Words,
+    high: Words,
+    terms: Words,
+    modulus: Modulus,
+    first: int,
+    stop: int,
+) -> None:
+    """terms[point, chunk] = high[point, place] times the sum of cells[i] low[point, :, i]."""
+    for chunk in range(first, stop):
+        own = cells[starts[chunk] : starts[chunk] + sizes[chunk]]
+        for point in range(len(low)):
+            total = _chunk_sum(own, low[point], modulus[0])
+            _put(terms[point], chunk, _times(total, _get(high[point], places[chunk]), modulus))

@@ -1,0 +1,61 @@
+"""31-bit prime fields and their quartic extensions."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from flashkernels._arrays import Array
+from flashkernels.gkr._inputs import elements
+
+__all__ = ["BABYBEAR", "KOALABEAR", "Field"]
+
+
+@dataclass(frozen=True)
+class Field:
+    """The integers modulo the prime `p`, and their extension by X^4 = `w`.
+
+    Elements are integers from 0 to p - 1. An element of the extension is four of them, with the
+    constant coefficient first. Methods return int32 tensors on their input's device.
+    """
+
+    name: str
+    p: int
+    w: int
+
+    def __post_init__(self) -> None:
+        if not (1 << 30 < self.p < 1 << 31 and self.p % 2 and 0 < self.w < self.p):
+            raise ValueError("p must be a prime between 2^30 and 2^31, and w one of its elements")
+
+    def to_montgomery(self, values: Array) -> Tensor:
+        """x 2^32 mod p for each x, which is the form that SP1's buffers hold."""
+        return self._scaled(values, pow(2, 32, self.p))
+
+    def from_montgomery(self, words: Array) -> Tensor:
+        """The inverse of `to_montgomery`."""
+        return self._scaled(words, pow(2, -32, self.p))
+
+    def multiply(self, a: Array, b: Array) -> Tensor:
+        """The products of elements of the extension, (..., 4), whose leading axes broadcast."""
+        left, right = (elements(name, x, self.p).long() for name, x in (("a", a), ("b", b)))
+        if left.shape[-1:] != (4,) or right.shape[-1:] != (4,):
+            shapes = f"{tuple(left.shape)} and {tuple(right.shape)}"
+            raise ValueError(f"a and b must have shape (..., 4), not {shapes}")
+        total = left[..., :1] * right % self.p
+        for power in range(1, 4):
+            right = torch.cat([right[..., 3:] * self.w % self.p, right[..., :3]], -1)  # times X
+            total = (total + left[..., power, None] * right) % self.p
+        return total.int()
+
+    def _scaled(self, values: Array, factor: int) -> Tensor:
+        return (elements("values", values, self.p).long() * factor).remainder_(self.p).int()
+
+
+KOALABEAR = Field("KoalaBear", 2**31 - 2**24 + 1, 3)
+BABYBEAR = Field("BabyBear", 2**31 - 2**27 + 1, 11)
+
+
+def checked_field(field: object) -> Field:
+    if not isinstance(field, Field):
+        raise ValueError(f"field must be gkr.KOALABEAR or gkr.BABYBEAR, not {field!r}")
+    return field

@@ -1,0 +1,23 @@
+"""The definitions, in int64 torch: for checking, not for speed."""
+
+import torch
+from torch import Tensor
+
+from flashkernels.gkr.fields import KOALABEAR, Field
+
+__all__ = ["eq_table", "evaluate"]
+
+
+def eq_table(point: Tensor, field: Field = KOALABEAR) -> Tensor:
+    """eq[i] = the product over k of z[k] if bit n - 1 - k of i is set, else 1 - z[k]; (2^n, 4)."""
+    table = torch.tensor([[1, 0, 0, 0]], dtype=torch.int32, device=point.device)
+    for z in point:
+        high = field.multiply(table, z)
+        table = torch.stack([(table - high) % field.p, high], 1).flatten(0, 1)
+    return table
+
+
+def evaluate(table: Tensor, eq: Tensor, field: Field = KOALABEAR) -> Tensor:
+    """The sum over i of column[i] eq[i], for each column of a (width, height) table; (width, 4)."""
+    products = table[:, :, None].long() * eq[: table.shape[1]]
+    return (products.remainder_(field.p).sum(1) % field.p).int()

@@ -1,0 +1,250 @@
+"""A prover's tables in one buffer."""
+
+import operator
+import warnings
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flashkernels._arrays import Array, require_unmasked
+from flashkernels._devices import Device, compute_device, home_device
+from flashkernels.gkr._chunks import Columns
+from flashkernels.gkr._inputs import integers, require_elements
+from flashkernels.gkr.fields import KOALABEAR, Field, checked_field
+
+__all__ = ["JaggedTrace", "Placement"]
+
+_SECTIONS = ("preprocessed", "main")
+_Value = TypeVar("_Value")
+
+
+class Placement(NamedTuple):
+    """A table in a buffer: `width` columns of `height` cells, one after another from `offset`."""
+
+    offset: int
+    width: int
+    height: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.width * self.height
+
+
+_Layout = tuple[dict[str, Placement], ...]
+
+
+class JaggedTrace:
+    """Preprocessed and main tables of any heights, in one buffer of 32-bit cells.
+
+    Make one with `from_tables` or `from_buffer`, which check every cell once. In each of the two
+    sections, tables are listed in the order of their names' bytes.
+    """
+
+    _buffer: Tensor
+    _layout: _Layout
+    _field: Field
+    _columns: Columns
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise TypeError(
+            "make a JaggedTrace with JaggedTrace.from_tables or JaggedTrace.from_buffer"
+        )
+
+    @classmethod
+    def _unchecked(cls, buffer: Tensor, layout: _Layout, field: Field) -> Self:
+        self = cls.__new__(cls)
+        self._buffer, self._layout, self._field = buffer, layout, field
+        filled = [at for _, at in _labelled(layout) if at.end > at.offset]
+        starts = [at.offset + at.height * np.arange(at.width, dtype=np.int64) for at in filled]
+        heights = [np.full(at.width, at.height, np.int64) for at in filled]
+        starts, heights = ([np.empty(0, np.int64), *arrays] for arrays in (starts, heights))
+        place = compute_device(buffer.device)
+        self._columns = Columns(np.concatenate(starts), np.concatenate(heights), place)
+        return self
+
+    @classmethod
+    def from_tables(
+        cls,
+        preprocessed: Mapping[str, Array],
+        main: Mapping[str, Array],
+        field: Field = KOALABEAR,
+        log_stacking_height: int = 0,
+        *,
+        device: Device | None = None,
+    ) -> Self:
+        """Copy integer tables of shape (width, height) into a new buffer, laid out as SP1's.
+
+        Each section is padded with zeros to a multiple of 2^`log_stacking_height` cells. The buffer
+        is on `device`, else with the tensors, else on CUDA if there is one.
+        """
+        field, log_height = checked_field(field), _count("log_stacking_height", log_stacking_height)
+        if log_height > 32:
+            raise ValueError(f"log_stacking_height is a logarithm, and {log_height} is too large")
+        sections = _sorted(preprocessed, main)
+        device = home_device(device, **dict(_labelled(sections)))
+        tables = {label: integers(label, table) for label, table in _labelled(sections)}
+        for label, table in tables.items():
+            if table.ndim != 2:
+                raise ValueError(
+                    f"{label} must have shape (width, height), not {tuple(table.shape)}"
+                )
+        require_elements(tables, field.p)
+
+        layout: _Layout = ({}, {})
+        end, shapes = 0, (table.shape for table in tables.values())
+        for section, placed in zip(sections, layout, strict=True):
+            for name in section:
+                placed[name] = Placement(end, *next(shapes))
+                end = placed[name].end
+            end += -end % (1 << log_height)
+        buffer = torch.zeros(end, dtype=torch.int32, device=device)
+        for label, at in _labelled(layout):
+            _view(buffer, at).copy_(tables[label])
+        return cls._unchecked(buffer, layout, field)
+
+    @classmethod
+    def from_buffer(
+        cls,
+        buffer: Array,
+        preprocessed: Mapping[str, tuple[int, int, int]],
+        main: Mapping[str, tuple[int, int, int]],
+        field: Field = KOALABEAR,
+    ) -> Self:
+        """Use a flat int32 or uint32 buffer where it lies, with no copy.
+
+        Each table is given as (offset, width, height), in cells. What lies between the tables is
+        never read. If you later write to the buffer, keep its cells in the field.
+        """
+        field, cells = checked_field(field), _shared(buffer)
+        layout = tuple(
+            {name: _placement(f"{kind} table {name!r}", at) for name, at in section.items()}
+            for kind, section in zip(_SECTIONS, _sorted(preprocessed, main), strict=True)
+        )
+        filled = sorted((at, label) for label, at in _labelled(layout) if at.end > at.offset)
+        for (first, label), (second, other) in pairwise(filled):
+            if first.end > second.offset:
+                raise ValueError(
+                    f"{label} ends at cell {first.end}, and overlaps {other}, "
+                    f"which starts at {second.offset}"
+                )
+        for at, label in filled[-1:]:
+            if at.end > len(cells):
+                raise ValueError(
+                    f"{label} ends at cell {at.end}, and overruns the buffer of {len(cells)}"
+                )
+        require_elements({label: _view(cells, at) for at, label in filled}, field.p)
+        return cls._unchecked(cells, layout, field)
+
+    @property
+    def buffer(self) -> Tensor:
+        """The cells and their padding, as int32."""
+        return self._buffer
+
+    @property
+    def field(self) -> Field:
+        return self._field
+
+    @property
+    def device(self) -> torch.device:
+        return self._buffer.device
+
+    @property
+    def layout(self) -> tuple[dict[str, Placement], dict[str, Placement]]:
+        """Where the preprocessed and the main tables lie, as `from_buffer` takes it."""
+        preprocessed, main = self._layout
+        return dict(preprocessed), dict(main)
+
+    @property
+    def tables(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The preprocessed and the main tables, as (width, height) views of the buffer."""
+        preprocessed, main = (
+            {name: _view(self._buffer, at) for name, at in section.items()}
+            for section in self._layout
+        )
+        return preprocessed, main
+
+    def to(self, device: Device) -> Self:
+        """This trace on `device`. The buffer is copied unless it is there already."""
+        return self._unchecked(self._buffer.to(home_device(device)), self._layout, self._field)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        layout = ({name: tuple(at) for name, at in section.items()} for section in self._layout)
+        return type(self).from_buffer, (self._buffer, *layout, self._field)
+
+    def __repr__(self) -> str:
+        tables = sum(map(len, self._layout))
+        return (
+            f"<JaggedTrace: {tables} tables, {self._columns.count} columns with "
+            f"{self._columns.elements} {self._field.name} cells, on {self.device}>"
+        )
+
+    def _require_room(self, variables: int) -> None:
+        if self._columns.tallest > 1 << variables:
+            label, at = max(_labelled(self._layout), key=lambda t: t[1].height * bool(t[1].width))
+            raise ValueError(
+                f"{label} has {at.height} rows, more than the 2^{variables} that a point of "
+                f"{variables} coordinates covers"
+            )
+
+
+def _sorted(*sections: Mapping[str, _Value]) -> tuple[dict[str, _Value], ...]:
+    """The order of code points is that of UTF-8 bytes."""
+    for kind, section in zip(_SECTIONS, sections, strict=True):
+        if not isinstance(section, Mapping) or not all(isinstance(name, str) for name in section):
+            raise ValueError(f"{kind} must be a dict whose keys are the tables' names, or {{}}")
+    return tuple({name: section[name] for name in sorted(section)} for section in sections)
+
+
+def _labelled(sections: tuple[dict[str, _Value], ...]) -> Iterator[tuple[str, _Value]]:
+    for kind, section in zip(_SECTIONS, sections, strict=True):
+        for name, value in section.items():
+            yield f"{kind} table {name!r}", value
+
+
+def _view(buffer: Tensor, at: Placement) -> Tensor:
+    return buffer[at.offset : at.end].view(at.width, at.height)
+
+
+def _count(name: str, value: Any) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = -1
+    if number < 0:
+        raise ValueError(f"{name} must be an integer of 0 or more, not {value!r}")
+    return number
+
+
+def _placement(label: str, at: Any) -> Placement:
+    try:
+        fields = dict(zip(Placement._fields, at, strict=True))
+    except (TypeError, ValueError):
+        raise ValueError(f"{label} must be given as (offset, width, height)") from None
+    return Placement(*(_count(f"the {name} of {label}", value) for name, value in fields.items()))
+
+
+def _shared(buffer: Array) -> Tensor:
+    require_unmasked("buffer", buffer)
+    if (
+        isinstance(buffer, np.ndarray)
+        and buffer.dtype in (np.int32, np.uint32)
+        and buffer.flags.c_contiguous
+        and buffer.flags.aligned
+    ):
+        with warnings.catch_warnings(action="ignore"):  # that it is read-only, as it may be
+            buffer = torch.from_numpy(buffer)
+    if not (
+        isinstance(buffer, Tensor)
+        and buffer.dtype in (torch.int32, torch.uint32)
+        and buffer.ndim == 1
+        and buffer.is_contiguous()
+    ):
+        raise ValueError(
+            "buffer must be a flat, contiguous tensor or array of int32 or uint32 in native byte "
+            "order. To copy other tables into one, use from_tables"
+        )
+    return buffer.view(torch.int32)

@@ -1,0 +1,46 @@
+import pandas as pd
+
+from plots import style, text
+from plots.report import Report
+from plots.results import OURS, first_seed, speedup, timed
+from plots.studies import _sweeps
+
+_AXES = {"cells": "cells", "tables": "tables", "chunk": "cells a chunk", "points": "points"}
+
+
+def report(rows: pd.DataFrame) -> Report:
+    rows = first_seed(rows)
+    rows = rows.assign(cells=2 ** rows["log_cells"])
+    points = rows.groupby(list(_AXES))
+    # The plain read's time over a method's is that method's share of the measured bandwidth.
+    shares = {
+        index: 100 * ratio.value
+        for _, point in points
+        for index, method in timed(point)["method"].items()
+        if (ratio := speedup(point, "plain read", method))
+    }
+    rows = rows.assign(share=pd.Series(shares))
+    usual = rows[rows["method"] == OURS][list(_AXES)].mode().iloc[0]
+
+    figure, grid = style.panels(2, len(_AXES), height=1.7, sharey="row", sharex="col")
+    lines, phrases = [], {}
+    for (times, bandwidth), (axis, label) in zip(grid.T, _AXES.items(), strict=True):
+        fixed = usual.drop(axis)
+        line = rows[(rows[fixed.index] == fixed).all(axis=1)].sort_values(axis, kind="stable")
+        first = axis == "cells"
+        style.sweep(times, line, axis, "", quantity="time (ms)" * first)
+        style.sweep(bandwidth, line, axis, label, "share", "share of bandwidth (%)" * first)
+        bandwidth.set_yscale("linear")
+        bandwidth.tick_params("x", labelrotation=90)
+        own = timed(line[line["method"] == OURS])
+        phrases[axis] = (
+            text.series([f"{row.share:.0f}% at {getattr(row, axis):,}" for row in own.itertuples()])
+            or "not measured"
+        )
+        lines.append(line)
+    phrases |= {f"usual_{axis}": f"{value:,}" for axis, value in usual.items()}
+
+    ordered = pd.concat([*lines, rows])
+    ordered = ordered[~ordered.index.duplicated()]
+    table = _sweeps.table(ordered, list(_AXES)).drop(columns="our memory", errors="ignore")
+    return Report(figure, table, phrases)

@@ -1,0 +1,96 @@
+"""The GKR studies' shapes, files, baselines and check."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from experiments.baselines import gkr as peers
+from experiments.data import shards
+from experiments.studies import gkr_eval
+from experiments.studies._gkr import OURS, Workload
+from flashkernels import gkr
+from tests.conftest import HAS_GPU
+from tests.gkr import definition
+
+ENTRY = {"name": "Add", "preprocessed_width": 1, "main_width": 2, "height": 48}
+TABLES = [shards.Table("a", 1, 2, 17_000), shards.Table("b", 0, 3, 5), shards.Table("c", 0, 1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "columns", "cells", "tallest"),
+    [
+        ("core", 34, 1700, 374e6, 1.45e6),
+        ("keccak", 8, 3580, 374e6, 470e3),
+        ("compress", 8, 326, 89e6, 1.09e6),
+    ],
+)
+def test_generated_shapes(name, count, columns, cells, tallest):
+    tables = shards.load(name)
+    widths = [table.preprocessed_width + table.main_width for table in tables]
+    heights = [table.height for table in tables]
+    assert (len(tables), sum(widths), max(heights)) == (count, columns, tallest)
+    assert sum(w * h for w, h in zip(widths, heights, strict=True)) == pytest.approx(cells, 1e-3)
+    assert not any(height % 16 for height in heights)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("content", [[ENTRY], {"name": "mine", "chips": [ENTRY]}])
+def test_a_layout_file(tmp_path, content, encoding):
+    path = tmp_path / "layout.json"
+    path.write_text(json.dumps(content), encoding)
+    assert shards.load(str(path)) == [("Add", 1, 2, 48)]
+    before = gkr_eval.Point(str(path), 1)
+    path.write_text(json.dumps([ENTRY | {"height": 64}]))
+    assert gkr_eval.Point(str(path), 1) != before
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "core, keccak, compress or a JSON file"),
+        ("name,height", "not JSON"),
+        ({"shards": []}, "one list of tables"),
+        ([ENTRY, {"name": "x", "width": 1}], "table 2 .* must have the keys"),
+        ([ENTRY | {"height": -1}], "height -1"),
+        ([ENTRY | {"main_width": "2"}], "main_width '2'"),
+        ([ENTRY, ENTRY], "more than one table named 'Add'"),
+        ([], "no cells"),
+    ],
+)
+def test_a_bad_layout_file(tmp_path, content, message):
+    path = tmp_path / "layout.json"
+    if content is not None:
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(ValueError, match=message):
+        shards.load(str(path))
+
+
+def test_the_baselines_are_exact(triton_device):
+    from experiments.baselines.gkr_triton import table_dots
+
+    trace = shards.random_trace(TABLES, torch.Generator(triton_device))
+    tables, point = peers.filled_tables(trace), torch.randint(trace.field.p, (15, 4))
+    eq = gkr.reference.eq_table(point).to(triton_device)
+    assert table_dots(tables, eq, trace.field).tolist() == definition.evaluate(
+        tables, point, trace.field
+    )
+
+
+def test_every_method_passes_the_check_and_a_wrong_value_fails_it():
+    work = Workload(TABLES, 1, 0, torch.device("cuda" if HAS_GPU else "cpu"))
+    case = work.case([work.ours(points=3), *work.others()[not HAS_GPU :]])
+    for method in case.methods[:-1]:
+        for call in [method.call] if callable(method.call) else method.call.values():
+            assert case.assess(method.name, call())["error_share"] == 0
+    (point, values), (next_point, _) = case.methods[0].call(), case.methods[0].call()
+    assert not torch.equal(point, next_point)
+    values[2, 5, 3] ^= 1
+    assert case.assess(OURS, (point, values))["error_contract"] > 1
+
+
+def test_the_example_agrees_with_itself(pytestconfig):
+    command = [sys.executable, "-m", "examples.gkr"]
+    assert "agrees: True" in subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
