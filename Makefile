@@ -30,4 +30,7 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[paper,peers,dev]'
+ifeq ($(shell uname),Linux)
+	$(BIN)/pip install --constraint constraints.txt --no-deps torchrec fbgemm-gpu-cpu
+endif
 	touch $@

@@ -25,5 +25,5 @@ print("the first column of Cpu:", values[0].tolist())
 # The same, one variable at a time, from the canonical cells.
 folded = cpu
 for coordinate in point.flip(0):
-    folded = gkr.fix_last_variable(folded, coordinate)
+    folded = gkr.fix_last_variable(folded, coordinate, field)
 print("folding agrees:", torch.equal(folded[:, 0], values))

@@ -2,14 +2,24 @@
 
 from typing import TYPE_CHECKING
 
-from flashkernels import gkr, kde, matching
+from flashkernels import gkr, jagged, kde, matching
 from flashkernels._lazy import lazy_names as _lazy_names
+from flashkernels.jagged import JaggedTensor, KeyedJaggedTensor
 from flashkernels.matching import DictionaryMatcher
 
 if TYPE_CHECKING:
     from flashkernels.kde.estimator import FlashSDKDE
 
-__all__ = ["DictionaryMatcher", "FlashSDKDE", "gkr", "kde", "matching"]
+__all__ = [
+    "DictionaryMatcher",
+    "FlashSDKDE",
+    "JaggedTensor",
+    "KeyedJaggedTensor",
+    "gkr",
+    "jagged",
+    "kde",
+    "matching",
+]
 __version__ = "0.1.0"
 
 __getattr__ = _lazy_names(__name__, FlashSDKDE="flashkernels.kde.estimator")

@@ -9,6 +9,7 @@
 #show figure.where(kind: table): set figure.caption(position: top)
 
 #let runtime = facts("kde_runtime")
+#let shards = facts("gkr_eval").phrases
 #let matching = facts("topk_vs_max").phrases
 
 #align(center)[
@@ -24,7 +25,8 @@
   only where its error bound allows. For score-debiased kernel density estimation (SD-KDE) of
   #runtime.phrases.largest_n samples in #runtime.phrases.d dimensions, #runtime.phrases.largest. Our
   dictionary matching picks the atoms that float64 picks. For #matching.voxels voxels,
-  #matching.first. One command measures and typesets every number, figure and table here.
+  #matching.first. Our exact evaluation of a prover's trace covers #shards.largest, which is
+  #shards.largest_read the time to read them. One command measures and typesets every number, figure and table here.
 ]
 
 #if runtime.scale == "smoke" [
@@ -53,5 +55,6 @@ budget. The packages were
 
 #include "kde.typ"
 #include "matching.typ"
+#include "gkr.typ"
 
 #bibliography("references.yaml", title: "References")

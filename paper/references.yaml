@@ -24,3 +24,12 @@ kmeans:
   type: web
   title: flash-kmeans 0.3.1
   url: https://pypi.org/project/flash-kmeans/
+sp1:
+  type: web
+  title: SP1
+  author: Succinct Labs
+  url: https://github.com/succinctlabs/sp1
+torchrec:
+  type: web
+  title: TorchRec
+  url: https://github.com/pytorch/torchrec

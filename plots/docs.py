@@ -27,6 +27,9 @@ HEADLINES: list[tuple[str, str, str, dict[str, Any], str]] = [
     ("reference", "matching_scaling", "Matching", _DENSE | {"kind": "complex"}, "PyKeOps"),
     ("reference", "matching_scaling", "Matching", {"atoms": 1360, "rank": 1000}, "flash-kmeans"),
     ("reference-cpu", "matching_scaling", "Matching", _PUBLISHED | {"kind": "real"}, "torch max"),
+    ("reference", "gkr_eval", "GKR shard", {"layout": "core"}, "per-table dot"),
+    ("reference", "gkr_eval", "GKR shard", {"layout": "core"}, "plain read"),
+    ("reference-cpu", "gkr_scaling", "GKR", {"log_cells": 25, "tables": 32}, "torch int64"),
 ]
 
 
@@ -52,6 +55,8 @@ def _block(name: str) -> str:
 def _headline(run: str, study: str, work: str, where: dict[str, Any], peer: str) -> dict[str, str]:
     rows = results.first_seed(_rows(f"{run}/{study}"))
     point = rows[(rows[list(where)] == pd.Series(where)).all(axis=1)]
+    # Other axes may vary, but at only one of their points may the peer appear.
+    point = point[point["config"] == point.loc[point["method"] == peer, "config"].item()]
     own, theirs, ratio = (
         results.find(point, results.OURS),
         results.find(point, peer),

@@ -8,7 +8,7 @@ import pytest
 pytest.importorskip("triton")
 
 
-@pytest.mark.parametrize("family", ["gkr", "kde", "matching"])
+@pytest.mark.parametrize("family", ["gkr", "jagged", "kde", "matching"])
 @pytest.mark.parametrize(("architecture", "shared_kib"), [(80, 163), (89, 99), (90, 227)])
 def test_kernels_fit_and_compile_once(family, architecture, shared_kib, pytestconfig):
     printed = subprocess.check_output(

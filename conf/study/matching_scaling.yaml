@@ -4,7 +4,7 @@
 study:
   name: matching_scaling
   family: matching
-  paired: true
+  paired: [kind, voxels, checks, atoms, rank]
   sweep:
     smoke:
       kind:   [real, complex]

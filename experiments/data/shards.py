@@ -52,17 +52,26 @@ def _tables(widths: Any, heights: Any, cells: float, columns: int) -> list[Table
 def load(layout: str) -> list[Table]:
     """A generated shape by name, or a JSON file's list of objects with the fields of `Table`.
 
-    The list may also stand under the key "chips". `preprocessed_width` may be left out.
+    The list may stand under the key "chips". Of several such objects under "shards", FILE:NAME
+    picks one by its "name". `preprocessed_width` may be left out.
     """
     if layout in GENERATED:
         return GENERATED[layout]()
+    is_whole = ":" not in layout or Path(layout).expanduser().exists()
+    path, wanted = (layout, None) if is_whole else layout.rsplit(":", 1)
     try:
-        content = json.loads(Path(layout).expanduser().read_bytes())
+        content = json.loads(Path(path).expanduser().read_bytes())
     except OSError as error:
         shapes = ", ".join(GENERATED)
         raise ValueError(f"layout must be {shapes} or a JSON file: {error}") from None
     except ValueError as error:
         raise ValueError(f"{layout} is not JSON: {error}") from None
+    if isinstance(content, dict) and (wanted is not None or "shards" in content):
+        listed = content["shards"] if isinstance(content.get("shards"), list) else [content]
+        named = {str(shard.get("name")): shard for shard in listed if isinstance(shard, dict)}
+        if wanted not in named:
+            raise ValueError(f"choose a shard: {' or '.join(f'{path}:{name}' for name in named)}")
+        content = named[wanted]
     entries = content.get("chips") if isinstance(content, dict) else content
     if not isinstance(entries, list):
         raise ValueError(f'{layout} must hold one list of tables, bare or under the key "chips"')

@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,7 +33,7 @@ class Study:
     name: str = MISSING
     family: str = MISSING
     sweep: dict[str, dict[str, list[Any]]] = MISSING  # scale -> axis -> values
-    paired: bool = False  # the axes' values go together by position, and are not crossed
+    paired: list[str] = field(default_factory=list)  # axes whose values go together by position
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Job:
     scale: Scale
     axes: dict[str, list[Any]]
     seeds: list[int]
-    paired: bool
+    paired: list[str]
 
     @property
     def directory(self) -> Path:
@@ -58,13 +58,17 @@ class Job:
         return {"study": self.study, "scale": asdict(self.scale)}
 
     def points(self) -> list[dict[str, Any]]:
-        """The axes' values by position if they are paired, else crossed, the last fastest."""
-        lists = self.axes.values()
-        combinations: Iterable[tuple[Any, ...]] = itertools.product(*lists)
-        if self.paired:
-            count = max(map(len, lists))
-            combinations = dict.fromkeys(zip(*(v * (count // len(v)) for v in lists), strict=True))
-        return [dict(zip(self.axes, values, strict=True)) for values in combinations]
+        """Every combination of values, the last axis varying fastest. Paired axes act as one."""
+        crossed = [axis for axis in self.axes if axis not in self.paired]
+        count = max((len(self.axes[axis]) for axis in self.paired), default=1)
+        points = []
+        for values in itertools.product(*(self.axes[axis] for axis in crossed), range(count)):
+            chosen = dict(zip(crossed, values, strict=False))
+            chosen |= {
+                axis: self.axes[axis][values[-1] % len(self.axes[axis])] for axis in self.paired
+            }
+            points.append({axis: chosen[axis] for axis in self.axes})
+        return [point for index, point in enumerate(points) if point not in points[:index]]
 
 
 def default_scale() -> str:
@@ -106,8 +110,8 @@ def job(composed: DictConfig) -> Job:
     if not all(isinstance(seed, int) for seed in seeds):
         raise StudyError(f"seed must be a whole number or a list of them, not {seeds}")
     lists = {axis: _listed(axis, values[axis]) for axis in axes}
-    lengths = {axis: len(listed) for axis, listed in lists.items() if len(listed) > 1}
-    if study.paired and len(set(lengths.values())) > 1:
+    lengths = {axis: len(lists[axis]) for axis in study.paired if len(lists[axis]) > 1}
+    if len(set(lengths.values())) > 1:
         raise StudyError(
             f"{study.name} pairs its axes by position, so give each one value or the same number "
             f"of values, not {lengths}"

@@ -25,6 +25,7 @@ PACKAGES = (
     "flash-sd-kde",
     "torchsim",
     "flash-kmeans",
+    "torchrec",
 )
 
 # Found without an import, which would load torch each time that Snakemake starts.

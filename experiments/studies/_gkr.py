@@ -21,19 +21,28 @@ _CHECKED_CELLS = 1 << 22  # at a time
 
 
 class Workload:
-    """Random cells in these tables, and points of at least this many coordinates."""
+    """Random cells in these tables, and the shortest points that cover them."""
 
-    def __init__(self, tables: list[shards.Table], variables: int, seed: int, device: torch.device):
+    def __init__(self, tables: list[shards.Table], seed: int, device: torch.device):
         self.trace = shards.random_trace(tables, torch.Generator(device).manual_seed(seed))
         self._tables = peers.filled_tables(self.trace)
         tallest = max(table.shape[1] for table in self._tables)
-        self._variables = max(variables, (tallest - 1).bit_length())
+        self._variables = max(1, (tallest - 1).bit_length())
         self._generator = torch.Generator().manual_seed(seed)
 
     def ours(self, name: str = OURS, points: int = 1, chunk: int | None = None) -> Method:
         tuning = None if chunk is None else _Tuning(chunk)
         evaluate = partial(gkr.evaluate_columns, self.trace, _tuning=tuning)
         return Method(name, self._call(evaluate, points), ours=True)
+
+    def with_a_new_trace(self) -> Method:
+        """With the check of the cells and the list of chunks, for a trace that is used once."""
+        buffer, layout = self.trace.buffer, self.trace.layout
+
+        def evaluate(point: Tensor) -> Tensor:
+            return gkr.evaluate_columns(gkr.JaggedTrace.from_buffer(buffer, *layout), point)
+
+        return Method(f"{OURS}, new trace", self._call(evaluate), ours=True)
 
     def others(self) -> list[Method]:
         """Those that take one point at a time."""

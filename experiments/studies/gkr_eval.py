@@ -1,7 +1,6 @@
 """The published comparison of folding with dot products, beside ours and a plain read."""
 
 import hashlib
-import math
 from dataclasses import dataclass
 
 import torch
@@ -9,8 +8,6 @@ import torch
 from experiments.data import shards
 from experiments.harness.study import Case
 from experiments.studies._gkr import OURS, Workload
-
-_VARIABLES = 22  # in a whole core shard
 
 
 @dataclass
@@ -27,5 +24,6 @@ class Point:
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
     tables = shards.shortened(shards.load(point.layout), point.share)
-    work = Workload(tables, _VARIABLES + math.ceil(math.log2(point.share)), seed, device)
-    return work.case([work.ours(), work.ours(f"{OURS}, 4 points", points=4), *work.others()])
+    work = Workload(tables, seed, device)
+    ours = [work.ours(), work.ours(f"{OURS}, 4 points", points=4), work.with_a_new_trace()]
+    return work.case([*ours, *work.others()])

@@ -30,6 +30,6 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     """Equal tables of 32 columns. The other methods have no chunks, and take one point."""
     height = (1 << point.log_cells) // (point.tables * _WIDTH)
     tables = [Table(f"{i:05}", 0, _WIDTH, height) for i in range(point.tables)]
-    work = Workload(tables, 1, seed, device)
+    work = Workload(tables, seed, device)
     others = work.others() if (point.chunk, point.points) == (CHUNK, 1) else []
     return work.case([work.ours(points=point.points, chunk=point.chunk), *others], point.points)

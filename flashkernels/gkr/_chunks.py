@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 Integers = NDArray[Any]
 
@@ -19,15 +20,14 @@ SHORTEST_CHUNK, LONGEST_CHUNK = 128, 16384
 class Chunks(NamedTuple):
     """Chunk i is `sizes[i]` elements from `starts[i]` on, and is number `places[i]` in its column.
 
-    Column c has the chunks from `bounds[c]` up to `bounds[c + 1]`. In a fold, chunk i's results go
-    from `targets[i]` on. Every start and size is a multiple of `alignment`, which is 1 or 4.
+    Column c has the chunks from `bounds[c]` up to `bounds[c + 1]`. Every start and size is a
+    multiple of `alignment`, which is 1 or 4.
     """
 
     alignment: int
     starts: Tensor
     sizes: Tensor
     places: Tensor
-    targets: Tensor
     bounds: Tensor
 
 
@@ -53,16 +53,25 @@ class Columns:
         return Columns.packed((self._heights + 1) // 2, self._device)
 
     def chunks(self, length: int = CHUNK) -> Chunks:
+        """Built on the device, from one small table of the columns."""
         if length not in self._chunks:
             counts = -(-self._heights // length)
-            bounds = np.concatenate([[0], np.cumsum(counts)])
-            column = np.repeat(np.arange(self.count), counts)
-            places = np.arange(len(column)) - bounds[column]
-            starts = self._starts[column] + places * length
-            sizes = np.minimum(self._heights[column] - places * length, length).astype(np.int32)
-            targets = self.folded._starts[column] + places * (length // 2)
-            alignment = 1 if ((self._starts | self._heights) % 4).any() else 4
-            lists = (starts, sizes, places, targets, bounds)
-            tensors = (torch.from_numpy(array).to(self._device) for array in lists)
-            self._chunks[length] = Chunks(alignment, *tensors)
+            firsts = np.cumsum(counts) - counts
+            table = np.stack([counts, firsts, self._starts, self._heights])
+            total, own = int(counts.sum()), torch.from_numpy(table).to(self._device)
+            first, start, height = own[1:].repeat_interleave(own[0], 1, output_size=total)
+            places = torch.arange(total, device=self._device) - first
+            self._chunks[length] = Chunks(
+                alignment=1 if ((self._starts | self._heights) % 4).any() else 4,
+                starts=start.add(places, alpha=length),
+                sizes=height.sub(places, alpha=length).clamp_(max=length).int(),
+                places=places,
+                bounds=pad(own[1], (0, 1), value=total),
+            )
         return self._chunks[length]
+
+    @cached_property
+    def targets(self) -> Tensor:
+        """Where the fold of each of the usual chunks starts in `folded`."""
+        halves = (self.chunks().sizes + 1) // 2
+        return halves.cumsum(0) - halves

@@ -17,17 +17,20 @@ def integers(name: str, value: Array) -> Tensor:
     if tensor.dtype in _SIGNED:
         return tensor.view(_SIGNED[tensor.dtype])
     if tensor.is_floating_point() and tensor.numel():
-        raise ValueError(f"{name} must hold integers below 2^31, not {tensor.dtype}")
+        raise ValueError(f"{name} must hold integers below 2^31, in an integer type")
     return tensor if tensor.dtype == torch.int64 else tensor.int()
 
 
 def require_elements(named: Mapping[str, Tensor], p: int) -> None:
     """Raise a ValueError that locates a value outside [0, p)."""
-    extremes = {name: torch.stack(x.aminmax()) for name, x in named.items() if x.numel()}
-    for name, extreme in extremes.items():
-        least, most = extreme.tolist()
+    filled = {name: values for name, values in named.items() if values.numel()}
+    extremes = [extreme for values in filled.values() for extreme in values.aminmax()]
+    # Stacked, so that the host waits for a GPU once.
+    numbers = torch.stack([x.to(extremes[0].device) for x in extremes]).tolist() if filled else []
+    for (name, values), least, most in zip(
+        filled.items(), numbers[::2], numbers[1::2], strict=True
+    ):
         if least < 0 or most >= p:
-            values = named[name]
             first = ((values < 0) | (values >= p)).flatten().byte().argmax()
             index = [int(i) for i in torch.unravel_index(first, values.shape)]
             value = int(values[tuple(index)])

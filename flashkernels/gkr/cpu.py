@@ -6,6 +6,10 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -21,6 +25,7 @@ Modulus = tuple[Any, Any]  # p and w, in uint64
 _kernel = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 _inline = numba.njit(inline="always")
 u64 = np.uint64
+_HALF, _BOTTOM = u64(32), u64(0xFFFFFFFF)
 
 
 def eq_table(points: Tensor, field: Field) -> Tensor:
@@ -29,7 +34,7 @@ def eq_table(points: Tensor, field: Field) -> Tensor:
 
 def fold(values: Tensor, columns: Columns, z: Tensor, field: Field) -> Tensor:
     chunks, folded = columns.chunks(), values.new_empty(columns.folded.elements, 4)
-    lists = (x.numpy() for x in (chunks.starts, chunks.sizes, chunks.targets))
+    lists = (x.numpy() for x in (chunks.starts, chunks.sizes, columns.targets))
     arrays = (_words(values.view(len(values), -1)), *lists, _words(z.int()[None]), _words(folded))
     for_ranges(partial(_fold, *arrays, _modulus(field)), len(chunks.starts), 64 * CHUNK)
     return folded
@@ -39,16 +44,17 @@ def dot(
     cells: Tensor, columns: Columns, points: Tensor, field: Field, chunk: int
 ) -> tuple[Tensor, bool]:
     chunks, split = columns.chunks(chunk), max(points.shape[1] - chunk.bit_length() + 1, 0)
-    low = _eq_tables(points[:, split:], min(chunk, columns.tallest), field).swapaxes(1, 2).copy()
+    low = _eq_tables(points[:, split:], min(chunk, columns.tallest), field).swapaxes(1, 2)
+    # torch's copy starts on a cache line, so that no vector load straddles two.
+    low = _words(torch.from_numpy(low.view(np.int32)).clone(memory_format=torch.contiguous_format))
     high = _eq_tables(points[:, :split], -(-columns.tallest // chunk), field)
     terms = np.empty((len(points), len(chunks.starts), 4), np.uint32)
     lists = (x.numpy() for x in (chunks.starts, chunks.sizes, chunks.places))
     task = partial(_dot, _words(cells), *lists, low, high, terms, _modulus(field))
     for_ranges(task, len(chunks.starts), 16 * chunk * len(points))
-    sums = np.add.reduceat(terms, chunks.bounds.numpy()[:-1], axis=1, dtype=np.int64)
-    return torch.from_numpy((sums % field.p).astype(np.int32)), bool(
-        (points % field.p == points).all()
-    )
+    values = cells.new_empty(len(points), columns.count, 4)
+    _column_sums(terms, chunks.bounds.numpy(), _words(values), u64(field.p))
+    return values, bool((points % field.p == points).all())
 
 
 def _eq_tables(points: Tensor, count: int, field: Field) -> Words:
@@ -134,17 +140,37 @@ def _fold(
             _put(folded, targets[chunk] + i // 2, _minus(even, step, p))
 
 
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of `array[index]`, which need not exist."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+        arguments = [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 2, 1))]
+        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
+        )
+
+    return types.void(array, types.intp), emit
+
+
 @_inline
-def _four_products(x: Element, weights: Words, i: Any, step: Any) -> Any:
-    near = x[0] * u64(weights[i]) + x[1] * u64(weights[i + step])
-    return near + x[2] * u64(weights[i + u64(2) * step]) + x[3] * u64(weights[i + u64(3) * step])
+def _two_products(cells: Any, weights: Any) -> Any:
+    """Of two words in each argument. Reading them in pairs spares the loop any widening."""
+    return (cells & _BOTTOM) * (weights & _BOTTOM) + (cells >> _HALF) * (weights >> _HALF)
+
+
+@_inline
+def _pairs(words: Words, count: int) -> Words:
+    return words[: 2 * count].view(np.uint64)
 
 
 @_inline
 def _joined(wrapped: Any, tops: Any, cells: Words, weights: Words, p: Any) -> Any:
     """A sum mod p, from its value mod 2^64 and that of its terms' top halves, plus the rest."""
-    bottoms = wrapped - (tops << u64(32))
-    total = ((tops % p << u64(32)) + bottoms) % p
+    bottoms = wrapped - (tops << _HALF)
+    total = ((tops % p << _HALF) + bottoms) % p
     for i in range(len(cells) & -4, len(cells)):
         total = (total + u64(cells[i]) * u64(weights[i])) % p
     return total
@@ -152,27 +178,25 @@ def _joined(wrapped: Any, tops: Any, cells: Words, weights: Words, p: Any) -> An
 
 @_kernel
 def _chunk_sum(cells: Words, low: Words, p: Any) -> Element:
-    """The sum of cells[i] low[:, i]. The loop vectorises, and reads four quarters side by side."""
-    step, half = u64(len(cells) // 4), u64(32)
-    e0, e1, e2, e3 = low[0], low[1], low[2], low[3]
+    """The sum of cells[i] low[:, i]. The loop vectorises, and reads two halves side by side."""
+    step = len(cells) // 4
+    x = _pairs(cells, 2 * step)
+    e0, e1 = _pairs(low[0], 2 * step), _pairs(low[1], 2 * step)
+    e2, e3 = _pairs(low[2], 2 * step), _pairs(low[3], 2 * step)
     s0 = s1 = s2 = s3 = t0 = t1 = t2 = t3 = u64(0)
-    for index in range(len(cells) // 4):
-        i = u64(index)  # an unsigned index needs no wrap-around test
-        x = (
-            u64(cells[i]),
-            u64(cells[i + step]),
-            u64(cells[i + u64(2) * step]),
-            u64(cells[i + u64(3) * step]),
-        )
-        a, b = _four_products(x, e0, i, step), _four_products(x, e1, i, step)
-        c, d = _four_products(x, e2, i, step), _four_products(x, e3, i, step)
+    for index in range(step):
+        i, j = u64(index), u64(index + step)  # an unsigned index needs no wrap-around test
+        a = _two_products(x[i], e0[i]) + _two_products(x[j], e0[j])
+        b = _two_products(x[i], e1[i]) + _two_products(x[j], e1[j])
+        c = _two_products(x[i], e2[i]) + _two_products(x[j], e2[j])
+        d = _two_products(x[i], e3[i]) + _two_products(x[j], e3[j])
         s0, s1, s2, s3 = s0 + a, s1 + b, s2 + c, s3 + d
-        t0, t1, t2, t3 = t0 + (a >> half), t1 + (b >> half), t2 + (c >> half), t3 + (d >> half)
+        t0, t1, t2, t3 = t0 + (a >> _HALF), t1 + (b >> _HALF), t2 + (c >> _HALF), t3 + (d >> _HALF)
     return (
-        _joined(s0, t0, cells, e0, p),
-        _joined(s1, t1, cells, e1, p),
-        _joined(s2, t2, cells, e2, p),
-        _joined(s3, t3, cells, e3, p),
+        _joined(s0, t0, cells, low[0], p),
+        _joined(s1, t1, cells, low[1], p),
+        _joined(s2, t2, cells, low[2], p),
+        _joined(s3, t3, cells, low[3], p),
     )
 
 
@@ -192,6 +216,19 @@ def _dot(
     """terms[point, chunk] = high[point, place] times the sum of cells[i] low[point, :, i]."""
     for chunk in range(first, stop):
         own = cells[starts[chunk] : starts[chunk] + sizes[chunk]]
+        # The processor's own prefetcher does not follow the two short runs of `_chunk_sum`.
+        ahead = min(chunk + 1, stop - 1)
+        for cell in range(starts[ahead], starts[ahead] + sizes[ahead], 16):
+            _prefetch(cells, cell)
         for point in range(len(low)):
             total = _chunk_sum(own, low[point], modulus[0])
             _put(terms[point], chunk, _times(total, _get(high[point], places[chunk]), modulus))
+
+
+@_kernel
+def _column_sums(terms: Words, bounds: Words, values: Words, p: Any) -> None:
+    for point, column, coefficient in np.ndindex(values.shape):
+        total = u64(0)
+        for chunk in range(bounds[column], bounds[column + 1]):
+            total += u64(terms[point, chunk, coefficient])
+        values[point, column, coefficient] = total % p

@@ -24,7 +24,7 @@ class Field:
     w: int
 
     def __post_init__(self) -> None:
-        if not (1 << 30 < self.p < 1 << 31 and self.p % 2 and 0 < self.w < self.p):
+        if not (1 << 30 < self.p < 1 << 31 and pow(2, self.p, self.p) == 2 and 0 < self.w < self.p):
             raise ValueError("p must be a prime between 2^30 and 2^31, and w one of its elements")
 
     def to_montgomery(self, values: Array) -> Tensor:
@@ -36,11 +36,18 @@ class Field:
         return self._scaled(words, pow(2, -32, self.p))
 
     def multiply(self, a: Array, b: Array) -> Tensor:
-        """The products of elements of the extension, (..., 4), whose leading axes broadcast."""
+        """The products of elements of the extension, (..., 4), whose leading axes broadcast.
+
+        At most one factor may be in Montgomery form, and the product is then in that form.
+        """
         left, right = (elements(name, x, self.p).long() for name, x in (("a", a), ("b", b)))
         if left.shape[-1:] != (4,) or right.shape[-1:] != (4,):
             shapes = f"{tuple(left.shape)} and {tuple(right.shape)}"
             raise ValueError(f"a and b must have shape (..., 4), not {shapes}")
+        try:
+            left, right = torch.broadcast_tensors(left, right)
+        except RuntimeError as error:
+            raise ValueError(f"a and b do not broadcast: {error}") from None
         total = left[..., :1] * right % self.p
         for power in range(1, 4):
             right = torch.cat([right[..., 3:] * self.w % self.p, right[..., :3]], -1)  # times X

@@ -17,8 +17,8 @@ def figure(series: dict[str, pd.DataFrame], axis: str, label: str) -> Figure:
     return result
 
 
-def table(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
-    """A line for each point: each method's time, then our p99 error and memory, if measured."""
+def table(rows: pd.DataFrame, axes: list[str], memory: bool = True) -> pd.DataFrame:
+    """A line for each point: each method's time, then errors, memory and launches if measured."""
     methods = methods_that_ran(rows)
     lines = []
     for values, point in rows.groupby(axes, sort=False):
@@ -30,7 +30,10 @@ def table(rows: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
         if own := find(point, OURS):
             if "error_p99" in rows:
                 line["our p99 error"] = text.error(own.error_p99)
-            if pd.notna(own.peak_bytes):
+            if memory and pd.notna(own.peak_bytes):
                 line["our memory"] = text.megabytes(own.peak_bytes)
+        if "metric_launches" in rows:
+            counts = point.set_index("method")["metric_launches"].reindex(methods)
+            line["launches"] = ", ".join(text.NOTHING if pd.isna(n) else f"{n:.0f}" for n in counts)
         lines.append(line)
     return pd.DataFrame(lines).fillna(text.NOTHING)

@@ -19,7 +19,7 @@ def report(rows: pd.DataFrame) -> Report:
     )
     shards = rows.groupby(["shard", "cells"], sort=False)
     methods = methods_that_ran(rows)
-    figure, ((axes,),) = style.panels(1, 1, height=0.6 + 0.55 * len(shards))
+    figure, ((axes,),) = style.panels(1, 1, height=0.6 + 0.7 * len(shards))
     for place, method in enumerate(methods):
         own = timed(rows[rows["method"] == method])
         heights = shards.ngroup()[own.index] + 0.8 * (place + 0.5) / len(methods) - 0.4
@@ -40,8 +40,8 @@ def report(rows: pd.DataFrame) -> Report:
     axes.grid(False, axis="y")
 
     def each(slower: str, faster: str) -> str:
-        ratios = {shard: speedup(point, slower, faster) for (shard, _), point in shards}
-        parts = [f"{text.ratio(ratio)} ({shard})" for shard, ratio in ratios.items() if ratio]
+        ratios = [(shard, speedup(point, slower, faster)) for (shard, _), point in shards]
+        parts = [f"{text.ratio(ratio)} ({shard})" for shard, ratio in ratios if ratio]
         return text.series(parts) or "not measured on this device"
 
     (_, cells), largest = max(shards, key=lambda shard: shard[1]["bytes"].iloc[0])
@@ -52,6 +52,7 @@ def report(rows: pd.DataFrame) -> Report:
         "torch": each("torch int64", OURS),
         "read": each(OURS, "plain read"),
         "batch": each(f"{OURS}, 4 points", OURS),
+        "new": each(f"{OURS}, new trace", OURS),
         "largest": f"{cells} cells in {text.duration(find(largest, OURS).time_ms)}",
         "largest_read": text.ratio(ratio)
         if (ratio := speedup(largest, OURS, "plain read"))

@@ -42,5 +42,5 @@ def report(rows: pd.DataFrame) -> Report:
 
     ordered = pd.concat([*lines, rows])
     ordered = ordered[~ordered.index.duplicated()]
-    table = _sweeps.table(ordered, list(_AXES)).drop(columns="our memory", errors="ignore")
+    table = _sweeps.table(ordered, list(_AXES), memory=False)
     return Report(figure, table, phrases)

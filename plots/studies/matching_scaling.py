@@ -42,5 +42,5 @@ def report(rows: pd.DataFrame) -> Report:
         "largest_work": f"{voxels:,} voxels against {atoms:,} {kind} atoms of rank {rank:,}",
         "largest": text.standing(largest),
     }
-    table = _sweeps.table(rows, _AXES).drop(columns="our memory", errors="ignore")
+    table = _sweeps.table(rows, _AXES, memory=False)
     return Report(figure, table, phrases)

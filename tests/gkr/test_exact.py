@@ -123,10 +123,9 @@ def test_galois_agrees(device, field, method):
 @methods
 def test_values_from_real_proofs(device, method):
     """The file holds a list of points with their columns, and is not part of the project."""
-    path = Path(os.environ.get("SP1_KNOWN_ANSWERS", ""))
-    if not path.is_file():
-        pytest.skip("SP1_KNOWN_ANSWERS names no file")
-    for proof in json.loads(path.read_text()):
+    if "SP1_KNOWN_ANSWERS" not in os.environ:
+        pytest.skip("SP1_KNOWN_ANSWERS is not set")
+    for proof in json.loads(Path(os.environ["SP1_KNOWN_ANSWERS"]).read_text()):
         tables = [torch.tensor([column["values"]]) for column in proof["columns"]]
         values = gkr.evaluate_columns(
             trace_of(tables, KOALABEAR, device), proof["point"], method=method

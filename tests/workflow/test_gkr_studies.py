@@ -42,6 +42,9 @@ def test_a_layout_file(tmp_path, content, encoding):
     path = tmp_path / "layout.json"
     path.write_text(json.dumps(content), encoding)
     assert shards.load(str(path)) == [("Add", 1, 2, 48)]
+    path.write_text(json.dumps({"shards": [{"name": "x"}, {"name": "y", "chips": [ENTRY]}]}))
+    assert shards.load(f"{path}:y") == [("Add", 1, 2, 48)]
+    path.write_text(json.dumps(content))
     before = gkr_eval.Point(str(path), 1)
     path.write_text(json.dumps([ENTRY | {"height": 64}]))
     assert gkr_eval.Point(str(path), 1) != before
@@ -52,7 +55,8 @@ def test_a_layout_file(tmp_path, content, encoding):
     [
         (None, "core, keccak, compress or a JSON file"),
         ("name,height", "not JSON"),
-        ({"shards": []}, "one list of tables"),
+        ({"tables": []}, "one list of tables"),
+        ({"shards": [{"name": "x"}, {"name": "y"}]}, "layout.json:x"),
         ([ENTRY, {"name": "x", "width": 1}], "table 2 .* must have the keys"),
         ([ENTRY | {"height": -1}], "height -1"),
         ([ENTRY | {"main_width": "2"}], "main_width '2'"),
@@ -80,8 +84,8 @@ def test_the_baselines_are_exact(triton_device):
 
 
 def test_every_method_passes_the_check_and_a_wrong_value_fails_it():
-    work = Workload(TABLES, 1, 0, torch.device("cuda" if HAS_GPU else "cpu"))
-    case = work.case([work.ours(points=3), *work.others()[not HAS_GPU :]])
+    work = Workload(TABLES, 0, torch.device("cuda" if HAS_GPU else "cpu"))
+    case = work.case([work.ours(points=3), work.with_a_new_trace(), *work.others()[not HAS_GPU :]])
     for method in case.methods[:-1]:
         for call in [method.call] if callable(method.call) else method.call.values():
             assert case.assess(method.name, call())["error_share"] == 0

@@ -49,7 +49,7 @@ def fold(values: Tensor, columns: Columns, z: Tensor, field: Field) -> Tensor:
     with torch.cuda.device(values.get_device()):
         fold_chunks.launch(
             (len(chunks.starts), 1),
-            (values, chunks.starts, chunks.sizes, chunks.targets, z, folded),
+            (values, chunks.starts, chunks.sizes, columns.targets, z, folded),
             (),
             (constants(field), values.ndim == 1, values.data_ptr() % 16 == 0, CHUNK),
         )

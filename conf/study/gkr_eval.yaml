@@ -1,0 +1,11 @@
+# @package _global_
+# Shards of three shapes. A layout may also be a JSON file's path, and share shortens every table.
+study:
+  name: gkr_eval
+  family: gkr
+  sweep:
+    smoke: {layout: &shapes [core, keccak, compress], share: [0.0005]}
+    cpu: {layout: *shapes, share: [0.125]}
+    paper: {layout: *shapes, share: [1.0]}
+layout: ${study.sweep.${scale.name}.layout}
+share: ${study.sweep.${scale.name}.share}

@@ -1,0 +1,182 @@
+"""What both containers are: flat values, optional weights, and lengths or offsets of their rows."""
+
+import operator
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from flashkernels.jagged import reference
+
+_INDEX_TYPES = (torch.int32, torch.int64)
+_NARROW_TYPES = (torch.uint8, torch.int8, torch.int16)
+
+
+class Rows:
+    """Lengths and offsets are each computed from the other when first read, and kept."""
+
+    def __init__(
+        self, values: Tensor, weights: Tensor | None, lengths: Tensor | None, offsets: Tensor | None
+    ) -> None:
+        """Checks shapes, types and devices, and so never waits for a device."""
+        if not isinstance(values, Tensor) or values.ndim == 0:
+            raise ValueError(f"values must be a tensor of one axis or more, not {_kind(values)}")
+        if lengths is None and offsets is None:
+            raise ValueError("give lengths or offsets")
+        if weights is not None:
+            require_beside(values, "weights", weights)
+            if weights.shape[:1] != values.shape[:1]:
+                raise ValueError(
+                    f"there are {len(values)} values, but weights has shape {tuple(weights.shape)}"
+                )
+        if lengths is not None:
+            lengths = _integers(values, "lengths", lengths)
+        if offsets is not None:
+            offsets = _integers(values, "offsets", offsets)
+            offsets = offsets if offsets.dtype in _INDEX_TYPES else offsets.int()
+            if lengths is not None and lengths.shape[0] != max(offsets.shape[0] - 1, 0):
+                raise ValueError(
+                    f"{lengths.shape[0]} lengths need {lengths.shape[0] + 1} offsets, "
+                    f"not {offsets.shape[0]}"
+                )
+        self._hold(values, weights, lengths, offsets)
+
+    def _hold(
+        self, values: Any, weights: Any = None, lengths: Any = None, offsets: Any = None
+    ) -> None:
+        self._values: Tensor = values
+        self._weights: Tensor | None = weights
+        self._lengths: Tensor | None = lengths
+        self._offsets: Tensor | None = offsets
+        self._given = (lengths is not None, offsets is not None)
+
+    def values(self) -> Tensor:
+        return self._values
+
+    def weights_or_none(self) -> Tensor | None:
+        return self._weights
+
+    def lengths_or_none(self) -> Tensor | None:
+        """The lengths, if they were given or have been computed."""
+        return self._lengths
+
+    def offsets_or_none(self) -> Tensor | None:
+        """The offsets, if they were given or have been computed."""
+        return self._offsets
+
+    def weights(self) -> Tensor:
+        weights = self.weights_or_none()
+        if weights is None:
+            raise ValueError("there are no weights: use weights_or_none()")
+        return weights
+
+    def lengths(self) -> Tensor:
+        if self._lengths is None:
+            with outside_inference():
+                self._lengths = self.offsets().diff()
+        return self._lengths
+
+    def offsets(self) -> Tensor:
+        """0, then where each row ends: int32, unless the lengths or the values need int64."""
+        if self._offsets is None:
+            with outside_inference():
+                lengths = self.lengths()
+                self._offsets = reference.offsets(lengths, offset_type(lengths, self.values()))
+        return self._offsets
+
+    def device(self) -> torch.device:
+        return self.values().device
+
+    def validate(self) -> Self:
+        """Check the contents, which waits for the device. Raises a ValueError, or returns self."""
+        lengths, offsets, count = self.lengths().long(), self.offsets_or_none(), len(self.values())
+        if (negative := (lengths < 0).nonzero()).numel():
+            row = int(negative[0])
+            raise ValueError(f"row {row} has the negative length {int(lengths[row])}")
+        if (total := sum(lengths.tolist())) != count:
+            raise ValueError(f"the lengths add up to {total}, but there are {count} values")
+        if offsets is not None and offsets.numel():
+            wrong = (offsets != reference.offsets(lengths, torch.int64)).nonzero()
+            if wrong.numel():
+                raise ValueError(f"offset {int(wrong[0])} is not the sum of the lengths before it")
+        return self
+
+    def pin_memory(self) -> Self:
+        return self._mapped(Tensor.pin_memory)
+
+    def record_stream(self, stream: torch.Stream) -> None:
+        """Keep the tensors' memory from reuse until the work now queued on `stream` is done."""
+        for tensor in self._tensors():
+            if tensor is not None:
+                tensor.record_stream(stream)
+
+    def _tensors(self) -> tuple[Tensor | None, ...]:
+        return self.values(), self.weights_or_none(), self.lengths_or_none(), self.offsets_or_none()
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        raise NotImplementedError
+
+    def _leaves(self) -> dict[str, Tensor]:
+        """For a pytree: what was given, so that reading from a container keeps its structure."""
+        names, wanted = ("values", "weights", "lengths", "offsets"), (True, True, *self._given)
+        tensors = zip(names, Rows._tensors(self), wanted, strict=True)
+        return {name: tensor for name, tensor, given in tensors if given and tensor is not None}
+
+    def _row_count(self) -> int:
+        lengths = self.lengths_or_none()
+        return max(self.offsets().shape[0] - 1, 0) if lengths is None else lengths.shape[0]
+
+    def _summary(self) -> str:
+        values, weighted = self.values(), "" if self.weights_or_none() is None else " with weights"
+        if not isinstance(values, Tensor):  # a pytree may hold anything
+            return repr(self._leaves())
+        contents = f"values {list(values.shape)} of {values.dtype}{weighted}"
+        return f"{self._row_count()} rows, {contents}, on {values.device}"
+
+
+def outside_inference() -> AbstractContextManager[Any]:
+    """For tensors that are kept: one made in inference mode could never be used in training."""
+    if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
+        return torch.inference_mode(False)
+    return nullcontext()
+
+
+def offset_type(lengths: Tensor, values: Tensor) -> torch.dtype:
+    return (
+        torch.int64 if lengths.dtype == torch.int64 or values.shape[0] >= 1 << 31 else torch.int32
+    )
+
+
+def require_beside(values: Tensor, name: str, tensor: object) -> None:
+    if not isinstance(tensor, Tensor):
+        raise ValueError(f"{name} must be a tensor, not {_kind(tensor)}")
+    if tensor.device != values.device:
+        raise ValueError(f"{name} is on {tensor.device}, but values is on {values.device}")
+
+
+def count(name: str, value: Any) -> int:
+    """A whole number of 0 or more."""
+    try:
+        number = value if isinstance(value, int | torch.SymInt) else operator.index(value)
+    except TypeError:
+        number = -1
+    if number < 0:
+        raise ValueError(f"{name} must be an integer of 0 or more, not {value!r}")
+    return number  # type: ignore[return-value]  # a SymInt stands for an int
+
+
+def _integers(values: Tensor, name: str, tensor: Tensor) -> Tensor:
+    require_beside(values, name, tensor)
+    if tensor.dtype not in _INDEX_TYPES + _NARROW_TYPES:
+        if tensor.numel():
+            raise ValueError(
+                f"{name} must be of uint8 or a signed integer type, not {tensor.dtype}"
+            )
+        tensor = tensor.int()  # as torch.tensor([]) is float
+    return tensor if tensor.ndim == 1 else tensor.flatten()
+
+
+def _kind(value: object) -> str:
+    return "one of no axes" if isinstance(value, Tensor) else type(value).__name__

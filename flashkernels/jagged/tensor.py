@@ -1,0 +1,145 @@
+"""Rows of different lengths."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flashkernels._devices import Device
+from flashkernels.jagged import _ops
+from flashkernels.jagged._pytree import register
+from flashkernels.jagged._rows import Rows, count, require_beside
+
+__all__ = ["JaggedTensor"]
+
+
+class JaggedTensor(Rows):
+    """Rows of different lengths, with TorchRec's names, arguments and results.
+
+    Args:
+        values: All rows' values, one row after another, (count, ...).
+        weights: A weight for each value.
+        lengths: Each row's length.
+        offsets: 0, then where each row ends. Give either, or both.
+    """
+
+    def __init__(
+        self,
+        values: Tensor,
+        weights: Tensor | None = None,
+        lengths: Tensor | None = None,
+        offsets: Tensor | None = None,
+    ) -> None:
+        super().__init__(values, weights, lengths, offsets)
+
+    @staticmethod
+    def empty(
+        is_weighted: bool = False,
+        device: Device | None = None,
+        values_dtype: torch.dtype | None = None,
+        weights_dtype: torch.dtype | None = None,
+        lengths_dtype: torch.dtype = torch.int32,
+    ) -> "JaggedTensor":
+        """No rows."""
+        values, weights, lengths = (
+            torch.empty(0, dtype=dtype, device=device)
+            for dtype in (values_dtype, weights_dtype, lengths_dtype)
+        )
+        return JaggedTensor(values, weights if is_weighted else None, lengths, lengths)
+
+    @staticmethod
+    def from_dense(
+        values: Sequence[Tensor], weights: Sequence[Tensor] | None = None
+    ) -> "JaggedTensor":
+        """From a tensor for each row."""
+        if not len(values):
+            raise ValueError("from_dense needs at least one row: use JaggedTensor.empty()")
+        sizes = [len(row) for row in values]
+        if weights is not None and [len(row) for row in weights] != sizes:
+            raise ValueError("each row of weights must be as long as its row of values")
+        lengths = torch.tensor(sizes, dtype=torch.int32, device=values[0].device)
+        joined = None if weights is None else torch.cat(list(weights))
+        return JaggedTensor(torch.cat(list(values)), joined, lengths)
+
+    @staticmethod
+    def from_dense_lengths(
+        values: Tensor, lengths: Tensor, weights: Tensor | None = None
+    ) -> "JaggedTensor":
+        """The first `lengths[i]` entries of each row i of `values`, (rows, width, ...)."""
+        require_beside(values, "lengths", lengths)
+        if values.ndim < 2 or lengths.shape != values.shape[:1]:
+            raise ValueError("values must have shape (rows, width, ...), and lengths (rows,)")
+        kept = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
+        return JaggedTensor(
+            values[kept], None if weights is None else weights[kept], lengths
+        ).validate()
+
+    @staticmethod
+    def from_torchrec(jagged: Any) -> "JaggedTensor":
+        """Shares the tensors of a `torchrec.JaggedTensor`."""
+        return JaggedTensor(*Rows._tensors(jagged))  # type: ignore[arg-type]  # values is a tensor
+
+    def to_torchrec(self) -> Any:
+        """A `torchrec.JaggedTensor` that shares these tensors."""
+        import torchrec
+
+        return torchrec.JaggedTensor(*self._tensors())
+
+    def to_dense(self) -> list[Tensor]:
+        """A view for each row. Waits for the device."""
+        return self._split(self.values())
+
+    def to_dense_weights(self) -> list[Tensor] | None:
+        weights = self.weights_or_none()
+        return None if weights is None else self._split(weights)
+
+    def to_padded_dense(
+        self, desired_length: int | None = None, padding_value: float = 0.0
+    ) -> Tensor:
+        """The rows, cut or padded to one length, (rows, length, ...), with gradients.
+
+        The default length is the longest row's, and finding it waits for the device.
+        """
+        return self._padded(self.values(), desired_length, padding_value)
+
+    def to_padded_dense_weights(
+        self, desired_length: int | None = None, padding_value: float = 0.0
+    ) -> Tensor | None:
+        weights = self.weights_or_none()
+        return None if weights is None else self._padded(weights, desired_length, padding_value)
+
+    def to(self, device: Device, non_blocking: bool = False) -> "JaggedTensor":
+        return self._mapped(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JaggedTensor, self._tensors()
+
+    def __repr__(self) -> str:
+        return f"<JaggedTensor: {self._summary()}>"
+
+    def _mapped(self, function: Callable[[Tensor], Tensor]) -> Any:
+        tensors: Any = (None if tensor is None else function(tensor) for tensor in self._tensors())
+        return JaggedTensor(*tensors)
+
+    def _split(self, flat: Tensor) -> list[Tensor]:
+        ends = self.offsets().tolist()
+        return [flat[ends[row] : ends[row + 1]] for row in range(len(ends) - 1)]
+
+    def _padded(self, flat: Tensor, length: int | None, padding: Any) -> Tensor:
+        if length is None:
+            length = max(int(self.lengths().max()), 0) if self._row_count() else 0
+        padding = int(padding) if isinstance(padding, int) else float(padding)
+        return _ops.padded(flat, self.offsets(), count("desired_length", length), padding)
+
+    def _context(self) -> tuple[Any, ...]:
+        return ()
+
+    @staticmethod
+    def _rebuilt(leaves: dict[str, Any], context: tuple[Any, ...]) -> "JaggedTensor":
+        rebuilt = JaggedTensor.__new__(JaggedTensor)
+        rebuilt._hold(**leaves)
+        return rebuilt
+
+
+register(JaggedTensor)

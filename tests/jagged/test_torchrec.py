@@ -1,0 +1,201 @@
+"""The same operations on our containers and on TorchRec's, which stays on the CPU."""
+
+import pickle
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils import _pytree as pytree
+
+from flashkernels import JaggedTensor, KeyedJaggedTensor
+
+torchrec = pytest.importorskip("torchrec")
+
+SHAPE = ("keys", "stride", "stride_per_key", "stride_per_key_per_rank", "variable_stride_per_key")
+SIZES = ("length_per_key", "offset_per_key", "lengths_offset_per_key", "index_per_key")
+TENSORS = ("values", "weights_or_none", "lengths", "offsets")
+
+
+def assert_equal(ours, theirs):
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_device=False)
+
+
+def assert_same_rows(ours, theirs):
+    for name in TENSORS:
+        assert_equal(getattr(ours, name)(), getattr(theirs, name)())
+
+
+def assert_same(ours, theirs):
+    ours.validate()
+    assert_same_rows(ours, theirs)
+    for name in SHAPE + SIZES:
+        assert getattr(ours, name)() == getattr(theirs, name)(), name
+    own, other = ours.inverse_indices_or_none(), theirs.inverse_indices_or_none()
+    assert (own is None) == (other is None)
+    if own is not None:
+        assert own[0] == other[0]
+        assert_equal(own[1], other[1])
+
+
+@st.composite
+def batches(draw, values=torch.int64):
+    """The arguments of a container."""
+    torch.manual_seed(draw(st.integers(0, 999)))
+    keys = [f"f{i}" for i in range(draw(st.integers(1, 5)))]
+    arguments, strides = {"keys": keys}, [draw(st.integers(1, 6))] * len(keys)
+    if draw(st.booleans()):
+        per_rank = torch.randint(1, 4, (len(keys), 2))
+        arguments["stride_per_key_per_rank"], strides = per_rank.tolist(), per_rank.sum(1).tolist()
+        if draw(st.booleans()):
+            arguments["inverse_indices"] = (
+                keys,
+                torch.stack([torch.randint(n, (7,)) for n in strides]),
+            )
+    dtype = draw(st.sampled_from([torch.int32, torch.int64]))
+    lengths = torch.randint(draw(st.sampled_from([4, 1, 9])), (sum(strides),), dtype=dtype)
+    arguments["values"] = torch.randint(20, (int(lengths.sum()),)).to(values)
+    if draw(st.booleans()):
+        arguments["weights"] = torch.rand(len(arguments["values"]))
+    if draw(st.booleans()):
+        return arguments | {
+            "offsets": torch.cat([lengths.new_zeros(1), lengths.cumsum(0, dtype=dtype)])
+        }
+    return arguments | {"lengths": lengths}
+
+
+def both(arguments, device):
+    return KeyedJaggedTensor(**arguments).to(device), torchrec.KeyedJaggedTensor(**arguments)
+
+
+@given(batches())
+def test_accessors_before_and_after_a_sync(device, arguments):
+    ours, theirs = both(arguments, device)
+    for _ in range(2):
+        for name in ("length_per_key", "offset_per_key", "offsets"):
+            own, other = (getattr(x, f"{name}_or_none")() for x in (ours, theirs))
+            assert (own is None) == (other is None), name
+        ours.sync(), theirs.sync()
+    assert_same(ours, theirs)
+    name = "from_lengths_sync" if "lengths" in arguments else "from_offsets_sync"
+    assert_same(getattr(KeyedJaggedTensor, name)(**arguments), theirs)
+
+
+@given(batches(), st.lists(st.booleans(), min_size=1, max_size=3))
+def test_to_dict_whatever_was_called_before(device, arguments, flags):
+    ours, theirs = both(arguments, device)
+    for flag in flags:
+        entries = ours.to_dict(compute_offsets=flag)
+    assert type(entries) is dict
+    assert list(entries) == list(theirs.to_dict())
+    for key, entry in entries.items():
+        assert isinstance(entry, JaggedTensor)
+        assert (entry.offsets_or_none() is None) == (not any(flags) and key == "f0")
+        assert_same_rows(entry, theirs[key])
+        assert_same_rows(ours[key], theirs[key])
+
+
+@given(batches(), st.data())
+def test_chains_of_operations(device, arguments, data):
+    ours, theirs = both(arguments, device)
+    for _ in range(3):
+        keys = len(ours.keys())
+        cut = data.draw(st.integers(1, keys))
+        order = data.draw(st.lists(st.integers(0, keys - 1), min_size=1, max_size=5))
+        operation = data.draw(
+            st.sampled_from(
+                [
+                    lambda x, order=order: x.permute(order),
+                    lambda x, cut=cut, keys=keys: x.split([cut, keys - cut])[0],
+                    lambda x, cut=cut, keys=keys: x.split([keys - cut, 0, cut])[2],
+                    lambda x: type(x).concat([x, x]),
+                    lambda x: type(x).from_jt_dict(x.to_dict()),
+                    lambda x: pickle.loads(pickle.dumps(x)),
+                    lambda x: x.to(x.device(), dtype=torch.float64),
+                ]
+            )
+        )
+        if "float64" in str(theirs.weights_or_none()):  # which fbgemm cannot permute
+            break
+        ours, theirs = operation(ours), operation(theirs)
+        assert_same(ours, theirs)
+
+
+@given(batches(torch.float32), st.sampled_from([None, 1, 3, 20, 70]), st.sampled_from([(), (3,)]))
+def test_dense_forms_and_their_gradients(device, arguments, width, tail):
+    lengths = KeyedJaggedTensor(**arguments).lengths() + int(width is None)
+    values, weights = torch.randn(int(lengths.sum()), *tail), torch.rand(int(lengths.sum()))
+    results = []
+    for kind, place in ((JaggedTensor, device), (torchrec.JaggedTensor, "cpu")):
+        leaf = values.to(place, copy=True).requires_grad_()
+        rows = kind(leaf, weights.to(place), lengths.to(place))
+        dense = rows.to_padded_dense(width, -2.5)
+        (dense * torch.arange(dense.numel(), device=place).view_as(dense)).sum().backward()
+        again = kind.from_dense(rows.to_dense(), rows.to_dense_weights())
+        results.append(
+            [
+                dense,
+                leaf.grad,
+                rows.to_padded_dense_weights(width),
+                again.values(),
+                again.weights(),
+                again.lengths(),
+            ]
+        )
+    assert_equal(*results)
+
+
+def test_empty_and_dense_constructors():
+    options = {"is_weighted": True, "values_dtype": torch.int64, "lengths_dtype": torch.int64}
+    assert_same_rows(JaggedTensor.empty(**options), torchrec.JaggedTensor.empty(**options))
+    assert_same(KeyedJaggedTensor.empty(**options), torchrec.KeyedJaggedTensor.empty(**options))
+    arguments = (torch.randn(3, 4), torch.tensor([2, 0, 4]), torch.rand(3, 4))
+    ours, theirs = (x.from_dense_lengths(*arguments) for x in (JaggedTensor, torchrec.JaggedTensor))
+    assert_same_rows(ours, theirs)
+
+
+@given(batches())
+def test_conversions_copy_nothing(arguments):
+    ours, theirs = both(arguments, "cpu")
+    assert_same(KeyedJaggedTensor.from_torchrec(theirs), ours.to_torchrec())
+    entry = ours.to_dict()["f0"]
+    ours.offsets()
+    for original, back in [
+        (ours, KeyedJaggedTensor.from_torchrec(ours.to_torchrec())),
+        (entry, JaggedTensor.from_torchrec(entry.to_torchrec())),
+    ]:
+        assert all(getattr(back, name)() is getattr(original, name)() for name in TENSORS)
+
+
+@given(batches())
+def test_a_pytree_loses_nothing(arguments):
+    ours, theirs = both(arguments, "cpu")
+    leaves, structure = pytree.tree_flatten(ours)
+    assert_same(pytree.tree_unflatten([leaf.clone() for leaf in leaves], structure), theirs)
+    assert_same(ours, theirs)
+    assert pytree.tree_structure(ours) == structure  # although it has been read since
+    for path, leaf in pytree.tree_leaves_with_path(ours):
+        assert pytree.key_get(ours, path) is leaf
+    for key, entry in pytree.tree_map(torch.clone, ours.to_dict()).items():
+        assert_same_rows(entry, theirs[key])
+
+
+@given(batches(), st.booleans())
+def test_embedding_modules_take_either_container(arguments, pooled):
+    keys, weighted = arguments["keys"], "weights" in arguments
+    options = {"name": "table", "embedding_dim": 4, "num_embeddings": 20, "feature_names": keys}
+    if "stride_per_key_per_rank" in arguments and "inverse_indices" not in arguments:
+        pooled = False  # bags of different batch sizes cannot be joined
+    if pooled:
+        module = torchrec.EmbeddingBagCollection([torchrec.EmbeddingBagConfig(**options)], weighted)
+    else:
+        module = torchrec.EmbeddingCollection([torchrec.EmbeddingConfig(**options)])
+    inputs = list(module.parameters())
+    if weighted and pooled:
+        inputs.append(arguments["weights"].requires_grad_())
+    results = []
+    for keyed in both(arguments, "cpu"):
+        output = module(keyed)
+        flat = output.values() if pooled else torch.cat([x.values() for x in output.values()])
+        results.append([flat, *torch.autograd.grad(flat.square().sum(), inputs)])
+    assert_equal(*results)
