@@ -10,6 +10,7 @@
 
 #let runtime = facts("kde_runtime")
 #let shards = facts("gkr_eval").phrases
+#let keyed = facts("to_dict_offsets").phrases
 #let matching = facts("topk_vs_max").phrases
 
 #align(center)[
@@ -26,7 +27,8 @@
   #runtime.phrases.largest_n samples in #runtime.phrases.d dimensions, #runtime.phrases.largest. Our
   dictionary matching picks the atoms that float64 picks. For #matching.voxels voxels,
   #matching.first. Our exact evaluation of a prover's trace covers #shards.largest, which is
-  #shards.largest_read the time to read them. One command measures and typesets every number, figure and table here.
+  #shards.largest_read the time to read them. Our keyed jagged tensors compute only what is
+  read: to split a batch and read every key, TorchRec's time over ours is #keyed.all. One command measures and typesets every number, figure and table here.
 ]
 
 #if runtime.scale == "smoke" [
@@ -56,5 +58,6 @@ budget. The packages were
 #include "kde.typ"
 #include "matching.typ"
 #include "gkr.typ"
+#include "jagged.typ"
 
 #bibliography("references.yaml", title: "References")

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = ("README.md", "docs/results.md")
 
 _PUBLISHED, _DENSE = {"atoms": 1360, "rank": 7}, {"atoms": 196608, "rank": 16}
+_READ_ALL = {"read": "all", "keys": 1000, "batch": 4096, "strides": "fixed"}
 # The run, the study, the work, its point, and the peer.
 HEADLINES: list[tuple[str, str, str, dict[str, Any], str]] = [
     ("reference", "kde_runtime", "SD-KDE", {"n": 1 << 20, "d": 16}, "flash-sd-kde"),
@@ -30,6 +31,8 @@ HEADLINES: list[tuple[str, str, str, dict[str, Any], str]] = [
     ("reference", "gkr_eval", "GKR shard", {"layout": "core"}, "per-table dot"),
     ("reference", "gkr_eval", "GKR shard", {"layout": "core"}, "plain read"),
     ("reference-cpu", "gkr_scaling", "GKR", {"log_cells": 25, "tables": 32}, "torch int64"),
+    ("reference", "to_dict_offsets", "to_dict and reading", _READ_ALL, "TorchRec"),
+    ("reference-cpu", "to_dict_offsets", "to_dict and reading", _READ_ALL, "TorchRec"),
 ]
 
 

@@ -1,14 +1,15 @@
 """What the jagged studies share: fresh containers, the exact check, and the count of launches."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from typing import Any
 
 import torch
 from torch import Tensor
 
+import flashkernels
 from experiments.harness.study import Call, Method, Unsupported
 from experiments.harness.timing import MOST_SAMPLES
-from flashkernels import KeyedJaggedTensor
 
 OURS, TORCHREC = "flashkernels", "TorchRec"
 
@@ -27,9 +28,8 @@ def on_fresh_containers(name: str, arguments: dict[str, Any], use: Callable[[Any
 
     def call() -> Any:
         if not unused:
-            kind: Any = KeyedJaggedTensor
-            if name.startswith(TORCHREC):
-                from torchrec import KeyedJaggedTensor as kind
+            library = import_module("torchrec") if name.startswith(TORCHREC) else flashkernels
+            kind = library.KeyedJaggedTensor
             unused.extend(kind(**arguments).sync() for _ in range(2 * MOST_SAMPLES + 8))
         container = unused.pop()
         try:

@@ -49,6 +49,9 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         _, (entries, _) = output
         found = [entry.values() for entry in entries.values()]
         expected = list(arguments["values"].split(arguments["length_per_key"]))
+        if point.weighted:
+            found += [entry.weights() for entry in entries.values()]
+            expected += arguments["weights"].split(arguments["length_per_key"])
         strides = [sum(ranks) for ranks in arguments["stride_per_key_per_rank"] or ()]
         for key, lengths in zip(
             keys, arguments["lengths"].split(strides or point.batch), strict=True

@@ -1,95 +1,104 @@
 """The entries of `to_dict`: handles that make their views only when they are read."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from flashkernels.jagged import _ops
+from flashkernels.jagged._layout import Layout
 from flashkernels.jagged._pytree import register
 from flashkernels.jagged._rows import offset_type, outside_inference
 from flashkernels.jagged.tensor import JaggedTensor
 
-# A view made alone costs about three of those made in bulk. Past this share of them, make all.
-_FEW = 1 / 32
+# A view made alone costs about five of those made in bulk. Past one in this many, make all.
+_FEW = 128
 
 
-class Pieces(dict[int, Tensor]):
-    """A tensor's consecutive pieces by number. Piece i has `extra` entries beyond its bounds."""
+class Pieces:
+    """A tensor's consecutive pieces of these sizes, by number."""
 
-    def __init__(self, whole: Tensor, bounds: Sequence[int], extra: int = 0) -> None:
-        self.whole, self._bounds, self._extra = whole, bounds, extra
+    def __init__(self, whole: Tensor, sizes: list[int]) -> None:
+        self.whole, self.sizes = whole, sizes
+        self._made: dict[int, Tensor] = {}
 
-    def __missing__(self, index: int) -> Tensor:
-        if torch.compiler.is_compiling():
-            return self._one(index)
-        if self.whole.requires_grad:
+    def get(self, index: int) -> Tensor:
+        if index not in self._made:
+            if torch.compiler.is_compiling():
+                return self.whole.split_with_sizes(self.sizes)[index]
+            self._make(index)
+        return self._made[index]
+
+    def _make(self, index: int) -> None:
+        whole, sizes, made = self.whole, self.sizes, self._made
+        if whole.requires_grad:
             # The views outlive the present mode. A lone one's gradient is as large as the whole.
             with torch.inference_mode(False), torch.enable_grad():
-                self.update(enumerate(self._all()))
-        elif len(self) <= _FEW * len(self._bounds):
-            self[index] = self._one(index)
+                self._made = dict(enumerate(whole.split_with_sizes(sizes)))
+        elif len(made) * _FEW < len(sizes):
+            start = sum(sizes[:index])
+            made[index] = whole[start : start + sizes[index]]
         else:
-            self.update(dict(enumerate(self._all())) | self)  # views already handed out stay
-        return self[index]
-
-    def _one(self, index: int) -> Tensor:
-        start, stop = (self._bounds[i] + self._extra * i for i in (index, index + 1))
-        return self.whole[start:stop]
-
-    def _all(self) -> Sequence[Tensor]:
-        bounds, extra = self._bounds, self._extra
-        if isinstance(bounds, range):
-            return self.whole.unflatten(0, (len(bounds) - 1, bounds.step + extra)).unbind()
-        return self.whole.split_with_sizes([size + extra for size in _ops.differences(bounds)])
+            self._made = dict(enumerate(whole.split_with_sizes(sizes))) | made
 
 
 class Split:
-    """A container's tensors, cut by key. Row bounds that are a `range` mean a fixed stride."""
+    """A container's tensors, cut by key."""
 
     def __init__(
         self,
         values: Tensor,
         weights: Tensor | None,
         lengths: Tensor,
-        value_bounds: Sequence[int],
-        row_bounds: Sequence[int],
+        sizes: list[int],
+        layout: Layout,
     ) -> None:
-        self.values, self.lengths = Pieces(values, value_bounds), Pieces(lengths, row_bounds)
-        self.weights = None if weights is None else Pieces(weights, value_bounds)
+        self.values, self.lengths = Pieces(values, sizes), Pieces(lengths, layout.strides())
+        self.weights = None if weights is None else Pieces(weights, sizes)
         self.offsets: Pieces | None = None
-        self._row_bounds = row_bounds
+        self._is_fixed = layout.per_rank is None
 
     def compute_offsets(self) -> Pieces:
         """Those of all keys, in one launch, once."""
         if self.offsets is None:
-            lengths, bounds = self.lengths.whole, self._row_bounds
+            lengths, strides = self.lengths.whole, self.lengths.sizes
             with outside_inference():
                 dtype = offset_type(lengths, self.values.whole)
-                whole = _ops.key_offsets(lengths, bounds, isinstance(bounds, range), dtype)
-            self.offsets = Pieces(whole, bounds, extra=1)
+                whole = _ops.key_offsets(lengths, strides, self._is_fixed, dtype)
+            self.offsets = Pieces(whole, [stride + 1 for stride in strides])
         return self.offsets
+
+    def plain_entries(self, compute_offsets: bool) -> list[JaggedTensor]:
+        """For a compiler, which itself drops the views that are never read."""
+        absent = [None] * len(self.values.sizes)
+        offsets = self.compute_offsets() if compute_offsets else None
+        columns: list[Any] = [
+            absent if pieces is None else pieces.whole.split_with_sizes(pieces.sizes)
+            for pieces in (self.values, self.weights, self.lengths, offsets)
+        ]
+        return [JaggedTensor(*tensors) for tensors in zip(*columns, strict=True)]
 
 
 class Entry(JaggedTensor):
     """One key's rows."""
 
+    _given = (True, False)
+
     def __init__(self, split: Split, index: int) -> None:
         self._parent, self._index = split, index
 
     def values(self) -> Tensor:
-        return self._parent.values[self._index]
+        return self._parent.values.get(self._index)
 
     def lengths(self) -> Tensor:
-        return self._parent.lengths[self._index]
+        return self._parent.lengths.get(self._index)
 
     def offsets(self) -> Tensor:
-        return self._parent.compute_offsets()[self._index]
+        return self._parent.compute_offsets().get(self._index)
 
     def weights_or_none(self) -> Tensor | None:
         weights = self._parent.weights
-        return None if weights is None else weights[self._index]
+        return None if weights is None else weights.get(self._index)
 
     def lengths_or_none(self) -> Tensor:
         return self.lengths()
@@ -97,8 +106,8 @@ class Entry(JaggedTensor):
     def offsets_or_none(self) -> Tensor | None:
         return None if self._parent.offsets is None else self.offsets()
 
-    def _leaves(self) -> dict[str, Any]:
-        return JaggedTensor(self.values(), self.weights_or_none(), self.lengths())._leaves()
+    # For the paths of a pytree's leaves.
+    _values, _weights, _lengths = map(property, (values, weights_or_none, lengths))
 
 
 register(Entry)

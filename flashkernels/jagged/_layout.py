@@ -19,7 +19,7 @@ class Layout(NamedTuple):
     def strides(self) -> list[int]:
         if self.per_rank is None:
             return [self.stride] * len(self.keys)
-        return [sum(ranks) for ranks in self.per_rank]
+        return list(map(sum, self.per_rank))
 
     def bounds(self) -> list[int]:
         return [0, *accumulate(self.strides())]

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
 from importlib import import_module
+from itertools import accumulate
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -43,8 +44,14 @@ class Backend(Protocol):
 
 
 def _backend(*tensors: Tensor) -> Backend | None:
-    """None where plain torch must do."""
-    if torch.compiler.is_compiling():
+    """None where plain torch must do: nothing that traces or transforms can see into a kernel."""
+    if (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+    ):
         return None
     for tensor in tensors:
         if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.itemsize not in _WORDS:
@@ -61,68 +68,71 @@ def _module(name: str) -> Backend:
 
 
 def _words(values: Tensor) -> Tensor:
-    flat = values.resolve_conj().resolve_neg().contiguous().view(-1)
-    return flat.view(_WORDS[flat.itemsize])
+    if values.is_conj() or values.is_neg():
+        values = values.resolve_conj().resolve_neg()
+    flat, word = values.contiguous().flatten(), _WORDS[values.itemsize]
+    return flat if flat.dtype == word else flat.view(word)
 
 
 def _table(numbers: Any) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(numbers, np.int64))
 
 
-def key_offsets(
-    lengths: Tensor, bounds: Sequence[int], uniform: bool, dtype: torch.dtype
-) -> Tensor:
-    """Each key's offsets from 0, one key after another. `bounds` delimit the keys' lengths."""
-    keys, backend = len(bounds) - 1, _backend(lengths)
+def key_offsets(lengths: Tensor, strides: list[int], is_fixed: bool, dtype: torch.dtype) -> Tensor:
+    """Each key's offsets from 0, one key after another. `strides` are the keys' numbers of rows."""
+    keys, backend = len(strides), _backend(lengths)
     if backend is None or not lengths.numel():
-        if uniform:
-            return reference.offsets(lengths.reshape(keys, bounds[1]), dtype).flatten()
-        own = (lengths[bounds[key] : bounds[key + 1]] for key in range(keys))
-        return torch.cat([reference.offsets(part, dtype) for part in own])
+        if is_fixed:
+            return reference.offsets(lengths.reshape(keys, strides[0]), dtype).flatten()
+        return torch.cat([reference.offsets(part, dtype) for part in lengths.split(strides)])
+    bounds = [0, keys * strides[0]] if is_fixed else [0, *accumulate(strides)]
+    _require_size(lengths, bounds[-1])
     offsets = lengths.new_empty(bounds[-1] + keys, dtype=dtype)
-    table = None if uniform else backend.upload(_table(bounds), lengths)
+    table = None if is_fixed else backend.upload(_table(bounds), lengths)
     backend.key_offsets(lengths.contiguous(), table, keys, offsets)
     return offsets
 
 
 class Segments(NamedTuple):
-    """Tensors that are cut alike, into consecutive segments that these bounds delimit."""
+    """Tensors that are cut alike, into consecutive segments of these sizes."""
 
     tensors: Sequence[Tensor]
-    bounds: Sequence[int]
+    sizes: list[int]
 
 
-def gather_segments(groups: Sequence[Segments], order: Sequence[int]) -> list[Tensor]:
-    """Every tensor with its segments in this order. Both must be known to be in range."""
+def gather_segments(groups: Sequence[Segments], order: list[int]) -> list[Tensor]:
+    """Every tensor with its segments in this order. All groups have equally many."""
     tensors = [tensor for group in groups for tensor in group.tensors]
     backend = _backend(*tensors)
     if backend is None or not order or any(tensor.requires_grad for tensor in tensors):
-        return [
-            reference.gather_segments(tensor, differences(bounds), order)
-            for own, bounds in groups
-            for tensor in own
-        ]
+        return [reference.gather_segments(x, sizes, order) for own, sizes in groups for x in own]
 
-    edges, chosen = np.array([group.bounds for group in groups]), np.array(order)
-    sizes = np.diff(edges)[:, chosen]
-    ends = sizes.cumsum(1)
-    tables = backend.upload(
-        _table(np.stack([edges[:, chosen], ends - sizes, sizes], -1)), tensors[0]
-    )
+    sizes, chosen = np.array([group.sizes for group in groups], np.int64), np.array(order)
+    if sizes.min() < 0:
+        raise ValueError(f"a key's lengths add up to {sizes.min()}")
+    taken = sizes[:, chosen]
+    ends = taken.cumsum(1)
+    table = np.stack([sizes.cumsum(1)[:, chosen] - taken, ends - taken, taken], -1)
+    tables = backend.upload(_table(table), tensors[0]).unbind()
     results = []
-    for group, table, total, longest in zip(
-        groups, tables, ends[:, -1].tolist(), sizes.max(1).tolist(), strict=True
+    for group, own, total, longest in zip(
+        groups, tables, ends[:, -1].tolist(), taken.max(1).tolist(), strict=True
     ):
         for tensor in group.tensors:
-            results.append(tensor.new_empty(total, *tensor.shape[1:]))
-            if results[-1].numel():
-                unit = math.prod(tensor.shape[1:])
-                backend.copy_segments(_words(tensor), _words(results[-1]), table, unit, longest)
+            _require_size(tensor, sum(group.sizes))
+            tail = tensor.shape[1:]
+            results.append(tensor.new_empty(total, *tail))
+            if total and (unit := math.prod(tail)):
+                backend.copy_segments(_words(tensor), _words(results[-1]), own, unit, longest)
     return results
 
 
-def differences(bounds: Sequence[int]) -> list[int]:
-    return [bounds[i + 1] - bounds[i] for i in range(len(bounds) - 1)]
+def _require_size(tensor: Tensor, size: int) -> None:
+    """The kernels trust the host's sizes, so these are checked at every launch."""
+    if tensor.shape[0] != size:
+        raise ValueError(
+            f"the keys' sizes add up to {size}, but a tensor has {tensor.shape[0]} rows"
+        )
 
 
 def padded(values: Tensor, offsets: Tensor, width: int, padding: float) -> Tensor:
@@ -142,7 +152,8 @@ def _padding_word(padding: str, dtype: torch.dtype) -> int:
 
 
 def _move(values: Tensor, offsets: Tensor, dense: Tensor, padding: int | None) -> None:
-    backend, rows = cast(Backend, _backend(values)), _words(dense).view(len(dense), -1)
+    backend = _module("gpu" if _devices.uses_triton(values.device) else "cpu")
+    rows = _words(dense).view(len(dense), -1)
     backend.pad(_words(values), offsets.contiguous(), rows, math.prod(values.shape[1:]), padding)
 
 

@@ -7,7 +7,7 @@ from torch.utils import _pytree as pytree
 
 
 def register(container: Any) -> None:
-    """Its `_leaves` by name and its hashable `_context` must be all that `_rebuilt` needs."""
+    """Its `_leaves` by name and its `_context` of nested tuples are all that `_rebuilt` gets."""
 
     def flatten(node: Any) -> tuple[list[Any], Any]:
         leaves = node._leaves()
@@ -23,5 +23,16 @@ def register(container: Any) -> None:
         return container._rebuilt(dict(zip(names, leaves, strict=True)), rest)
 
     pytree.register_pytree_node(
-        container, flatten, unflatten, flatten_with_keys_fn=flatten_with_keys
+        container,
+        flatten,
+        unflatten,
+        serialized_type_name=f"flashkernels.jagged.{container.__name__}",
+        to_dumpable_context=lambda context: context,
+        from_dumpable_context=_as_tuples,
+        flatten_with_keys_fn=flatten_with_keys,
     )
+
+
+def _as_tuples(value: Any) -> Any:
+    """JSON turns tuples into lists."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from flashkernels._devices import Device
 from flashkernels.jagged import reference
 
 _INDEX_TYPES = (torch.int32, torch.int64)
@@ -118,11 +119,27 @@ class Rows:
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
         raise NotImplementedError
 
+    def _hold_mapped(self, source: "Rows", function: Callable[[Tensor], Tensor]) -> None:
+        self._hold(*[None if x is None else function(x) for x in Rows._tensors(source)])
+        self._given = source._given
+
+    def _moved(self, device: Device, non_blocking: bool) -> Self:
+        place = torch.device(device)  # `Tensor.to` would also take a type, and convert the lengths
+        return self._mapped(lambda tensor: tensor.to(place, non_blocking=non_blocking))
+
+    def _given_tensors(self) -> tuple[Tensor | None, ...]:
+        """Without those computed since, so that reading from a container keeps its structure."""
+        lengths, offsets = self._given
+        return (
+            self.values(),
+            self.weights_or_none(),
+            self.lengths_or_none() if lengths else None,
+            self.offsets_or_none() if offsets else None,
+        )
+
     def _leaves(self) -> dict[str, Tensor]:
-        """For a pytree: what was given, so that reading from a container keeps its structure."""
-        names, wanted = ("values", "weights", "lengths", "offsets"), (True, True, *self._given)
-        tensors = zip(names, Rows._tensors(self), wanted, strict=True)
-        return {name: tensor for name, tensor, given in tensors if given and tensor is not None}
+        named = zip(("values", "weights", "lengths", "offsets"), self._given_tensors(), strict=True)
+        return {name: tensor for name, tensor in named if tensor is not None}
 
     def _row_count(self) -> int:
         lengths = self.lengths_or_none()
@@ -165,6 +182,14 @@ def count(name: str, value: Any) -> int:
     if number < 0:
         raise ValueError(f"{name} must be an integer of 0 or more, not {value!r}")
     return number  # type: ignore[return-value]  # a SymInt stands for an int
+
+
+def whole_numbers(name: str, values: Any) -> list[int]:
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    try:
+        return list(listed if torch.compiler.is_compiling() else map(operator.index, listed))
+    except TypeError:
+        raise ValueError(f"{name} must be a list of integers") from None
 
 
 def _integers(values: Tensor, name: str, tensor: Tensor) -> Tensor:

@@ -11,9 +11,10 @@ from torch import Tensor
 from flashkernels._threads import for_ranges
 
 Array = NDArray[Any]
-# Kernels allocate nothing, and so can do without reference counts.
-_kernel = numba.njit(nogil=True, cache=True, _nrt=False)
-_OPERATIONS = 32  # what moving a word counts as, so that a thread's task is a million of them
+# Kernels allocate nothing, and so can do without reference counts. They compile quickly and are not
+# cached: data-loading workers that saved different types at once would corrupt Numba's cache.
+_kernel = numba.njit(nogil=True, _nrt=False)
+_OPERATIONS = 12  # what moving a word counts as, so that a task is worth starting a thread for
 
 
 def upload(table: Tensor, like: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """A batch of sparse features."""
 
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, repeat
 from typing import Any, Self
@@ -9,11 +8,11 @@ import torch
 from torch import Tensor
 
 from flashkernels._devices import Device
-from flashkernels.jagged import _ops, reference
+from flashkernels.jagged import _joining, _ops, reference
 from flashkernels.jagged._entries import Entry, Split
 from flashkernels.jagged._layout import Layout, checked_layout
 from flashkernels.jagged._pytree import register
-from flashkernels.jagged._rows import Rows, count, offset_type, require_beside
+from flashkernels.jagged._rows import Rows, count, require_beside, whole_numbers
 from flashkernels.jagged.tensor import JaggedTensor
 
 __all__ = ["KeyedJaggedTensor"]
@@ -75,9 +74,7 @@ class KeyedJaggedTensor(Rows):
 
     def _arrange(self, layout: Layout, inverse: _Inverse | None, sizes: Any = None) -> None:
         self._layout, self._inverse = layout, inverse
-        if sizes is not None:
-            sizes = sizes.tolist() if hasattr(sizes, "tolist") else list(sizes)
-        self._length_per_key: list[int] | None = sizes
+        self._length_per_key = None if sizes is None else whole_numbers("length_per_key", sizes)
         self._offset_per_key: list[int] | None = None
         self._index_per_key: dict[str, int] | None = None
         self._split: Split | None = None
@@ -111,37 +108,12 @@ class KeyedJaggedTensor(Rows):
     @staticmethod
     def from_jt_dict(jt_dict: Mapping[str, JaggedTensor]) -> "KeyedJaggedTensor":
         """Synced, with no wait. The strides are variable if the entries' numbers of rows differ."""
-        parts = list(jt_dict.values())
-        tensors, strides = _joined(parts), [part.lengths().shape[0] for part in parts]
-        return KeyedJaggedTensor(
-            list(jt_dict),
-            *tensors,
-            stride_per_key_per_rank=[[size] for size in strides] if len(set(strides)) > 1 else None,
-            length_per_key=[part.values().shape[0] for part in parts],
-        ).sync()
+        return KeyedJaggedTensor(**_joining.of_entries(jt_dict)).sync()
 
     @staticmethod
     def concat(kjt_list: Sequence["KeyedJaggedTensor"]) -> "KeyedJaggedTensor":
         """The keys of all. They must agree in their stride, or all have variable strides."""
-        tensors, inverse = _joined(kjt_list), None
-        variable = _all_or_none("variable strides", [x.variable_stride_per_key() for x in kjt_list])
-        strides = sorted({x.stride() for x in kjt_list if x.keys()})
-        if not variable and len(strides) > 1:
-            raise ValueError(f"cannot join containers whose strides differ: {strides}")
-        if _all_or_none(
-            "inverse indices", [x.inverse_indices_or_none() is not None for x in kjt_list]
-        ):
-            names = [name for x in kjt_list for name in x.inverse_indices()[0]]
-            inverse = (names, torch.cat([x.inverse_indices()[1] for x in kjt_list]))
-        per_rank = [ranks for x in kjt_list for ranks in x.stride_per_key_per_rank()]
-        synced = all(x.length_per_key_or_none() is not None for x in kjt_list)
-        return KeyedJaggedTensor(
-            [key for x in kjt_list for key in x.keys()],  # noqa: SIM118
-            *tensors,
-            stride_per_key_per_rank=per_rank if variable else None,
-            length_per_key=[n for x in kjt_list for n in x.length_per_key()] if synced else None,
-            inverse_indices=inverse,
-        )
+        return KeyedJaggedTensor(**_joining.of_containers(kjt_list))
 
     @staticmethod
     def empty(
@@ -158,13 +130,13 @@ class KeyedJaggedTensor(Rows):
     @staticmethod
     def from_torchrec(keyed: Any) -> "KeyedJaggedTensor":
         """Shares the tensors of a `torchrec.KeyedJaggedTensor`."""
-        return KeyedJaggedTensor(*_arguments(keyed))
+        return KeyedJaggedTensor(*_arguments(keyed, Rows._tensors(keyed)))
 
     def to_torchrec(self) -> Any:
         """A `torchrec.KeyedJaggedTensor` that shares these tensors."""
         import torchrec
 
-        return torchrec.KeyedJaggedTensor(*_arguments(self))
+        return torchrec.KeyedJaggedTensor(*_arguments(self, Rows._tensors(self)))
 
     def keys(self) -> list[str]:
         return list(self._layout.keys)
@@ -213,13 +185,14 @@ class KeyedJaggedTensor(Rows):
         """0, then where each key's values end. Every cut of the values passes this check."""
         if self._offset_per_key is None:
             sizes, total = self.length_per_key(), self._values.shape[0]
-            if not torch.compiler.is_compiling():
-                if min(sizes, default=0) < 0:
-                    raise ValueError(f"a key's lengths add up to {min(sizes)}")
-                if sum(sizes) != total:
-                    raise ValueError(
-                        f"the lengths add up to {sum(sizes)}, but there are {total} values"
-                    )
+            if torch.compiler.is_compiling():  # where the sizes may be symbols
+                return [0, *accumulate(sizes)]
+            if min(sizes, default=0) < 0:
+                raise ValueError(f"a key's lengths add up to {min(sizes)}")
+            if sum(sizes) != total:
+                raise ValueError(
+                    f"the lengths add up to {sum(sizes)}, but there are {total} values"
+                )
             self._offset_per_key = [0, *accumulate(sizes)]
         return self._offset_per_key
 
@@ -266,8 +239,10 @@ class KeyedJaggedTensor(Rows):
         if not keys:
             return {}
         if torch.compiler.is_compiling():
-            return self._traced_dict(compute_offsets)
-        split = self._by_key()
+            return dict(zip(keys, self._cut().plain_entries(compute_offsets), strict=True))
+        if self._split is None:
+            self._split = self._cut()
+        split = self._split
         if compute_offsets:
             split.compute_offsets()
         return dict(zip(keys, map(Entry, repeat(split), range(len(keys))), strict=False))
@@ -307,16 +282,16 @@ class KeyedJaggedTensor(Rows):
 
         `indices_tensor` is accepted as in TorchRec, and not needed.
         """
-        order, keys = [operator.index(index) for index in indices], len(self._layout.keys)
+        order, keys = whole_numbers("indices", indices), len(self._layout.keys)
         if order and not 0 <= min(order) <= max(order) < keys:
             raise ValueError(f"indices must lie between 0 and {keys - 1}, the last key")
         flat = [self._values] if self._weights is None else [self._values, self._weights]
+        sizes = self.sync().length_per_key()
         groups = [
-            _ops.Segments([self.lengths()], self._layout.bounds()),
-            _ops.Segments(flat, self.offset_per_key()),
+            _ops.Segments([self.lengths()], self._layout.strides()),
+            _ops.Segments(flat, sizes),
         ]
         lengths, values, *weights = _ops.gather_segments(groups, order)
-        sizes = self.length_per_key()
         return KeyedJaggedTensor(
             values=values,
             weights=weights[0] if weights else None,
@@ -329,13 +304,13 @@ class KeyedJaggedTensor(Rows):
         self, device: Device, non_blocking: bool = False, dtype: torch.dtype | None = None
     ) -> "KeyedJaggedTensor":
         """On `device`, and still synced. As in TorchRec, `dtype` applies to the weights alone."""
-        moved = self._mapped(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        moved = self._moved(device, non_blocking)
         if dtype is not None and moved._weights is not None:
             moved._weights = moved._weights.to(dtype)
         return moved
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return KeyedJaggedTensor, _arguments(self)
+        return KeyedJaggedTensor, _arguments(self, self._given_tensors())
 
     def __repr__(self) -> str:
         keys = self._layout.keys
@@ -348,30 +323,9 @@ class KeyedJaggedTensor(Rows):
             return lengths.reshape(len(layout.keys), layout.stride).sum(1).tolist()
         return reference.offsets(lengths, torch.int64)[layout.bounds()].diff().tolist()
 
-    def _by_key(self) -> Split:
-        if self._split is None:
-            keys, stride, per_rank = self._layout
-            even = per_rank is None and stride > 0
-            rows = range(0, stride * len(keys) + 1, stride) if even else self._layout.bounds()
-            self._split = Split(
-                self._values, self._weights, self.lengths(), self.offset_per_key(), rows
-            )
-        return self._split
-
-    def _traced_dict(self, compute_offsets: bool) -> dict[str, JaggedTensor]:
-        """Plain entries. The compiler drops those that are never read."""
-        layout, sizes, lengths = self._layout, self.length_per_key(), self.lengths()
-        strides, absent = layout.strides(), [None] * len(layout.keys)
-        offsets: Any = absent
-        if compute_offsets:
-            dtype = offset_type(lengths, self._values)
-            whole = _ops.key_offsets(lengths, layout.bounds(), layout.per_rank is None, dtype)
-            offsets = whole.split([stride + 1 for stride in strides])
-        weights = absent if self._weights is None else self._weights.split(sizes)
-        parts = zip(
-            self._values.split(sizes), weights, lengths.split(strides), offsets, strict=True
-        )
-        return {key: JaggedTensor(*part) for key, part in zip(layout.keys, parts, strict=True)}
+    def _cut(self) -> Split:
+        tensors = (self._values, self._weights, self.lengths())
+        return Split(*tensors, self.sync().length_per_key(), self._layout)
 
     def _sliced(
         self, start: int, stop: int, bounds: list[int]
@@ -389,12 +343,10 @@ class KeyedJaggedTensor(Rows):
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> Any:
         mapped = KeyedJaggedTensor.__new__(KeyedJaggedTensor)
-        mapped._hold(
-            *[None if tensor is None else function(tensor) for tensor in Rows._tensors(self)]
-        )
+        mapped._hold_mapped(self, function)
         inverse = None if self._inverse is None else (self._inverse[0], function(self._inverse[1]))
         mapped._arrange(self._layout, inverse, self._length_per_key)
-        mapped._given, mapped._offset_per_key = self._given, self._offset_per_key
+        mapped._offset_per_key = self._offset_per_key
         return mapped
 
     @property
@@ -407,47 +359,24 @@ class KeyedJaggedTensor(Rows):
         return super()._leaves() | inverse
 
     def _context(self) -> tuple[Any, ...]:
-        """Not `length_per_key`, which would give every batch a structure of its own."""
-        return self._layout, None if self._inverse is None else tuple(self._inverse[0])
+        """Not `length_per_key`, which would give each batch a structure of its own."""
+        return tuple(self._layout), None if self._inverse is None else tuple(self._inverse[0])
 
     @staticmethod
     def _rebuilt(leaves: dict[str, Any], context: tuple[Any, ...]) -> "KeyedJaggedTensor":
         (layout, names), rebuilt = context, KeyedJaggedTensor.__new__(KeyedJaggedTensor)
         inverse = None if names is None else (list(names), leaves.pop("inverse_indices"))
         rebuilt._hold(**leaves)
-        rebuilt._arrange(layout, inverse)
+        rebuilt._arrange(Layout(*layout), inverse)
         return rebuilt
 
 
 register(KeyedJaggedTensor)
 
 
-def _arguments(keyed: Any) -> tuple[Any, ...]:
+def _arguments(keyed: Any, tensors: Sequence[Tensor | None]) -> tuple[Any, ...]:
     """The constructor's, in order, from our container or from TorchRec's."""
     per_rank = keyed.stride_per_key_per_rank() if keyed.variable_stride_per_key() else None
     strides = (keyed.stride(), per_rank, None)
     caches = (keyed.length_per_key_or_none(), None, None, None, None)
-    return keyed.keys(), *Rows._tensors(keyed), *strides, *caches, keyed.inverse_indices_or_none()
-
-
-def _all_or_none(feature: str, flags: list[bool]) -> bool:
-    if any(flags) and not all(flags):
-        raise ValueError(f"cannot join containers with {feature} and containers without")
-    return all(flags)
-
-
-def _joined(parts: Sequence[Rows]) -> tuple[Tensor, Tensor | None, Tensor]:
-    """Values, weights and lengths. Empty parts have no say in the type, as theirs is a default."""
-    if not parts:
-        raise ValueError("there is nothing to join: use KeyedJaggedTensor.empty()")
-
-    def join(tensors: list[Tensor]) -> Tensor:
-        return torch.cat([tensor for tensor in tensors if tensor.shape[0]] or tensors)
-
-    weighted = _all_or_none("weights", [part.weights_or_none() is not None for part in parts])
-    weights = join([part.weights() for part in parts]) if weighted else None
-    return (
-        join([part.values() for part in parts]),
-        weights,
-        join([part.lengths() for part in parts]),
-    )
+    return keyed.keys(), *tensors, *strides, *caches, keyed.inverse_indices_or_none()

@@ -70,10 +70,10 @@ class JaggedTensor(Rows):
         require_beside(values, "lengths", lengths)
         if values.ndim < 2 or lengths.shape != values.shape[:1]:
             raise ValueError("values must have shape (rows, width, ...), and lengths (rows,)")
+        if ((lengths < 0) | (lengths > values.shape[1])).any():
+            raise ValueError(f"lengths must lie between 0 and the width, {values.shape[1]}")
         kept = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
-        return JaggedTensor(
-            values[kept], None if weights is None else weights[kept], lengths
-        ).validate()
+        return JaggedTensor(values[kept], None if weights is None else weights[kept], lengths)
 
     @staticmethod
     def from_torchrec(jagged: Any) -> "JaggedTensor":
@@ -110,17 +110,18 @@ class JaggedTensor(Rows):
         return None if weights is None else self._padded(weights, desired_length, padding_value)
 
     def to(self, device: Device, non_blocking: bool = False) -> "JaggedTensor":
-        return self._mapped(lambda tensor: tensor.to(device, non_blocking=non_blocking))
+        return self._moved(device, non_blocking)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return JaggedTensor, self._tensors()
+        return JaggedTensor, self._given_tensors()
 
     def __repr__(self) -> str:
         return f"<JaggedTensor: {self._summary()}>"
 
     def _mapped(self, function: Callable[[Tensor], Tensor]) -> Any:
-        tensors: Any = (None if tensor is None else function(tensor) for tensor in self._tensors())
-        return JaggedTensor(*tensors)
+        mapped = JaggedTensor.__new__(JaggedTensor)
+        mapped._hold_mapped(self, function)
+        return mapped
 
     def _split(self, flat: Tensor) -> list[Tensor]:
         ends = self.offsets().tolist()

@@ -8,6 +8,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from flashkernels import JaggedTensor, KeyedJaggedTensor
@@ -98,7 +100,7 @@ def test_variable_strides_through_a_pytree():
 
 def test_joining_an_empty_container_keeps_the_type():
     ids = tensor([2**60 + 1] * 6)
-    joined = KeyedJaggedTensor.concat([KeyedJaggedTensor.empty(), keyed(values=ids)])
+    joined = KeyedJaggedTensor.concat([KeyedJaggedTensor.empty(), keyed(values=ids, weights=ids)])
     assert joined.values().tolist() == ids.tolist()
 
 
@@ -197,6 +199,7 @@ def test_wrong_totals_reach_no_kernel(changes, use):
         ({"stride_per_key_per_rank": [[1], [2]]}, "add up to 3"),
         ({"stride_per_key_per_rank": [1, 3]}, "a list of strides"),
         ({"stride_per_key_per_rank": [[5], [-1]]}, "0 or more"),
+        ({"length_per_key": [2.5, 3.5]}, "list of integers"),
         ({"length_per_key": [6]}, "length_per_key has 1"),
         ({"inverse_indices": (["a", "b"], tensor([[0]]))}, "a row for each"),
     ],
@@ -229,6 +232,7 @@ def test_validate_finds_bad_contents(changes, message):
     [
         (lambda x: x.permute([2]), "between 0 and 1"),
         (lambda x: x.split([2, 1]), "add up to 3"),
+        (lambda x: JaggedTensor.from_dense_lengths(torch.ones(1, 3), tensor([4])), "width, 3"),
         (lambda x: x.weights(), "no weights"),
         (lambda x: x["a"].to_padded_dense(-1), "desired_length"),
         (lambda x: x.concat([]), "nothing to join"),
@@ -265,8 +269,13 @@ def test_to_dict_under_torch_compile(per_rank, flag, synced):
 def test_entries_may_be_passed_to_a_compiled_function():
     torch.compiler.reset()
     compiled = torch.compile(lambda x: x.offsets() + x.values().sum(), backend="aot_eager")
-    entries = keyed().to_dict(compute_offsets=False)
-    assert [compiled(entry).tolist() for entry in entries.values()] == [[1, 3, 3], [14, 15, 18]]
+    for lengths in ([2, 0, 1, 3], [3, 1, 2, 0], [1, 0, 1, 4]):
+        container = keyed(lengths=tensor(lengths))
+        for key, entry in container.to_dict(compute_offsets=False).items():
+            expected = container[key].offsets() + container[key].values().sum()
+            for _ in ("unread", "read"):
+                assert torch.equal(compiled(entry), expected)
+                entry.values(), entry.offsets()
 
 
 @needs_gpu
@@ -295,3 +304,38 @@ def test_nothing_waits_once_synced(per_rank):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert not torch.cuda.current_stream().query()
+
+
+def test_no_route_takes_wrong_sizes_to_a_kernel(device):
+    after_compiling = keyed(device, lengths=tensor([2, 0, 1, 48]))
+    torch.compiler.reset()
+    torch.compile(lambda x: x["a"].values() + 1, backend="eager")(after_compiling)
+    edited = keyed(device).sync()
+    edited.length_per_key()[1] = 50
+    weighted = keyed(device, weights=torch.ones(6))
+    cut = pytree.tree_map(lambda x: x[:1] if x.is_floating_point() else x, weighted)
+    for container in (after_compiling, edited, cut):
+        with pytest.raises(ValueError, match="add up to"):
+            container.permute([1, 0])
+
+
+def test_tracers_and_transforms_see_the_operations():
+    def dense(values):
+        return keyed(values=values, length_per_key=[2, 4]).to_dict()["b"].to_padded_dense(2)
+
+    values = torch.arange(6.0)
+    assert make_fx(dense)(values * 0)(values).tolist() == [[2, 0], [3, 4]]
+    assert torch.func.grad(lambda x: dense(x).sum())(values).tolist() == [0, 0, 1, 1, 1, 0]
+    with forward_ad.dual_level():
+        tangent = forward_ad.unpack_dual(dense(forward_ad.make_dual(values, -values))).tangent
+        assert tangent.tolist() == [[-2, 0], [-3, -4]]
+
+
+def test_a_structure_survives_reading_copying_and_saving():
+    variable = keyed(stride_per_key_per_rank=[[1], [3]], inverse_indices=(["a"], tensor([[0]])))
+    for container in (variable, variable["a"]):
+        structure = pytree.tree_structure(container)
+        container.offsets()
+        assert pytree.tree_structure(container.to("cpu")) == structure
+        assert pytree.tree_structure(copy.deepcopy(container)) == structure
+        assert pytree.treespec_loads(pytree.treespec_dumps(structure)) == structure

@@ -1,0 +1,14 @@
+# @package _global_
+# Three operations on weighted features of a fixed stride.
+study:
+  name: jagged_ops
+  family: jagged
+  sweep:
+    smoke: {operation: &all [permute, to_padded_dense, embedding_bags], keys: [4], batch: [16]}
+    cpu: {operation: *all, keys: [100], batch: [128, 1024, 4096, 16384]}
+    paper: {operation: *all, keys: [100], batch: [128, 1024, 4096, 16384]}
+operation: ${study.sweep.${scale.name}.operation}
+keys: ${study.sweep.${scale.name}.keys}
+batch: ${study.sweep.${scale.name}.batch}
+scale:
+  seconds_per_method: 0.25

@@ -1,0 +1,27 @@
+# @package _global_
+# to_dict, then the reading of none, one or all of its entries. Each column is one shape of batch.
+study:
+  name: to_dict_offsets
+  family: jagged
+  paired: [strides, weighted, batch, keys]
+  sweep:
+    smoke:
+      read:     [none, one, all]
+      strides:  [fixed, fixed, variable]
+      weighted: [false, false, true]
+      batch:    [16]
+      keys:     [4, 8, 8]
+    cpu: &shapes
+      read:     [none, one, all]
+      strides:  [fixed, fixed, fixed, fixed, fixed, fixed, variable, variable]
+      weighted: [false, false, false, false, false, true,  false,    true]
+      batch:    [4096,  4096,  4096,  128,   16384, 4096,  4096,     4096]
+      keys:     [10,    100,   1000,  100,   100,   100,   100,      1000]
+    paper: *shapes
+read: ${study.sweep.${scale.name}.read}
+strides: ${study.sweep.${scale.name}.strides}
+weighted: ${study.sweep.${scale.name}.weighted}
+batch: ${study.sweep.${scale.name}.batch}
+keys: ${study.sweep.${scale.name}.keys}
+scale:
+  seconds_per_method: 0.25  # most calls take under a millisecond
