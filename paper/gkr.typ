@@ -31,7 +31,7 @@ definition in integer torch.
 == Three shards
 
 #let shards = facts("gkr_eval").phrases
-In @gkr_eval-figure, the published ratio, of folding to per-table dot products, is
+In @gkr_eval-figure, our figure for the published ratio, of folding to per-table dot products, is
 #shards.published. As multiples of our time, folding takes #shards.folding, and torch
 #shards.torch; the per-table products' multiple is #shards.dot. Our time over the plain read's is
 #shards.read. Four points at once take #shards.batch the time of one. These times are for a trace

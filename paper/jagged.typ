@@ -29,7 +29,9 @@ key it is #dict.one. For creation alone, with no offsets on either side, it is #
 The published change speeds up TorchRec's creation by #dict.published. If all offsets are then read,
 the factor is #dict.published_all. The most kernel launches for reading all keys are #dict.launches.
 
-#plot("to_dict_offsets")[Time for `to_dict` and the reading that follows, with a fixed stride and no weights.]
+#plot("to_dict_offsets")[Time for `to_dict` and the reading that follows, with a fixed stride and no weights. Once
+  offsets are read, our two lines coincide.
+]
 #results-table("to_dict_offsets")[
   Time, with each method's as a multiple of our `to_dict()`. On a GPU, the last column has each
   method's kernel launches, in the order of the columns.

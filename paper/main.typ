@@ -48,7 +48,7 @@ warm-up. All methods at a point run in one process, in shuffled rounds, and a GP
 flushed before each sample. A short call follows an untimed one of the same method, so that it does
 not pay for what ran before. A ratio is the median over rounds of a peer's time divided by ours.
 Error bars and ranges in brackets are 95% bootstrap intervals; a call too slow to repeat has none.
-Each output is compared with a float64 computation, and its error is stored beside its time.
+Each output is compared with a float64 or an exact computation, and its error is stored beside its time.
 
 Peers are called as installed packages. Where one has tile or block sizes, the fastest of several is
 kept. A peer is marked "skipped" where its smaller points predict that a call would overrun the

@@ -1,5 +1,6 @@
 """The look of every figure: one colour and marker for each method."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullLocator
+from matplotlib.ticker import NullFormatter, NullLocator
 
 from plots.results import OURS, methods_that_ran
 
@@ -113,15 +114,26 @@ def ticks(axes: Axes, values: Sequence[int]) -> None:
 
 
 def finish(figure: Figure, note: str) -> None:
-    """Add one legend for all panels, and a note on where the results came from."""
+    """Settle the log axes, and add one legend and a note on where the results came from."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
+        if axes.get_yscale() == "log":
+            _show_two_powers_of_ten(axes)
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     columns = len(entries) if len(entries) <= 5 else 4 if len(entries) <= 8 else 3
     if entries:
         figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
     figure.supxlabel(note, x=0.995, ha="right", fontsize=7, color="#555555", parse_math=False)
+
+
+def _show_two_powers_of_ten(axes: Axes) -> None:
+    """A shorter axis would have no labels to read it by, and make small gaps look large."""
+    low, high = map(math.log10, axes.get_ylim())
+    if math.floor(high) - math.ceil(low) < 1:
+        power = math.floor((low + high) / 2)
+        axes.set_ylim(10 ** min(low, power), 10 ** max(high, power + 1))
+    axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _short(size: int) -> str:
