@@ -57,7 +57,7 @@ def _block(name: str) -> str:
 
 def _headline(run: str, study: str, work: str, where: dict[str, Any], peer: str) -> dict[str, str]:
     rows = results.first_seed(_rows(f"{run}/{study}"))
-    point = rows[(rows[list(where)] == pd.Series(where)).all(axis=1)]
+    point = results.at(rows, pd.Series(where))
     # Other axes may vary, but at only one of their points may the peer appear.
     point = point[point["config"] == point.loc[point["method"] == peer, "config"].item()]
     own, theirs, ratio = (

@@ -44,6 +44,11 @@ def methods_that_ran(rows: pd.DataFrame) -> list[str]:
     return [method for method in rows["method"].unique() if method in ran]
 
 
+def at(rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
+    """The rows that have these values in the columns that index them."""
+    return rows[(rows[values.index] == values).all(axis=1)]
+
+
 def find(point: pd.DataFrame, method: str) -> Any:
     """The method's row among those of one point, or None if it has no time there."""
     return next(timed(point[point["method"] == method]).itertuples(), None)

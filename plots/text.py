@@ -63,6 +63,18 @@ def time_cell(point: pd.DataFrame, method: str) -> str:
     return duration(row.time_ms) + (f" ({ratio(slower)})" if slower else "")
 
 
+def ranges(points: Sequence[tuple[str, pd.DataFrame]], peers: Sequence[str]) -> str:
+    """Each peer's least and greatest time as a multiple of ours, followed by its point's label."""
+    clauses = []
+    for peer in (name for name in peers if name != OURS):
+        measured = [(value, label) for label, point in points if (value := speedup(point, peer))]
+        measured.sort(key=lambda pair: pair[0].value)
+        ends = dict.fromkeys(ratio(value) + label for value, label in measured[:1] + measured[-1:])
+        if ends:
+            clauses.append(f"{' to '.join(ends)} for {peer}")
+    return series(clauses) or "not measured"
+
+
 def standing(point: pd.DataFrame) -> str:
     """A clause on our time at one point, and every peer's as a multiple of it."""
     own = find(point, OURS)

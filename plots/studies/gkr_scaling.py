@@ -2,7 +2,7 @@ import pandas as pd
 
 from plots import style, text
 from plots.report import Report
-from plots.results import OURS, first_seed, speedup, timed
+from plots.results import OURS, at, first_seed, speedup, timed
 from plots.studies import _sweeps
 
 _AXES = {"cells": "cells", "tables": "tables", "chunk": "cells a chunk", "points": "points"}
@@ -25,8 +25,7 @@ def report(rows: pd.DataFrame) -> Report:
     figure, grid = style.panels(2, len(_AXES), height=1.7, sharey="row", sharex="col")
     lines, phrases = [], {}
     for (times, bandwidth), (axis, label) in zip(grid.T, _AXES.items(), strict=True):
-        fixed = usual.drop(axis)
-        line = rows[(rows[fixed.index] == fixed).all(axis=1)].sort_values(axis, kind="stable")
+        line = at(rows, usual.drop(axis)).sort_values(axis, kind="stable")
         first = axis == "cells"
         style.sweep(times, line, axis, "", quantity="time (ms)" * first)
         style.sweep(bandwidth, line, axis, label, "share", "share of bandwidth (%)" * first)

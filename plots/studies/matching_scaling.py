@@ -2,7 +2,7 @@ import pandas as pd
 
 from plots import style, text
 from plots.report import Report
-from plots.results import OURS, first_seed, speedup, timed
+from plots.results import OURS, first_seed, timed
 from plots.studies import _sweeps
 
 _AXES = ["kind", "atoms", "rank", "voxels"]
@@ -13,9 +13,8 @@ def report(rows: pd.DataFrame) -> Report:
     times = ["time_ms", "time_ms_lo", "time_ms_hi"]
     per_voxel = rows.assign(**{t: rows[t].astype(float) * 1e6 / rows["voxels"] for t in times})
     points = rows.groupby("kind")["operations"].transform("nunique")
-    kinds = per_voxel[points >= min(2, points.max())].groupby(
-        "kind", sort=False
-    )  # those with lines
+    has_line = points >= min(2, points.max())
+    kinds = per_voxel[has_line].groupby("kind", sort=False)
     figure, grid = style.panels(len(kinds), 2, height=2.0)
     for panels, (kind, own) in zip(grid, kinds, strict=True):
         for axes, (axis, fixed) in zip(panels, [("rank", "atoms"), ("atoms", "rank")], strict=True):
@@ -23,18 +22,12 @@ def report(rows: pd.DataFrame) -> Report:
             style.sweep(axes, own[own[fixed] == value], axis, axis, quantity="time a voxel (ns)")
             axes.set_title(f"{kind}, {fixed} = {value:,}", loc="left")
 
-    ranges = []
-    for peer in timed(rows)["method"].unique():
-        ratios = [speedup(point, peer) for _, point in rows.groupby(_AXES)]
-        measured = sorted((ratio for ratio in ratios if ratio), key=lambda ratio: ratio.value)
-        if peer != OURS and measured:
-            ends = dict.fromkeys(map(text.ratio, (measured[0], measured[-1])))
-            ranges.append(f"{' to '.join(ends)} for {peer}")
+    unlabelled = [("", point) for _, point in rows.groupby(_AXES)]
     worst = timed(rows).groupby("method", sort=False)["error_share"].max()
     largest = rows[rows["operations"] == rows["operations"].max()]
     kind, atoms, rank, voxels = largest[_AXES].iloc[0]
     phrases = {
-        "ranges": text.series(ranges) or "not measured",
+        "ranges": text.ranges(unlabelled, timed(rows)["method"].unique()),
         "wrong": text.series(
             [f"{text.percent(share)} for {name}" for name, share in worst.items()]
         ),

@@ -2,7 +2,7 @@ import pandas as pd
 
 from plots import style, text
 from plots.report import Report
-from plots.results import OURS, first_seed, speedup, timed
+from plots.results import OURS, at, first_seed, speedup, timed
 from plots.studies import _sweeps
 
 _READS = {"all": "reading all keys", "one": "reading one key", "none": "creation alone"}
@@ -17,8 +17,7 @@ def report(rows: pd.DataFrame) -> Report:
     usual = rows[_SHAPE].mode().iloc[0]
 
     def line(read: str, axis: str) -> pd.DataFrame:
-        fixed = usual.drop(axis)
-        return rows[(rows["read"] == read) & (rows[fixed.index] == fixed).all(axis=1)]
+        return at(rows[rows["read"] == read], usual.drop(axis))
 
     figure, grid = style.panels(2, len(reads), height=1.8, sharey="row")
     for panels, (axis, other) in zip(grid, [("keys", "batch"), ("batch", "keys")], strict=True):
