@@ -2,7 +2,7 @@ import pandas as pd
 
 from plots import style, text
 from plots.report import Report
-from plots.results import find, first_seed, timed
+from plots.results import find, first_seed, speedup, timed
 from plots.studies import _sweeps
 
 _STEPS = {"product": "#DDDDDD", "abs": "#999999", "reduction": "#444444"}
@@ -28,7 +28,7 @@ def report(rows: pd.DataFrame) -> Report:
     beyond_outputs = rows["peak_bytes"] - rows.get("metric_output_bytes", 0)
     table = _sweeps.table(rows.assign(peak_bytes=beyond_outputs), ["voxels", "k"])
 
-    by_topk, by_max = find(first, "torch topk"), find(first, "torch max")
+    gain, by_max = speedup(first, "torch topk", "torch max"), find(first, "torch max")
     steps = {
         method: text.series(
             [
@@ -44,12 +44,10 @@ def report(rows: pd.DataFrame) -> Report:
     last = main[main["k"] == main["k"].max()]
     phrases = {
         "voxels": f"{main['voxels'].iloc[0]:,}",
-        "gain": f"{text.digits(by_topk.time_ms / by_max.time_ms)}{text.TIMES}"
-        if by_topk and by_max
-        else "not measured",
+        "gain": text.ratio(gain) if gain else "not measured",
         "topk_steps": steps.get("torch topk", "not measured"),
         "max_steps": steps.get("torch max", "not measured"),
-        "unlike": f"{by_max.metric_unlike_topk:,.0f}" if by_topk and by_max else "not measured",
+        "unlike": f"{by_max.metric_unlike_topk:,.0f}" if gain else "not measured",
         "checked": f"{first['metric_checked'].max():,.0f}",
         "wrong": text.series(wrong),
         "first": text.standing(first),
