@@ -53,7 +53,11 @@ class Measurement:
         for entry in _healthy(entries):
             with _failure_as_row(entry):
                 self._warm_up(entry)
+        if self.case.timed:
+            self._sample_in_rounds(entries)
+        return [entry.row for entry in entries]
 
+    def _sample_in_rounds(self, entries: Sequence[_Entry]) -> None:
         order, budget = random.Random(0), self.scale.seconds_per_method
         while active := [e for e in _healthy(entries) if not timing.enough(e.samples, budget)]:
             order.shuffle(active)  # so that no method always inherits the same one's caches
@@ -63,7 +67,6 @@ class Measurement:
 
         for entry in _healthy(entries):
             entry.row |= timing.summary(entry.samples)
-        return [entry.row for entry in entries]
 
     def _warm_up(self, entry: _Entry) -> None:
         method = entry.method
@@ -105,7 +108,7 @@ class Measurement:
         own = [row for row in self.smaller if row["method"] == method.name]
         if any(row["status"] == "timeout" for row in own):
             return float("inf"), None
-        timed = [row for row in own if row["status"] == "ok"]
+        timed = [row for row in own if row["time_ms"] is not None]
         if not timed:
             return 0.0, None
         last = max(timed, key=lambda row: row["operations"])

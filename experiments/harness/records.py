@@ -48,6 +48,7 @@ class Records:
         self._identity = dict(identity)
         self._shards = job.directory / "shards" / job.study / _hash(identity)
         self._shards.mkdir(parents=True, exist_ok=True)
+        self._read: dict[Path, list[Row]] = {}  # a shard never changes
 
     def has(self, point: Row, seed: int) -> bool:
         return self._shard(point, seed).exists()
@@ -59,11 +60,9 @@ class Records:
 
     def rows(self) -> list[Row]:
         """All that is measured, by point and seed, with methods in the study's order."""
-        rows = [
-            row
-            for path in self._shards.glob("*.parquet")
-            for row in pq.read_table(path).to_pylist()
-        ]
+        for path in set(self._shards.glob("*.parquet")) - self._read.keys():
+            self._read[path] = pq.read_table(path).to_pylist()
+        rows = [row for shard in self._read.values() for row in shard]
         return sorted(rows, key=lambda row: [row[key] for key in (*self._job.axes, "seed")])
 
     def join(self) -> Path:

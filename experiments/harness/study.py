@@ -44,9 +44,11 @@ class Case:
         assess: From a method's name and output to its `error_*` and `metric_*` columns.
         operations: Arithmetic that the problem needs. It predicts which methods would overrun.
         bytes: The size of its inputs and outputs.
+        timed: False to call each method once, for its errors and metrics alone.
     """
 
     methods: Sequence[Method]
     assess: Callable[[str, Any], Mapping[str, float | list[float]]]
     operations: float
     bytes: float
+    timed: bool = True

@@ -107,5 +107,5 @@ def _exit_if_cuda_is_broken() -> None:
 
 
 def _brief(row: Row) -> str:
-    outcome = f"{row['time_ms']:.4g} ms" if row["status"] == "ok" else row["status"]
+    outcome = f"{row['time_ms']:.4g} ms" if "time_ms" in row else row["status"]
     return f"{row['method']} {outcome}"

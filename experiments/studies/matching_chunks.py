@@ -1,19 +1,16 @@
 """Time and peak memory against the sizes of the chunks of voxels and of atoms."""
 
-import ctypes
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from experiments.baselines import matching as peers
-from experiments.harness.study import Call, Case, Method
+from experiments.harness.study import Case, Method
 from experiments.studies._matching import PUBLISHED, Oracle, benchmark, check_sizes, cost, ours
+from experiments.studies._memory import resident_growth
 
 
 @dataclass
@@ -40,26 +37,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         columns = oracle.errors(name, indices)
         if device.type == "cpu":
             (call,) = (method.call for method in methods if method.name == name)
-            with suppress(OSError, AttributeError):  # it needs Linux and glibc
-                columns["metric_resident_bytes"] = _resident_growth(
-                    call if callable(call) else call[str(size)]
-                )
+            columns |= resident_growth(call if callable(call) else call[str(size)])
         return columns
 
     return Case(methods, assess, *cost(task))
-
-
-def _resident_growth(call: Call) -> int:
-    """How far one more call raises the process's resident memory, at its peak."""
-
-    def status(field: str) -> int:
-        (kibibytes,) = re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())
-        return 1024 * int(kibibytes)
-
-    ctypes.CDLL("libc.so.6").malloc_trim(
-        0
-    )  # or the call would reuse pages that are already counted
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = status("VmRSS")
-    call()
-    return status("VmHWM") - before
