@@ -6,7 +6,8 @@ defaults:
   - override hydra/job_logging: disabled
 
 # Results go to results/<run>/. Snakemake names its runs after the scale.
-run: adhoc
+# The default is adhoc, or adhoc-<the file's name> with data.path.
+run: ${default_run:${data.path}}
 
 hydra:
   output_subdir: null

@@ -3,6 +3,7 @@
 study:
   name: kde_anomaly
   family: kde
+  takes_file: true
   sweep:
     smoke: {dataset: [shuttle, mnist-01], share: [0.1]}
     cpu: {dataset: &all [shuttle, mnist-01, mnist-23, mnist-45, mnist-67, mnist-89], share: [1.0]}

@@ -3,6 +3,7 @@
 study:
   name: matching_chunks
   family: matching
+  takes_file: true
   sweep:
     smoke: {voxels: [1024], atoms: [1360], atom_chunk: [512, 2048], voxel_chunk: [256, 1024]}
     cpu: {voxels: [32768], atoms: [4096], atom_chunk: [256, 4096], voxel_chunk: [128, 512, 4096, 32768]}

@@ -3,6 +3,7 @@
 study:
   name: matching_precision
   family: matching
+  takes_file: true
   sweep:
     smoke: {noise: [0.01], side: [32]}
     cpu: {noise: [0.002, 0.01, 0.05], side: [256]}

@@ -4,6 +4,7 @@
 study:
   name: matching_scaling
   family: matching
+  takes_file: true
   paired: [kind, voxels, checks, atoms, rank]
   sweep:
     smoke:

@@ -3,6 +3,7 @@
 study:
   name: topk_vs_max
   family: matching
+  takes_file: true
   sweep:
     smoke: {voxels: [2048], k: [1, 4]}
     cpu: {voxels: [262144], k: [1, 4, 16, 64]}

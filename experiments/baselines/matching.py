@@ -23,7 +23,7 @@ class Task:
     """The k best of these unit atoms for each of (m, rank) signals."""
 
     atoms: Tensor
-    parameters: Tensor
+    parameters: Tensor | None
     signals: Tensor
     k: int = 1
 
@@ -62,12 +62,12 @@ SELECTORS: dict[str, Select] = {"torch topk": by_topk, "torch max": by_max}
 
 
 def eager_torch(task: Task, name: str = "torch max") -> Method:
-    """At the best of several chunk sizes. Complex data is also tried as real products."""
+    """At the best of several chunk sizes. `max` also tries complex data as real products."""
     sizes = chunk_choices(task)
     calls: dict[str, Call] = {}
     if task.signals.dtype == task.atoms.dtype:
         calls |= {str(size): partial(chunked, task, SELECTORS[name], size) for size in sizes}
-    if task.signals.is_complex():
+    if task.signals.is_complex() and SELECTORS[name] is by_max:
         real = partial(_in_real_blocks, task, _best_atom)
         calls |= {f"{size}, real products": partial(real, size.voxels) for size in sizes}
     return Method(name, calls)

@@ -21,6 +21,7 @@ Floats = NDArray[Any]
 
 PULSES = 1000
 STATES = 100  # dephasing orders
+T1_RANGE, T2_RANGE = (100, 4000), (10, 1000)  # of a dictionary
 _PAIRS_IN_A_LAYER = 6144  # a larger dictionary gains a third parameter, not a finer T1 and T2
 _BLOCK = 4096
 
@@ -108,7 +109,7 @@ def grid(n: int, is_complex: bool) -> Tensor:
     steps = np.linspace(-1, 1, layers) if layers > 1 else np.zeros(1)
     thirds = [(1, 50 * step) if is_complex else (1 + step / 5, 0) for step in steps]
     for side in itertools.count(max(math.isqrt(n // layers), 2)):
-        pairs = itertools.product(np.geomspace(100, 4000, side), np.geomspace(10, 1000, side))
+        pairs = itertools.product(np.geomspace(*T1_RANGE, side), np.geomspace(*T2_RANGE, side))
         tissues = [(t1, t2, *third) for t1, t2 in pairs if t2 < t1 for third in thirds]
         if len(tissues) >= n:
             break

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
+from experiments.harness.study import StudyError
+
 TEST_SHARE = 0.1
 
 
@@ -20,20 +22,17 @@ class Split(NamedTuple):
     is_outlier: NDArray[np.bool_]  # for each test row
 
 
-def check_name(name: str) -> None:
-    if name != "shuttle" and not re.fullmatch(r"mnist-\d{1,9}", name):
-        raise ValueError(
-            f"dataset must be shuttle, or mnist- and the digits to hold out, not {name!r}"
-        )
-
-
 def load(name: str, share: float, seed: int) -> Split:
     """A random split of `share` of the rows. Features are fitted to the training rows alone.
 
     "shuttle" is Statlog Shuttle, standardised, whose training rows keep their unlabelled outliers.
     "mnist-01" is 5,000 MNIST images in 16 principal components, trained without digits 0 and 1.
     """
-    check_name(name)
+    if name != "shuttle" and not re.fullmatch(r"mnist-\d{1,9}", name):
+        raise StudyError(
+            f"dataset must be shuttle, or mnist- and the digits to hold out, not {name!r}. "
+            "Give a file as data.path="
+        )
     if name == "shuttle":
         table = _table("river", "river/datasets/shuttle.csv.gz", header=0)
         is_outlier, features = table[:, -1] == 1, StandardScaler()

@@ -1,5 +1,6 @@
 """The schema of conf/, and the job that a composed configuration describes."""
 
+import hashlib
 import itertools
 import re
 from collections.abc import Mapping
@@ -34,6 +35,34 @@ class Study:
     family: str = MISSING
     sweep: dict[str, dict[str, list[Any]]] = MISSING  # scale -> axis -> values
     paired: list[str] = field(default_factory=list)  # axes whose values go together by position
+    takes_file: bool = False  # whether `data.path` may stand in for its own data
+
+
+@dataclass
+class Data:
+    """The user's file. A column is given by its name, or its position from 0."""
+
+    path: str | None = None
+    label: str | None = None  # the column, or the array of an npz file, that marks outliers
+    outlier: str | None = None  # the label of an outlier, by default the rarer of two
+    ignore: Any = None  # a column to leave out, or a list of them
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """`Data`, once its file is found."""
+
+    path: Path
+    sha256: str
+    label: str | None = None
+    outlier: str | None = None
+    ignore: tuple[str, ...] = ()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Without the directory, so that they are the same wherever the file lies."""
+        options = {key: value for key, value in asdict(self).items() if key != "path"}
+        return {"name": self.path.name} | options
 
 
 @dataclass(frozen=True)
@@ -47,6 +76,7 @@ class Job:
     axes: dict[str, list[Any]]
     seeds: list[int]
     paired: list[str]
+    file: DataFile | None = None
 
     @property
     def directory(self) -> Path:
@@ -55,7 +85,8 @@ class Job:
     @property
     def settings(self) -> dict[str, Any]:
         """All that decides a row, besides the code and the row's own point and seed."""
-        return {"study": self.study, "scale": asdict(self.scale)}
+        data = {"data": self.file.settings} if self.file else {}
+        return {"study": self.study, "scale": asdict(self.scale)} | data
 
     def points(self) -> list[dict[str, Any]]:
         """Every combination of values, the last axis varying fastest. Paired axes act as one."""
@@ -75,6 +106,11 @@ def default_scale() -> str:
     import torch
 
     return "paper" if torch.cuda.is_available() else "cpu"
+
+
+def default_run(path: str | None) -> str:
+    """A file's results get a run of their own, or they would replace the study's other results."""
+    return "adhoc" if path is None else "adhoc-" + re.sub(r"[^\w.-]+", "_", Path(path).name)
 
 
 def names(group: str) -> list[str]:
@@ -104,6 +140,7 @@ def job(composed: DictConfig) -> Job:
     )
     study, scale = Study(**values.pop("study")), Scale(**values.pop("scale"))
     run, seeds = _checked_run(values.pop("run")), _listed("seed", values.pop("seed"))
+    file = _data_file(study, Data(**values.pop("data")))
     axes = study.sweep[scale.name]
     if values.keys() != axes.keys():
         raise StudyError(f"{study.name} has the axes {list(axes)}, but is given {list(values)}")
@@ -116,7 +153,31 @@ def job(composed: DictConfig) -> Job:
             f"{study.name} pairs its axes by position, so give each one value or the same number "
             f"of values, not {lengths}"
         )
-    return Job(study.name, study.family, run, scale, lists, seeds, study.paired)
+    return Job(study.name, study.family, run, scale, lists, seeds, study.paired, file)
+
+
+def _data_file(study: Study, data: Data) -> DataFile | None:
+    if data == Data():
+        return None
+    if not study.takes_file:
+        takers = ", ".join(filter(_takes_file, names("study")))
+        raise StudyError(f"{study.name} takes no data file. These studies do: {takers}")
+    if not data.path:
+        raise StudyError("data.path must name a file")
+    if data.outlier is not None and data.label is None:
+        raise StudyError("data.outlier needs data.label")
+    path = Path(data.path).expanduser()
+    try:
+        with path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise StudyError(f"cannot read {data.path}: {error.strerror}") from None
+    ignore = [] if data.ignore in (None, []) else _listed("data.ignore", data.ignore)
+    return DataFile(path, sha256, data.label, data.outlier, tuple(map(str, ignore)))
+
+
+def _takes_file(study: str) -> bool:
+    return OmegaConf.select(OmegaConf.load(CONF / "study" / f"{study}.yaml"), "study.takes_file")
 
 
 def _checked_run(name: object) -> str:
@@ -132,4 +193,7 @@ def _listed(name: str, value: Any) -> list[Any]:
 
 
 OmegaConf.register_new_resolver("default_scale", default_scale, replace=True)
-ConfigStore.instance().store("schema", {"scale": Scale, "study": Study, "run": MISSING, "seed": 0})
+OmegaConf.register_new_resolver("default_run", default_run, replace=True)
+ConfigStore.instance().store(
+    "schema", {"scale": Scale, "study": Study, "data": Data, "run": MISSING, "seed": 0}
+)

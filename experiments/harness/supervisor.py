@@ -48,18 +48,17 @@ def run(job: Job) -> Path:
         (job.directory.parent / ".lock").open("w") as lock,
         Progress(*columns, console=console, transient=True, auto_refresh=False) as progress,
     ):
-        task = progress.add_task(
-            "waiting for another job", total=len(job.points()) * len(job.seeds)
-        )
+        task = progress.add_task("waiting for another job", total=None)
         progress.refresh()
         fcntl.flock(lock, fcntl.LOCK_EX)  # two jobs must not time, or join, at once
 
-        def show(done: int, activity: str) -> None:
+        def show(done: int, total: int | None, activity: str) -> None:
+            description = f"{job.study} {activity}"
             progress.update(
-                task, completed=done, description=f"{job.study} {activity}", refresh=True
+                task, completed=done, total=total, description=description, refresh=True
             )
 
-        show(0, "starting")
+        show(0, None, "starting")
         lost: Lost = {}
         while (path := _attempt(job, lost, log, show, console.print)) is None:
             pass
@@ -68,7 +67,11 @@ def run(job: Job) -> Path:
 
 
 def _attempt(
-    job: Job, lost: Lost, log: Path, show: Callable[[int, str], None], tell: Callable[[str], None]
+    job: Job,
+    lost: Lost,
+    log: Path,
+    show: Callable[[int, int | None, str], None],
+    tell: Callable[[str], None],
 ) -> Path | None:
     """Follow one worker. If a peer takes it down, add that peer to `lost` and return None."""
     context = multiprocessing.get_context("spawn")
@@ -76,19 +79,22 @@ def _attempt(
     worker = context.Process(target=_work, args=(job, lost, workers_end, str(log)))
     worker.start()
     workers_end.close()
-    index, point, peer, seconds = 0, "", None, None
+    index, total, point, peer, seconds = 0, None, "", None, None
     seen: set[str] = set()
     try:
         while pipe.poll(seconds):
             match pipe.recv():
+                case ("plan", total, notes):
+                    if notes and not lost:  # a restarted worker would repeat them
+                        tell("\n".join(notes))
                 case ("point", index, point):
                     seen.clear()
-                    show(index, point)
+                    show(index, total, point)
                 case ("call", method, ours, limit):
                     peer, seconds = (None, None) if ours else (method, limit)
                     if method not in seen:  # drawing while samples are taken would disturb them
                         seen.add(method)
-                        show(index, f"{point} {method}")
+                        show(index, total, f"{point} {method}")
                 case ("idle",):
                     peer, seconds = None, None
                 case ("rows", brief):

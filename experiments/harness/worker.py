@@ -3,14 +3,15 @@
 import os
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from importlib import import_module
 from multiprocessing import parent_process
 from multiprocessing.connection import Connection
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from omegaconf import OmegaConf
@@ -20,9 +21,41 @@ from experiments.harness import provenance
 from experiments.harness.config import Job
 from experiments.harness.measure import Measurement
 from experiments.harness.records import Records, Row
-from experiments.harness.study import Method, StudyError
+from experiments.harness.study import Case, Method, StudyError
 from experiments.harness.supervisor import Lost
 from experiments.harness.timing import Stopwatch
+
+
+class Source(Protocol):
+    """What `read(file)` returns, in a study that takes a file. `case` gets it as `source`."""
+
+    @property
+    def notes(self) -> list[str]:
+        """How the file was understood, to be shown to the user."""
+
+    def settle(self, point: Row) -> Row:
+        """The point, with the file's values on the axes that the file decides."""
+
+
+class Plan(NamedTuple):
+    points: list[Any]
+    case: Callable[[Any, int, torch.device], Case]
+    notes: list[str]
+
+
+def plan(job: Job) -> Plan:
+    """The study's distinct points and the maker of their cases, on the job's file if it has one."""
+    study = import_module(f"experiments.studies.{job.study}")
+    if job.file is None:
+        return Plan(_distinct(study, job.points()), study.case, [])
+    name = job.file.path.name
+    try:
+        source: Source = study.read(job.file)
+        points = [source.settle(point) for point in job.points()]
+    except StudyError as error:
+        raise StudyError(f"{name}: {error}") from None
+    notes = [f"{name}: {note}" for note in source.notes]
+    return Plan(_distinct(study, points), partial(study.case, source=source), notes)
 
 
 def work(job: Job, lost: Lost, pipe: Connection, log: str) -> None:
@@ -48,21 +81,24 @@ def _end_with_supervisor() -> None:
 
 
 def _sweep(job: Job, lost: Lost, pipe: Connection) -> None:
-    study = import_module(f"experiments.studies.{job.study}")
-    tasks = [(_typed(study.Point, point), seed) for point in job.points() for seed in job.seeds]
+    points, make_case, notes = plan(job)
+    tasks = [(point, seed) for point in points for seed in job.seeds]
+    pipe.send(("plan", len(tasks), notes))
     stopwatch = Stopwatch(job.scale.device)
     identity = {
         "device_name": stopwatch.device_name,
         "versions": provenance.versions(),
         "source_digest": provenance.source_digest(job),
     }
+    if job.file:
+        identity["data_file"] = job.file.path.name
     records, commit = Records(job, identity), provenance.commit()
     for index, (typed, seed) in enumerate(tasks):
         point = asdict(typed)
         if records.has(point, seed):
             continue
         pipe.send(("point", index, " ".join(f"{axis}={value}" for axis, value in point.items())))
-        case = study.case(typed, seed, stopwatch.device)
+        case = make_case(typed, seed, stopwatch.device)
         *series, _ = job.axes
         smaller = [
             row
@@ -77,9 +113,18 @@ def _sweep(job: Job, lost: Lost, pipe: Connection) -> None:
     pipe.send(("done", str(records.join())))
 
 
+def _distinct(study: ModuleType, points: list[Row]) -> list[Any]:
+    typed = [_typed(study.Point, point) for point in points]
+    return [point for index, point in enumerate(typed) if point not in typed[:index]]
+
+
 def _typed(schema: type, point: Row) -> Any:
+    # A file's name is plain text, whatever it would mean to OmegaConf.
+    plain = {
+        axis: v.replace("${", r"\${") if isinstance(v, str) else v for axis, v in point.items()
+    }
     try:
-        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), point))
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), plain))
     except (OmegaConfBaseException, ValueError) as error:
         raise StudyError(f"bad sweep point {point}: {str(error).splitlines()[0]}") from None
 

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from experiments.baselines.matching import Task
 from experiments.data import fisp
-from experiments.harness.study import Method
+from experiments.data.dictionary import Dictionary
+from experiments.harness.study import Method, StudyError
 from flashkernels import DictionaryMatcher
 
 OURS = "flashkernels"
@@ -19,37 +20,42 @@ TOLERANCE = 1e-12  # scores this close may swap
 MOST_CHECKED = 1 << 20
 
 
-def check_sizes(rank: int = 1, **counts: int) -> None:
-    if not 1 <= rank <= fisp.PULSES:
-        raise ValueError(f"rank must be between 1 and {fisp.PULSES}")
+def check_sizes(**counts: int) -> None:
     for name, count in counts.items():
         if count < 1:
             raise ValueError(f"{name} must be 1 or more")
 
 
+def simulated(atoms: int, rank: int, is_complex: bool = False) -> Dictionary:
+    """A FISP dictionary with its T1 and T2."""
+    if rank > fisp.PULSES:
+        raise StudyError(f"rank must be between 1 and {fisp.PULSES}")
+    dictionary = fisp.dictionary(atoms, rank, is_complex)
+    return Dictionary(dictionary.atoms, dictionary.tissues[:, :2].contiguous())
+
+
 def benchmark(
+    dictionary: Dictionary,
     voxels: int,
-    atoms: int,
-    rank: int,
     seed: int,
     device: torch.device,
-    kind: str = "real",
+    mixed: bool = False,
     k: int = 1,
 ) -> Task:
-    """A FISP dictionary with its T1 and T2, and signals that are each an atom plus noise.
+    """Signals that are each an atom plus noise.
 
-    The kind is "real", "complex", or "mixed" for real atoms and complex signals. A complex signal
-    has a random phase.
+    They are complex, with a random phase, if the atoms are complex or the task is `mixed`.
     """
-    dictionary = fisp.dictionary(atoms, rank, kind == "complex")
-    unit, parameters = dictionary.atoms.to(device), dictionary.tissues[:, :2].to(device)
+    dictionary.check_k(k)
+    unit = dictionary.atoms.to(device)
+    parameters = None if dictionary.parameters is None else dictionary.parameters.to(device)
     generator = torch.Generator(device).manual_seed(seed)
-    signals = fisp.noisy_atoms(unit + 0j if kind == "mixed" else unit, voxels, NOISE, generator)
-    if kind != "real":
+    signals = fisp.noisy_atoms(unit + 0j if mixed else unit, voxels, NOISE, generator)
+    if signals.is_complex():
         signals *= torch.randn(
             voxels, 1, dtype=signals.dtype, device=device, generator=generator
         ).sgn()
-    return Task(unit, parameters.contiguous(), signals, k)
+    return Task(unit, parameters, signals, k)
 
 
 def matcher(task: Task, **options: Any) -> Callable[[Any], Tensor]:
@@ -65,7 +71,7 @@ def ours(task: Task, **options: Any) -> Method:
 def output_bytes(task: Task) -> int:
     """The size of all the fields that our `match` returns."""
     one = DictionaryMatcher(task.atoms, task.parameters, top_k=task.k).match(task.signals[0])
-    return len(task.signals) * sum(field.nbytes for field in vars(one).values())
+    return len(task.signals) * sum(part.nbytes for part in vars(one).values() if part is not None)
 
 
 def cost(task: Task) -> tuple[float, float]:

@@ -12,11 +12,13 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import KernelDensity, LocalOutlierFactor
 
 from experiments.baselines.kde import Task
-from experiments.data import outliers
+from experiments.data import outliers, samples
 from experiments.harness.study import Call, Case, Method
 from experiments.studies._kde import cost
 from experiments.studies._kde_oracle import Oracle
 from flashkernels import FlashSDKDE, kde
+
+read = samples.read
 
 
 @dataclass
@@ -25,13 +27,15 @@ class Point:
     share: float  # of the data set's rows
 
     def __post_init__(self) -> None:
-        outliers.check_name(self.dataset)
         if not 0.05 <= self.share <= 1:
             raise ValueError("share must be between 0.05 and 1")
 
 
-def case(point: Point, seed: int, device: torch.device) -> Case:
-    train, test, is_outlier = outliers.load(point.dataset, point.share, seed)
+def case(
+    point: Point, seed: int, device: torch.device, source: samples.Samples | None = None
+) -> Case:
+    split = source.split if source else partial(outliers.load, point.dataset)
+    train, test, is_outlier = split(point.share, seed)
     h = kde.select_bandwidth(train, device=device)
     ours = {
         "flashkernels KDE": FlashSDKDE(h, "kde", device),
@@ -51,14 +55,8 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         return estimator.fit(train).score_samples(test)
 
     def assess(name: str, scores: Any) -> dict[str, float]:
-        count = int(is_outlier.sum())
-        metrics = {
-            "metric_roc_auc": roc_auc_score(is_outlier, -np.nan_to_num(scores)),
-            "metric_recovered": int(is_outlier[np.argsort(scores, kind="stable")[:count]].sum()),
-            "metric_outliers": count,
-            "metric_train_rows": len(train),
-            "metric_test_rows": len(test),
-        }
+        metrics = _detection(is_outlier, scores) if is_outlier.any() else {}
+        metrics |= {"metric_train_rows": len(train), "metric_test_rows": len(test)}
         if name not in oracles:  # it estimates no density
             return metrics
         return metrics | oracles[name].errors(scores, "float32" if name in ours else None)
@@ -74,3 +72,12 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         for name, estimator in (ours | peers).items()
     ]
     return Case(methods, assess, *cost(debiased))
+
+
+def _detection(is_outlier: Any, scores: Any) -> dict[str, float]:
+    count = int(is_outlier.sum())
+    return {
+        "metric_roc_auc": roc_auc_score(is_outlier, -np.nan_to_num(scores)),
+        "metric_recovered": int(is_outlier[np.argsort(scores, kind="stable")[:count]].sum()),
+        "metric_outliers": count,
+    }

@@ -8,9 +8,20 @@ import torch
 from torch import Tensor
 
 from experiments.baselines import matching as peers
+from experiments.data import dictionary
 from experiments.harness.study import Case, Method
-from experiments.studies._matching import PUBLISHED, Oracle, benchmark, check_sizes, cost, ours
+from experiments.studies._matching import (
+    PUBLISHED,
+    Oracle,
+    benchmark,
+    check_sizes,
+    cost,
+    ours,
+    simulated,
+)
 from experiments.studies._memory import resident_growth
+
+read = dictionary.read
 
 
 @dataclass
@@ -24,8 +35,12 @@ class Point:
         check_sizes(**vars(self))
 
 
-def case(point: Point, seed: int, device: torch.device) -> Case:
-    task = benchmark(point.voxels, point.atoms, PUBLISHED["rank"], seed, device)
+def case(
+    point: Point, seed: int, device: torch.device, source: dictionary.Dictionary | None = None
+) -> Case:
+    task = benchmark(
+        source or simulated(point.atoms, PUBLISHED["rank"]), point.voxels, seed, device
+    )
     size, oracle = peers.Chunks(point.voxel_chunk, point.atom_chunk), Oracle(task)
     methods = [
         ours(task, query_chunk_size=size.voxels, dictionary_chunk_size=size.atoms),

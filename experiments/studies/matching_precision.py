@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from experiments.baselines.matching import Task, reduced_precision
-from experiments.data import fisp
-from experiments.data.phantom import phantom
-from experiments.harness.study import Case
+from experiments.data import dictionary, fisp
+from experiments.data.phantom import phantom, phantom_of_atoms
+from experiments.harness.config import DataFile
+from experiments.harness.study import Case, StudyError
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, PUBLISHED, TOLERANCE, Oracle
 
@@ -26,11 +27,43 @@ class Point:
             raise ValueError("noise must be 0 or more, and side between 8 and 1440")
 
 
-def case(point: Point, seed: int, device: torch.device) -> Case:
-    dictionary = fisp.dictionary(PUBLISHED["atoms"], PUBLISHED["rank"], False)
-    scan = phantom(point.side, dictionary.basis, point.noise, torch.Generator().manual_seed(seed))
-    parameters, truth = dictionary.tissues[:, :2].contiguous().to(device), scan.truth.to(device)
-    task = Task(dictionary.atoms.to(device), parameters, scan.signals.flatten(0, 1).to(device))
+def read(file: DataFile) -> dictionary.Dictionary:
+    source = dictionary.read(file)
+    _mapped(source)  # so that the file is refused before any point
+    return source
+
+
+def _mapped(source: dictionary.Dictionary) -> Tensor:
+    """The two parameters that stand for T1 and T2."""
+    if source.parameters is None or source.parameters.shape[1] < 2:
+        raise StudyError(
+            "this study maps two parameters of each atom, which the file lacks. Give an npz file "
+            "with the arrays 'atoms' and 'parameters', of shape (atoms, 2) or wider"
+        )
+    pairs = source.parameters[:, :2].contiguous()
+    if (wrong := ~((pairs > 0) & pairs.isfinite()).all(1)).any():
+        raise StudyError(
+            f"row {int(wrong.nonzero()[0])}: the first two parameters must be positive and finite, "
+            "as T1 and T2 are, because their errors are relative"
+        )
+    return pairs
+
+
+def case(
+    point: Point, seed: int, device: torch.device, source: dictionary.Dictionary | None = None
+) -> Case:
+    generator = torch.Generator().manual_seed(seed)
+    if source:
+        atoms, pairs = source.atoms, _mapped(source)
+        scan = phantom_of_atoms(point.side, atoms, pairs, point.noise, generator)
+    else:
+        atoms, tissues, basis = fisp.dictionary(PUBLISHED["atoms"], PUBLISHED["rank"], False)
+        pairs, scan = (
+            tissues[:, :2].contiguous(),
+            phantom(point.side, basis, point.noise, generator),
+        )
+    parameters, truth = pairs.to(device), scan.truth.to(device)
+    task = Task(atoms.to(device), parameters, scan.signals.flatten(0, 1).to(device))
     oracle, tissue = Oracle(task), truth[..., 0] > 0
     exact = parameters[oracle.indices].view_as(truth)
 

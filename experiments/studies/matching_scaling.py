@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from experiments.baselines import matching as peers
+from experiments.data import dictionary
 from experiments.harness.study import Case
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, Oracle
@@ -19,25 +20,33 @@ _PEERS = (
     peers.flash_kmeans,
 )
 
+read = dictionary.read
+
 
 @dataclass
 class Point:
-    kind: str
+    kind: str  # real, complex, or mixed for real atoms and complex signals
     voxels: int
     checks: int  # our method is checked on this many batches of that size, the first being timed
     atoms: int
     rank: int
 
     def __post_init__(self) -> None:
-        _matching.check_sizes(self.rank, voxels=self.voxels, checks=self.checks, atoms=self.atoms)
+        _matching.check_sizes(
+            rank=self.rank, voxels=self.voxels, checks=self.checks, atoms=self.atoms
+        )
         if self.kind not in ("real", "mixed", "complex"):
             raise ValueError("kind must be real, mixed or complex")
 
 
-def case(point: Point, seed: int, device: torch.device) -> Case:
+def case(
+    point: Point, seed: int, device: torch.device, source: dictionary.Dictionary | None = None
+) -> Case:
+    atoms = source or _matching.simulated(point.atoms, point.rank, point.kind == "complex")
+
     def batch(number: int) -> peers.Task:
-        sizes = (point.voxels, point.atoms, point.rank)
-        return _matching.benchmark(*sizes, seed * point.checks + number, device, point.kind)
+        own_seed = seed * point.checks + number
+        return _matching.benchmark(atoms, point.voxels, own_seed, device, point.kind == "mixed")
 
     task = batch(0)
     oracle = Oracle(task)

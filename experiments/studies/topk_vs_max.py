@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from experiments.baselines import matching as peers
+from experiments.data import dictionary
 from experiments.harness.study import Case, Method
 from experiments.studies._matching import (
     OURS,
@@ -21,9 +22,12 @@ from experiments.studies._matching import (
     matcher,
     ours,
     output_bytes,
+    simulated,
 )
 
 _STEPS = ("product", "abs", "reduction")
+
+read = dictionary.read
 
 
 @dataclass
@@ -33,12 +37,18 @@ class Point:
 
     def __post_init__(self) -> None:
         check_sizes(voxels=self.voxels, k=self.k)
-        if self.k > PUBLISHED["atoms"]:
-            raise ValueError(f"k must be at most {PUBLISHED['atoms']}")
 
 
-def case(point: Point, seed: int, device: torch.device) -> Case:
-    task = benchmark(point.voxels, PUBLISHED["atoms"], PUBLISHED["rank"], seed, device, k=point.k)
+def case(
+    point: Point, seed: int, device: torch.device, source: dictionary.Dictionary | None = None
+) -> Case:
+    task = benchmark(
+        source or simulated(PUBLISHED["atoms"], PUBLISHED["rank"]),
+        point.voxels,
+        seed,
+        device,
+        k=point.k,
+    )
     methods = [peers.eager_torch(task, "torch topk")]
     if point.k == 1:
         methods += [peers.eager_torch(task, "torch max"), peers.torchsim(task)]

@@ -1,5 +1,5 @@
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,16 @@ from plots import style, text
 from plots.report import Report
 from plots.results import OURS, find, first_seed, timed
 
-_RANGES = {"t1": (300, 4000), "t2": (50, 1000)}
+
+class _Map(NamedTuple):
+    """One of the two parameters, and its colour scale."""
+
+    name: str
+    label: str
+    limits: tuple[float, float]
+
+
+_TIMES = {"t1": _Map("T1", "T1 (ms)", (300, 4000)), "t2": _Map("T2", "T2 (ms)", (50, 1000))}
 
 
 def report(rows: pd.DataFrame) -> Report:
@@ -19,17 +28,18 @@ def report(rows: pd.DataFrame) -> Report:
     noise = levels[len(levels) // 2]
     shown = timed(rows[rows["noise"] == noise])
     own = find(shown, OURS)
+    parameters = _of_a_file(own) if "data_file" in rows else _TIMES
 
     figure, (maps, faults) = style.panels(2, 4, height=1.75)
-    for pair, (time, limits) in zip(maps.reshape(2, 2), _RANGES.items(), strict=True):
+    for pair, (time, (name, label, limits)) in zip(
+        maps.reshape(2, 2), parameters.items(), strict=True
+    ):
         for axes, prefix, title in zip(pair, ("true_", ""), ("true", OURS), strict=True):
             values = _square(getattr(own, f"metric_{prefix}{time}_map"))
             image = axes.imshow(values, "viridis", LogNorm(*limits), interpolation="none")
-            axes.set_title(f"{time.upper()}, {title}")
-        bar = figure.colorbar(
-            image, ax=pair, location="bottom", shrink=0.7, label=f"{time.upper()} (ms)"
-        )
-        bar.set_ticks(limits, labels=[str(limit) for limit in limits])
+            axes.set_title(f"{name}, {title}")
+        bar = figure.colorbar(image, ax=pair, location="bottom", shrink=0.7, label=label)
+        bar.set_ticks(limits, labels=[f"{limit:.4g}" for limit in limits])
         bar.minorticks_off()
     for axes, row in zip(faults, shown.itertuples(), strict=False):
         colours = ListedColormap(["#E4E4E4", style.look(row.method)["color"]])
@@ -44,9 +54,9 @@ def report(rows: pd.DataFrame) -> Report:
             "method": row.method,
             "wrong atoms": text.percent(row.error_share),
             **{
-                f"{time.upper()} {measure}": text.percent(getattr(row, f"metric_{time}_{measure}"))
+                f"{shown_as.name} {measure}": text.percent(getattr(row, f"metric_{time}_{measure}"))
                 for measure in ("shift", "error")
-                for time in _RANGES
+                for time, shown_as in parameters.items()
             },
         }
         for row in timed(rows).itertuples()
@@ -63,6 +73,17 @@ def report(rows: pd.DataFrame) -> Report:
         "t2_error": each("metric_t2_error"),
     }
     return Report(figure, table, phrases)
+
+
+def _of_a_file(own: Any) -> dict[str, _Map]:
+    """A file's parameters have no known name, unit or range."""
+    parameters = {}
+    for number, time in enumerate(_TIMES, 1):
+        truth = _square(getattr(own, f"metric_true_{time}_map"))
+        low, high = np.nanmin(truth), np.nanmax(truth)
+        limits = (low, high) if low < high else (low / 2, 2 * high)
+        parameters[time] = _Map(f"P{number}", f"P{number}, the file's parameter {number}", limits)
+    return parameters
 
 
 def _square(values: Any) -> Any:

@@ -1,0 +1,163 @@
+"""A table from a user's file, and its columns as numbers."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from experiments.harness.study import StudyError
+
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
+_WITH_POINT = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_WITH_COMMA = _WITH_POINT.replace(r"\.", ",")
+_THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # which may as well be a fraction
+_GROUPED = r"[+-]?[0-9]{1,3}(?:[.,'\s][0-9]{3})+(?:[.,][0-9]+)?"
+_LEAST_COUNTED = 10  # fewer values may count up by chance
+
+
+@dataclass
+class Table:
+    """Cells as the file holds them. Its methods take columns out, and note what they decide.
+
+    Attributes:
+        cells: Indexed by the row's number in the file, and the column's position from 0.
+        names: By position, or empty for a file without a header.
+        unit: What that index counts.
+        point_may_group: Whether 1.234 may be a thousand and more, as it may between semicolons.
+    """
+
+    cells: pd.DataFrame
+    names: Sequence[str] = ()
+    unit: str = "row"
+    point_may_group: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.cells.empty:
+            raise StudyError("there are no rows of data")
+        self._positions = range(self.cells.shape[1])
+
+    def pop(self, key: str) -> pd.Series:
+        """Take out the column with this name, in any case, or failing that this position."""
+        found = [p for p, name in enumerate(self.names) if name.casefold() == key.casefold()]
+        if not found and re.fullmatch(r"-?[0-9]+", key):
+            count = len(self._positions)
+            found = [self._positions[int(key)]] if -count <= int(key) < count else []
+        if len(found) > 1:
+            raise StudyError(f"columns {found} are all named {key!r}: give a position")
+        if not found:
+            known = f"named {listed(self.names)}" if self.names else "without names"
+            raise StudyError(
+                f"there is no column {key!r}, only columns 0 to {self._positions[-1]}, {known}"
+            )
+        if found[0] not in self.cells:
+            raise StudyError(f"column {key!r} is given twice")
+        return self.cells.pop(found[0])
+
+    def numbers(self) -> NDArray[np.float64]:
+        """The columns that are left, without those that only number the rows. All are finite."""
+        for position in list(self.cells):
+            if self._is_index(self.cells[position]):
+                self.notes.append(f"left out {self.column(position)}, an index of the rows")
+                del self.cells[position]
+        if self.cells.empty:
+            raise StudyError("there are no columns of numbers")
+        text = as_text(self.cells.select_dtypes(exclude=["number", "bool"]))
+        has_commas = self._has_decimal_commas(text)
+        columns = [
+            self._parsed(text[position], has_commas) if position in text else self._real(column)
+            for position, column in self.cells.items()
+        ]
+        return np.column_stack(columns)
+
+    def column(self, position: int) -> str:
+        name = self.names[position] if self.names else ""
+        return f"column {name or position!r}"
+
+    def fault(self, where: pd.Series, problem: str) -> StudyError:
+        """An error about the first true cell of a column."""
+        return StudyError(f"{self.unit} {where.idxmax()}, {self.column(where.name)}: {problem}")
+
+    def _is_index(self, column: pd.Series) -> bool:
+        name = self.names[column.name] if self.names else None
+        if (name == "" and column.name == self.cells.columns[0]) or name == "Unnamed: 0":
+            return column.is_unique  # as pandas and R write theirs
+        if len(column) < _LEAST_COUNTED or (first := str(column.iloc[0])) not in ("0", "1"):
+            return False
+        return list(map(str, column)) == [str(int(first) + row) for row in range(len(column))]
+
+    def _has_decimal_commas(self, text: pd.DataFrame) -> bool:
+        """Whether some cell proves it. Without proof either way, no doubtful cell may be read."""
+
+        def proves(mark: str, pattern: str) -> bool:
+            marked = (cells[cells.str.contains(mark, regex=False)] for _, cells in text.items())
+            return any(
+                (cells.str.fullmatch(pattern) & ~cells.str.fullmatch(_THOUSANDS)).any()
+                for cells in marked
+            )
+
+        if proves(".", _WITH_POINT):
+            return False
+        if proves(",", _WITH_COMMA):
+            return True
+        for _, cells in text.items():
+            doubtful = cells.str.fullmatch(_THOUSANDS)
+            if not self.point_may_group:
+                doubtful &= cells.str.contains(",")
+            if doubtful.any():
+                raise self.fault(
+                    doubtful,
+                    f"{cells[doubtful].iloc[0]!r} may be a fraction or a whole number. Save the "
+                    "file with commas between fields, decimal points and no thousands separators",
+                )
+        return False
+
+    def _parsed(self, cells: pd.Series, has_commas: bool) -> NDArray[np.float64]:
+        cells = cells.str.replace("\N{MINUS SIGN}", "-")
+        wrong = ~cells.str.fullmatch(_WITH_COMMA if has_commas else _WITH_POINT)
+        if not wrong.any():
+            return self._real(cells.str.replace(",", ".").astype(np.float64))
+        if (truths := cells.str.lower()).isin(["true", "false"]).all():
+            return self._real(truths == "true")
+        cell = cells[wrong].iloc[0]
+        if cell.lower() in MISSING:
+            raise self.fault(wrong, f"a value is missing. Fill it in, or {self._leave_out(cells)}")
+        if re.fullmatch(f"{_GROUPED}|{_WITH_POINT}|{_WITH_COMMA}", cell):
+            raise self.fault(
+                wrong,
+                f"{cell!r} is not a number with a decimal {'comma' if has_commas else 'point'}. "
+                "Save the file with one decimal mark, and no thousands separators",
+            )
+        raise self.fault(
+            wrong, f"{cell[:40]!r} is not a number. Correct it, or {self._leave_out(cells)}"
+        )
+
+    def _real(self, column: pd.Series) -> NDArray[np.float64]:
+        if column.dtype.kind not in "biuf":
+            raise StudyError(f"{self.column(column.name)} holds {column.dtype}, not real numbers")
+        values = column.to_numpy(np.float64, na_value=np.nan)
+        if not (finite := np.isfinite(values)).all():
+            raise self.fault(
+                pd.Series(~finite, column.index, name=column.name),
+                f"a value is missing or infinite. Fill it in, or {self._leave_out(column)}",
+            )
+        return values
+
+    def _leave_out(self, column: pd.Series) -> str:
+        name = self.names[column.name] if self.names else ""
+        key = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else column.name
+        return f"leave the column out with data.ignore={key}"
+
+
+def as_text(cells: Any) -> Any:
+    """A frame's or a column's cells as strings, of which a missing one is empty."""
+    return cells.astype(str).mask(cells.isna(), "")
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """For a message."""
+    return ", ".join(map(repr, names[:most])) + (" and more" if len(names) > most else "")
