@@ -50,13 +50,7 @@ def read(path: Path) -> Table:
     used = [p for p in cells if (names and names[p]) or (cells[p] != "").any()]
     notes = [f"passed over line {line}, a title" for line in lines[:title]]
     notes.append(f"line {lines[title]} is the header" if names else "there is no header")
-    return Table(
-        cells[used].set_axis(range(len(used)), axis=1),
-        [names[position] for position in used] if names else [],
-        unit="line",
-        point_may_group=delimiter == ";",
-        notes=notes,
-    )
+    return Table(cells[used], names, unit="line", point_may_group=delimiter == ";", notes=notes)
 
 
 def _text(path: Path) -> str:

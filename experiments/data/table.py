@@ -39,7 +39,7 @@ class Table:
     def __post_init__(self) -> None:
         if self.cells.empty:
             raise StudyError("there are no rows of data")
-        self._positions = range(self.cells.shape[1])
+        self._positions = range(self.cells.columns[-1] + 1)
 
     def pop(self, key: str) -> pd.Series:
         """Take out the column with this name, in any case, or failing that this position."""
@@ -55,7 +55,7 @@ class Table:
                 f"there is no column {key!r}, only columns 0 to {self._positions[-1]}, {known}"
             )
         if found[0] not in self.cells:
-            raise StudyError(f"column {key!r} is given twice")
+            raise StudyError(f"column {key!r} is empty, or is given twice")
         return self.cells.pop(found[0])
 
     def numbers(self) -> NDArray[np.float64]:
@@ -76,7 +76,7 @@ class Table:
 
     def column(self, position: int) -> str:
         name = self.names[position] if self.names else ""
-        return f"column {name or position!r}"
+        return f"column {name!r}" if name else f"column {position}"
 
     def fault(self, where: pd.Series, problem: str) -> StudyError:
         """An error about the first true cell of a column."""
@@ -91,20 +91,14 @@ class Table:
         return list(map(str, column)) == [str(int(first) + row) for row in range(len(column))]
 
     def _has_decimal_commas(self, text: pd.DataFrame) -> bool:
-        """Whether some cell proves it. Without proof either way, no doubtful cell may be read."""
-
-        def proves(mark: str, pattern: str) -> bool:
-            marked = (cells[cells.str.contains(mark, regex=False)] for _, cells in text.items())
-            return any(
-                (cells.str.fullmatch(pattern) & ~cells.str.fullmatch(_THOUSANDS)).any()
-                for cells in marked
-            )
-
-        if proves(".", _WITH_POINT):
-            return False
-        if proves(",", _WITH_COMMA):
-            return True
-        for _, cells in text.items():
+        """By the cells that prove one mark or the other. A mark that stays in doubt is refused."""
+        columns = [cells for _, cells in text.items()]
+        points = [_proofs(cells, ".", _WITH_POINT) for cells in columns]
+        commas = [_proofs(cells, ",", _WITH_COMMA) for cells in columns]
+        for cells, *proofs in zip(columns, points, commas, strict=True):
+            # Other columns settle it, unless this one also has whole numbers, as counts would.
+            if any(proofs) or (any(points + commas) and not cells.str.fullmatch(r"-?\d+").any()):
+                continue
             doubtful = cells.str.fullmatch(_THOUSANDS)
             if not self.point_may_group:
                 doubtful &= cells.str.contains(",")
@@ -114,7 +108,7 @@ class Table:
                     f"{cells[doubtful].iloc[0]!r} may be a fraction or a whole number. Save the "
                     "file with commas between fields, decimal points and no thousands separators",
                 )
-        return False
+        return sum(commas) > sum(points)
 
     def _parsed(self, cells: pd.Series, has_commas: bool) -> NDArray[np.float64]:
         cells = cells.str.replace("\N{MINUS SIGN}", "-")
@@ -151,6 +145,12 @@ class Table:
         name = self.names[column.name] if self.names else ""
         key = name if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) else column.name
         return f"leave the column out with data.ignore={key}"
+
+
+def _proofs(cells: pd.Series, mark: str, pattern: str) -> int:
+    """How many cells have this mark where it can only be a decimal one."""
+    marked = cells[cells.str.contains(mark, regex=False)]
+    return int((marked.str.fullmatch(pattern) & ~marked.str.fullmatch(_THOUSANDS)).sum())
 
 
 def as_text(cells: Any) -> Any:

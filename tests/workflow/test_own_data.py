@@ -116,6 +116,8 @@ def test_small_tables(text, expected):
         ("x;y\n1.234;2\n", "line 2, column 'x': '1.234' may be a fraction or a whole"),
         ("x;y\n0,5;1.234\n", "line 2, column 'y': '1.234' is not a number with a decimal comma"),
         ('x,y\n0.5,"1,234"\n', "line 2, column 'y': '1,234' is not a number with a decimal point"),
+        ("0,5;812\n0,7;4,624\n", "line 2, column 1: '4,624' may be a fraction or a whole"),
+        ("0,5;;1,5\n0,7;;2.5\n", "line 2, column 2: '2.5' is not a number with a decimal comma"),
         ("x\n1,5\n2,25\n3,5\n", "line 2: '1,5' may be one number or two"),
         ("x,y\n1,5,2,5\n3,5,4,5\n", "line 1 has 2 fields, but most have 4"),
         ("x,y\n1,2\n3,4,5\n6,7\n", "line 3 has 3 fields, but the header has 2"),
