@@ -1,12 +1,12 @@
-"""Fit FlashSDKDE to a known density, and time it beside scikit-learn's KernelDensity."""
+"""Fit our estimators to a known density, and time them beside scikit-learn's."""
 
 import time
 
 import numpy as np
+import sklearn.neighbors
 from scipy.stats import norm
-from sklearn.neighbors import KernelDensity
 
-from flashkernels import FlashSDKDE
+from flashkernels import FlashSDKDE, KernelDensity
 
 rng = np.random.default_rng(0)
 samples, queries = rng.normal(size=(20_000, 4)), rng.normal(size=(2_000, 4))
@@ -14,10 +14,10 @@ truth = norm.pdf(queries).prod(axis=1)
 
 h = 0.35
 estimators = {
-    "scikit-learn": KernelDensity(bandwidth=h),
-    "flashkernels, mode='kde'": FlashSDKDE(h, mode="kde"),
-    "flashkernels, mode='sd_kde'": FlashSDKDE(h, mode="sd_kde"),
-    "flashkernels, mode='laplace'": FlashSDKDE(h, mode="laplace"),
+    "scikit-learn": sklearn.neighbors.KernelDensity(bandwidth=h),
+    "KernelDensity": KernelDensity(bandwidth=h, precision="float32"),
+    "FlashSDKDE, mode='sd_kde'": FlashSDKDE(h, mode="sd_kde"),
+    "FlashSDKDE, mode='laplace'": FlashSDKDE(h, mode="laplace"),
 }
 
 print(f"{'':30}{'fit and score':>14}{'RMS error of the density':>28}")

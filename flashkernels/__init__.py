@@ -9,11 +9,13 @@ from flashkernels.matching import DictionaryMatcher
 
 if TYPE_CHECKING:
     from flashkernels.kde.estimator import FlashSDKDE
+    from flashkernels.kde.kernel_density import KernelDensity
 
 __all__ = [
     "DictionaryMatcher",
     "FlashSDKDE",
     "JaggedTensor",
+    "KernelDensity",
     "KeyedJaggedTensor",
     "gkr",
     "jagged",
@@ -22,4 +24,8 @@ __all__ = [
 ]
 __version__ = "0.1.0"
 
-__getattr__ = _lazy_names(__name__, FlashSDKDE="flashkernels.kde.estimator")
+__getattr__ = _lazy_names(
+    __name__,
+    FlashSDKDE="flashkernels.kde.estimator",
+    KernelDensity="flashkernels.kde.kernel_density",
+)

@@ -2,7 +2,6 @@
 
 import os
 from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,9 +13,6 @@ from flashkernels import _devices
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
     os.environ.setdefault("TRITON_INTERPRET", "1")
-if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-    # Processes that save different signatures of a kernel at once can corrupt Numba's cache.
-    os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / worker)
 
 settings.register_profile(
     "seeded",

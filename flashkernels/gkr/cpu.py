@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._jit import cached_kernel, subroutine
 from flashkernels._threads import for_ranges
 from flashkernels.gkr._chunks import CHUNK, Columns
 from flashkernels.gkr.fields import Field
@@ -21,8 +22,6 @@ Words = NDArray[Any]
 Element = tuple[Any, Any, Any, Any]  # of the extension, in uint64
 Modulus = tuple[Any, Any]  # p and w, in uint64
 
-# Kernels allocate nothing, and so can do without reference counts.
-_kernel = numba.njit(nogil=True, cache=True, error_model="numpy", _nrt=False)
 _inline = numba.njit(inline="always")
 u64 = np.uint64
 _HALF, _BOTTOM = u64(32), u64(0xFFFFFFFF)
@@ -105,7 +104,7 @@ def _times(a: Element, b: Element, modulus: Modulus) -> Element:
     )
 
 
-@_kernel
+@cached_kernel()
 def _eq(point: Words, table: Words, modulus: Modulus) -> None:
     """The first rows of the eq table. Each coordinate, from the top bit down, splits every row."""
     _put(table, 0, (u64(1), u64(0), u64(0), u64(0)))
@@ -119,7 +118,7 @@ def _eq(point: Words, table: Words, modulus: Modulus) -> None:
                 _put(table, 2 * row + 1, upper)
 
 
-@_kernel
+@cached_kernel()
 def _fold(
     values: Words,
     starts: Words,
@@ -176,7 +175,7 @@ def _joined(wrapped: Any, tops: Any, cells: Words, weights: Words, p: Any) -> An
     return total
 
 
-@_kernel
+@subroutine
 def _chunk_sum(cells: Words, low: Words, p: Any) -> Element:
     """The sum of cells[i] low[:, i]. The loop vectorises, and reads two halves side by side."""
     step = len(cells) // 4
@@ -200,7 +199,7 @@ def _chunk_sum(cells: Words, low: Words, p: Any) -> Element:
     )
 
 
-@_kernel
+@cached_kernel()
 def _dot(
     cells: Words,
     starts: Words,
@@ -225,7 +224,7 @@ def _dot(
             _put(terms[point], chunk, _times(total, _get(high[point], places[chunk]), modulus))
 
 
-@_kernel
+@cached_kernel()
 def _column_sums(terms: Words, bounds: Words, values: Words, p: Any) -> None:
     for point, column, coefficient in np.ndindex(values.shape):
         total = u64(0)

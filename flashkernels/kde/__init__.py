@@ -1,23 +1,37 @@
-"""Gaussian kernel density estimation: plain, score-debiased and Laplace-corrected."""
+"""Kernel density estimation: plain, score-debiased and Laplace-corrected."""
 
 from typing import TYPE_CHECKING
 
 from flashkernels._lazy import lazy_names as _lazy_names
 from flashkernels.kde import compat, reference
-from flashkernels.kde.functional import debias, density, log_density, score, select_bandwidth
+from flashkernels.kde.functional import (
+    debias,
+    density,
+    leave_one_out,
+    log_density,
+    score,
+    select_bandwidth,
+)
 
 if TYPE_CHECKING:
     from flashkernels.kde.estimator import FlashSDKDE
+    from flashkernels.kde.kernel_density import KernelDensity
 
 __all__ = [
     "FlashSDKDE",
+    "KernelDensity",
     "compat",
     "debias",
     "density",
+    "leave_one_out",
     "log_density",
     "reference",
     "score",
     "select_bandwidth",
 ]
 
-__getattr__ = _lazy_names(__name__, FlashSDKDE="flashkernels.kde.estimator")
+__getattr__ = _lazy_names(
+    __name__,
+    FlashSDKDE="flashkernels.kde.estimator",
+    KernelDensity="flashkernels.kde.kernel_density",
+)

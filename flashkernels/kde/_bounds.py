@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
+from flashkernels.kde._kernels import COMPACT, EDGE, POINTED
 from flashkernels.kde._problem import SCALE, Problem, Rounding, Sums
 
 # The "float32" contract: the log-density errs by at most ABSOLUTE + RELATIVE * u_min.
@@ -19,6 +20,8 @@ SHARE = 0.6
 SHIFT = 2e-4
 # The relative error of exp2 and of float32 sums, which run over at most 512 tiles.
 SUMMATION = 4e-5
+# A compact kernel's edge is misplaced by at most this share of the bandwidth.
+EDGE_SHIFT = 1e-5
 
 # Direct differences add their squares in groups of this many axes, and then add the groups.
 AXIS_GROUP = 32
@@ -26,6 +29,8 @@ AXIS_GROUP = 32
 AXIS_CHUNK = 16
 # Packed coordinates are cut off here, so that squared norms fit float32 and float16.
 DIRECT_CLIP, TENSOR_CLIP = 1e15, 60.0
+# The tensor cores take no root of a distance under this.
+TENSOR_NEAREST = 0.25
 
 _Number = TypeVar("_Number", float, Tensor)
 
@@ -39,18 +44,28 @@ def direct_rounding(d: int) -> Rounding:
 def tensor_rounding(d: int) -> Rounding:
     """Split float16 products, whose partial sums the tensor cores truncate."""
     steps = math.ceil(d / AXIS_CHUNK) + 8
-    return Rounding(2**-20, 2**-22, steps * 2**-24, TENSOR_CLIP / SCALE)
+    return Rounding(2**-20, 2**-22, steps * 2**-24, TENSOR_CLIP / SCALE, TENSOR_NEAREST)
 
 
 def all_trusted(rounding: Rounding, problem: Problem, farthest: float) -> bool:
     """Whether the extent of the input alone vouches for every row, with no look at the sums."""
     if problem.anchored:
         return _shift_error(rounding, problem, farthest) <= SHIFT
-    if problem.moment == "offset":
+    if problem.kernel in POINTED and rounding.nearest:
         return False
+    if problem.kernel in COMPACT:
+        return _edge_error(rounding, farthest) <= EDGE_SHIFT
+    if problem.kernel == "exponential":
+        error = rounding.position * farthest * problem.unit + SUMMATION
+        return error <= SHARE * (ABSOLUTE - RELATIVE * problem.weights.log_range) and (
+            rounding.relative <= SHARE * RELATIVE
+        )
+    if problem.moment == "offset" and problem.use == "result":
+        return False
+    share = SHARE / max(_leverage(problem, farthest), 1)
     # The worst depth is eliminated by: position R r <= (position R)^2 / (2 slope) + slope u.
-    slope = SHARE * RELATIVE - rounding.relative
-    room = SHARE * (ABSOLUTE - RELATIVE * problem.weights.log_range) - SUMMATION
+    slope = share * RELATIVE - rounding.relative
+    room = share * (ABSOLUTE - RELATIVE * problem.weights.log_range) - SUMMATION
     return (
         slope > 0
         and farthest * farthest * (rounding.product + rounding.position**2 / (2 * slope)) <= room
@@ -60,7 +75,11 @@ def all_trusted(rounding: Rounding, problem: Problem, farthest: float) -> bool:
 def trusted(rounding: Rounding, problem: Problem, sums: Sums) -> Tensor:
     """For each query, whether its sums meet the contract. NaN never does."""
     radius = sums.radius.double()
+    if problem.kernel in COMPACT:
+        return (_edge_error(rounding, radius) <= EDGE_SHIFT) & ~sums.log_sum.isnan()
     depth = (problem.weights.log_total - sums.log_sum).clamp(min=0)
+    if problem.kernel == "exponential":
+        return _trusted_exponential(rounding, problem, radius * problem.unit, depth)
     # Clipped samples seem nearer than they are, so they must still be too far away to count.
     unclipped = radius + (2 * depth + 50).sqrt() <= rounding.clip
 
@@ -78,7 +97,9 @@ def trusted(rounding: Rounding, problem: Problem, sums: Sums) -> Tensor:
         + SUMMATION
     )
     allowed = SHARE * (ABSOLUTE + RELATIVE * (depth - problem.weights.log_range).clamp(min=0))
-    if problem.moment != "offset":
+    if problem.use == "second moment":
+        error *= _leverage(problem, radius).clamp(min=1)
+    if problem.moment != "offset" or problem.use != "result":
         return unclipped & (error <= allowed)
 
     # Wrong shares move the mean by their error times the spread of the samples around it.
@@ -89,6 +110,32 @@ def trusted(rounding: Rounding, problem: Problem, sums: Sums) -> Tensor:
     if problem.gain is None:
         return good
     return good & (problem.gain * _shift_error(rounding, problem, radius) <= SHIFT)
+
+
+def _trusted_exponential(
+    rounding: Rounding, problem: Problem, radius: Tensor, depth: Tensor
+) -> Tensor:
+    """Here a term is exp(-r), the depth bounds the mean r, and r errs by u's error over r."""
+    nearest = (depth - problem.weights.log_range).clamp(min=0)
+    error = rounding.position * radius + rounding.relative * depth + SUMMATION
+    if rounding.product:
+        squares = radius * radius / nearest.clamp(min=rounding.nearest) + radius + depth / 2
+        error += rounding.product * squares
+    unclipped = radius + depth + 25 <= rounding.clip * problem.unit
+    return unclipped & (error <= SHARE * (ABSOLUTE + RELATIVE * nearest))
+
+
+def _edge_error(rounding: Rounding, radius: _Number) -> _Number:
+    """The error in r at r = 1."""
+    squares = radius * (radius + 1) + 0.5
+    return (
+        rounding.product * squares + rounding.position * radius + rounding.relative / 2 + EDGE[32]
+    )
+
+
+def _leverage(problem: Problem, radius: _Number) -> _Number:
+    """A second moment multiplies each gradient by its point's radius, and is at least d in size."""
+    return radius * (problem.use == "second moment") / (2 * math.sqrt(len(problem.bandwidth)))
 
 
 def _shift_error(rounding: Rounding, problem: Problem, radius: _Number) -> _Number:

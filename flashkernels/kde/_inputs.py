@@ -10,13 +10,8 @@ from torch import Tensor
 from flashkernels._arrays import Array, real_tensor, require_finite
 from flashkernels._devices import Device, compute_device, home_device
 from flashkernels.kde._problem import Precision, Weights
-from flashkernels.kde._rules import RULES, rule_bandwidth
-
-Bandwidth = float | str | Array
 
 _PRECISIONS = get_args(Precision)
-# Keeps 1 / h, and small multiples of h, normal float64 numbers.
-_SMALLEST, _LARGEST = 1e-300, 1e300
 
 
 class Inputs(NamedTuple):
@@ -29,27 +24,6 @@ class Inputs(NamedTuple):
     dtype: torch.dtype  # of the result
     home: torch.device  # of the result
     flat: bool  # whether the queries came as (m,)
-
-    def bandwidth(self, value: Bandwidth, name: str = "bandwidth") -> tuple[float, ...]:
-        """One positive number for each axis."""
-        d = self.data.shape[1]
-        if isinstance(value, str):
-            require_choice(name, value, RULES)
-            value = rule_bandwidth(name, value, self.data, self.weights)
-        if type(value) is float:
-            widths = [value]
-        else:
-            given = real_tensor(name, value)
-            if given.dtype == torch.bool or given.shape not in ((), (1,), (d,)):
-                raise ValueError(
-                    f"{name} must be a rule's name, a number or one number for each of the {d} "
-                    f"axes, not {given.dtype} of shape {tuple(given.shape)}"
-                )
-            widths = [float(h) for h in given.flatten().tolist()]
-        for h in widths:
-            if not _SMALLEST <= h <= _LARGEST:
-                raise ValueError(f"{name} must be positive and finite (1e-300 to 1e300), not {h}")
-        return tuple(widths) * (d // len(widths))
 
     def deliver(self, result: Tensor) -> Tensor:
         """`result` on the caller's device, and flat if it has a vector for each flat query."""
@@ -69,10 +43,7 @@ def read(
     home = home_device(device, data=data, queries=queries)
     samples = real_tensor("data", data)
     points = samples if queries is data else real_tensor("queries", queries)
-    types = (samples.dtype, points.dtype)
-    if precision is None:
-        precision = "float64" if torch.float64 in types else "float32"
-    require_choice("precision", precision, _PRECISIONS)
+    precision, dtype = types_of(samples.dtype, points.dtype, precision)
 
     x = _matrix("data", samples, compute_device(home))
     n, d = x.shape
@@ -85,10 +56,19 @@ def read(
         raise ValueError(
             f"queries must have shape (m, {d}) to match data, not {tuple(points.shape)}"
         )
-    wide = precision == "float64" or torch.float64 in (x.dtype, q.dtype)
-    dtype = torch.float64 if wide else torch.float32
     flat = points.ndim == 1 and d == 1
     return Inputs(x, q, _weights(weights, x), precision, dtype, home, flat)
+
+
+def types_of(
+    data: torch.dtype, queries: torch.dtype, precision: Precision | None
+) -> tuple[Precision, torch.dtype]:
+    """The precision, and the type of the result."""
+    if precision is None:
+        precision = "float64" if torch.float64 in (data, queries) else "float32"
+    require_choice("precision", precision, _PRECISIONS)
+    wide = precision == "float64" or torch.float64 in (_working(data), _working(queries))
+    return precision, torch.float64 if wide else torch.float32
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -112,12 +92,15 @@ def checked_weights(name: str, weights: Array, n: int) -> Tensor:
     return values
 
 
+def _working(dtype: torch.dtype) -> torch.dtype:
+    """Integers go to float64, because float32 would round them before they are centred."""
+    return torch.float32 if dtype.is_floating_point and dtype != torch.float64 else torch.float64
+
+
 def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:
     if points.ndim not in (1, 2):
         raise ValueError(f"{name} must have shape (rows, d) or (rows,), not {tuple(points.shape)}")
-    # Integers go to float64, because float32 would round them before they are centred.
-    narrow = points.is_floating_point() and points.dtype != torch.float64
-    dtype = torch.float32 if narrow else torch.float64
+    dtype = _working(points.dtype)
     if points.dtype != dtype or points.device != device:
         points = points.to(device, dtype)
     return (points[:, None] if points.ndim == 1 else points).contiguous()

@@ -10,12 +10,15 @@ import torch
 from torch import Tensor
 
 from flashkernels._arrays import require_finite
+from flashkernels.kde._kernels import EXPONENTIAL_UNIT, Kernel, log_volume
 
 Precision = Literal["float64", "float32", "fast"]
 
 # The mean, over a query's terms w exp(-u), to find beside their sum: of nothing, of u (for the
 # Laplace correction), or of (sample - query) / h (for the score).
 Moment = Literal["none", "energy", "offset"]
+# What the moment is for, which decides how accurate it must be.
+Use = Literal["result", "gradient", "second moment"]
 
 # Kernels work on z = SCALE (x - centre) / h, so that exp(-u) = exp2(-|z - z'|^2).
 SCALE = math.sqrt(math.log2(math.e) / 2)
@@ -41,6 +44,7 @@ class Tiles(NamedTuple):
     samples: int
     warps: int
     stages: int
+    chunk: int | None = None  # the samples that one program sweeps, if not chosen by rule
 
 
 class Tuning(NamedTuple):
@@ -66,6 +70,10 @@ class Problem(NamedTuple):
     step: tuple[float, ...] = ()
     # When debiasing, the factor by which an offset's error grows on its way into a moved sample.
     gain: float | None = None
+    kernel: Kernel = "gaussian"  # the others have no moment
+    skipped: Tensor | None = None  # for each query, the sample that it leaves out, or -1
+    use: Use = "result"
+    transposed: bool = False  # whether the centre is that of the queries
 
     @property
     def anchored(self) -> bool:
@@ -78,10 +86,15 @@ class Problem(NamedTuple):
         return len(self.bandwidth) if self.moment == "offset" else int(self.moment == "energy")
 
     @property
+    def unit(self) -> float:
+        """The bandwidths in a unit of `Sums.radius` and `Rounding.clip`."""
+        return EXPONENTIAL_UNIT if self.kernel == "exponential" else 1.0
+
+    @property
     def log_constant(self) -> float:
         """The log of what divides a sum to make it a density."""
         h = self.bandwidth
-        return self.weights.log_total + sum(map(math.log, h)) + len(h) / 2 * math.log(math.tau)
+        return self.weights.log_total + sum(map(math.log, h)) + log_volume(self.kernel, len(h))
 
     def coefficients(self) -> Tensor:
         """`log_constant`, or what multiplies the moment as the kernels find it."""
@@ -91,8 +104,13 @@ class Problem(NamedTuple):
         return per_axis((number,), self.data.device, 1.0, 1)
 
     def scale(self) -> Tensor:
-        """SCALE / h for each axis."""
-        return per_axis(self.bandwidth, self.data.device, SCALE, -1)
+        """What turns a length along each axis into a packed one."""
+        return per_axis(self.bandwidth, self.data.device, SCALE / self.unit, -1)
+
+    def only(self, rows: Tensor) -> "Problem":
+        """The same for some of the queries."""
+        skipped = None if self.skipped is None else self.skipped[rows]
+        return self._replace(queries=self.queries[rows], skipped=skipped)
 
     def require_finite(self) -> None:
         require_finite("data", self.data)
@@ -100,12 +118,13 @@ class Problem(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """A method's answer, with what decides whether to trust it. Lengths are in bandwidths."""
+    """A method's answer, with what decides whether to trust it."""
 
     log_sum: Tensor  # (m,), float64
     value: Tensor  # (m, columns), or (m,) if there is no moment
     radius: Tensor  # (m,): each query's distance from the centre
     farthest: float  # the largest such distance among queries and samples
+    tier: Tensor | None = None  # (m,): the index of each query's method, unless all took the first
 
 
 @dataclass(frozen=True)
@@ -114,12 +133,14 @@ class Rounding:
 
     R is the query's distance from the centre, r = sqrt(2 u) its distance from the sample, and M the
     mean of the two points' squared distances from the centre. Coordinates are cut off at `clip`.
+    Under a pointed kernel, a query with a sample nearer than `nearest` gets NaN.
     """
 
     product: float
     position: float
     relative: float
     clip: float
+    nearest: float = 0.0
 
 
 class Method(NamedTuple):

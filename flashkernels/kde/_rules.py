@@ -1,19 +1,34 @@
-"""Bandwidth rules of thumb."""
+"""Bandwidths that are chosen from the data."""
 
 import torch
 from torch import Tensor
 
 from flashkernels._arrays import require_finite
-from flashkernels.kde._problem import Weights
+from flashkernels.kde._bandwidth import Bandwidth, Frame, cholesky, frame_of
+from flashkernels.kde._cross_validation import best_width
+from flashkernels.kde._inputs import Inputs, require_choice
+from flashkernels.kde._kernels import Kernel
 
-RULES = ("silverman", "scott")
+MATRIX_RULES = ("covariance", "covariance_silverman")
+RULES = ("silverman", "scott", "cv", *MATRIX_RULES)
 
 
-def rule_bandwidth(name: str, rule: str, data: Tensor, weights: Weights) -> float:
-    """The bandwidth that `rule` gives. `name` is the argument that asked for it."""
+def resolve(
+    inputs: Inputs, value: Bandwidth, kernel: Kernel = "gaussian", name: str = "bandwidth"
+) -> Frame:
+    """Check the argument `name`, and apply it if it is a rule."""
+    if isinstance(value, str):
+        value = select(name, value, inputs, kernel)
+    return frame_of(name, value, inputs.data)
+
+
+def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tensor:
+    """The number, or the matrix on the CPU, that `rule` gives."""
+    require_choice(name, rule, RULES)
+    data, log2 = inputs.data, inputs.weights.log2
     require_finite("data", data)
     n, d = data.shape
-    w = data.new_ones(n, dtype=torch.float64) if weights.log2 is None else weights.log2.exp2()
+    w = data.new_ones(n, dtype=torch.float64) if log2 is None else log2.exp2()
     x, w = data[w > 0].double(), w[w > 0] / w.sum()
     # From the first sample, a constant axis is exactly 0; scaled, no square overflows.
     x = x - x[0]
@@ -24,12 +39,25 @@ def rule_bandwidth(name: str, rule: str, data: Tensor, weights: Weights) -> floa
             "the same point: pass a number"
         )
     x /= extent
-    spread = (w @ (x - w @ x).square()).sqrt()
+    if rule == "cv":
+        diameter = extent * float((x.amax(0) - x.amin(0)).norm())
+        return best_width(name, inputs._replace(queries=data), kernel, diameter)
+
+    size, deviations = 1 / float(w.square().sum()), x - w @ x
+    if rule in MATRIX_RULES:
+        count = size * (d + 2) / 4 if rule == "covariance_silverman" else size
+        covariance = ((deviations.T * w) @ deviations / (1 - 1 / size)).cpu()
+        if not covariance.isfinite().all() or cholesky(name, covariance) is None:
+            raise ValueError(
+                f"{name}={rule!r} needs samples that span all {d} axes, and these "
+                f"(n_samples={len(x)}) do not: drop constant or dependent axes, or use another rule"
+            )
+        return (covariance + covariance.T) * (count ** (-2 / (d + 4)) / 2) * extent * extent
+    spread = (w @ deviations.square()).sqrt()
     if rule == "silverman":
         robust = _interquartile_range(x, w) / 1.34
         spread = 0.9 * torch.where(robust > 0, spread.minimum(robust), spread)
-    effective_size = 1 / float(w.square().sum())
-    return extent * float(spread.mean()) * effective_size ** (-1 / (d + 4))
+    return extent * float(spread.mean()) * size ** (-1 / (d + 4))
 
 
 def _interquartile_range(x: Tensor, w: Tensor) -> Tensor:

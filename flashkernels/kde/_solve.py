@@ -1,6 +1,8 @@
 """Give each query to the fastest method that can answer it within the contract."""
 
+import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -14,18 +16,28 @@ from flashkernels.kde._problem import Method, Precision, Problem, Sums, Tuning
 
 def solve(problem: Problem, precision: Precision, tuning: Tuning | None) -> Sums:
     """The problem's sums, from the back end of its device."""
-    data = problem.data
     if not problem.queries.shape[0]:
         problem.require_finite()
-        nothing = data.new_empty(0, dtype=torch.float64)
-        value = nothing.view(0, problem.columns) if problem.columns else nothing
-        return Sums(nothing, value.to(problem.dtype), nothing, 0.0)
-    back_end = _back_end(_devices.uses_triton(data.device))
-    methods = back_end.methods(data.shape[1], precision, tuning)
-    if data.is_cuda and data.get_device() != torch.cuda.current_device():
-        with torch.cuda.device(data.device):
-            return _cascade(problem, methods)
-    return _cascade(problem, methods)
+        nothing = problem.data.new_empty(0, dtype=torch.float64)
+        shape = (0, problem.columns) if problem.columns else (0,)
+        return Sums(nothing, nothing.new_empty(shape, dtype=problem.dtype), nothing.clone(), 0.0)
+    with _on_device_of(problem):
+        return _cascade(problem, _methods(problem, precision, tuning))
+
+
+def solve_by(problem: Problem, precision: Precision, tier: int) -> Sums:
+    """The sums by one method, which the caller vouches for. Queries out of its range get none."""
+    run, rounding = _methods(problem, precision, None)[tier]
+    with _on_device_of(problem):
+        sums = run(problem)
+    if rounding is not None and sums.farthest > rounding.clip:
+        sums.log_sum.masked_fill_(sums.radius > rounding.clip, -math.inf)
+    return sums
+
+
+def _methods(problem: Problem, precision: Precision, tuning: Tuning | None) -> Sequence[Method]:
+    back_end = _back_end(_devices.uses_triton(problem.data.device))
+    return back_end.methods(len(problem.bandwidth), precision, tuning)
 
 
 @cache
@@ -33,14 +45,25 @@ def _back_end(triton: bool) -> ModuleType:
     return import_module("flashkernels.kde.gpu" if triton else "flashkernels.kde.cpu")
 
 
+def _on_device_of(problem: Problem) -> AbstractContextManager[object]:
+    data = problem.data
+    elsewhere = data.is_cuda and data.get_device() != torch.cuda.current_device()
+    return torch.cuda.device(data.device) if elsewhere else nullcontext()
+
+
 def _cascade(problem: Problem, methods: Sequence[Method]) -> Sums:
     run, rounding = methods[0]
     sums = run(problem)
     if rounding is None or _bounds.all_trusted(rounding, problem, sums.farthest):
         return sums
-    rows = (~_bounds.trusted(rounding, problem, sums)).nonzero()[:, 0]
-    if len(rows):
-        redone = _cascade(problem._replace(queries=problem.queries[rows]), methods[1:])
-        sums.log_sum[rows] = redone.log_sum
-        sums.value[rows] = redone.value
-    return sums
+    kept = _bounds.trusted(rounding, problem, sums)
+    rows = (~kept).nonzero()[:, 0]
+    if not len(rows):
+        return sums
+    redone = _cascade(problem.only(rows), methods[1:])
+    sums.log_sum[rows] = redone.log_sum
+    sums.value[rows] = redone.value
+    tier = (~kept).to(torch.int8)
+    if redone.tier is not None:
+        tier[rows] += redone.tier
+    return sums._replace(tier=tier)

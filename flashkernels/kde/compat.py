@@ -11,6 +11,7 @@ from torch import Tensor
 
 from flashkernels._arrays import Array
 from flashkernels._devices import Device
+from flashkernels.kde._bandwidth import frame_of
 from flashkernels.kde._inputs import read
 from flashkernels.kde._problem import Problem
 from flashkernels.kde._solve import solve
@@ -31,7 +32,10 @@ def gaussian_kde_triton_nd(
     synchronize: bool = True,
 ) -> Tensor:
     """The density at each query, (m,)."""
-    densities = density(data, queries, bandwidth, precision="float32", device=_available(device))
+    with torch.no_grad():
+        densities = density(
+            data, queries, bandwidth, precision="float32", device=_available(device)
+        )
     return _finished(densities, synchronize)
 
 
@@ -47,7 +51,7 @@ def emp_score_16d_flash_sd_kde(
 ) -> tuple[Tensor, Tensor]:
     """For each sample, sum exp(-u), (n,), and sum exp(-u) x_j, (n, d), over all samples x_j."""
     inputs = read(data, data, None, "float32", _available(device))
-    x, h = inputs.data, inputs.bandwidth(bandwidth)
+    x, h = inputs.data, frame_of("bandwidth", float(bandwidth), inputs.data).widths
     sums = solve(Problem(x, x, h, inputs.weights, "offset", torch.float64, h), "float32", None)
     total = sums.log_sum.exp()
     weighted = total[:, None] * (x + sums.value)

@@ -13,9 +13,21 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from flashkernels._simd import exp2, lanes, load, maximum, rescale_add, splat, store
+from flashkernels._jit import cached_kernel
+from flashkernels._simd import (
+    exp2,
+    lanes,
+    load,
+    maximum,
+    rescale_add,
+    splat,
+    sqrt,
+    store,
+    where_above,
+)
 from flashkernels._threads import for_ranges
 from flashkernels.kde._bounds import AXIS_GROUP, DIRECT_CLIP, direct_rounding
+from flashkernels.kde._kernels import COSINE_SERIES, EDGE, EXPONENTIAL_UNIT, KERNELS
 from flashkernels.kde._problem import (
     CENTRE_ROWS,
     CENTRE_TRIM,
@@ -29,8 +41,13 @@ from flashkernels.kde._problem import (
 
 BLOCK = 64
 
+_GAUSSIAN, _TOPHAT, _EXPONENTIAL, _LINEAR, _COSINE = map(
+    KERNELS.index, ("gaussian", "tophat", "exponential", "linear", "cosine")
+)
+_EDGE_32, _EDGE_64 = EDGE[32], EDGE[64]
+_RATE = EXPONENTIAL_UNIT / SCALE * math.log2(math.e)
+
 Floats = NDArray[Any]
-_kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
 _inline = numba.njit(inline="always")
 
 
@@ -45,7 +62,7 @@ def methods(d: int, precision: Precision, tuning: Tuning | None) -> list[Method]
 def _run(problem: Problem, dtype: type[np.floating[Any]]) -> Sums:
     (n, d), m = problem.data.shape, len(problem.queries)
     scale = problem.scale().numpy()
-    centre = _centre(problem.data.numpy())
+    centre = _centre((problem.queries if problem.transposed else problem.data).numpy())
     samples, extent = _packed(problem.data.numpy(), centre, scale, dtype)
     queries, radius = _packed(problem.queries.numpy(), centre, scale, dtype)
     farthest = float(np.maximum(extent.max(), radius.max()))
@@ -57,8 +74,10 @@ def _run(problem: Problem, dtype: type[np.floating[Any]]) -> Sums:
     peak = np.full((len(queries), BLOCK), np.finfo(dtype).min)
     total = np.zeros((len(queries), BLOCK))
     moment = np.zeros((len(queries), problem.columns, BLOCK))
-    arrays = (queries, samples, log_weights, scale, peak, total, moment)
-    sweep = partial(_sweep, *arrays, problem.moment == "energy", problem.moment == "offset")
+    skipped = np.empty(0, np.int64) if problem.skipped is None else problem.skipped.numpy()
+    arrays = (queries, samples, log_weights, skipped, scale, peak, total, moment)
+    job = (KERNELS.index(problem.kernel), problem.moment == "energy", problem.moment == "offset")
+    sweep = partial(_sweep, *arrays, *job)
     for_ranges(sweep, len(queries), BLOCK * n * (d + 8))
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # where every u overflows
@@ -98,7 +117,7 @@ def _aligned(shape: tuple[int, ...], dtype: type[np.floating[Any]]) -> Floats:
     return torch.empty(shape, dtype=getattr(torch, dtype.__name__), device="cpu").numpy()
 
 
-@_kernel
+@cached_kernel()
 def _pack(
     points: Floats,
     centre: Floats,
@@ -156,15 +175,41 @@ def _fill_energies(u: Floats, queries: Floats, lane: int, samples: Floats, scale
             store(u, (j + 3) * width, u3)
 
 
-@_kernel
+@_inline
+def _fill_decays(u: Floats, shapes: Floats, kernel: int) -> None:
+    """Turn each u into the decay of its term, and fill in a compact kernel's shapes."""
+    zero, one, wide = splat(u, 0), splat(u, 1), u.itemsize == 8
+    edge = splat(u, _EDGE_64 if wide else _EDGE_32)
+    for at in range(0, len(u), lanes(u)):
+        if kernel == _EXPONENTIAL:
+            store(u, at, sqrt(load(u, at)) * splat(u, _RATE))
+            continue
+        square = load(u, at) * splat(u, SCALE**-2)
+        shape = gap = one - square
+        if kernel == _TOPHAT:
+            shape = one
+        elif kernel == _LINEAR:
+            shape = one - sqrt(square)
+        elif kernel == _COSINE:
+            series = zero
+            for k in range(0 if wide else len(COSINE_SERIES) - 6, len(COSINE_SERIES)):
+                series = series * square + splat(u, COSINE_SERIES[k])
+            shape = gap * series
+        store(u, at, where_above(gap, edge, zero, splat(u, np.inf)))
+        store(shapes, at, where_above(gap, edge, shape, zero))
+
+
+@cached_kernel(allocates=True)
 def _sweep(
     queries: Floats,
     samples: Floats,
     log_weights: Floats,
+    skipped: NDArray[np.int64],
     scale: Floats,
     peak: Floats,
     total: Floats,
     moment: Floats,
+    kernel: int,
     energy: bool,
     offset: bool,
     start: int,
@@ -177,6 +222,7 @@ def _sweep(
     """
     width = lanes(queries)
     terms = np.empty(BLOCK * width, queries.dtype)  # holds u, then p
+    shapes, compact = np.empty_like(terms), kernel != _GAUSSIAN and kernel != _EXPONENTIAL
     zero, lowest = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min)
     for block in range(start, stop):
         q, sums = queries[block], moment[block]
@@ -185,6 +231,12 @@ def _sweep(
             for lane in range(0, BLOCK, width):
                 _fill_energies(terms, q, lane, x, scale)
                 row = block * BLOCK + lane
+                for i, own in enumerate(skipped[row : row + width]):
+                    if own // BLOCK == tile:
+                        terms[own % BLOCK * width + i] = np.inf
+                if kernel != _GAUSSIAN:
+                    _fill_decays(terms, shapes, kernel)
+
                 top = last_top = load(peak, row)
                 for j in range(BLOCK):
                     top = maximum(splat(terms, log_weight[j]) - load(terms, j * width), top)
@@ -195,6 +247,8 @@ def _sweep(
                 for j in range(BLOCK):
                     u = load(terms, j * width)
                     p = exp2(splat(terms, log_weight[j]) - u - top)
+                    if compact:
+                        p = p * load(shapes, j * width)
                     store(terms, j * width, p)
                     p_sum += p
                     if energy:

@@ -1,16 +1,14 @@
-"""The scikit-learn estimator."""
+"""flash-sd-kde's estimator, on our kernels."""
 
-from typing import Any, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, DensityMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
 
-from flashkernels._arrays import Array, real_tensor, require_finite, require_unmasked
+from flashkernels._arrays import Array
 from flashkernels._devices import Device
-from flashkernels.kde._inputs import Bandwidth, checked_weights, read, require_choice
+from flashkernels.kde._bandwidth import Bandwidth
+from flashkernels.kde._estimator import Estimator, Floats
+from flashkernels.kde._inputs import require_choice
 from flashkernels.kde._problem import Precision
 from flashkernels.kde.functional import debias, log_density
 
@@ -19,18 +17,19 @@ __all__ = ["FlashSDKDE"]
 _Mode = Literal["sd_kde", "kde", "laplace"]
 
 
-class FlashSDKDE(DensityMixin, BaseEstimator):
+class FlashSDKDE(Estimator):
     """A Gaussian kernel density estimator with the interface of flash-sd-kde's.
 
     Args:
-        bandwidth: A number, one number for each feature, "silverman" or "scott".
+        bandwidth: A number, one number for each feature, the kernel's (d, d) covariance matrix, or
+            a rule of `kde.select_bandwidth`. In every mode, "cv" judges the plain estimate.
         mode: "sd_kde" debiases the samples in `fit`, "kde" is the plain estimate, and "laplace" the
             Laplace-corrected one, whose log-density is -inf where it is negative.
         device: Where to compute. The default is CUDA if there is one.
         precision: "float32", "float64" or "fast", as for `kde.log_density`.
 
     Attributes:
-        bandwidth_: The bandwidth in use: a float, or an array if one was given for each feature.
+        bandwidth_: The bandwidth in use: a float, or an array of shape (d,) or (d, d).
         samples_: The points that carry the kernels, (n, d). Debiased samples are kept in float64,
             because float32 would round away their movement far from the origin.
         sample_weight_: Their weights, or None.
@@ -52,42 +51,22 @@ class FlashSDKDE(DensityMixin, BaseEstimator):
     def fit(self, X: Array, y: object = None, sample_weight: Array | None = None) -> Self:
         """Choose the bandwidth and store the samples `X`, (n, d). `y` is ignored."""
         require_choice("mode", self.mode, get_args(_Mode))
-        self.__dict__.pop("samples_", None)  # a fit that fails must not leave half of the last one
-        samples = self._validated(X, fitting=True)
-        weights = None
-        if sample_weight is not None:
-            weights = (
-                checked_weights("sample_weight", sample_weight, len(samples)).cpu().numpy().copy()
-            )
-        inputs = read(samples, samples, weights, self.precision, self.device)
-        h = inputs.bandwidth(self.bandwidth)
-        self.bandwidth_ = h[0] if np.ndim(self.bandwidth) == 0 else np.array(h)
-        self.sample_weight_ = weights
+        samples, inputs = self._begin_fit(X, sample_weight)
+        self._set_bandwidth(self.bandwidth, inputs, "gaussian")
         if self.mode == "sd_kde":
-            moved = debias(inputs.data.double(), h, weights=weights, precision=inputs.precision)
-            self.samples_ = moved.cpu().numpy()
-        else:
-            self.samples_ = samples.copy()
+            x, w = inputs.data.double(), self.sample_weight_
+            samples = (
+                debias(x, self.bandwidth_, weights=w, precision=inputs.precision).cpu().numpy()
+            )
+        self.samples_ = samples
         return self
 
-    def score_samples(self, X: Array) -> NDArray[np.floating[Any]]:
+    def score_samples(self, X: Array) -> Floats:
         """The log-density at each row of `X`: float32 if `X` is, unless precision is "float64"."""
-        check_is_fitted(self, "samples_")
-        queries = self._validated(X, fitting=False)
-        scores = log_density(
-            self.samples_,
-            queries,
-            self.bandwidth_,
-            weights=self.sample_weight_,
-            precision=self.precision,
-            laplace=self.mode == "laplace",
-            device=self.device,
-        )
-        return (
-            scores.cpu()
-            .numpy()
-            .astype(np.float64 if self.precision == "float64" else queries.dtype)
-        )
+        queries, options, laplace = self._queries(X), self._options(), self.mode == "laplace"
+        scores = log_density(self.samples_, queries, self.bandwidth_, laplace=laplace, **options)
+        dtype = np.float64 if self.precision == "float64" else queries.dtype
+        return scores.cpu().numpy().astype(dtype)
 
     def score(self, X: Array, y: object = None) -> float:
         """The mean log-density of `X`. scikit-learn's `KernelDensity` gives the sum."""
@@ -95,21 +74,3 @@ class FlashSDKDE(DensityMixin, BaseEstimator):
         if not len(scores):
             raise ValueError("X is empty, so it has no mean log-density")
         return float(scores.mean(dtype=np.float64))
-
-    def _validated(self, X: Array, fitting: bool) -> NDArray[np.floating[Any]]:
-        require_unmasked("X", X)
-        if isinstance(X, torch.Tensor):
-            X = real_tensor("X", X).cpu()
-            X = (X.float() if X.dtype == torch.bfloat16 else X).numpy()
-        points = validate_data(
-            self,
-            X,
-            reset=fitting,
-            dtype=[np.float64, np.float32],
-            ensure_all_finite=False,
-            ensure_min_samples=0,
-        )
-        if fitting and not len(points):
-            raise ValueError(f"X is empty: its shape is {points.shape}")
-        require_finite("X", real_tensor("X", points))
-        return points

@@ -9,12 +9,15 @@ from torch import Tensor
 
 from flashkernels._arrays import Array
 from flashkernels._devices import Device
-from flashkernels.kde._inputs import Bandwidth, Inputs, read, require_choice
+from flashkernels.kde import _ops, _rules
+from flashkernels.kde._bandwidth import Bandwidth, Frame
+from flashkernels.kde._density import Estimate, log_share_of_others, signed_log
+from flashkernels.kde._inputs import Inputs, read
+from flashkernels.kde._kernels import Kernel
 from flashkernels.kde._problem import Precision, Problem, Tuning
-from flashkernels.kde._rules import RULES
 from flashkernels.kde._solve import solve
 
-__all__ = ["debias", "density", "log_density", "score", "select_bandwidth"]
+__all__ = ["debias", "density", "leave_one_out", "log_density", "score", "select_bandwidth"]
 
 
 @overload
@@ -25,6 +28,7 @@ def log_density(
     *,
     weights: Array | None = ...,
     precision: Precision | None = ...,
+    kernel: Kernel = ...,
     laplace: bool = ...,
     return_sign: Literal[False] = ...,
     device: Device | None = ...,
@@ -38,6 +42,7 @@ def log_density(
     *,
     weights: Array | None = ...,
     precision: Precision | None = ...,
+    kernel: Kernel = ...,
     laplace: bool = ...,
     return_sign: Literal[True],
     device: Device | None = ...,
@@ -50,24 +55,30 @@ def log_density(
     *,
     weights: Array | None = None,
     precision: Precision | None = None,
+    kernel: Kernel = "gaussian",
     laplace: bool = False,
     return_sign: bool = False,
     device: Device | None = None,
     _tuning: Tuning | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """The log of the Gaussian kernel density estimate at each query, (m,).
+    """The log of the kernel density estimate at each query, (m,).
 
     With u = |query - sample|^2 / (2 h^2), the density is sum w exp(-u) / c, where c makes it
     integrate to 1. No (m, n) matrix is stored, and far queries do not underflow.
 
+    The plain Gaussian estimate has gradients for `data`, `queries`, `bandwidth` and `weights`. A
+    bandwidth that a rule chooses counts as a constant.
+
     Args:
         data: The samples, (n, d), or (n,) in one dimension.
         queries: The points to evaluate, (m, d), or (m,) in one dimension.
-        bandwidth: h: a number, one number for each axis, "silverman" or "scott".
+        bandwidth: h: a number, one number for each axis, the kernel's (d, d) covariance matrix, or
+            a rule of `select_bandwidth`.
         weights: A weight of 0 or more for each sample. They need not sum to 1.
         precision: "float64" errs by at most 1e-9 + 1e-12 u_min, and "float32" by 1e-3 + 1e-5 u_min,
             where u_min is the query's smallest u. "fast" has no bound. The default is "float64" if
             `data` or `queries` is float64, and "float32" otherwise.
+        kernel: "gaussian", "tophat", "epanechnikov", "exponential", "linear" or "cosine".
         laplace: Multiply each term by 1 + d/2 - u. Where the sum is negative, the result is -inf.
         return_sign: Return the log of the density's size and its sign, as a pair.
         device: Where to compute. By default tensors stay where they are, and arrays go to CUDA if
@@ -76,11 +87,13 @@ def log_density(
     Raises:
         ValueError: For NaN or infinity, empty data, mismatched shapes, or a bad option.
     """
-    inputs = read(data, queries, weights, precision, device)
-    size, sign = _signed_log(inputs, bandwidth, laplace, inputs.dtype, _tuning)
+    estimate = Estimate(kernel, bool(laplace))
+    size, sign, _ = _signed_log(
+        data, queries, bandwidth, weights, precision, device, estimate, _tuning, wide=False
+    )
     if return_sign:
-        return inputs.deliver(size), inputs.deliver(torch.ones_like(size) if sign is None else sign)
-    return inputs.deliver(size if sign is None else size.masked_fill_(sign < 0, -math.inf))
+        return size, torch.ones_like(size) if sign is None else sign
+    return size.masked_fill(sign < 0, -math.inf) if laplace and sign is not None else size
 
 
 def density(
@@ -90,6 +103,7 @@ def density(
     *,
     weights: Array | None = None,
     precision: Precision | None = None,
+    kernel: Kernel = "gaussian",
     laplace: bool = False,
     device: Device | None = None,
     _tuning: Tuning | None = None,
@@ -99,9 +113,34 @@ def density(
     The arguments are those of `log_density`, which is the better choice in many dimensions:
     densities underflow float32 from about d = 64.
     """
-    inputs = read(data, queries, weights, precision, device)
-    size, sign = _signed_log(inputs, bandwidth, laplace, torch.float64, _tuning)
-    return inputs.deliver((size.exp() if sign is None else size.exp() * sign).to(inputs.dtype))
+    estimate = Estimate(kernel, bool(laplace))
+    size, sign, finish = _signed_log(
+        data, queries, bandwidth, weights, precision, device, estimate, _tuning, wide=True
+    )
+    return (size.exp() if sign is None else size.exp() * sign).to(*finish)
+
+
+def leave_one_out(
+    data: Array,
+    bandwidth: Bandwidth,
+    *,
+    weights: Array | None = None,
+    precision: Precision | None = None,
+    kernel: Kernel = "gaussian",
+    device: Device | None = None,
+) -> Tensor:
+    """The log-density at each sample of the estimate from all the other samples, (n,).
+
+    A sample's own term is skipped, not subtracted, so an isolated sample is as accurate as any. Its
+    copies stay in. The arguments and gradients are those of `log_density`.
+    """
+    estimate = Estimate(kernel, leave_one_out=True)
+    size, _, finish = _signed_log(
+        data, data, bandwidth, weights, precision, device, estimate, None, wide=True
+    )
+    if weights is None:
+        return (size - math.log1p(-1 / size.shape[0])).to(*finish)
+    return (size - log_share_of_others(_ops.tensor("weights", weights).to(size.device))).to(*finish)
 
 
 def score(
@@ -120,10 +159,8 @@ def score(
     precision's tolerance times 1 + h |score|.
     """
     inputs = read(data, queries, weights, precision, device)
-    h = inputs.bandwidth(bandwidth)
-    step = tuple(1 / width for width in h)
-    problem = Problem(inputs.data, inputs.queries, h, inputs.weights, "offset", inputs.dtype, step)
-    return inputs.deliver(solve(problem, inputs.precision, _tuning).value)
+    frame = _rules.resolve(inputs, bandwidth)
+    return inputs.deliver(_score(inputs, frame, _tuning).to(inputs.dtype))
 
 
 def debias(
@@ -146,30 +183,75 @@ def debias(
     The score uses `score_bandwidth` if given. The other arguments are those of `log_density`.
     """
     inputs = read(data, data, weights, precision, device)
-    h = inputs.bandwidth(bandwidth)
-    pilot = h if score_bandwidth is None else inputs.bandwidth(score_bandwidth, "score_bandwidth")
-    step, gain = _debiasing_step(h, pilot)
-    problem = Problem(
-        inputs.data, inputs.data, pilot, inputs.weights, "offset", inputs.dtype, step, gain
-    )
+    frame = pilot = _rules.resolve(inputs, bandwidth)
+    if score_bandwidth is not None:
+        pilot = _rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
+    if frame.shear is not None or pilot.shear is not None:
+        return inputs.deliver(_sheared_debias(inputs, frame, pilot, _tuning))
+    step, gain = _debiasing_step(frame.widths, pilot.widths)
+    x = inputs.data
+    problem = Problem(x, x, pilot.widths, inputs.weights, "offset", inputs.dtype, step, gain)
     return inputs.deliver(solve(problem, inputs.precision, _tuning).value)
 
 
+@overload
+def select_bandwidth(
+    data: Array,
+    rule: Literal["silverman", "scott", "cv"] = ...,
+    *,
+    weights: Array | None = ...,
+    kernel: Kernel = ...,
+    device: Device | None = ...,
+) -> float: ...
+@overload
+def select_bandwidth(
+    data: Array,
+    rule: str,
+    *,
+    weights: Array | None = ...,
+    kernel: Kernel = ...,
+    device: Device | None = ...,
+) -> float | Tensor: ...
 def select_bandwidth(
     data: Array,
     rule: str = "silverman",
     *,
     weights: Array | None = None,
+    kernel: Kernel = "gaussian",
     device: Device | None = None,
-) -> float:
-    """The bandwidth that a named rule gives: A n^(-1 / (d + 4)).
+) -> float | Tensor:
+    """The bandwidth that a named rule gives: a number, or a float64 matrix on the CPU.
 
-    For "scott", A is the mean over axes of the standard deviation. For "silverman" it is 0.9 times
-    the mean of min(standard deviation, IQR / 1.34), where an IQR of 0 is passed over. With weights
-    the statistics are weighted, and n is (sum w)^2 / sum w^2.
+    "scott" is n^(-1 / (d + 4)) times the mean over axes of the standard deviation. "silverman" has
+    0.9 times the mean of min(standard deviation, IQR / 1.34), where an IQR of 0 is passed over.
+    "cv" maximises the leave-one-out likelihood under `kernel`, which no other rule looks at.
+    "covariance" and "covariance_silverman" give the matrix of SciPy's `gaussian_kde`, with its
+    Scott's or Silverman's factor. With weights the statistics are weighted, and n is
+    (sum w)^2 / sum w^2.
     """
-    require_choice("rule", rule, RULES)
-    return read(data, data, weights, None, device).bandwidth(rule, "rule")[0]
+    Estimate(kernel).check()
+    return _rules.select("rule", rule, read(data, data, weights, None, device), kernel)
+
+
+def _score(inputs: Inputs, frame: Frame, tuning: Tuning | None) -> Tensor:
+    step = tuple(1 / width for width in frame.widths)
+    dtype = inputs.dtype if frame.shear is None else torch.float64
+    problem = Problem(*frame.points(inputs), frame.widths, inputs.weights, "offset", dtype, step)
+    value = solve(problem, inputs.precision, tuning).value
+    return value if frame.shear is None else value @ frame.shear.T
+
+
+def _sheared_debias(inputs: Inputs, frame: Frame, pilot: Frame, tuning: Tuning | None) -> Tensor:
+    """x + H score / 2, from the offsets where the pilot kernel is round."""
+    device = inputs.data.device
+    factor, whitener = frame.whitener(device).inverse(), pilot.whitener(device)
+    change = whitener.T @ factor.T  # from an offset in pilot bandwidths to one in bandwidths
+    gain = 1.0 if frame is pilot else max(1.0, float(torch.linalg.matrix_norm(change, 2)))
+    x = pilot.points(inputs)[0].double()
+    widths = x.new_tensor(pilot.widths)
+    problem = Problem(x, x, pilot.widths, inputs.weights, "offset", x.dtype, pilot.widths, gain)
+    offsets = (solve(problem, inputs.precision, tuning).value - x) / widths
+    return (inputs.data + offsets @ (change @ factor / 2)).to(inputs.dtype)
 
 
 @lru_cache(maxsize=64)
@@ -178,21 +260,39 @@ def _debiasing_step(
 ) -> tuple[tuple[float, ...], float]:
     """What multiplies an offset in pilot bandwidths, and how much that magnifies its error."""
     ratios = [width / other for width, other in zip(h, pilot, strict=True)]
-    return tuple(width * ratio / 2 for width, ratio in zip(h, ratios, strict=True)), max(
-        1.0, *ratios
-    )
+    step = tuple(width * ratio / 2 for width, ratio in zip(h, ratios, strict=True))
+    return step, max(1.0, *ratios)
 
 
 def _signed_log(
-    inputs: Inputs, bandwidth: Bandwidth, laplace: bool, dtype: torch.dtype, tuning: Tuning | None
-) -> tuple[Tensor, Tensor | None]:
-    """The log of each density's size and, for Laplace, its sign."""
-    h = inputs.bandwidth(bandwidth)
-    problem = Problem(inputs.data, inputs.queries, h, inputs.weights, "none", dtype)
-    if not laplace:
-        return solve(problem, inputs.precision, tuning).value, None
-    sums = solve(problem._replace(moment="energy", dtype=torch.float64), inputs.precision, tuning)
-    # Where every u overflows the mean is NaN, but the sum is 0 whatever multiplies it.
-    correction = (1 + len(h) / 2 - sums.value[:, 0]).nan_to_num(nan=-1)
-    size = sums.log_sum - problem.log_constant + correction.abs().log()
-    return size.to(dtype), correction.sign().to(dtype)
+    data: Array,
+    queries: Array,
+    bandwidth: Bandwidth,
+    weights: Array | None,
+    precision: Precision | None,
+    device: Device | None,
+    estimate: Estimate,
+    tuning: Tuning | None,
+    wide: bool,
+) -> tuple[Tensor, Tensor | None, tuple[torch.device, torch.dtype]]:
+    """The log of each density's size, any sign, and the device and type of the caller's result.
+
+    If `wide`, the first two are left in float64 for more arithmetic.
+    """
+    estimate.check()
+    sign: Tensor | None
+    if _ops.is_recorded(data, queries, bandwidth, weights):
+        size, sign, dtype = _ops.recorded_signed_log(
+            data, queries, bandwidth, weights, precision, device, estimate
+        )
+        finish = size.device, dtype
+    else:
+        inputs = read(data, queries, weights, precision, device)
+        frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
+        finish = inputs.home, inputs.dtype
+        size, sign = signed_log(
+            inputs, frame, estimate, torch.float64 if wide else finish[1], tuning
+        )
+    if wide:
+        return size, sign, finish
+    return size.to(*finish), None if sign is None else sign.to(*finish), finish

@@ -9,18 +9,27 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import hardshrink, pad
 
-from flashkernels._simd import VECTOR_BYTES, load, splat, store
+from flashkernels._jit import cached_kernel, subroutine
+from flashkernels._simd import (
+    VECTOR_BYTES,
+    absolute,
+    at_least,
+    larger,
+    load,
+    lowest_lane,
+    smaller,
+    splat,
+    store,
+)
 from flashkernels._threads import for_ranges
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._inputs import real_columns
-from flashkernels.matching._lanes import absolute, at_least, larger, lowest_lane, smaller
 from flashkernels.matching._search import (
     FAR,
     INDEX_BITS,
@@ -43,9 +52,7 @@ _TASK_ROWS = 4 * LANES
 _NEGLIGIBLE = 2.0**-48
 
 Array = NDArray[Any]
-# Kernels allocate nothing, and so can do without reference counts, which would outweigh their work.
-_kernel = partial(numba.njit, nogil=True, cache=True, error_model="numpy", _nrt=False)
-_inline = partial(_kernel, forceinline=True)
+_inline = partial(subroutine, forceinline=True)
 _ANY_ORDER = {"reassoc", "contract"}
 
 
@@ -106,7 +113,7 @@ class NumbaSearch:
         )
 
 
-@_kernel
+@cached_kernel()
 def _search(
     signals: Array,
     quads: Array,
@@ -194,7 +201,7 @@ def _products(rounded: Array, part: int, atoms: Array) -> tuple[Any, ...]:
     return a, b, c, d
 
 
-@_kernel
+@subroutine
 def _screen(rounded: Array, quads: Array, maxima: Array) -> None:
     """Each cell's largest score, within `float32_error`, and squared if it has two parts."""
     for cell in range(len(quads)):
@@ -210,7 +217,7 @@ def _screen(rounded: Array, quads: Array, maxima: Array) -> None:
         store(maxima, cell * LANES, top)
 
 
-@_kernel
+@subroutine
 def _find_floors(scratch: _Scratch, error: float, used: int) -> None:
     """Leave in `tops[0]` the least maximum that a cell with one of the best atoms can have."""
     maxima, tops, squared = scratch.maxima, scratch.tops, len(scratch.rounded) == 2
@@ -230,7 +237,7 @@ def _find_floors(scratch: _Scratch, error: float, used: int) -> None:
         tops[0, lane] = (floor * floor if squared else floor) if lane < used else np.inf
 
 
-@_kernel
+@subroutine
 def _settle(scratch: _Scratch, unit: Array, cell: int) -> None:
     """Gather in each lane's heap the largest keys of the cells that reach its floor."""
     heaps, floors = scratch.heaps, load(scratch.tops, 0)
@@ -274,7 +281,7 @@ def _replace_least(heap: Array, key: int) -> None:
     heap[hole] = key
 
 
-@_kernel
+@subroutine
 def _report(
     scratch: _Scratch,
     used: int,

@@ -79,4 +79,29 @@ def check_sd_kde(data, queries, h, precision, weights=None, moved=None):
     )
 
 
+def assert_kernel(result, expected, r_min, kernel, precision):
+    """`expected(factor)` is the reference at that multiple of the bandwidth."""
+    absolute, relative = TOLERANCES[precision]
+    if kernel in ("gaussian", "exponential"):
+        u_min = r_min if kernel == "exponential" else r_min**2 / 2
+        assert_within(result, expected(1), absolute + relative * u_min)
+        return
+    ends = torch.stack([expected(1 - relative), expected(1 + relative)])
+    assert (ends.amin(0) - absolute <= result).all()
+    assert (result <= ends.amax(0) + absolute).all()
+
+
+def check_kernel(data, queries, h, kernel, precision, weights=None):
+    result = kde.log_density(data, queries, h, weights=weights, precision=precision, kernel=kernel)
+    kept = data if weights is None else data[weights > 0]
+    assert_kernel(
+        result,
+        lambda factor: reference.log_density(data, queries, h * factor, weights, kernel),
+        (2 * reference.energies(kept, queries, h).amin(1)).sqrt(),
+        kernel,
+        precision,
+    )
+    return result
+
+
 CHECKS = [check_log_density, check_laplace, check_score, check_sd_kde]

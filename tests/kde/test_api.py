@@ -87,7 +87,14 @@ def test_negative_laplace_density(device):
         ({"bandwidth": 10**400}, "bandwidth must be .* too large"),
         ({"bandwidth": True}, "bandwidth must be a rule's name"),
         ({"bandwidth": [1, 2, 3]}, "bandwidth .* each of the 2 axes"),
-        ({"bandwidth": np.eye(2)}, "bandwidth .* each of the 2 axes"),
+        ({"bandwidth": np.eye(3)}, "bandwidth .* 2 x 2 covariance matrix"),
+        ({"bandwidth": [[1, 0], [0.5, 1]]}, "bandwidth must be symmetric"),
+        ({"bandwidth": [[1, 2], [2, 1]]}, "bandwidth must be positive definite"),
+        ({"bandwidth": [[-1, 0], [0, 1]]}, "bandwidth must be positive definite"),
+        ({"bandwidth": [[1, 0], [0, np.nan]]}, "bandwidth contains NaN"),
+        ({"bandwidth": [[2, 1], [1, 2]], "queries": Q * np.inf}, "queries contains infinity"),
+        ({"bandwidth": "covariance", "data": X[:, [0, 0]] * [1, 0.1]}, "span all 2 axes"),
+        ({"bandwidth": "cv", "data": np.tile(X, (2, 1)) * 1e3}, "every sample has a copy"),
         ({"bandwidth": "silvermann"}, "bandwidth must be one of 'silverman', 'scott'"),
         (
             {"bandwidth": "silverman", "data": Q / 10},
@@ -154,7 +161,7 @@ def test_no_queries(device, queries):
 )
 def test_forms_of_input(convert):
     expected = reference.log_density(torch.tensor(X), torch.tensor(Q), 1.0)
-    np.testing.assert_allclose(kde.log_density(convert(X), Q, 1).cpu(), expected, rtol=1e-12)
+    np.testing.assert_allclose(kde.log_density(convert(X), Q, 1).tolist(), expected, rtol=1e-12)
 
 
 @pytest.mark.parametrize(

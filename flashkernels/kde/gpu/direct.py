@@ -8,7 +8,8 @@ from flashkernels.kde._bounds import AXIS_GROUP, DIRECT_CLIP
 from flashkernels.kde._problem import Problem, Sums, Tiles
 from flashkernels.kde.gpu import packing, parts
 from flashkernels.kde.gpu.packing import centre_of, load_points, report_extent, standardise
-from flashkernels.kde.gpu.parts import assignment
+from flashkernels.kde.gpu.parts import assignment, place_in_tile, skipped_by
+from flashkernels.kde.gpu.terms import decay_and_shape
 
 TILES = {torch.float32: Tiles(256, 16, 2, 1), torch.float64: Tiles(256, 16, 4, 1)}
 
@@ -43,7 +44,8 @@ def _slot(rows, axes, HEIGHT: tl.constexpr, TILE: tl.constexpr):
 @packing.packing_kernel
 def _pack(
     data, queries, scale, radius, extents, log_weights, packed, n, m, padded_n, padded_m,
-    D: tl.constexpr, ROWS: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, AXES: tl.constexpr,
+    D: tl.constexpr, ROWS: tl.constexpr, TRANSPOSED: tl.constexpr,
+    BM: tl.constexpr, BN: tl.constexpr, AXES: tl.constexpr,
 ):  # fmt: skip
     """Float32 coordinates are centred and scaled. Float64 ones are the points as they are."""
     RAW: tl.constexpr = packed.dtype.element_ty == tl.float64
@@ -52,7 +54,7 @@ def _pack(
     sample_squares, query_squares = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.float64)
     for first in range(0, D, AXES):
         axes = first + tl.arange(0, AXES)
-        centre = centre_of(data, n, axes, D)
+        centre = centre_of(data, queries, n, m, axes, D, TRANSPOSED)
         row, axis = rows[:, None], axes[None, :]
 
         x, inside = load_points(data, n, rows, axes, D)
@@ -88,8 +90,8 @@ def _differences(samples, queries, axis, BM: tl.constexpr, BN: tl.constexpr):
 
 @parts.sweep_kernel
 def _sweep(
-    partials, packed, scale, n, padded_n, padded_m, first_tile, row_tiles, per_part,
-    MOMENT: tl.constexpr, COLUMNS: tl.constexpr, ANCHORED: tl.constexpr,
+    partials, skipped, packed, scale, n, m, padded_n, padded_m, first_tile, row_tiles, per_part,
+    KERNEL: tl.constexpr, MOMENT: tl.constexpr, COLUMNS: tl.constexpr, ANCHORED: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr,
 ):  # fmt: skip
     """Partial sums of p = w exp2(-u - peak), with u = sum over axes of (sample - query)^2.
@@ -117,7 +119,10 @@ def _sweep(
         for axis in range(D):
             tl.store(sums + (2 + axis) * stride, total)
 
-    for _ in range(start, stop):
+    if skipped is not None:
+        own = skipped_by(skipped, m, first_row, BM)[None, :]
+
+    for tile in range(start, stop):
         if MOMENT == "offset":
             tl.debug_barrier()  # the last tile's stores come before this one's loads
         u = tl.zeros((BN, BM), dtype)
@@ -129,20 +134,21 @@ def _sweep(
                     difference *= tl.load(scale + axis)
                 group += difference * difference
             u = u + group if D > _GROUP else group
-        exponent = tl.load(samples + D * BN + tl.arange(0, BN)[:, None]) - u
+        if skipped is not None:
+            u = tl.where(tl.arange(0, BN)[:, None] == place_in_tile(own, tile, BN), float("inf"), u)
+        decay, shape = decay_and_shape(u, KERNEL, 0)
+        exponent = tl.load(samples + D * BN + tl.arange(0, BN)[:, None]) - decay
 
         rescale = 1.0
         if not ANCHORED:
             top = tl.maximum(peak, tl.max(exponent, 0, keep_dims=True))
             rescale, peak = tl.exp2(peak - top), top
             exponent -= peak
-        p = tl.exp2(exponent)
+        p = tl.exp2(exponent) * shape
         total = total * rescale + tl.sum(p, 0, keep_dims=True)
 
-        if MOMENT == "energy":
-            energy = energy * rescale + tl.sum(
-                tl.where(p > 0, p * u, 0), 0, keep_dims=True
-            )  # 0 * inf is NaN
+        if MOMENT == "energy":  # 0 * inf is NaN
+            energy = energy * rescale + tl.sum(tl.where(p > 0, p * u, 0), 0, keep_dims=True)
         if MOMENT == "offset":
             for axis in tl.range(D, loop_unroll_factor=UNROLL):
                 term = tl.sum(p * _differences(samples, queries, axis, BM, BN), 0, keep_dims=True)

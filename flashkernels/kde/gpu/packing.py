@@ -46,7 +46,7 @@ def pack(
         (programs, 1),
         (data, queries, problem.scale(), radius, extents.tensor, *tensors),
         (n, m, *padded),
-        (d, ROWS, *constants),
+        (d, ROWS, problem.transposed, *constants),
     )
     extents.post()
 
@@ -68,10 +68,11 @@ def load_points(points, count, rows, axes, D: tl.constexpr):
 
 
 @triton.jit
-def centre_of(data, n, axes, D: tl.constexpr):
+def centre_of(data, queries, n, m, axes, D: tl.constexpr, TRANSPOSED: tl.constexpr):
     """The trimmed mean of a few samples. Every program finds it anew, which saves a launch."""
-    rows = tl.arange(0, _CENTRE_ROWS).to(tl.int64) * n // _CENTRE_ROWS
-    probe, _ = load_points(data, n, rows, axes, D)
+    points, count = queries if TRANSPOSED else data, m if TRANSPOSED else n
+    rows = tl.arange(0, _CENTRE_ROWS).to(tl.int64) * count // _CENTRE_ROWS
+    probe, _ = load_points(points, count, rows, axes, D)
     deviation = tl.abs(probe - tl.sum(probe, 0)[None, :] / _CENTRE_ROWS)
     kept = deviation <= tl.sum(deviation, 0)[None, :] * (_CENTRE_TRIM / _CENTRE_ROWS)
     return tl.sum(tl.where(kept, probe, 0), 0) / tl.sum(kept.to(tl.int32), 0)

@@ -27,8 +27,8 @@ PARTIAL_BYTES = 256 << 20
 _MERGE_ROWS = 32
 _LN2 = tl.constexpr(math.log(2))
 
-# Every sweep kernel starts with the pointer, and has the sizes, that `sweep` gives it.
-sweep_kernel = kernel(sizes="n padded_n padded_m first_tile row_tiles per_part")
+# Every sweep kernel starts with the pointers, and has the sizes, that `sweep` gives it.
+sweep_kernel = kernel(sizes="n m padded_n padded_m first_tile row_tiles per_part")
 
 
 def sweep(
@@ -46,29 +46,24 @@ def sweep(
     n, m = data.shape[0], problem.queries.shape[0]
     height = padded[1] // tiles.queries
     tile_size = (2 + columns) * tiles.queries
+    chunk = tiles.chunk and -(-tiles.chunk // tiles.samples)
     parts, per_part, batch = _cut(
-        height, padded[0] // tiles.samples, tile_size * dtype.itemsize, data.device
+        height, padded[0] // tiles.samples, chunk, tile_size * dtype.itemsize, data.device
     )
     partials = data.new_empty(batch * parts * tile_size, dtype=dtype)
     log_sum = data.new_empty(m, dtype=torch.float64)
     value = data.new_empty((m, columns) if columns else m, dtype=problem.dtype)
     origin = None if problem.gain is None else problem.queries
-    constants = (
-        problem.moment,
-        columns,
-        problem.anchored,
-        tiles.queries,
-        tiles.samples,
-        *constants,
-    )
+    job = (problem.kernel, problem.moment, columns, problem.anchored)
+    constants = (*job, tiles.queries, tiles.samples, *constants)
     width = 1 if columns <= 1 else 16
 
     for first_tile in range(0, height, batch):
         row_tiles = min(batch, height - first_tile)
         sweeper.launch(
             (parts * row_tiles, slices),
-            (partials, *tensors),
-            (n, *padded, first_tile, row_tiles, per_part),
+            (partials, problem.skipped, *tensors),
+            (n, m, *padded, first_tile, row_tiles, per_part),
             constants,
             tiles.warps,
             tiles.stages,
@@ -84,13 +79,13 @@ def sweep(
 
 @lru_cache(maxsize=64)
 def _cut(
-    query_tiles: int, sample_tiles: int, tile_bytes: int, device: torch.device
+    query_tiles: int, sample_tiles: int, chunk: int | None, tile_bytes: int, device: torch.device
 ) -> tuple[int, int, int]:
     """The number of parts, the sample tiles in a part, and the query tiles in a batch."""
     on_gpu = device.type == "cuda"  # or else in Triton's interpreter
     processors = torch.cuda.get_device_properties(device).multi_processor_count if on_gpu else 1
     wanted = min(max(PROGRAMS_PER_SM * processors // query_tiles, 1), MOST_PARTS)
-    per_part = min(max(triton.cdiv(sample_tiles, wanted), FEWEST_TILES), MOST_TILES)
+    per_part = min(chunk or max(triton.cdiv(sample_tiles, wanted), FEWEST_TILES), MOST_TILES)
     parts = triton.cdiv(sample_tiles, per_part)
     batches = triton.cdiv(query_tiles, max(PARTIAL_BYTES // (parts * tile_bytes), 1))
     return parts, per_part, triton.cdiv(query_tiles, batches)
@@ -112,6 +107,19 @@ def assignment(
     first_row = (first_tile + row_tile).to(tl.int64) * BM
     start = part * per_part
     return first_row, start, tl.minimum(start + per_part, padded_n // BN), sums, stride
+
+
+@triton.jit
+def skipped_by(skipped, m, first_row, BM: tl.constexpr):
+    """The sample that each of this program's queries leaves out."""
+    rows = first_row + tl.arange(0, BM)
+    return tl.load(skipped + rows, rows < m, other=-1)
+
+
+@triton.jit
+def place_in_tile(samples, tile, BN: tl.constexpr):
+    """Where each of these samples lies in a tile, or -1. Pairs then compare 32 bits, not 64."""
+    return tl.where(samples // BN == tile, samples % BN, -1).to(tl.int32)
 
 
 @kernel(sizes="m first_tile row_tiles parts", unaligned="origin")

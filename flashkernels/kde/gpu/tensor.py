@@ -14,11 +14,12 @@ import torch
 import triton
 import triton.language as tl
 
-from flashkernels.kde._bounds import AXIS_CHUNK, TENSOR_CLIP
+from flashkernels.kde._bounds import AXIS_CHUNK, TENSOR_CLIP, TENSOR_NEAREST
 from flashkernels.kde._problem import Problem, Sums, Tiles
 from flashkernels.kde.gpu import packing, parts
 from flashkernels.kde.gpu.packing import centre_of, load_points, report_extent, standardise
-from flashkernels.kde.gpu.parts import assignment
+from flashkernels.kde.gpu.parts import assignment, place_in_tile, skipped_by
+from flashkernels.kde.gpu.terms import decay_and_shape
 
 # Measured on an H100, among the shapes that fit the 99 KB of shared memory of consumer GPUs. Keep
 # two stages or more: in a loop that is not pipelined, ptxas 12.8 can leave the second product's
@@ -31,7 +32,7 @@ WIDEST_SLICE = 64
 _CHUNK, _CLIP = tl.constexpr(AXIS_CHUNK), tl.constexpr(TENSOR_CLIP)
 # The largest term is scaled to 2^14, so that float16 keeps those down to 2^-39 of it.
 _HEADROOM = tl.constexpr(14.0)
-_PADDING_NORM = tl.constexpr(6e4)
+_PADDING_NORM, _NEAREST = tl.constexpr(6e4), tl.constexpr(TENSOR_NEAREST)
 
 
 def run(problem: Problem, split: bool, tiles: Tiles | None = None) -> Sums:
@@ -109,8 +110,8 @@ def _store_operand(row_starts, z, bias, K: tl.constexpr, QUERY: tl.constexpr):
 @packing.packing_kernel
 def _pack(
     data, queries, scale, radius, extents, packed, n, m, padded_n, padded_m,
-    D: tl.constexpr, ROWS: tl.constexpr, CHUNKS: tl.constexpr, K: tl.constexpr,
-    VALUES: tl.constexpr, ANCHORED: tl.constexpr,
+    D: tl.constexpr, ROWS: tl.constexpr, TRANSPOSED: tl.constexpr,
+    CHUNKS: tl.constexpr, K: tl.constexpr, VALUES: tl.constexpr, ANCHORED: tl.constexpr,
 ):  # fmt: skip
     """Both operands, and the values if the sweep will find the offset."""
     packed_queries, packed_samples, values = _sections(packed, padded_n, padded_m, CHUNKS, K)
@@ -127,7 +128,7 @@ def _pack(
     sample_squares, query_squares = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.float64)
     for chunk in range(CHUNKS):
         axes = chunk * _CHUNK + tl.arange(0, _CHUNK)
-        centre = centre_of(data, n, axes, D)
+        centre = centre_of(data, queries, n, m, axes, D, TRANSPOSED)
         offsets = (rows * CHUNKS + chunk) * K
         if first_row < padded_n:
             x, inside = load_points(data, n, rows, axes, D)
@@ -207,8 +208,9 @@ def _weighted_sums(
 
 @parts.sweep_kernel
 def _sweep(
-    partials, packed, log_weights, n, padded_n, padded_m, first_tile, row_tiles, per_part,
-    MOMENT: tl.constexpr, COLUMNS: tl.constexpr, ANCHORED: tl.constexpr,
+    partials, skipped, packed, log_weights, n, m, padded_n, padded_m,
+    first_tile, row_tiles, per_part,
+    KERNEL: tl.constexpr, MOMENT: tl.constexpr, COLUMNS: tl.constexpr, ANCHORED: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, CHUNKS: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
     """Partial sums of p = w exp2(-u - peak), where -u is the product of the operands.
@@ -233,6 +235,8 @@ def _sweep(
     else:
         peak = tl.full((BM,), -3e38, tl.float32)
     total, energy = tl.zeros((BM,), tl.float32), tl.zeros((BM,), tl.float32)
+    if skipped is not None:
+        own = skipped_by(skipped, m, first_row, BM)
 
     for tile in range(start, stop):
         first = tl.cast(tile, tl.int64) * BN
@@ -248,7 +252,13 @@ def _sweep(
                 )
             minus_u = -u
 
-        exponent = minus_u
+        if skipped is not None:
+            is_own = tl.arange(0, BN)[None, :] == place_in_tile(own, tile, BN)[:, None]
+            minus_u = tl.where(is_own, -_PADDING_NORM, minus_u)
+        exponent, shape = minus_u, 1.0
+        if KERNEL != "gaussian":
+            decay, shape = decay_and_shape(-minus_u, KERNEL, _NEAREST)
+            exponent = -decay
         if log_weights is not None:
             j = first + tl.arange(0, BN)
             exponent += tl.load(log_weights + j, j < n, other=-float("inf")).to(tl.float32)[None, :]
@@ -256,7 +266,7 @@ def _sweep(
             top = tl.maximum(peak, tl.max(exponent, 1) - _HEADROOM)
             rescale, peak = tl.exp2(peak - top), top
             exponent -= peak[:, None]
-        p = tl.exp2(exponent)
+        p = tl.exp2(exponent) * shape
 
         if MOMENT == "offset":
             block = values + first * ((2 * CHUNKS + 1) * _CHUNK)

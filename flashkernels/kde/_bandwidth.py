@@ -1,0 +1,87 @@
+"""A bandwidth in any of its forms, as a change of coordinates and one width for each axis."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flashkernels._arrays import Array, real_tensor, require_finite
+from flashkernels.kde._inputs import Inputs
+from flashkernels.kde._problem import CENTRE_ROWS
+
+# A number or one for each axis is a length. A (d, d) matrix is a covariance: it holds squares.
+Bandwidth = float | str | Array
+
+# Keeps 1 / h, and small multiples of h, normal float64 numbers.
+_SMALLEST, _LARGEST = 1e-300, 1e300
+# In correlations: the most that a matrix may be skew, and the least of each axis that is its own.
+_SKEW, _INDEPENDENT = 1e-5, 1e-7
+
+
+class Frame(NamedTuple):
+    """The kernel has these `widths` along the axes of `points @ shear`.
+
+    The shear is triangular with a unit diagonal, so it changes no volume and no density.
+    """
+
+    widths: tuple[float, ...]
+    shear: Tensor | None = None
+
+    def points(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        """The data and the queries on those axes."""
+        data, queries = inputs.data, inputs.queries
+        if self.shear is None:
+            return data, queries
+        require_finite("data", data)
+        require_finite("queries", queries)
+        probe = data[:: len(data) // CENTRE_ROWS + 1]
+        centre = probe.sort(0).values[len(probe) // 2].double()
+        sheared = (data - centre) @ self.shear
+        return sheared, sheared if queries is data else (queries - centre) @ self.shear
+
+    def whitener(self, device: torch.device) -> Tensor:
+        """A, such that the kernel is round with h = 1 on the axes of `points @ A`."""
+        scale = 1 / torch.tensor(self.widths, dtype=torch.float64, device=device)
+        return scale.diag() if self.shear is None else self.shear * scale
+
+
+def frame_of(name: str, value: Bandwidth, data: Tensor) -> Frame:
+    """Check a bandwidth that is not a rule's name."""
+    d = data.shape[1]
+    if type(value) is float:
+        return Frame(_checked(name, [value]) * d)
+    given = real_tensor(name, value)
+    if given.dtype == torch.bool or given.shape not in ((), (1,), (d,), (d, d)):
+        raise ValueError(
+            f"{name} must be a rule's name, a number, one number for each of the {d} axes or a "
+            f"{d} x {d} covariance matrix, not {given.dtype} of shape {tuple(given.shape)}"
+        )
+    if given.ndim < 2:
+        widths = _checked(name, given.flatten().tolist())
+        return Frame(widths * (d // len(widths)))
+    factor = cholesky(name, given.cpu().double())
+    if factor is None:
+        raise ValueError(f"{name} must be positive definite, as a matrix")
+    widths = _checked(name, factor.diag().tolist())
+    if not factor.tril(-1).any():
+        return Frame(widths)
+    identity = torch.eye(d, dtype=factor.dtype, device=factor.device)
+    inverse = torch.linalg.solve_triangular(factor / factor.diag(), identity, upper=False)
+    return Frame(widths, inverse.T.to(data.device))
+
+
+def cholesky(name: str, matrix: Tensor) -> Tensor | None:
+    """The lower factor, or None unless the matrix is positive definite by more than rounding."""
+    require_finite(name, matrix)
+    spread = matrix.diag().sqrt()
+    if ((matrix - matrix.T).abs() > _SKEW * spread.outer(spread)).any():
+        raise ValueError(f"{name} must be symmetric, as a matrix: it is the kernel's covariance")
+    factor, failure = torch.linalg.cholesky_ex(matrix / 2 + matrix.T / 2)
+    return None if failure or (factor.diag() < _INDEPENDENT * spread).any() else factor
+
+
+def _checked(name: str, widths: list[float]) -> tuple[float, ...]:
+    for h in widths:
+        if not _SMALLEST <= h <= _LARGEST:
+            raise ValueError(f"{name} must be positive and finite (1e-300 to 1e300), not {h}")
+    return tuple(map(float, widths))

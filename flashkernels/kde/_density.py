@@ -1,0 +1,70 @@
+"""The log-density of checked inputs, which every public function and the gradients share."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flashkernels.kde._bandwidth import Frame
+from flashkernels.kde._inputs import Inputs, require_choice
+from flashkernels.kde._kernels import KERNELS, Kernel
+from flashkernels.kde._problem import Moment, Problem, Tuning
+from flashkernels.kde._solve import solve
+
+# A weight under 2 to this power of the largest is lost in float64 sums of weights.
+_LEAST_LOG2_WEIGHT = -1000
+
+
+class Estimate(NamedTuple):
+    """Which density is asked for."""
+
+    kernel: Kernel = "gaussian"
+    laplace: bool = False
+    leave_one_out: bool = False  # the queries are the samples, and each skips its own term
+
+    def check(self) -> None:
+        require_choice("kernel", self.kernel, KERNELS)
+        if self.laplace and self.kernel != "gaussian":
+            raise ValueError(f"laplace=True needs kernel='gaussian', not {self.kernel!r}")
+
+
+def problem_of(
+    inputs: Inputs, frame: Frame, estimate: Estimate, moment: Moment, dtype: torch.dtype
+) -> Problem:
+    data, queries = frame.points(inputs)
+    skipped = None
+    if estimate.leave_one_out:
+        log2 = inputs.weights.log2
+        count = len(data) if log2 is None else int((log2 > _LEAST_LOG2_WEIGHT).sum())
+        if count < 2:
+            raise ValueError(f"leaving one out needs two samples with weight (n_samples={count})")
+        skipped = torch.arange(len(data), device=data.device)
+    return Problem(
+        data, queries, frame.widths, inputs.weights, moment, dtype,
+        kernel=estimate.kernel, skipped=skipped,
+    )  # fmt: skip
+
+
+def signed_log(
+    inputs: Inputs, frame: Frame, estimate: Estimate, dtype: torch.dtype, tuning: Tuning | None
+) -> tuple[Tensor, Tensor | None]:
+    """The log of each density's size and, for Laplace, its sign.
+
+    A sample that is left out still counts in the total weight: see `log_share_of_others`.
+    """
+    if not estimate.laplace:
+        problem = problem_of(inputs, frame, estimate, "none", dtype)
+        return solve(problem, inputs.precision, tuning).value, None
+    problem = problem_of(inputs, frame, estimate, "energy", torch.float64)
+    sums = solve(problem, inputs.precision, tuning)
+    # Where every u overflows the mean is NaN, but the sum is 0 whatever multiplies it.
+    correction = (1 + len(frame.widths) / 2 - sums.value[:, 0]).nan_to_num(nan=-1)
+    size = sums.log_sum - problem.log_constant + correction.abs().log()
+    return size.to(dtype), correction.sign().to(dtype)
+
+
+def log_share_of_others(weights: Tensor) -> Tensor:
+    """log(1 - w / sum w), which for the largest weight cannot be found by subtracting."""
+    w = weights.double() / weights.detach().max()
+    largest = torch.arange(len(w), device=w.device) == w.argmax()
+    return (torch.where(largest, w.masked_fill(largest, 0).sum(), w.sum() - w) / w.sum()).log()

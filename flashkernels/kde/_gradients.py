@@ -1,0 +1,156 @@
+"""Gradients of the Gaussian log-density, from two sweeps and no matrix of pairs.
+
+In bandwidths, with P_ij the share of sample j in the sum S_i of query i, and g the gradient that
+comes in:
+
+    dq_i = g_i sum_j P_ij (x_j - q_i)     the mean offset, which the forward sweep finds
+    dx_j = sum_i g_i P_ij (q_i - x_j)     the same sweep over the queries, with weights g_i / S_i
+    M = sum_ij g_i P_ij (x_j - q_i) (x_j - q_i)' = -(sum_i q_i dq_i' + sum_j x_j dx_j')
+
+The bandwidth's gradient follows from M - I sum g. That of a lone number needs only M's trace, the
+mean energy, which a forward sweep can find in place of the offset.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flashkernels.kde._bandwidth import Frame
+from flashkernels.kde._problem import Moment, Precision, Problem, Use, Weights, per_axis
+from flashkernels.kde._solve import solve, solve_by
+
+
+class Needs(NamedTuple):
+    """Which gradients are wanted."""
+
+    data: bool
+    queries: bool
+    bandwidth: bool
+    weights: bool
+
+    def moment(self, bandwidth: Tensor) -> Moment:
+        """What the forward sweep must find."""
+        if self.queries or (self.bandwidth and bandwidth.numel() > 1):
+            return "offset"
+        return "energy" if self.bandwidth else "none"
+
+
+class Saved(NamedTuple):
+    """What the forward sweep leaves, for each query."""
+
+    log_sum: Tensor
+    mean: Tensor  # (m, columns): the moment, in bandwidths
+    radius: Tensor
+    tier: Tensor
+
+
+class Gradients(NamedTuple):
+    """In float64, and empty where they are not needed."""
+
+    data: Tensor
+    queries: Tensor
+    bandwidth: Tensor
+    weights: Tensor  # for weights whose largest is 1
+
+
+def forward(problem: Problem, precision: Precision, needs: Needs) -> Saved:
+    use: Use = "second moment" if needs.bandwidth and problem.moment == "offset" else "gradient"
+    sums = solve(problem._replace(step=(1.0,) * len(problem.bandwidth), use=use), precision, None)
+    m = len(sums.log_sum)
+    tier = sums.log_sum.new_zeros(m, dtype=torch.int8) if sums.tier is None else sums.tier
+    # Where every u overflows the mean is NaN, and the log-density a constant -inf.
+    mean = sums.value.nan_to_num_(nan=0) if problem.columns else sums.value.new_empty(m, 0)
+    return Saved(sums.log_sum, mean, sums.radius.float(), tier)
+
+
+def backward(
+    problem: Problem,
+    precision: Precision,
+    needs: Needs,
+    frame: Frame,
+    form: int,
+    saved: Saved,
+    g: Tensor,
+) -> Gradients:
+    """`form` is the bandwidth's number of dimensions."""
+    d, nothing = len(frame.widths), g.new_empty(0)
+    scale = per_axis(frame.widths, g.device, 1.0, -1)
+    g = g.masked_fill(saved.log_sum == -math.inf, 0)
+    second_moment = needs.bandwidth and problem.moment == "offset"
+    dx = dq = dh = dw = nothing
+    if needs.data or needs.weights or second_moment:
+        dx, dw = _pulls(problem, precision, saved, g, needs.weights)
+    if problem.moment == "offset":
+        dq = g[:, None] * saved.mean
+
+    if second_moment:
+        # The gradients sum to 0, so any origin will do. A central one loses the fewest digits.
+        origin = problem.queries[saved.radius.argmin(0, keepdim=True)].double() if len(g) else 0
+        q, x = ((points - origin) * scale for points in (problem.queries, problem.data))
+        if form == 2:
+            excess = -(q.T @ dq + x.T @ dx) - g.sum().expand(d).diag()
+            whitener = frame.whitener(g.device)
+            dh = whitener @ (excess + excess.T) @ whitener.T / 4
+        else:
+            dh = -((q * dq).sum(0) + (x * dx).sum(0) + g.sum()) * scale
+    elif needs.bandwidth:
+        dh = g @ (2 * saved.mean[:, 0] - d) * scale[0]
+        dh = dh * scale[0] / 2 if form == 2 else dh  # a 1 x 1 matrix holds h^2
+
+    def on_users_axes(gradient: Tensor) -> Tensor:
+        return gradient * scale if frame.shear is None else gradient * scale @ frame.shear.T
+
+    return Gradients(
+        on_users_axes(dx) if needs.data else nothing,
+        on_users_axes(dq) if needs.queries else nothing,
+        dh,
+        dw - g.sum() * math.exp(-problem.weights.log_total) if needs.weights else nothing,
+    )
+
+
+def _pulls(
+    problem: Problem, precision: Precision, saved: Saved, g: Tensor, for_weights: bool
+) -> tuple[Tensor, Tensor]:
+    """dx and, if asked for, sum_i g_i P_ij / w_j.
+
+    Each query goes to the method that its forward sum was trusted to, about the same centre. Its
+    terms then have the same error bound as they had there, and no row needs examining.
+    """
+    data, log2_weights = problem.data, problem.weights.log2
+    dx, dw = g.new_zeros(data.shape), g.new_zeros(len(data))
+    for tier, largest, rows in _groups(g, saved.tier):
+        # These are not scaled to a largest of 1: one far query would cost the rest their digits.
+        log2 = (g[rows] / largest).log2_() - saved.log_sum[rows] / math.log(2)
+        skipped = problem.skipped
+        if skipped is not None and isinstance(rows, Tensor):
+            skipped = torch.full_like(skipped, -1).index_put_((rows,), skipped[: len(rows)])
+        transposed = Problem(
+            problem.queries[rows], data, problem.bandwidth, Weights(log2, math.nan, math.nan),
+            "offset", torch.float64, (1.0,) * data.shape[1], skipped=skipped, transposed=True,
+        )  # fmt: skip
+        sums = solve_by(transposed, precision, tier)
+        log_share = sums.log_sum
+        if log2_weights is not None:
+            log_share = log_share + log2_weights * math.log(2)
+        dx.addcmul_(log_share.exp()[:, None], sums.value.nan_to_num_(nan=0), value=largest)
+        if for_weights:
+            dw.add_(sums.log_sum.exp(), alpha=largest)
+    return dx, dw
+
+
+def _groups(g: Tensor, tier: Tensor) -> Iterator[tuple[int, float, Tensor | slice]]:
+    """Queries that share a method and a sign of g: the method, their extreme g, and their rows."""
+    if not len(g):
+        return
+    low, high, last = torch.stack([*g.aminmax(), tier.max()]).tolist()
+    # A g that is not finite goes this way too, and spoils the result as loss scaling expects.
+    if not math.isfinite(high - low) or (not last and (low > 0 or high < 0)):
+        yield 0, max(low, high, key=abs), slice(None)
+        return
+    for method in range(int(last) + 1):
+        for extreme in (min(low, 0), max(high, 0)):
+            if extreme and len(rows := ((tier == method) & (g / extreme > 0)).nonzero()[:, 0]):
+                yield method, extreme, rows

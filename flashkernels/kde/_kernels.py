@@ -1,0 +1,49 @@
+"""The six kernels, as functions of r = |query - sample| / h, and what makes each integrate to 1.
+
+A back end writes a term as exp2(-decay) * shape. A compact kernel has no decay inside its edge, and
+the others have the shape 1.
+"""
+
+import math
+from functools import lru_cache
+from typing import Literal, get_args
+
+Kernel = Literal["gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"]
+
+KERNELS: tuple[Kernel, ...] = get_args(Kernel)
+COMPACT = ("tophat", "epanechnikov", "linear", "cosine")
+# These take a square root, which magnifies an error in r^2 where r is small.
+POINTED = ("exponential", "linear")
+
+# A pair is inside a compact kernel if 1 - r^2 exceeds this, by the bits of the arithmetic. It keeps
+# every shape positive, and in float64 keeps out a pair at r = 1 whichever way r^2 rounds.
+EDGE = {32: 2**-20, 64: 2**-44}
+# The exponential kernel reaches far, so its points are packed in units of this many bandwidths.
+EXPONENTIAL_UNIT = 4.0
+# cos(pi r / 2) / (1 - r^2) in falling powers of r^2. The last six suffice for float32.
+COSINE_SERIES = tuple(
+    -math.fsum((-(math.pi**2) / 4) ** j / math.factorial(2 * j) for j in range(k + 1, 20))
+    for k in range(9, -1, -1)
+)
+
+
+@lru_cache(maxsize=64)
+def log_volume(kernel: Kernel, d: int) -> float:
+    """The log of the kernel's integral over d dimensions, at h = 1."""
+    ball = d / 2 * math.log(math.pi) - math.lgamma(d / 2 + 1)
+    match kernel:
+        case "gaussian":
+            return d / 2 * math.log(math.tau)
+        case "tophat":
+            return ball
+        case "epanechnikov":
+            return ball + math.log(2 / (d + 2))
+        case "exponential":
+            return ball + math.lgamma(d + 1)
+        case "linear":
+            return ball - math.log(d + 1)
+        case "cosine":  # expanded about the edge, where the terms shrink fast at every d
+            terms = [math.pi / 2 / (d + 1)]
+            for k in range(2, 30, 2):
+                terms.append(-terms[-1] * math.pi**2 / 4 / ((d + k) * (d + k + 1)))
+            return ball + math.log(math.fsum(terms))

@@ -1,0 +1,44 @@
+"""A pair's term, exp2(-decay) * shape, from v = |z - z'|^2 of the packed points."""
+
+import math
+
+import triton
+import triton.language as tl
+
+from flashkernels.kde._kernels import COSINE_SERIES, EDGE, EXPONENTIAL_UNIT
+from flashkernels.kde._problem import SCALE
+
+_SQUARED_RADIUS = tl.constexpr(SCALE**-2)
+_RATE = tl.constexpr(EXPONENTIAL_UNIT / SCALE * math.log2(math.e))
+_EXPONENTIAL_UNIT = tl.constexpr(EXPONENTIAL_UNIT)
+_EDGE_32, _EDGE_64 = tl.constexpr(EDGE[32]), tl.constexpr(EDGE[64])
+_COSINE, _DEGREE = tl.constexpr(COSINE_SERIES), tl.constexpr(len(COSINE_SERIES) - 1)
+
+
+@triton.jit
+def decay_and_shape(v, KERNEL: tl.constexpr, NEAREST: tl.constexpr):
+    """A kernel that takes the root of v makes the term of a pair nearer than NEAREST a NaN."""
+    decay, shape = v, 1.0
+    if KERNEL == "exponential":
+        decay = _root(v, (NEAREST / _EXPONENTIAL_UNIT) ** 2 / _SQUARED_RADIUS) * _RATE
+    elif KERNEL != "gaussian":
+        WIDE: tl.constexpr = v.dtype == tl.float64
+        square = v * _SQUARED_RADIUS
+        shape = 1 - square
+        inside = shape > (_EDGE_64 if WIDE else _EDGE_32)
+        if KERNEL == "tophat":
+            shape = tl.full(v.shape, 1, v.dtype)
+        elif KERNEL == "linear":
+            shape = 1 - _root(square, NEAREST**2)
+        elif KERNEL == "cosine":
+            series = tl.zeros_like(v)
+            for k in tl.static_range(0 if WIDE else _DEGREE - 5, _DEGREE + 1):
+                series = series * square + _COSINE[k]
+            shape *= series
+        decay, shape = tl.where(inside, 0, float("inf")).to(v.dtype), tl.where(inside, shape, 0)
+    return decay, shape
+
+
+@triton.jit
+def _root(x, SMALLEST: tl.constexpr):
+    return tl.sqrt(tl.where(x >= SMALLEST, x, -1) if SMALLEST > 0 else x)

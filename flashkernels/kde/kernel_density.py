@@ -1,0 +1,138 @@
+"""scikit-learn's `KernelDensity`, on our kernels."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.stats
+import torch
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from flashkernels._arrays import Array
+from flashkernels._devices import Device
+from flashkernels.kde._bandwidth import Bandwidth
+from flashkernels.kde._estimator import Estimator, Floats
+from flashkernels.kde._inputs import require_choice
+from flashkernels.kde._kernels import KERNELS, Kernel
+from flashkernels.kde._problem import Precision
+from flashkernels.kde.functional import leave_one_out, log_density
+
+__all__ = ["KernelDensity"]
+
+
+class KernelDensity(Estimator):
+    """A kernel density estimator with the interface of `sklearn.neighbors.KernelDensity`.
+
+    Pass `precision="float32"` to use the tensor cores on float64 arrays.
+
+    Args:
+        bandwidth: A number, one number for each feature, the kernel's (d, d) covariance matrix, or
+            a rule. "scott" and "silverman" are scikit-learn's, which ignore the data's scale and
+            weights. "cv", "covariance" and "covariance_silverman" are `kde.select_bandwidth`'s.
+        kernel: "gaussian", "tophat", "epanechnikov", "exponential", "linear" or "cosine".
+        metric: "euclidean", or another of its names. Any other metric is refused.
+        algorithm, atol, rtol, breadth_first, leaf_size: Accepted and unused: there is no tree.
+        metric_params: None, or `{"p": 2}`.
+        precision: As for `kde.log_density`: by default "float32" if the samples and the queries
+            are float32, and otherwise "float64".
+        device: Where to compute. The default is CUDA if there is one.
+
+    Attributes:
+        bandwidth_: The bandwidth in use: a float, or an array of shape (d,) or (d, d).
+        samples_: A copy of the samples, (n, d).
+        sample_weight_: Their weights, or None.
+        n_features_in_: d.
+    """
+
+    def __init__(
+        self,
+        *,
+        bandwidth: Bandwidth = 1.0,
+        algorithm: str = "auto",
+        kernel: Kernel = "gaussian",
+        metric: str = "euclidean",
+        atol: float = 0,
+        rtol: float = 0,
+        breadth_first: bool = True,
+        leaf_size: int = 40,
+        metric_params: dict[str, Any] | None = None,
+        precision: Precision | None = None,
+        device: Device | None = None,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.algorithm = algorithm
+        self.kernel = kernel
+        self.metric = metric
+        self.atol = atol
+        self.rtol = rtol
+        self.breadth_first = breadth_first
+        self.leaf_size = leaf_size
+        self.metric_params = metric_params
+        self.precision = precision
+        self.device = device
+
+    def fit(self, X: Array, y: object = None, sample_weight: Array | None = None) -> Self:
+        """Choose the bandwidth and store the samples `X`, (n, d). `y` is ignored."""
+        require_choice("kernel", self.kernel, KERNELS)
+        require_choice("algorithm", self.algorithm, ("auto", "ball_tree", "kd_tree"))
+        self._require_euclidean()
+        samples, inputs = self._begin_fit(X, sample_weight)
+        (n, d), h = samples.shape, self.bandwidth
+        if isinstance(h, str) and h in ("scott", "silverman"):
+            h = (n if h == "scott" else n * (d + 2) / 4) ** (-1 / (d + 4))
+        self._set_bandwidth(h, inputs, self.kernel)
+        self.samples_ = samples
+        return self
+
+    def score_samples(self, X: Array) -> Floats:
+        """The log-density at each row of `X`, in float64."""
+        queries, options = self._queries(X), self._options()
+        scores = log_density(self.samples_, queries, self.bandwidth_, kernel=self.kernel, **options)
+        return _float64(scores)
+
+    def score(self, X: Array, y: object = None) -> float:
+        """The sum of the log-densities of `X`. `FlashSDKDE` gives the mean."""
+        return float(self.score_samples(X).sum())
+
+    def leave_one_out(self) -> Floats:
+        """The log-density at each fitted sample of the estimate from all the others."""
+        check_is_fitted(self)
+        options = self._options()
+        return _float64(
+            leave_one_out(self.samples_, self.bandwidth_, kernel=self.kernel, **options)
+        )
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Floats:
+        """Random points from the density, (n_samples, d). A seed gives scikit-learn's points.
+
+        Raises:
+            NotImplementedError: Unless the kernel is "gaussian" or "tophat", as in scikit-learn.
+        """
+        check_is_fitted(self)
+        if self.kernel not in ("gaussian", "tophat"):
+            raise NotImplementedError(
+                f"sample needs kernel='gaussian' or 'tophat', not {self.kernel!r}"
+            )
+        random, (n, d) = check_random_state(random_state), self.samples_.shape
+        w = np.ones(n) if self.sample_weight_ is None else self.sample_weight_
+        ends = (w / w.max()).cumsum()
+        rows = ends.searchsorted(ends[-1] * random.random_sample(n_samples), side="right")
+        noise = random.standard_normal((n_samples, d))
+        if self.kernel == "tophat":  # the normal's quantile of length becomes the ball's
+            length = np.linalg.norm(noise, axis=1, keepdims=True)
+            noise *= scipy.stats.chi.cdf(length, d) ** (1 / d) / length
+        h = np.asarray(self.bandwidth_)
+        return self.samples_[rows] + (noise @ np.linalg.cholesky(h).T if h.ndim == 2 else noise * h)
+
+    def _require_euclidean(self) -> None:
+        if self.metric not in ("euclidean", "l2", "minkowski", "p"):
+            raise ValueError(f"invalid metric {self.metric!r}: only 'euclidean' is supported")
+        if self.metric_params not in (None, {}, {"p": 2}):
+            raise ValueError(
+                f"invalid metric {self.metric!r} with metric_params={self.metric_params!r}: only "
+                "'euclidean' is supported"
+            )
+
+
+def _float64(scores: torch.Tensor) -> Floats:
+    return scores.cpu().double().numpy()

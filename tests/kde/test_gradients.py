@@ -1,0 +1,165 @@
+"""Gradients against autograd through the reference, to 1e-3 of each one's norm in float32."""
+
+import pytest
+import torch
+
+from flashkernels import kde
+from flashkernels.kde import _solve, reference
+from tests.conftest import HAS_GPU
+from tests.kde.contract import mixture
+
+NAMES = ("data", "queries", "bandwidth", "weights")
+
+
+def gradients(function, arguments, wanted, incoming):
+    leaves = {
+        name: value.clone().requires_grad_(name in wanted) for name, value in arguments.items()
+    }
+    result = function(**leaves)
+    return torch.autograd.grad(result, [leaves[name] for name in wanted], incoming.to(result))
+
+
+def check(arguments, wanted, precision, incoming=None, function="log_density", ours=None):
+    rows = arguments.get("queries", arguments["data"])
+    incoming = torch.randn(len(rows)) if incoming is None else incoming
+    ours = ours or getattr(kde, function)
+    found = gradients(lambda **x: ours(**x, precision=precision), arguments, wanted, incoming)
+    wide = {name: value.double() for name, value in arguments.items()}
+    expected = gradients(getattr(reference, function), wide, wanted, incoming)
+    for name, result, right in zip(wanted, found, expected, strict=True):
+        assert (result.shape, result.dtype) == (right.shape, arguments[name].dtype)
+        error = (result - right).norm() / right.norm()
+        assert error <= (1e-9 if precision == "float64" else 1e-3), f"{name} errs by {error:.2g}"
+
+
+def benchmark(d, device, form=0, dtype=torch.float32):
+    h = 0.4 * d**0.4 * torch.ones(())
+    if form:
+        h = h * (0.7 + torch.rand(d))
+    if form == 2:
+        h = (0.7 * torch.eye(d) + 0.3) * h.outer(h)
+    arrays = mixture(140, d), mixture(70, d), h, 0.1 + torch.rand(140)
+    return {name: x.to(device, dtype) for name, x in zip(NAMES, arrays, strict=True)}
+
+
+@pytest.mark.parametrize("form", [0, 1, 2], ids=["number", "axes", "matrix"])
+@pytest.mark.parametrize(("d", "precision"), [(1, "float32"), (3, "float64"), (17, "float32")])
+def test_all_gradients(device, d, precision, form):
+    check(benchmark(d, device, form, getattr(torch, precision)), NAMES, precision)
+
+
+@pytest.mark.parametrize(("d", "form"), [(4, 0), (4, 1), (1, 2)])
+@pytest.mark.parametrize("name", NAMES)
+def test_one_gradient_of_a_sum(device, name, d, form):
+    arguments = benchmark(d, device, form)
+    if name != "weights":
+        del arguments["weights"]
+    check(arguments, [name], "float32", -torch.ones(70))
+
+
+@pytest.mark.parametrize("d", [1, 4])
+@pytest.mark.parametrize("case", ["outliers", "tails", "narrow", "timestamps"])
+def test_hard_inputs(device, d, case):
+    arguments = benchmark(d, device, 1, torch.float64)
+    data, queries = arguments["data"], arguments["queries"]
+    if case == "outliers":
+        data[0], data[70], data[71], queries[:2] = 1e12, -3e4, 90, data.new_tensor([[-3e4], [91]])
+    elif case == "tails":
+        queries[:6] *= data.new_tensor([[5], [10], [30], [60], [100], [1000]])
+    elif case == "narrow":
+        data[:70, 0] += 300
+        queries[:35, 0] += 300
+    else:
+        data += 1.7e9
+        queries += 1.7e9
+    # A far query's gradient is large, and must not hide what it does to the others'.
+    check(arguments, NAMES, "float32", torch.randn(70) * torch.logspace(-9, 0, 70) ** 0.5)
+    check(arguments, NAMES, "float32", (torch.arange(70) >= 6).float())
+
+
+@pytest.mark.parametrize(("d", "form"), [(2, 0), (4, 1)])
+def test_leave_one_out(device, d, form):
+    arguments = benchmark(d, device, form)
+    del arguments["queries"]
+    arguments["data"][9] += 25
+    wanted = ["data", "bandwidth", "weights"]
+    check(arguments, wanted, "float32", function="leave_one_out")
+    check(arguments, wanted, "float32", torch.ones(140), function="leave_one_out")
+
+
+def test_against_finite_differences():
+    data, queries, weights = (torch.rand(n).double().requires_grad_() for n in (5, 3, 5))
+    h = torch.tensor([0.4], dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(
+        lambda x, q, h, w: kde.density(x, q, h, weights=w), (data, queries, h, weights)
+    )
+
+
+def test_a_sample_without_weight_has_a_gradient_for_it():
+    weights = torch.tensor([1.0, 0.0], requires_grad=True)
+    kde.log_density([0, 2], [2], 1.0, weights=weights).backward()
+    assert weights.grad.tolist() == pytest.approx([0, torch.e**2 - 1], abs=1e-6)
+
+
+def test_no_queries_and_no_incoming_gradient(device):
+    arguments = benchmark(2, device, 1)
+    empty = arguments | {"queries": arguments["queries"][:0]}
+    for given, incoming in [(empty, torch.ones(0)), (arguments, torch.zeros(70))]:
+        assert not any(g.any() for g in gradients(kde.log_density, given, NAMES, incoming))
+
+
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+def test_an_incoming_gradient_that_overflowed_shows(device, value):
+    incoming = torch.ones(70).index_fill(0, torch.tensor(3), value)
+    found = gradients(kde.log_density, benchmark(4, device), NAMES, incoming)
+    assert not any(gradient.isfinite().all() for gradient in found)
+
+
+def test_the_benchmark_takes_two_sweeps_of_the_first_method(device, monkeypatch):
+    methods, tiers = _solve._methods, []
+
+    def counted(*arguments):
+        return [
+            method._replace(run=lambda p, run=method.run, t=tier: tiers.append(t) or run(p))
+            for tier, method in enumerate(methods(*arguments))
+        ]
+
+    monkeypatch.setattr(_solve, "_methods", counted)
+    gradients(kde.log_density, benchmark(16, device), NAMES, torch.ones(70))
+    assert tiers == [0, 0]
+
+
+def test_under_the_compiler():
+    device, backend = ("cuda", "inductor") if HAS_GPU else ("cpu", "aot_eager")
+    options = {"fullgraph": True, "backend": backend}
+    compiled = torch.compile(kde.log_density, **options)
+    for d, form in [(4, 0), (3, 2)]:
+        check(benchmark(d, device, form), NAMES, "float32", ours=compiled)
+    data, queries = mixture(50, 2, device), mixture(9, 2, device)
+
+    def others(x):
+        return (
+            kde.log_density(x, queries, 0.3, laplace=True),
+            kde.density(x, queries, "covariance", kernel="cosine"),
+            kde.leave_one_out(x, [0.3, 1], weights=x[:, 0].abs()),
+        )
+
+    torch.testing.assert_close(torch.compile(others, **options)(data), others(data))
+
+
+def test_the_operators_describe_themselves():
+    arguments = [x.requires_grad_() for x in benchmark(3, "cpu", 1).values()]
+    options = ("float32", "gaussian", False, False, [True] * 4)
+    outcomes = torch.library.opcheck(torch.ops.flashkernels.kde_forward, (*arguments, *options))
+    assert set(outcomes.values()) == {"SUCCESS"}
+
+
+def test_what_has_no_gradient_says_so():
+    x = torch.rand(5, requires_grad=True)
+    for options in ({"kernel": "tophat"}, {"laplace": True}):
+        with pytest.raises(NotImplementedError, match="gradients need kernel='gaussian'"):
+            kde.log_density(x, x, 1.0, **options)
+    with pytest.raises(ValueError, match="bandwidth must be positive"):
+        kde.log_density(x, x, -1.0)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        torch.autograd.grad(kde.log_density(x, x, 1.0).sum(), x, create_graph=True)[0][0].backward()
