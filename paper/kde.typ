@@ -78,3 +78,30 @@ labels. #facts("kde_anomaly").phrases.ranking
   Outlier detection. A method recovers the outliers among its $k$ lowest scores, where $k$ is their
   true number. The error is that of the log-density.
 ]
+
+== Other kernels
+
+#let kernels = facts("kde_kernels").phrases
+The same sweeps serve scikit-learn's six kernels. A compact kernel's result lies between the
+references at $h (1 plus.minus 10^(-5))$. In @kde_kernels-figure (#kernels.work) each kernel has about
+the Gaussian's variance. The times as multiples of ours are #kernels.torch. #kernels.estimator
+
+#plot("kde_kernels")[
+  Time for each kernel. `KernelDensity` is our estimator's fit and scoring of float64 arrays.
+]
+#results-table("kde_kernels")[Time for each kernel, with the others' as multiples of our function's.]
+
+== Gradients
+
+#let gradients = facts("kde_gradients").phrases
+The queries' gradient is the score, which the forward sweep finds. The samples' is the same sweep
+with the roles swapped, and the bandwidth's follows from these two by scale invariance. At
+#gradients.size, forward and backward together take #gradients.over_forward the time of a forward
+call without gradients. There #gradients.standing. No gradient of ours errs by more than
+#gradients.error of its norm (@kde_gradients-figure).
+
+#plot("kde_gradients")[
+  The log-density with its gradients for samples, queries and bandwidth, and the largest of their
+  errors.
+]
+#results-table("kde_gradients")[Forward and backward, with each peer's time as a multiple of ours.]

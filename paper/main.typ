@@ -56,6 +56,7 @@ budget. The packages were
 #studies.map(study => facts(study).versions).join().pairs().filter(((_, version)) => version != none).map(pair => pair.join(" ")).join(", ", last: " and ").
 
 #include "kde.typ"
+#include "kde-published.typ"
 #include "matching.typ"
 #include "gkr.typ"
 #include "jagged.typ"

@@ -39,7 +39,8 @@ def write(parquet: Path, current_digest: str | None) -> None:
     rows = results.read(parquet)
     report, study, device = build(rows), parquet.stem, rows["device_name"].iloc[0]
     stale = current_digest is not None and bool((rows["source_digest"] != current_digest).any())
-    note = device + ("; stale: the code or its settings have changed since" if stale else "")
+    note = f"{rows['data_file'].iloc[0]}; {device}" if "data_file" in rows else device
+    note += "; stale: the code or its settings have changed since" if stale else ""
 
     figures, tables = parquet.parent / "figures", parquet.parent / "tables"
     for directory in (figures, tables):

@@ -44,6 +44,12 @@ def ratio(value: Ratio, interval: bool = False) -> str:
     return bare
 
 
+def multiple(point: pd.DataFrame, method: str, of: str = OURS) -> str:
+    """One method's time over another's, with its interval."""
+    value = speedup(point, method, of)
+    return "not measured" if value is None else ratio(value, interval=True)
+
+
 def series(items: Sequence[str]) -> str:
     """'a, b and c'."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
@@ -63,11 +69,15 @@ def time_cell(point: pd.DataFrame, method: str) -> str:
     return duration(row.time_ms) + (f" ({ratio(slower)})" if slower else "")
 
 
-def ranges(points: Sequence[tuple[str, pd.DataFrame]], peers: Sequence[str]) -> str:
+def ranges(
+    points: Sequence[tuple[str, pd.DataFrame]], peers: Sequence[str], ours: str = OURS
+) -> str:
     """Each peer's least and greatest time as a multiple of ours, followed by its point's label."""
     clauses = []
     for peer in (name for name in peers if name != OURS):
-        measured = [(value, label) for label, point in points if (value := speedup(point, peer))]
+        measured = [
+            (value, label) for label, point in points if (value := speedup(point, peer, ours))
+        ]
         measured.sort(key=lambda pair: pair[0].value)
         ends = dict.fromkeys(ratio(value) + label for value, label in measured[:1] + measured[-1:])
         if ends:

@@ -85,6 +85,26 @@ def _flash_setup(d: int, choice: int) -> tuple[Any, ...]:
     )
 
 
+def flash_laplace(task: Task, fused: bool) -> Method:
+    """Its signed densities. Unfused, it finds the correction in torch."""
+
+    def call(**options: int) -> Tensor:
+        d = task.data.shape[1]
+        if not task.data.is_cuda or d not in _FLASH_TILES:
+            raise Unsupported("flash-sd-kde needs CUDA, and d = 1 or 16")
+        import flash_sd_kde as peer
+
+        x, q = (points[:, 0] if d == 1 else points for points in (task.data, task.queries))
+        evaluate = peer.kde_eval_linearized if fused else peer.kde_eval_linearized_nonfused
+        return evaluate(x, q, task.h, **options)
+
+    if fused:
+        return Method("flash-sd-kde", call)
+    chunks = sorted({min((1 << power) // len(task.queries), len(task.data)) for power in (22, 27)})
+    variants = {f"chunks of {size}": partial(call, chunk_size=size) for size in chunks}
+    return Method("flash-sd-kde, unfused", variants)
+
+
 def pykeops(task: Task) -> Method:
     return Method("PyKeOps", partial(_pykeops, task))
 
@@ -109,6 +129,28 @@ def eager_torch(task: Task) -> Method:
     powers = (22, 25, 28) if task.data.is_cuda else (19, 21, 23, 25)
     sizes = sorted({_block_rows(task, 1 << power) for power in powers})
     return Method("torch", {f"{rows} rows": partial(_eager, task, rows) for rows in sizes})
+
+
+def stored_torch(task: Task) -> Method:
+    """The same with one block, which is the whole matrix of pairs."""
+    return Method("torch, stored", partial(_eager, task, len(task.data)))
+
+
+def tiled_debias(task: Task, rows: int, columns: int) -> Tensor:
+    """The moved samples, from blocks that are cut both ways."""
+    scale, centre = math.sqrt(math.log2(math.e)) / task.h, task.data.mean(0)
+    z = (task.data - centre) * scale
+    totals, buffer = z.new_zeros(len(z), z.shape[1] + 1), z.new_empty(rows * columns)
+
+    def product(block: Tensor, right: Tensor) -> Tensor:
+        out = buffer[: len(block) * len(right)].view(len(block), -1)
+        return torch.mm(block, right.T, out=out)
+
+    rights = operand(z, right=True).split(columns)
+    for block, total in zip(operand(z, right=False).split(rows), totals.split(rows), strict=True):
+        for right in rights:
+            total += _sums(product, block, right)
+    return (z + totals[:, :-1] / totals[:, -1:]) / (2 * scale) + centre
 
 
 def _eager(task: Task, rows: int) -> Tensor:

@@ -1,6 +1,7 @@
 """What the KDE studies share: the benchmark, our own methods, and the cost of a task."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,11 @@ from experiments.data.mixture import mixture
 from experiments.harness.study import Case, Method
 from experiments.studies._kde_oracle import Oracle
 from flashkernels import kde
+from flashkernels.kde._inputs import read
+from flashkernels.kde._problem import Problem, Tuning
+from flashkernels.kde._solve import solve
 
+PUBLISHED_D = 16
 PRECISIONS = {
     "flashkernels": "float32",
     "flashkernels float64": "float64",
@@ -20,15 +25,28 @@ PRECISIONS = {
 }
 
 
+@dataclass
+class Size:
+    """The point of a study that sweeps these alone."""
+
+    d: int
+    n: int
+
+    def __post_init__(self) -> None:
+        check_sizes(self.n, self.d)
+
+
 def check_sizes(n: int, d: int) -> None:
     if n < 8 or d < 1:
         raise ValueError("n must be 8 or more, and d 1 or more")
 
 
-def benchmark(n: int, d: int, seed: int, device: torch.device, debias: bool = True) -> Task:
-    """n samples and n / 8 queries from the mixture, with Silverman's bandwidth."""
+def benchmark(
+    n: int, d: int, seed: int, device: torch.device, debias: bool = True, m: int | None = None
+) -> Task:
+    """n samples and m or n / 8 queries from the mixture, with Silverman's bandwidth."""
     generator = torch.Generator().manual_seed(seed)
-    data, queries = (mixture(rows, d, generator).to(device) for rows in (n, n // 8))
+    data, queries = (mixture(rows, d, generator).to(device) for rows in (n, m or n // 8))
     return Task(data, queries, kde.select_bandwidth(data), debias)
 
 
@@ -37,7 +55,9 @@ def compare(
 ) -> Case:
     """Our methods and the peers on one task, each held against the oracle."""
     oracle = Oracle(task)
-    methods = [Method(name, partial(_ours, task, PRECISIONS[name]), ours=True) for name in ours]
+    methods = [
+        Method(name, partial(log_density, task, PRECISIONS[name]), ours=True) for name in ours
+    ]
     return Case(
         [*methods, *(peer(task) for peer in peers)],
         lambda name, output: oracle.errors(output, PRECISIONS.get(name)),
@@ -51,6 +71,19 @@ def cost(task: Task) -> tuple[float, float]:
     return n * m * (2 * d + 12) + task.debias * n * n * (4 * d + 12), 4 * ((n + m) * d + m)
 
 
-def _ours(task: Task, precision: Any) -> Tensor:
-    x = kde.debias(task.data, task.h, precision=precision) if task.debias else task.data
-    return kde.log_density(x, task.queries, task.h, precision=precision)
+def log_density(task: Task, precision: Any = "float32", tuning: Tuning | None = None) -> Tensor:
+    options: dict[str, Any] = {"precision": precision, "_tuning": tuning}
+    x = kde.debias(task.data, task.h, **options) if task.debias else task.data
+    return kde.log_density(x, task.queries, task.h, **options)
+
+
+def fused_laplace(task: Task) -> Tensor:
+    return kde.density(task.data, task.queries, task.h, laplace=True, precision="float32")
+
+
+def unfused_laplace(task: Task) -> Tensor:
+    """One sweep of our kernel for the plain density, and a second for the mean of u."""
+    plain = kde.density(task.data, task.queries, task.h, precision="float32")
+    inputs, d = read(task.data, task.queries, None, "float32", None), task.data.shape[1]
+    problem = Problem(task.data, task.queries, (task.h,) * d, inputs.weights, "energy", plain.dtype)
+    return plain * (1 + d / 2 - solve(problem, "float32", None).value[:, 0])

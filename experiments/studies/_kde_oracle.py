@@ -6,13 +6,17 @@ it to the reference.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from experiments.baselines.kde import Task, operand
+
+Floats = NDArray[np.floating[Any]]
 
 CHECKED_QUERIES = 4096
 # absolute + relative * u_min, by precision.
@@ -20,36 +24,77 @@ TOLERANCES = {"float64": (1e-9, 1e-12), "float32": (1e-3, 1e-5)}
 
 
 class Oracle:
-    """The answer to a task at its first CHECKED_QUERIES queries, which are in random order."""
+    """The answer to a task at its first `count` queries, which are in random order."""
 
-    def __init__(self, task: Task) -> None:
-        centre = task.data.double().median(0).values
-        z, queries = (
-            (x.double() - centre) / task.h for x in (task.data, task.queries[:CHECKED_QUERIES])
-        )
+    def __init__(self, task: Task, count: int = CHECKED_QUERIES) -> None:
+        centre, self._d = task.data.double().median(0).values, task.data.shape[1]
+        z, queries = ((x.double() - centre) / task.h for x in (task.data, task.queries[:count]))
         if task.debias:
-            with_ones = torch.nn.functional.pad(z, (0, 1), value=1)
-            sums = torch.cat([_times(block.exp_(), with_ones) for block in _exponents(z, z)])
-            z = (z + sums[:, :-1] / sums[:, -1:]) / 2
-        pairs = [(block.logsumexp(1), -block.amax(1)) for block in _exponents(queries, z)]
+            z = z + _offsets(z, z) / 2
+        fields = [(block.logsumexp(1), -block.amax(1)) for block in _exponents(queries, z)]
         log_sums, self.u_min = (
-            torch.cat(parts).cpu().numpy() for parts in zip(*pairs, strict=True)
+            torch.cat(parts).cpu().numpy() for parts in zip(*fields, strict=True)
         )
-        self.log_density = log_sums - task.log_constant
+        self.log_density, self._points = log_sums - task.log_constant, (queries, z)
 
     def errors(self, output: Any, precision: str | None) -> dict[str, float]:
         """The error columns. With a precision, they include the worst share of its tolerance."""
-        result = torch.as_tensor(output)[:CHECKED_QUERIES].cpu().numpy()
-        error = np.nan_to_num(np.abs(result - self.log_density), nan=np.inf, posinf=np.inf)
-        median, p99, worst = np.quantile(error, [0.5, 0.99, 1], method="higher")
-        columns = {"error_median": median, "error_p99": p99, "error_max": worst}
-        if precision in TOLERANCES:
-            absolute, relative = TOLERANCES[precision]
-            rounding = np.finfo(result.dtype).eps * np.abs(self.log_density)
-            columns["error_contract"] = (
-                error / (absolute + relative * self.u_min + rounding)
-            ).max()
-        return columns
+        result = self._checked(output)
+        rounding = np.finfo(result.dtype).eps * np.abs(self.log_density)
+        allowed = tolerance(precision, self.u_min)
+        return columns(result - self.log_density, None if allowed is None else allowed + rounding)
+
+    def laplace_errors(self, output: Any, precision: str | None) -> dict[str, float]:
+        """The same for signed Laplace densities, relative to the sum of their terms' sizes."""
+        relative = self._checked(output) / np.exp(self.log_density)
+        middle = 1 + self._d / 2
+        error = (relative - (middle - self._mean_u)) / (middle + self._mean_u)
+        return columns(error, tolerance(precision, self.u_min))
+
+    @cached_property
+    def _mean_u(self) -> Floats:
+        blocks = _exponents(*self._points)
+        return -torch.cat([(block.softmax(1) * block).sum(1) for block in blocks]).cpu().numpy()
+
+    def _checked(self, output: Any) -> Floats:
+        return torch.as_tensor(output)[: len(self.u_min)].cpu().numpy()
+
+
+class ScoreOracle:
+    """Where debiasing moves a task's first `count` samples."""
+
+    def __init__(self, task: Task, count: int = CHECKED_QUERIES) -> None:
+        self._h, self._start = task.h, task.data[:count].double()
+        z = (task.data.double() - task.data.double().median(0).values) / task.h
+        self._offsets = _offsets(z[:count], z)
+
+    def errors(self, moved: Tensor, precision: str | None) -> dict[str, float]:
+        """The error columns of h times the score, relative to 1 + h |score|."""
+        offsets = (moved[: len(self._start)] - self._start) * (2 / self._h)
+        error = (offsets - self._offsets).norm(dim=1) / (1 + self._offsets.norm(dim=1))
+        return columns(error.cpu().numpy(), tolerance(precision, np.zeros(1)))
+
+
+def tolerance(precision: str | None, u_min: Floats) -> Floats | None:
+    if precision not in TOLERANCES:
+        return None
+    absolute, relative = TOLERANCES[precision]
+    return absolute + relative * u_min
+
+
+def columns(differences: Floats, allowed: Floats | None) -> dict[str, float]:
+    """The error columns. NaN counts as infinite."""
+    error = np.nan_to_num(np.abs(differences), nan=np.inf, posinf=np.inf)
+    median, p99, worst = np.quantile(error, [0.5, 0.99, 1], method="higher")
+    found = {"error_median": median, "error_p99": p99, "error_max": worst}
+    return found if allowed is None else found | {"error_contract": (error / allowed).max()}
+
+
+def _offsets(rows: Tensor, z: Tensor) -> Tensor:
+    """The mean of sample - row, for rows that are samples."""
+    with_ones = torch.nn.functional.pad(z, (0, 1), value=1)
+    sums = torch.cat([_times(block.exp_(), with_ones) for block in _exponents(rows, z)])
+    return sums[:, :-1] / sums[:, -1:] - rows
 
 
 def _exponents(rows: Tensor, z: Tensor) -> Iterator[Tensor]:
@@ -62,6 +107,5 @@ def _exponents(rows: Tensor, z: Tensor) -> Iterator[Tensor]:
 def _times(terms: Tensor, values: Tensor) -> Tensor:
     """terms @ values, cut along the long inner axis so that a GPU has enough to do in parallel."""
     parts = np.gcd(len(values), 64)
-    return (terms.unflatten(1, (parts, -1)).transpose(0, 1) @ values.unflatten(0, (parts, -1))).sum(
-        0
-    )
+    left, right = terms.unflatten(1, (parts, -1)).transpose(0, 1), values.unflatten(0, (parts, -1))
+    return (left @ right).sum(0)

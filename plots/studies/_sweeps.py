@@ -17,6 +17,11 @@ def figure(series: dict[str, pd.DataFrame], axis: str, label: str) -> Figure:
     return result
 
 
+def by_dimension(rows: pd.DataFrame) -> dict[int, pd.DataFrame]:
+    """The rows of each d, the highest first."""
+    return {d: rows[rows["d"] == d] for d in sorted(set(rows["d"]), reverse=True)}
+
+
 def table(rows: pd.DataFrame, axes: list[str], memory: bool = True) -> pd.DataFrame:
     """A line for each point: each method's time, then errors, memory and launches if measured."""
     methods = methods_that_ran(rows)

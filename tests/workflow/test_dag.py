@@ -52,7 +52,8 @@ def test_committed_results_are_typeset_and_never_redone(checkout, run):
     built = contents()
     assert built.items() > committed.items()
     assert json.loads(built[directory / "tables/kde_runtime.json"])["stale"]
-    checkout.run(f"snakemake --forceall --config run={run}")
+    checkout.run(f"snakemake kde_runtime --forceall --config run={run}")
+    checkout.run(f"snakemake --config run={run}")
     assert contents() == built
 
 

@@ -9,10 +9,13 @@ import pytest
 import torch
 
 from experiments.baselines import kde as baselines
+from experiments.baselines.kde_gradients import blocked_gradients
 from experiments.data import outliers
+from experiments.data.targets import target
 from experiments.harness.study import Unsupported
+from experiments.studies import kde_kernels, kde_oracle
 from experiments.studies._kde import benchmark
-from experiments.studies._kde_oracle import Oracle
+from experiments.studies._kde_oracle import Oracle, ScoreOracle
 from flashkernels.kde import reference
 from tests.conftest import HAS_GPU
 
@@ -57,6 +60,64 @@ def test_every_baseline_computes_sd_kde(peer, d):
         assert np.median(np.abs(result - expected(task))) < (
             0.05 if "flash" in method.name else 1e-3
         )
+
+
+def test_the_oracles_for_laplace_and_for_moved_samples():
+    task = benchmark(300, 3, 0, DEVICE, debias=False)
+    size, sign = reference.laplace(task.data, task.queries, task.h)
+    oracle, exact = Oracle(task), sign * size.exp()
+    assert oracle.laplace_errors(exact, "float64")["error_max"] < 1e-12
+    assert oracle.laplace_errors(1.02 * exact, "float32")["error_contract"] > 1
+    moves, moved = ScoreOracle(task), reference.debias(task.data, task.h)
+    assert moves.errors(moved, "float64")["error_max"] < 1e-12
+    assert moves.errors(moved + 1e-3, "float32")["error_contract"] > 1
+    assert moves.errors(baselines.tiled_debias(task, 64, 128), None)["error_max"] < 1e-4
+
+
+@pytest.mark.parametrize("laplace", [False, True])
+@pytest.mark.parametrize("d", [1, 2])
+def test_the_squared_error_is_its_integral(d, laplace):
+    truth = target(d, torch.device("cpu"))
+    data, axis = truth.sample(30, torch.Generator().manual_seed(0)), torch.arange(-70, 71) / 10
+    grid = torch.cartesian_prod(*[axis.double()] * d).view(-1, d)
+    estimate = reference.log_density(data, grid, 0.4).exp()
+    if laplace:
+        size, sign = reference.laplace(data, grid, 0.4)
+        estimate = sign * size.exp()
+    assert truth.density(grid).sum().item() / 10**d == pytest.approx(1)
+    integral = (estimate - truth.density(grid)).square().sum().item() / 10**d
+    assert kde_oracle.squared_error(truth, data, 0.4, laplace) == pytest.approx(integral, rel=1e-3)
+
+
+def test_the_sampled_errors_are_their_integrals():
+    cpu = torch.device("cpu")
+    case, truth = kde_oracle.case(kde_oracle.Point(1, 1.0, 128), 0, cpu), target(1, cpu)
+    (fused,) = (method for method in case.methods if method.name == "Laplace, fused")
+    found = case.assess(fused.name, fused.call())
+    data, grid = truth.sample(128, torch.Generator().manual_seed(0)), torch.arange(-900, 900) / 100
+    size, sign = reference.laplace(data, grid[:, None], found["metric_bandwidth"])
+    estimate = sign * size.exp()
+    absolute = (estimate - truth.density(grid[:, None])).abs().sum().item() / 100
+    assert found["metric_iae"] == pytest.approx(absolute, rel=0.05)
+    negative = -estimate[sign < 0].sum().item() / 100
+    assert found["metric_negative_mass"] == pytest.approx(negative, rel=0.25)
+
+
+def test_blocked_gradients_are_autograds():
+    task = benchmark(100, 3, 0, DEVICE)
+    leaves = [x.double().requires_grad_() for x in (task.data, task.queries.repeat(4, 1))]
+    leaves.append(leaves[0].new_tensor(0.7, requires_grad=True))
+    expected = torch.autograd.grad(reference.log_density(*leaves).sum(), leaves)
+    torch.testing.assert_close(blocked_gradients(1, *leaves), expected)
+
+
+@pytest.mark.parametrize("kernel", ["exponential", "tophat", "epanechnikov", "linear", "cosine"])
+def test_torch_computes_each_kernel(kernel):
+    case = kde_kernels.case(kde_kernels.Point(kernel, 3, 256), 0, DEVICE)
+    (torch_,) = (method for method in case.methods if method.name == "torch")
+    output = next(iter(torch_.call.values()))()
+    assert case.assess("torch", output)["error_median"] < 1e-4
+    assert case.assess("flashkernels", output + 0.01)["error_contract"] > 1
 
 
 def test_real_data():

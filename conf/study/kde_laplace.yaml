@@ -1,0 +1,11 @@
+# @package _global_
+# Fused against unfused Laplace correction, with n / 8 queries.
+study:
+  name: kde_laplace
+  family: kde
+  sweep:
+    smoke: {d: [16, 1], n: [256, 1024]}
+    cpu: {d: [16, 1], n: [4096, 16384, 65536]}
+    paper: {d: [16, 1], n: [4096, 32768, 262144]}
+d: ${study.sweep.${scale.name}.d}
+n: ${study.sweep.${scale.name}.n}

@@ -1,0 +1,11 @@
+# @package _global_
+# SD-KDE's rate of work against the device's limits.
+study:
+  name: kde_utilisation
+  family: kde
+  sweep:
+    smoke: {d: [16, 1], n: [256, 1024]}
+    cpu: {d: [16, 1], n: [4096, 16384]}
+    paper: {d: [16, 1], n: [2048, 8192, 32768, 131072, 524288]}
+d: ${study.sweep.${scale.name}.d}
+n: ${study.sweep.${scale.name}.n}

@@ -1,0 +1,49 @@
+"""The log-density at n queries, with the gradients of its sum for data, queries and bandwidth."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from experiments.baselines import kde_gradients as peers
+from experiments.harness.study import Case, Method
+from experiments.studies import _kde
+from experiments.studies._kde import Size as Point
+from experiments.studies._kde_oracle import Oracle
+from flashkernels import kde
+
+_FORWARD = "flashkernels, forward"
+_TOLERANCE = 1e-3  # of each gradient's norm
+
+
+def case(point: Point, seed: int, device: torch.device) -> Case:
+    task = _kde.benchmark(point.n, point.d, seed, device, debias=False, m=point.n)
+    leaves = [x.clone() for x in (task.data, task.queries, task.data.new_tensor(task.h))]
+    oracle, wide = Oracle(task, 1024), [x.double().requires_grad_() for x in leaves]
+    expected = peers.blocked_gradients(1 << (27 if device.type == "cuda" else 21), *wide)
+    for leaf in leaves:
+        leaf.requires_grad_()
+
+    def gradients(log_density: Callable[..., Tensor]) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(log_density(*leaves).sum(), leaves)
+
+    def assess(name: str, output: Any) -> dict[str, float]:
+        if name == _FORWARD:
+            return oracle.errors(output, "float32")
+        pairs = zip(("data", "queries", "bandwidth"), output, expected, strict=True)
+        errors = {f"error_{of}": float((g - right).norm() / right.norm()) for of, g, right in pairs}
+        worst = float(torch.tensor(list(errors.values())).nan_to_num(nan=torch.inf).max())
+        errors["error_max"] = worst
+        return errors | ({"error_contract": worst / _TOLERANCE} if name == "flashkernels" else {})
+
+    powers = (25, 28) if device.type == "cuda" else (19, 21, 23)
+    blocked = {f"2^{p} pairs": partial(peers.blocked_gradients, 1 << p, *leaves) for p in powers}
+    methods = [
+        Method("flashkernels", partial(gradients, kde.log_density), ours=True),
+        Method(_FORWARD, partial(_kde.log_density, task), ours=True),
+        Method("PyKeOps", partial(gradients, peers.pykeops)),
+        Method("torch", blocked),
+    ]
+    return Case(methods, assess, *_kde.cost(task))

@@ -1,0 +1,102 @@
+"""The time of each of scikit-learn's six kernels, through our functions and our estimator."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import sklearn.neighbors
+import torch
+from torch import Tensor
+
+from experiments.baselines.kde import Task, operand
+from experiments.harness.study import Case, Method
+from experiments.studies import _kde
+from experiments.studies._kde_oracle import TOLERANCES, Floats, columns
+from flashkernels import KernelDensity, kde
+from flashkernels.kde._kernels import COMPACT, KERNELS, Kernel, log_volume
+
+_CHECKED = 128
+_PRECISIONS = {"flashkernels": "float32", "KernelDensity": "float64"}
+# In place, from -r^2 / 2.
+_PROFILES = {
+    "gaussian": lambda x: x.clamp_(min=-80).exp_(),
+    "exponential": lambda x: x.mul_(-2).clamp_(0, 6400).sqrt_().neg_().exp_(),
+    "tophat": lambda x: x.gt_(-0.5),
+    "epanechnikov": lambda x: x.add_(0.5).relu_().mul_(2),
+    "linear": lambda x: x.mul_(-2).clamp_(0, 1).sqrt_().neg_().add_(1),
+    "cosine": lambda x: x.mul_(-2).clamp_(0, 1).sqrt_().sub_(1).mul_(-math.pi / 2).sin_(),
+}
+
+
+@dataclass
+class Point:
+    kernel: str
+    d: int
+    n: int
+
+    def __post_init__(self) -> None:
+        _kde.check_sizes(self.n, self.d)
+        if self.kernel not in KERNELS:
+            raise ValueError(f"kernel must be one of {', '.join(KERNELS)}")
+
+
+def case(point: Point, seed: int, device: torch.device) -> Case:
+    kernel, d = cast(Kernel, point.kernel), point.d
+    gaussian = _kde.benchmark(point.n, d, seed, device, debias=False)
+    # Each kernel gets about the variance that the Gaussian has.
+    h = gaussian.h * math.sqrt({"gaussian": 1, "exponential": 1 / (d + 1)}.get(kernel, d + 4))
+    task = Task(gaussian.data, gaussian.queries, h, debias=False)
+    data, queries = (x.cpu().double().numpy() for x in (task.data, task.queries))
+
+    def reference(factor: float) -> Floats:
+        blocks = task.queries[:_CHECKED].split(8)
+        found = [kde.reference.log_density(task.data, q, h * factor, None, kernel) for q in blocks]
+        return torch.cat(found).cpu().numpy()
+
+    expected = reference(1)
+
+    def assess(name: str, output: Any) -> dict[str, float]:
+        result = torch.as_tensor(output)[:_CHECKED].cpu().double().numpy()
+        found = columns(_distance(result, expected, expected), None)
+        if name not in _PRECISIONS:
+            return found
+        absolute, relative = TOLERANCES[_PRECISIONS[name]]
+        ends = [reference(1 + s * relative) for s in (-1, 1)] if kernel in COMPACT else [expected]
+        outside = _distance(result, np.min(ends, 0), np.max(ends, 0))
+        return found | {"error_contract": columns(outside, None)["error_max"] / absolute}
+
+    def fit_and_score(estimator: Any) -> Floats:
+        return estimator.set_params(bandwidth=h, kernel=kernel).fit(data).score_samples(queries)
+
+    ours = partial(kde.log_density, task.data, task.queries, h, kernel=kernel)
+    powers = (25, 28) if device.type == "cuda" else (19, 21, 23)
+    methods = [
+        Method("flashkernels", ours, ours=True),
+        Method("KernelDensity", partial(fit_and_score, KernelDensity(device=device)), ours=True),
+        Method("torch", {f"2^{p} pairs": partial(_blocked, task, kernel, 1 << p) for p in powers}),
+    ]
+    if device.type == "cpu":  # at the sizes that fill a GPU, it needs minutes for a call
+        theirs = partial(fit_and_score, sklearn.neighbors.KernelDensity())
+        methods.append(Method("scikit-learn", theirs, warms_up=False))
+    return Case(methods, assess, *_kde.cost(task))
+
+
+def _distance(result: Floats, low: Floats, high: Floats) -> Floats:
+    """From an interval, whose ends may be -inf where a query has no neighbour."""
+    nearest = result.clip(low, high)
+    return np.subtract(result, nearest, out=np.zeros_like(result), where=result != nearest)
+
+
+def _blocked(task: Task, kernel: Kernel, pairs: int) -> Tensor:
+    """torch's blocks of the expanded product, in place in one buffer."""
+    (n, d), centre = task.data.shape, task.data.mean(0)
+    right = operand((task.data - centre) / task.h, right=True).T
+    left = operand((task.queries - centre) / task.h, right=False)
+    rows = min(max(pairs // n, 16), len(left))
+    sums, buffer = left.new_empty(len(left)), left.new_empty(rows, n)
+    for block, total in zip(left.split(rows), sums.split(rows), strict=True):
+        terms = _PROFILES[kernel](torch.mm(block, right, out=buffer[: len(block)]))
+        torch.sum(terms, 1, out=total)
+    return sums.log() - (math.log(n) + d * math.log(task.h) + log_volume(kernel, d))

@@ -1,0 +1,55 @@
+"""The score pass's time against the size of a tile, and of the chunk that one program sweeps."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from experiments.baselines.kde import Task, tiled_debias
+from experiments.harness.study import Case, Method, Unsupported
+from experiments.studies import _kde
+from experiments.studies._kde_oracle import ScoreOracle
+from flashkernels import kde
+from flashkernels.kde._problem import Tiles, Tuning
+
+
+@dataclass
+class Point:
+    n: int
+    samples: int
+    queries: int
+    chunk: int
+
+    def __post_init__(self) -> None:
+        _kde.check_sizes(self.n, _kde.PUBLISHED_D)
+        if any(size < 32 or size & (size - 1) for size in (self.samples, self.queries, self.chunk)):
+            raise ValueError("samples, queries and chunk must be powers of two, from 32")
+
+
+def case(point: Point, seed: int, device: torch.device) -> Case:
+    task = _kde.benchmark(point.n, _kde.PUBLISHED_D, seed, device)
+    if device.type == "cuda":
+        varied = Method("flashkernels, these tiles", partial(_with_tiles, task, point), ours=True)
+    else:
+        varied = Method("torch", partial(tiled_debias, task, point.queries, point.chunk))
+    oracle = ScoreOracle(task, 1024)
+    return Case(
+        [Method("flashkernels", partial(kde.debias, task.data, task.h), ours=True), varied],
+        lambda name, moved: oracle.errors(moved, None if name == "torch" else "float32"),
+        *_kde.cost(task),
+    )
+
+
+def _with_tiles(task: Task, point: Point) -> Tensor:
+    from triton import OutOfResources
+
+    from flashkernels.kde.gpu.parts import MOST_TILES
+
+    if not 1 <= point.chunk / point.samples <= MOST_TILES:
+        raise Unsupported(f"a chunk must hold 1 to {MOST_TILES} tiles")
+    tiles = Tiles(point.queries, point.samples, 8 if point.queries >= 128 else 4, 3, point.chunk)
+    try:
+        return kde.debias(task.data, task.h, _tuning=Tuning(tiles))
+    except OutOfResources as error:
+        raise Unsupported(str(error)) from None

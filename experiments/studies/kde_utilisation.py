@@ -1,0 +1,41 @@
+"""SD-KDE's rate of work, beside the device's own limits for exponentials and for products."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from experiments.baselines import limits
+from experiments.baselines.kde import flash_sd_kde
+from experiments.harness.study import Case, Method
+from experiments.studies import _kde
+from experiments.studies._kde import Size as Point
+from experiments.studies._kde_oracle import ScoreOracle
+from flashkernels import kde
+
+_SCORE_PASS = "flashkernels, score pass"
+
+
+def case(point: Point, seed: int, device: torch.device) -> Case:
+    n, d = point.n, point.d
+    task = _kde.benchmark(n, d, seed, device)
+    whole, moves = _kde.compare(task, [flash_sd_kde]), ScoreOracle(task, 1024)
+    exp2, product = limits.exponentials(device), limits.product(device)
+
+    def assess(name: str, output: Any) -> dict[str, Any]:
+        if name == exp2.method.name:
+            return {"error_max": exp2.error(output), "metric_exponentials": float(exp2.work)}
+        if name == product.method.name:
+            return {"error_max": product.error(output), "metric_flops": float(product.work)}
+        if name == _SCORE_PASS:
+            return moves.errors(output, "float32") | {"metric_exponentials": float(n * n)}
+        return {
+            **whole.assess(name, output),
+            "metric_exponentials": float(n * (n + len(task.queries))),
+            "metric_flops": (4 * d + 12 + d / 4 + 1.5) * n * n,  # Flash-SD-KDE's own count
+        }
+
+    score_pass = Method(_SCORE_PASS, partial(kde.debias, task.data, task.h), ours=True)
+    methods = [*whole.methods, score_pass, exp2.method, product.method]
+    return replace(whole, methods=methods, assess=assess)

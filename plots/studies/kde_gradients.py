@@ -1,0 +1,38 @@
+import pandas as pd
+
+from plots import style, text
+from plots.report import Report
+from plots.results import OURS, find, first_seed
+from plots.studies import _sweeps
+
+_FORWARD = "flashkernels, forward"
+
+
+def report(rows: pd.DataFrame) -> Report:
+    dimensions = _sweeps.by_dimension(first_seed(rows))
+    figure, grid = style.panels(len(dimensions), 2, 1.8)
+    lines = []
+    for (times, errors), (d, own) in zip(grid, dimensions.items(), strict=True):
+        gradients = own[own["method"] != _FORWARD]
+        style.sweep(times, own, "n", "samples and queries")
+        style.sweep(errors, gradients, "n", "samples and queries", "error_max", "relative error")
+        times.set_title(f"forward and backward, d = {d}", loc="left")
+        extra = [
+            {
+                "ours over forward": text.multiple(point, OURS, _FORWARD),
+                "our error": text.error(find(point, OURS).error_max),
+            }
+            for _, point in own.groupby("n")
+        ]
+        table = _sweeps.table(gradients.drop(columns="error_p99"), ["d", "n"])
+        lines.append(table.join(pd.DataFrame(extra)))
+
+    d, main = next(iter(dimensions.items()))
+    point = main[main["n"] == main["n"].max()]
+    phrases = {
+        "size": f"n = m = {main['n'].max():,} and d = {d}",
+        "over_forward": text.multiple(point, OURS, _FORWARD),
+        "standing": text.standing(point),
+        "error": text.error(rows.loc[rows["method"] == OURS, "error_max"].max()),
+    }
+    return Report(figure, pd.concat(lines).fillna(text.NOTHING), phrases)

@@ -1,0 +1,33 @@
+import pandas as pd
+
+from plots import style, text
+from plots.report import Report
+from plots.results import first_seed, methods_that_ran
+from plots.studies import _sweeps
+
+_ESTIMATOR, _PEER = "KernelDensity", "scikit-learn"
+
+
+def report(rows: pd.DataFrame) -> Report:
+    rows = first_seed(rows[rows["d"] == rows["d"].max()])
+    rows = rows[rows["n"] == rows["n"].max()]
+    work = f"n = {rows['n'].max():,}, d = {rows['d'].max()}"
+    figure, ((axes,),) = style.panels(1, 1, 1.7)
+    for method in methods_that_ran(rows):
+        own = rows[rows["method"] == method]
+        bars = style.time_bars(own)
+        axes.errorbar(own["kernel"], own["time_ms"], bars, linestyle="", **style.look(method))
+    axes.set(yscale="log", ylabel="time (ms)")
+    axes.set_title(work, loc="left")
+
+    points = rows.groupby("kernel", sort=False)
+    table = _sweeps.table(rows, ["kernel"], memory=False)
+    labelled = [(f" ({kernel})", point) for kernel, point in points]
+    phrases = {"work": work, "torch": text.ranges(labelled, ["torch"]), "estimator": ""}
+    if _PEER in methods_that_ran(rows):
+        table[f"{_PEER} over {_ESTIMATOR}"] = [
+            text.multiple(p, _PEER, _ESTIMATOR) for _, p in points
+        ]
+        ratios = text.ranges(labelled, [_PEER], _ESTIMATOR)
+        phrases["estimator"] = f"As multiples of our estimator's, in float64, they are {ratios}."
+    return Report(figure, table, phrases)

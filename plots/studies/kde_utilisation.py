@@ -1,0 +1,57 @@
+import pandas as pd
+
+from plots import style, text
+from plots.report import Report
+from plots.results import OURS, first_seed, methods_that_ran, speedup
+from plots.studies import _sweeps
+
+_SCORE_PASS = "flashkernels, score pass"
+# The work that is counted, and the row that measures the device's limit for it.
+_LIMITS = {"metric_flops": "product alone", "metric_exponentials": "exp2 alone"}
+
+
+def report(rows: pd.DataFrame) -> Report:
+    rows = first_seed(rows).copy()
+    for work, limit in _LIMITS.items():
+        rows[f"{work}_rate"] = rows[work] / rows["time_ms"] * 1e3
+        best = rows[f"{work}_rate"].where(rows["method"] == limit).groupby(rows["config"])
+        rows[f"{work}_share"] = rows[f"{work}_rate"] / best.transform("max")
+    limits = [rows.loc[rows["method"] == name, f"{w}_rate"].median() for w, name in _LIMITS.items()]
+    dimensions = _sweeps.by_dimension(rows[~rows["method"].isin(_LIMITS.values())])
+
+    figure, grid = style.panels(len(dimensions), 2, 1.8)
+    labels = ("counted operations,\n% of a product's rate", "exponentials,\n% of exp2's rate")
+    lines, findings = [], []
+    for panels, (d, own) in zip(grid, dimensions.items(), strict=True):
+        for axes, work, label in zip(panels, _LIMITS, labels, strict=True):
+            for method in methods_that_ran(own.dropna(subset=work)):
+                line = own[own["method"] == method]
+                share = 100 * line[f"{work}_share"]
+                bars = [bar / line["time_ms"] * share for bar in reversed(style.time_bars(line))]
+                axes.errorbar(line["n"], share, bars, **style.look(method))
+            axes.set(xscale="log", xlabel="samples n", ylabel=label, ylim=(0, None))
+            style.ticks(axes, sorted(set(own["n"])))
+        panels[0].set_title(f"SD-KDE, d = {d}", loc="left")
+        lines += [_line(point, methods_that_ran(own)) for _, point in own.groupby("n")]
+        last = lines[-1]
+        findings.append(
+            f"At d = {d} and n = {last['n']}, our rate by that count is {last[f'{OURS}: TFLOP/s']} "
+            f"TFLOP/s, we reach {last[f'{OURS}: of exp2']} of the limit for exponentials, and the "
+            f"score pass is {last['our time in the score pass']} of our time."
+        )
+    phrases = {
+        "product": text.digits(limits[0] / 1e12),
+        "exp2": text.digits(limits[1] / 1e9),
+        "findings": " ".join(findings),
+    }
+    return Report(figure, pd.DataFrame(lines), phrases)
+
+
+def _line(point: pd.DataFrame, methods: list[str]) -> dict[str, str]:
+    line = {"d": str(point["d"].iloc[0]), "n": f"{point['n'].iloc[0]:,}"}
+    for row in point[point["method"].isin(set(methods) - {_SCORE_PASS})].itertuples():
+        line[f"{row.method}: TFLOP/s"] = text.digits(row.metric_flops_rate / 1e12)
+        line[f"{row.method}: of a product"] = text.percent(row.metric_flops_share)
+        line[f"{row.method}: of exp2"] = text.percent(row.metric_exponentials_share)
+    share = speedup(point, _SCORE_PASS)
+    return line | {"our time in the score pass": text.percent(share.value) if share else ""}
