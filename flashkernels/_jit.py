@@ -2,12 +2,14 @@
 
 Numba numbers a function's cached variants in the order in which it meets them. Two processes that
 compile different variants at once can take the same number, after which one signature loads the
-other's code. Here each variant is a function of its own, and so has its own files.
+other's code. Here each variant is a function of its own, and so has its own files. Its name also
+covers the package's source, since Numba sees no change to a constant or a helper in another file.
 """
 
 import hashlib
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -48,8 +50,14 @@ def _kind(argument: Any) -> Any:
     return tuple(map(_kind, argument)) if isinstance(argument, tuple) else type(argument)
 
 
+@cache
+def _sources() -> str:
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
+
+
 def _renamed(function: Any, arguments: tuple[Any, ...]) -> Any:
-    variant = f"{get_host_cpu_name()} {[numba.typeof(x).name for x in arguments]}"
+    variant = f"{_sources()} {get_host_cpu_name()} {[numba.typeof(x).name for x in arguments]}"
     twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
     twin.__qualname__ += "_" + hashlib.sha256(variant.encode()).hexdigest()[:12]
     return twin

@@ -31,7 +31,8 @@ and unfused Laplace agree in MIAE to a relative #oracle.unfused; their MISE is o
 == Fusing the Laplace correction
 
 The published result is that the fused kernel is faster. Unfused, we make a second sweep for the
-mean of $u$, and flash-sd-kde finds it in torch. #facts("kde_laplace").phrases.findings
+mean of $u$, which repeats the first one's exponentials, and flash-sd-kde finds it in torch. Here
+and under utilisation we sum all pairs, even in one dimension. #facts("kde_laplace").phrases.findings
 
 #plot("kde_laplace")[The Laplace-corrected density's time, fused and unfused.]
 #results-table("kde_laplace")[Laplace's time, with the others' as multiples of our fused kernel's.]

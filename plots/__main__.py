@@ -22,6 +22,7 @@ def main() -> None:
         if not arguments.parquet.is_file():
             parser.error(f"{arguments.parquet} is not a file")
         report.write(arguments.parquet, arguments.digest)
+        print(f"The figure and tables are in {arguments.parquet.parent}/figures and /tables")
     elif arguments.command == "paper":
         from plots import paper
 

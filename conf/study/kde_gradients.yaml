@@ -6,6 +6,6 @@ study:
   sweep:
     smoke: {d: [16], n: [256, 512]}
     cpu: {d: [16], n: [2048, 8192]}
-    paper: {d: [16, 2], n: [2048, 8192, 32768, 131072]}
+    paper: {d: [16], n: [2048, 8192, 32768, 131072]}
 d: ${study.sweep.${scale.name}.d}
 n: ${study.sweep.${scale.name}.n}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.ndimage import map_coordinates
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KernelDensity
 from torch import Tensor
@@ -245,6 +246,23 @@ def scikit_learn(task: Task) -> Method:
         return KernelDensity(bandwidth=task.h).fit(x).score_samples(queries)
 
     return Method("scikit-learn", call, warms_up=False)
+
+
+def kdepy(task: Task) -> Method:
+    """Its FFT on its default grid, on the CPU whatever the device, then linear interpolation."""
+    data, queries = (x.cpu().double().numpy() for x in (task.data, task.queries))
+    d = data.shape[1]
+
+    def call() -> Any:
+        from KDEpy import FFTKDE
+
+        nodes, values = FFTKDE(bw=task.h).fit(data).evaluate()
+        side, nodes = round(len(values) ** (1 / d)), nodes.reshape(-1, d)
+        places = (queries - nodes[0]) * ((side - 1) / (nodes[-1] - nodes[0]))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(map_coordinates(values.reshape((side,) * d), places.T, order=1))
+
+    return Method("KDEpy", call)
 
 
 PEERS = (flash_sd_kde, flash_sd_kde_tuned, pykeops, compiled_torch, eager_torch, scikit_learn)

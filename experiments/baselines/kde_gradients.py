@@ -25,7 +25,11 @@ def blocked_gradients(pairs: int, data: Tensor, queries: Tensor, h: Tensor) -> t
     left_gradient, rows = torch.empty_like(left), max(pairs // len(data), 16)
     for block, slot in zip(left.split(rows), left_gradient.split(rows), strict=True):
         block = block.detach().requires_grad_()
-        (block @ right.T).logsumexp(1).sum().backward()
+        exponents = block @ right.T
+        shifted = exponents.sub_(exponents.detach().amax(1, keepdim=True))
+        # A CPU is much slower wherever the result would underflow.
+        terms = (shifted if block.is_cuda else shifted.clamp(min=-55)).exp_()
+        terms.sum(1).log().sum().backward()
         slot[:] = block.grad
     constant = -len(queries) * _log_constant(data, h)
     incoming = [left_gradient, right.grad, torch.ones_like(constant)]

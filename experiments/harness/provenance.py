@@ -23,6 +23,7 @@ PACKAGES = (
     "scikit-learn",
     "pykeops",
     "flash-sd-kde",
+    "kdepy",
     "torchsim",
     "flash-kmeans",
     "torchrec",

@@ -18,6 +18,7 @@ from flashkernels.kde._problem import Problem, Tuning
 from flashkernels.kde._solve import solve
 
 PUBLISHED_D = 16
+ALL_PAIRS = Tuning(grid=False)
 PRECISIONS = {
     "flashkernels": "float32",
     "flashkernels float64": "float64",
@@ -51,12 +52,16 @@ def benchmark(
 
 
 def compare(
-    task: Task, peers: Sequence[Callable[[Task], Method]], ours: Sequence[str] = ("flashkernels",)
+    task: Task,
+    peers: Sequence[Callable[[Task], Method]],
+    ours: Sequence[str] = ("flashkernels",),
+    tuning: Tuning | None = None,
 ) -> Case:
     """Our methods and the peers on one task, each held against the oracle."""
     oracle = Oracle(task)
     methods = [
-        Method(name, partial(log_density, task, PRECISIONS[name]), ours=True) for name in ours
+        Method(name, partial(log_density, task, PRECISIONS[name], tuning), ours=True)
+        for name in ours
     ]
     return Case(
         [*methods, *(peer(task) for peer in peers)],
@@ -78,12 +83,14 @@ def log_density(task: Task, precision: Any = "float32", tuning: Tuning | None = 
 
 
 def fused_laplace(task: Task) -> Tensor:
-    return kde.density(task.data, task.queries, task.h, laplace=True, precision="float32")
+    return kde.density(
+        task.data, task.queries, task.h, laplace=True, precision="float32", _tuning=ALL_PAIRS
+    )
 
 
 def unfused_laplace(task: Task) -> Tensor:
     """One sweep of our kernel for the plain density, and a second for the mean of u."""
-    plain = kde.density(task.data, task.queries, task.h, precision="float32")
+    plain = kde.density(task.data, task.queries, task.h, precision="float32", _tuning=ALL_PAIRS)
     inputs, d = read(task.data, task.queries, None, "float32", None), task.data.shape[1]
     problem = Problem(task.data, task.queries, (task.h,) * d, inputs.weights, "energy", plain.dtype)
-    return plain * (1 + d / 2 - solve(problem, "float32", None).value[:, 0])
+    return plain * (1 + d / 2 - solve(problem, "float32", ALL_PAIRS).value[:, 0])

@@ -13,7 +13,7 @@ from experiments.data.dictionary import Dictionary
 from experiments.harness.study import Method, StudyError
 from flashkernels import DictionaryMatcher
 
-OURS = "flashkernels"
+OURS, EXHAUSTIVE = "flashkernels", "flashkernels, exhaustive"
 PUBLISHED = {"atoms": 1360, "rank": 7}
 NOISE = 0.01
 TOLERANCE = 1e-12  # scores this close may swap
@@ -41,6 +41,7 @@ def benchmark(
     device: torch.device,
     mixed: bool = False,
     k: int = 1,
+    noise: float = NOISE,
 ) -> Task:
     """Signals that are each an atom plus noise.
 
@@ -50,7 +51,7 @@ def benchmark(
     unit = dictionary.atoms.to(device)
     parameters = None if dictionary.parameters is None else dictionary.parameters.to(device)
     generator = torch.Generator(device).manual_seed(seed)
-    signals = fisp.noisy_atoms(unit + 0j if mixed else unit, voxels, NOISE, generator)
+    signals = fisp.noisy_atoms(unit + 0j if mixed else unit, voxels, noise, generator)
     if signals.is_complex():
         signals *= torch.randn(
             voxels, 1, dtype=signals.dtype, device=device, generator=generator
@@ -83,10 +84,10 @@ def cost(task: Task) -> tuple[float, float]:
 
 
 class Oracle:
-    """The float64 matches of a task's signals, or of a million that are evenly spread."""
+    """The float64 matches of a task's signals, or of about `most` that are evenly spread."""
 
-    def __init__(self, task: Task) -> None:
-        self._rows = slice(None, None, max(1, len(task.signals) // MOST_CHECKED))
+    def __init__(self, task: Task, most: int = MOST_CHECKED) -> None:
+        self._rows = slice(None, None, max(1, len(task.signals) // most))
         self._signals = task.signals[self._rows]
         wide = torch.promote_types(task.signals.dtype, torch.float64)
         self._atoms = fisp.unit(task.atoms.to(wide))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from experiments.baselines import limits
-from experiments.baselines.kde import flash_sd_kde
+from experiments.baselines.kde import flash_sd_kde_tuned
 from experiments.harness.study import Case, Method
 from experiments.studies import _kde
 from experiments.studies._kde import Size as Point
@@ -20,7 +20,10 @@ _SCORE_PASS = "flashkernels, score pass"
 def case(point: Point, seed: int, device: torch.device) -> Case:
     n, d = point.n, point.d
     task = _kde.benchmark(n, d, seed, device)
-    whole, moves = _kde.compare(task, [flash_sd_kde]), ScoreOracle(task, 1024)
+    whole, moves = (
+        _kde.compare(task, [flash_sd_kde_tuned], tuning=_kde.ALL_PAIRS),
+        ScoreOracle(task, 1024),
+    )
     exp2, product = limits.exponentials(device), limits.product(device)
 
     def assess(name: str, output: Any) -> dict[str, Any]:
@@ -36,6 +39,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             "metric_flops": (4 * d + 12 + d / 4 + 1.5) * n * n,  # Flash-SD-KDE's own count
         }
 
-    score_pass = Method(_SCORE_PASS, partial(kde.debias, task.data, task.h), ours=True)
+    debias = partial(kde.debias, task.data, task.h, _tuning=_kde.ALL_PAIRS)
+    score_pass = Method(_SCORE_PASS, debias, ours=True)
     methods = [*whole.methods, score_pass, exp2.method, product.method]
     return replace(whole, methods=methods, assess=assess)

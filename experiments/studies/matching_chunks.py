@@ -43,7 +43,7 @@ def case(
     )
     size, oracle = peers.Chunks(point.voxel_chunk, point.atom_chunk), Oracle(task)
     methods = [
-        ours(task, query_chunk_size=size.voxels, dictionary_chunk_size=size.atoms),
+        ours(task, groups=None, query_chunk_size=size.voxels, dictionary_chunk_size=size.atoms),
         Method("torch max", partial(peers.chunked, task, peers.by_max, size)),
         peers.torchsim(task, [size]),
     ]

@@ -1,6 +1,7 @@
 """The time to find the best atom, against the dictionary's size and rank, real and complex."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,9 +9,10 @@ from torch import Tensor
 
 from experiments.baselines import matching as peers
 from experiments.data import dictionary
-from experiments.harness.study import Case
+from experiments.harness.study import Case, Method
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, Oracle
+from flashkernels.matching._searches import FEWEST_ATOMS
 
 _PEERS = (
     peers.eager_torch,
@@ -59,4 +61,7 @@ def case(
         return _matching.errors(name, torch.cat(shortfalls))
 
     methods = [_matching.ours(task), *(peer(task) for peer in _PEERS)]
+    if point.atoms >= FEWEST_ATOMS:  # where ours may skip groups
+        exhaustive = partial(_matching.matcher(task, groups=None), task.signals)
+        methods.insert(1, Method(_matching.EXHAUSTIVE, exhaustive, ours=True))
     return Case(methods, assess, *_matching.cost(task))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from flashkernels.kde._kernels import COMPACT, EDGE, POINTED
+from flashkernels.kde._kernels import COMPACT, EDGE, POINTED, TOPHAT_EDGE
 from flashkernels.kde._problem import SCALE, Problem, Rounding, Sums
 
 # The "float32" contract: the log-density errs by at most ABSOLUTE + RELATIVE * u_min.
@@ -54,7 +54,7 @@ def all_trusted(rounding: Rounding, problem: Problem, farthest: float) -> bool:
     if problem.kernel in POINTED and rounding.nearest:
         return False
     if problem.kernel in COMPACT:
-        return _edge_error(rounding, farthest) <= EDGE_SHIFT
+        return _edge_error(rounding, problem, farthest) <= EDGE_SHIFT
     if problem.kernel == "exponential":
         error = rounding.position * farthest * problem.unit + SUMMATION
         return error <= SHARE * (ABSOLUTE - RELATIVE * problem.weights.log_range) and (
@@ -76,7 +76,7 @@ def trusted(rounding: Rounding, problem: Problem, sums: Sums) -> Tensor:
     """For each query, whether its sums meet the contract. NaN never does."""
     radius = sums.radius.double()
     if problem.kernel in COMPACT:
-        return (_edge_error(rounding, radius) <= EDGE_SHIFT) & ~sums.log_sum.isnan()
+        return (_edge_error(rounding, problem, radius) <= EDGE_SHIFT) & ~sums.log_sum.isnan()
     depth = (problem.weights.log_total - sums.log_sum).clamp(min=0)
     if problem.kernel == "exponential":
         return _trusted_exponential(rounding, problem, radius * problem.unit, depth)
@@ -125,12 +125,11 @@ def _trusted_exponential(
     return unclipped & (error <= SHARE * (ABSOLUTE + RELATIVE * nearest))
 
 
-def _edge_error(rounding: Rounding, radius: _Number) -> _Number:
-    """The error in r at r = 1."""
+def _edge_error(rounding: Rounding, problem: Problem, radius: _Number) -> _Number:
+    """The error in r at r = 1, and the margin that is left there."""
     squares = radius * (radius + 1) + 0.5
-    return (
-        rounding.product * squares + rounding.position * radius + rounding.relative / 2 + EDGE[32]
-    )
+    margin = TOPHAT_EDGE / 2 if problem.kernel == "tophat" else EDGE
+    return rounding.product * squares + rounding.position * radius + rounding.relative / 2 + margin
 
 
 def _leverage(problem: Problem, radius: _Number) -> _Number:

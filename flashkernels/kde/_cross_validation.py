@@ -44,7 +44,7 @@ def best_width(name: str, inputs: Inputs, kernel: Kernel, diameter: float) -> fl
     else:
         raise ValueError(
             f"{name}='cv' finds no maximum: the likelihood grows as the bandwidth shrinks, as it "
-            "does when every sample has a copy. Merge copies into weights, or pass a number"
+            "does when every sample has a copy. Add noise as wide as the rounding, or pass a number"
         )
     bounds, options = (best - 1, best + 1), {"xatol": _TOLERANCE}
     refined = minimize_scalar(loss, bounds=bounds, method="bounded", options=options).x

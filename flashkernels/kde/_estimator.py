@@ -1,6 +1,7 @@
 """What the two scikit-learn estimators share: checking, scoring and pickling."""
 
 import warnings
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class Estimator(DensityMixin, BaseEstimator):
         samples = self._validated(X, fitting=True).copy()
         self.sample_weight_: Floats | None = None
         if sample_weight is not None:
-            if isinstance(sample_weight, int | float):
+            if isinstance(sample_weight, Real):
                 sample_weight = np.full(len(samples), sample_weight)
             weights = checked_weights("sample_weight", sample_weight, len(samples))
             self.sample_weight_ = weights.cpu().numpy().copy()

@@ -15,9 +15,9 @@ COMPACT = ("tophat", "epanechnikov", "linear", "cosine")
 # These take a square root, which magnifies an error in r^2 where r is small.
 POINTED = ("exponential", "linear")
 
-# A pair is inside a compact kernel if 1 - r^2 exceeds this, by the bits of the arithmetic. It keeps
-# every shape positive, and in float64 keeps out a pair at r = 1 whichever way r^2 rounds.
-EDGE = {32: 2**-20, 64: 2**-44}
+# A pair is inside a compact kernel if 1 - r^2 exceeds an edge, which keeps every shape positive. In
+# float64, and for the tophat's jump, it also keeps out a pair at r = 1 whichever way r^2 rounds.
+EDGE, TOPHAT_EDGE, WIDE_EDGE = 2**-20, 1e-5, 2**-44
 # The exponential kernel reaches far, so its points are packed in units of this many bandwidths.
 EXPONENTIAL_UNIT = 4.0
 # cos(pi r / 2) / (1 - r^2) in falling powers of r^2. The last six suffice for float32.

@@ -3,7 +3,9 @@
 All that looks at a value, the checks included, happens inside an operator, so a call traces whole.
 """
 
-from typing import Any, cast
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, cast
 
 import torch
 from torch import Tensor
@@ -18,12 +20,28 @@ from flashkernels.kde._inputs import Inputs, checked_weights, read, types_of
 from flashkernels.kde._kernels import Kernel
 from flashkernels.kde._problem import Precision
 
+_P = ParamSpec("_P")
+_REMEDY = "detach the arguments, or call under torch.no_grad()"
 _WAITS_FOR_THE_DEVICE = (torch.Tag.cudagraph_unsafe,)
 
 
 def is_recorded(*arguments: object) -> bool:
     """Whether autograd or the compiler is watching a call with these arguments."""
     return torch.compiler.is_compiling() or any(map(_needs_gradient, arguments))
+
+
+def untraced(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    """For a function that is no operator: it refuses gradients, and breaks a compiler's graph."""
+
+    @wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+        if any(map(_needs_gradient, (*args, *kwargs.values()))):
+            raise NotImplementedError(f"{function.__name__} has no gradients: {_REMEDY}")
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(function)(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return call
 
 
 def recorded_signed_log(
@@ -43,15 +61,12 @@ def recorded_signed_log(
     if isinstance(bandwidth, str):
         h = _select(x.detach(), None if w is None else w.detach(), bandwidth, estimate.kernel)
     elif isinstance(bandwidth, float):
-        h = torch.tensor(bandwidth, dtype=torch.float64, device="cpu")
+        h = torch.ones((), dtype=torch.float64, device="cpu") * bandwidth  # which may stay symbolic
     else:
         h = tensor("bandwidth", bandwidth)
     needs = [_needs_gradient(argument) for argument in (x, q, h, w)]
     if any(needs) and (estimate.laplace or estimate.kernel != "gaussian"):
-        raise NotImplementedError(
-            "gradients need kernel='gaussian' and laplace=False: detach the arguments, or call "
-            "under torch.no_grad()"
-        )
+        raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {_REMEDY}")
     size, sign, *_ = _forward(x, q, h, w, precision, *estimate, needs)
     return size, sign, dtype
 

@@ -48,10 +48,11 @@ class Tiles(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    """Overrides for the first method that the GPU back end tries. For studies only."""
+    """Overrides for studies: of the GPU's first method, and of whether a grid is used."""
 
     tiles: Tiles | None = None
     tensor_cores: bool | None = None
+    grid: bool | None = None
 
 
 class Problem(NamedTuple):
@@ -118,7 +119,7 @@ class Problem(NamedTuple):
 
 
 class Sums(NamedTuple):
-    """A method's answer, with what decides whether to trust it."""
+    """A method's answer, with what decides whether to trust it. Grids give the first two."""
 
     log_sum: Tensor  # (m,), float64
     value: Tensor  # (m, columns), or (m,) if there is no moment

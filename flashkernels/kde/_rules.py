@@ -1,5 +1,7 @@
 """Bandwidths that are chosen from the data."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
@@ -41,13 +43,24 @@ def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tens
     x /= extent
     if rule == "cv":
         diameter = extent * float((x.amax(0) - x.amin(0)).norm())
-        return best_width(name, inputs._replace(queries=data), kernel, diameter)
+        width = best_width(name, inputs._replace(queries=data), kernel, diameter)
+        gaps = x.sort(0).values.diff(dim=0)
+        if (gaps == 0).any() and width < extent * float(gaps[gaps > 0].min()) / 3:
+            warnings.warn(
+                f"{name}='cv' chose {width:.3g}, which is finer than the data's rounding and only "
+                "describes its copies: add noise as wide as the rounding, or use another rule",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return width
 
     size, deviations = 1 / float(w.square().sum()), x - w @ x
     if rule in MATRIX_RULES:
         count = size * (d + 2) / 4 if rule == "covariance_silverman" else size
         covariance = ((deviations.T * w) @ deviations / (1 - 1 / size)).cpu()
-        if not covariance.isfinite().all() or cholesky(name, covariance) is None:
+        factor = cholesky(name, covariance) if covariance.isfinite().all() else None
+        rounding = torch.finfo(data.dtype).eps * data.abs().mean(0).cpu()
+        if factor is None or (factor.diag() * extent <= rounding).any():
             raise ValueError(
                 f"{name}={rule!r} needs samples that span all {d} axes, and these "
                 f"(n_samples={len(x)}) do not: drop constant or dependent axes, or use another rule"

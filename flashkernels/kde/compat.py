@@ -70,7 +70,8 @@ def empirical_sd_kde_triton_nd(
     synchronize: bool = True,
 ) -> tuple[Tensor | NDArray[np.float32], float]:
     """The debiased samples, as an array unless `return_tensor`, and the bandwidth."""
-    moved = debias(data, bandwidth, precision="float32", device=_available(device))
+    with torch.no_grad():
+        moved = debias(data, bandwidth, precision="float32", device=_available(device))
     moved = _finished(moved, synchronize)
     return moved if return_tensor else moved.cpu().numpy(), bandwidth
 

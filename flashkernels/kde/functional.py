@@ -139,10 +139,11 @@ def leave_one_out(
         data, data, bandwidth, weights, precision, device, estimate, None, wide=True
     )
     if weights is None:
-        return (size - math.log1p(-1 / size.shape[0])).to(*finish)
+        return (size - (-1 / size.new_full((), size.shape[0])).log1p()).to(*finish)
     return (size - log_share_of_others(_ops.tensor("weights", weights).to(size.device))).to(*finish)
 
 
+@_ops.untraced
 def score(
     data: Array,
     queries: Array,
@@ -163,6 +164,7 @@ def score(
     return inputs.deliver(_score(inputs, frame, _tuning).to(inputs.dtype))
 
 
+@_ops.untraced
 def debias(
     data: Array,
     bandwidth: Bandwidth,

@@ -39,7 +39,7 @@ class Run:
     def fill(self, outputs: Outputs, most_rows: int | None) -> Iterator[int]:
         """Match into `outputs`, on the volume's device, yielding the size of each chunk done."""
         volume = self.volume
-        chunks = volume.chunks(most_rows or self._chunk_rows(outputs))
+        chunks = volume.chunks(most_rows or self.chunk_rows(outputs))
         if volume.device == self._device and not volume.is_masked:
             for span, _ in chunks:
                 self.search(self._signals(span), outputs.rows(span))
@@ -71,7 +71,7 @@ class Run:
     def _streams(self) -> bool:
         return self.volume.device.type == "cpu" and self._device.type == "cuda"
 
-    def _chunk_rows(self, outputs: Outputs) -> int:
+    def chunk_rows(self, outputs: Outputs) -> int:
         atoms, copies = self.search.atoms, 0
         in_place = self.volume.device == self._device and self.volume.is_ready(self._dtype)
         if self.basis is not None or not in_place:
@@ -83,7 +83,7 @@ class Run:
             _COPY_BYTES // max(copies, 1),
         ]
         if self._device.type == "cpu":
-            limits.append(max(_CPU_WORK // (atoms.n * atoms.width), 512 * torch.get_num_threads()))
+            limits.append(max(_CPU_WORK // self.search.work, 512 * torch.get_num_threads()))
         return max(1, min(limits))
 
     def _signals(self, rows: slice | Tensor) -> Tensor:

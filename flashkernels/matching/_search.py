@@ -50,12 +50,13 @@ class Search(Protocol):
 
     atoms: Atoms
     scratch_bytes: int  # for each signal of a call
+    work: int  # about how many products of entries a signal takes
 
-    def unit(self) -> Tensor:
-        """The unit atoms, (n, width), in float64."""
+    def __call__(self, signals: Tensor, outputs: Outputs) -> Tensor | None:
+        """Fill `outputs` for contiguous (m, t) signals, which are complex if the atoms are.
 
-    def __call__(self, signals: Tensor, outputs: Outputs) -> None:
-        """Fill `outputs` for contiguous (m, t) signals, which are complex if the atoms are."""
+        A grouped search returns the shares of the dictionary that it screened, for the studies.
+        """
 
 
 def pairing(atoms: Atoms, signals: Tensor) -> int:

@@ -5,13 +5,13 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from flashkernels import _devices
 from flashkernels._arrays import Array
 from flashkernels._devices import CPU, Device, compute_device, home_device
 from flashkernels.matching._atoms import Atoms, prepare
 from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers, positive_integer
 from flashkernels.matching._run import Run
-from flashkernels.matching._search import LAST_ATOM, Search
+from flashkernels.matching._search import LAST_ATOM
+from flashkernels.matching._searches import Grouping, Searches
 from flashkernels.matching._volume import Volume
 from flashkernels.matching.result import MatchResult
 
@@ -36,8 +36,11 @@ class DictionaryMatcher:
         device: Where to compute. By default that is the signals' GPU if they are on one, else the
             dictionary's device, which for an array is CUDA if there is one.
         query_chunk_size: How many signals to match at once. The default bounds the extra memory.
-        dictionary_chunk_size, groups, prune: Accepted as in torchsim. They change nothing: there
-            is no score matrix to bound, and the search is always exact.
+        groups: Skip the groups of similar atoms that provably hold no match, which changes no
+            result. "auto" does so where it pays, a number asks for at most that many groups, and
+            None scores every atom.
+        dictionary_chunk_size, prune: Accepted as in torchsim. They change nothing: there is no
+            score matrix to bound, and the search is always exact.
     """
 
     def __init__(
@@ -50,18 +53,20 @@ class DictionaryMatcher:
         device: Device | None = None,
         query_chunk_size: int | None = None,
         dictionary_chunk_size: int | None = None,
-        groups: int | None = None,
+        groups: Grouping = "auto",
         prune: float | None = None,
     ) -> None:
-        rank, self._chunk_size, _, _ = (
+        rank, self._chunk_size, _ = (
             None if value is None else positive_integer(name, value)
             for name, value in (
                 ("rank", rank),
                 ("query_chunk_size", query_chunk_size),
                 ("dictionary_chunk_size", dictionary_chunk_size),
-                ("groups", groups),
             )
         )
+        if isinstance(groups, str) and groups != "auto":
+            raise ValueError(f"groups must be 'auto', a whole number or None, not {groups!r}")
+        self._groups = groups if groups in ("auto", None) else positive_integer("groups", groups)
         self._home, self._chosen = home_device(device, dictionary=dictionary), device is not None
         atoms = _checked_dictionary(dictionary)
         n, self._length = atoms.shape
@@ -77,7 +82,7 @@ class DictionaryMatcher:
         place = compute_device(self._home)
         table = _checked_parameters(parameters, n).to(place, copy=True)
         prepared, unit, self._basis = prepare(atoms.to(place), table, rank)
-        self._searches = {unit.device: _search_of(prepared, unit)}
+        self._searches = {unit.device: Searches(prepared, unit)}
 
     @property
     def top_k(self) -> int:
@@ -103,7 +108,8 @@ class DictionaryMatcher:
         """
         volume = Volume(signals, mask, self._length)
         follows = volume.device.type == "cuda" and not self._chosen
-        search = self._search_on(compute_device(volume.device if follows else self._home))
+        searches = self._search_on(compute_device(volume.device if follows else self._home))
+        search = searches.choose(self._groups, self._top_k, volume.count, self._chunk_size)
         device = search.atoms.device
         basis = None if self._basis is None else self._basis.to(device)
         precision = torch.promote_types(self._precision, volume.dtype.to_real())
@@ -134,15 +140,15 @@ class DictionaryMatcher:
         self._basis = None if self._basis is None else self._basis.to(place)
         return self
 
-    def _search_on(self, device: torch.device) -> Search:
+    def _search_on(self, device: torch.device) -> Searches:
         device = torch.empty(0, device=device).device  # "cuda" gets its index
         if device not in self._searches:
             known = self._any_search
-            self._searches[device] = _search_of(known.atoms.to(device), known.unit().to(device))
+            self._searches[device] = Searches(known.atoms.to(device), known.unit().to(device))
         return self._searches[device]
 
     @property
-    def _any_search(self) -> Search:
+    def _any_search(self) -> Searches:
         return next(iter(self._searches.values()))
 
     def __repr__(self) -> str:
@@ -165,6 +171,7 @@ class DictionaryMatcher:
             "precision": self._precision,
             "top_k": self._top_k,
             "query_chunk_size": self._chunk_size,
+            "groups": self._groups,
             "device": str(self._home),
             "device_chosen": self._chosen,
         }
@@ -177,23 +184,13 @@ class DictionaryMatcher:
             )
         self._basis, self._length = state["basis"], state["length"]
         self._precision, self._top_k = state["precision"], state["top_k"]
-        self._chunk_size = state["query_chunk_size"]
+        self._chunk_size, self._groups = state["query_chunk_size"], state["groups"]
         try:
             self._home, self._chosen = home_device(state["device"]), state["device_chosen"]
         except ValueError:  # this machine lacks the device
             self._home, self._chosen = home_device(None), False
         atoms = Atoms(**state["atoms"]).to(compute_device(self._home))
-        self._searches = {atoms.device: _search_of(atoms, state["unit"].to(atoms.device))}
-
-
-def _search_of(atoms: Atoms, unit: Tensor) -> Search:
-    if _devices.uses_triton(atoms.device):
-        from flashkernels.matching.gpu import TritonSearch
-
-        return TritonSearch(atoms, unit)
-    from flashkernels.matching.cpu import NumbaSearch
-
-    return NumbaSearch(atoms, unit)
+        self._searches = {atoms.device: Searches(atoms, state["unit"].to(atoms.device))}
 
 
 def _checked_dictionary(dictionary: Array) -> Tensor:

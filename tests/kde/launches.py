@@ -2,13 +2,14 @@
 
 import torch
 
-from flashkernels.kde import gpu
+from flashkernels.kde import _grid, gpu
 from flashkernels.kde._inputs import read
 from flashkernels.kde._problem import Problem
 
 # d, moment, gain, weighted, precision, other fields. They use every tile shape at its fullest.
 CASES = [
     (1, "offset", 1.0, False, "float32", {}),
+    (3, "energy", None, True, "float64", {}),
     (16, "none", None, False, "fast", {}),
     (16, "energy", None, True, "float32", {}),
     (16, "offset", 1.0, False, "float32", {}),
@@ -35,3 +36,5 @@ def launch_all(n, m, cases=CASES):
             fields = fields | {"skipped": torch.arange(len(inputs.queries))}
         for method in gpu.methods(d, precision, None):
             method.run(problem._replace(**fields))
+        if d <= 3:
+            gpu.grid.convolve(problem, _grid.place(problem)[0])

@@ -98,6 +98,17 @@ def test_cv_passes_over_the_spike_that_rounding_makes():
     assert kde.select_bandwidth(rounded, "cv") > 0.1
 
 
+def test_cv_warns_where_it_has_fitted_the_rounding():
+    with pytest.warns(RuntimeWarning, match="finer than the data's rounding"):
+        kde.select_bandwidth([*[0, 1, 2, 3] * 100, 4], "cv")
+
+
+def test_the_covariance_rule_sees_dependence_through_float32_rounding():
+    x, y = torch.randn(2, 100)
+    with pytest.raises(ValueError, match="span all 3 axes"):
+        kde.select_bandwidth(torch.stack([x, y, x + y], 1) + 100, "covariance")
+
+
 @pytest.mark.parametrize("estimator", [FlashSDKDE, KernelDensity])
 def test_estimators_take_cv(estimator):
     data = mixture(80, 2).numpy()

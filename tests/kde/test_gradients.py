@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch._dynamo.testing import CompileCounterWithBackend
 
 from flashkernels import kde
 from flashkernels.kde import _solve, reference
@@ -147,6 +148,23 @@ def test_under_the_compiler():
     torch.testing.assert_close(torch.compile(others, **options)(data), others(data))
 
 
+def test_new_sizes_and_bandwidths_compile_nothing():
+    compiler = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(kde.leave_one_out, backend=compiler, fullgraph=True, dynamic=True)
+    for n in (5, 6, 7):
+        data = mixture(n, 2)
+        torch.testing.assert_close(compiled(data, n / 9), kde.leave_one_out(data, n / 9))
+    assert compiler.frame_count == 1
+
+
+def test_debiasing_breaks_the_graph_cleanly():
+    def sd_kde(x):
+        return kde.log_density(kde.debias(x, 0.5), x, 0.5)
+
+    data = mixture(70, 3)
+    torch.testing.assert_close(torch.compile(sd_kde, backend="aot_eager")(data), sd_kde(data))
+
+
 def test_the_operators_describe_themselves():
     arguments = [x.requires_grad_() for x in benchmark(3, "cpu", 1).values()]
     options = ("float32", "gaussian", False, False, [True] * 4)
@@ -159,6 +177,8 @@ def test_what_has_no_gradient_says_so():
     for options in ({"kernel": "tophat"}, {"laplace": True}):
         with pytest.raises(NotImplementedError, match="gradients need kernel='gaussian'"):
             kde.log_density(x, x, 1.0, **options)
+    with pytest.raises(NotImplementedError, match="debias has no gradients"):
+        kde.debias(x.detach(), bandwidth=x[0])
     with pytest.raises(ValueError, match="bandwidth must be positive"):
         kde.log_density(x, x, -1.0)
     with pytest.raises(RuntimeError, match="no autograd formula"):

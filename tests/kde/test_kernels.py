@@ -79,6 +79,16 @@ def test_a_pair_exactly_a_bandwidth_apart_is_outside(device, kernel, h):
     assert kde.density([[0.0, 0.0]], queries, h, kernel=kernel, device=device).tolist() == [0, 0]
 
 
+@pytest.mark.parametrize("d", [1, 4])
+def test_float32_ties_stay_outside_the_tophat(device, d):
+    data = torch.arange(-99.0, 100, device=device)[:, None] * torch.ones(d, device=device)
+    h = d**0.5
+    expected = reference.log_density(data[:1], data[:1], h, kernel="tophat").item() - math.log(199)
+    assert kde.log_density(data, data, h, kernel="tophat").tolist() == pytest.approx(
+        [expected] * 199
+    )
+
+
 @pytest.mark.parametrize("kernel", ["tophat", "cosine", "exponential"])
 def test_weights_that_span_float64(device, kernel):
     data = torch.arange(200, device=device).double()[:, None] * torch.ones(4, device=device)
@@ -91,7 +101,7 @@ def test_the_first_method_serves_every_kernel(device, monkeypatch, kernel):
     cascade, calls = _solve._cascade, []
     monkeypatch.setattr(_solve, "_cascade", lambda *args: calls.append(args) or cascade(*args))
     data, queries = torch.randn(2, 100, 16, device=device)
-    kde.log_density(data, queries, 0.25 if kernel == "exponential" else 5.0, kernel=kernel)
+    kde.log_density(data, queries, 0.25 if kernel == "exponential" else 7.0, kernel=kernel)
     assert len(calls) == 1
 
 

@@ -20,4 +20,6 @@ def launch_all(n, m):
     for atoms, rank, atom_type, signal_type, k in CASES:
         dictionary = torch.randn(atoms + 4 + n % 100, rank, dtype=atom_type)
         signals = torch.ones(m + 1, rank, dtype=signal_type)[n % 2 :][:m]
-        DictionaryMatcher(dictionary, dictionary[:, :2].real, top_k=k).match(signals)
+        DictionaryMatcher(dictionary, dictionary[:, :2].real, top_k=k, groups=None).match(signals)
+        if atoms <= 1000:
+            DictionaryMatcher(dictionary, top_k=k, groups=1000).match(signals)

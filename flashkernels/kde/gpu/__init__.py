@@ -11,7 +11,9 @@ import torch
 
 from flashkernels.kde._bounds import direct_rounding, tensor_rounding
 from flashkernels.kde._problem import Method, Precision, Rounding, Sums, Tuning
-from flashkernels.kde.gpu import direct, tensor
+from flashkernels.kde.gpu import direct, grid, tensor
+
+__all__ = ["grid", "methods"]
 
 # In fewer dimensions, direct differences cost no more than the exponential itself.
 TENSOR_CORES_FROM = 4
@@ -19,8 +21,8 @@ TENSOR_CORES_FROM = 4
 
 @lru_cache(maxsize=64)
 def methods(d: int, precision: Precision, tuning: Tuning | None) -> tuple[Method, ...]:
-    """The ways to solve a problem, fastest first."""
-    tiles, tensor_cores = tuning or Tuning()
+    """The ways to sum over all pairs, fastest first."""
+    tiles, tensor_cores, _ = tuning or Tuning()
     if tensor_cores is None:
         tensor_cores = d >= TENSOR_CORES_FROM
     ladder: list[tuple[Callable[..., Sums], Rounding | None]] = []

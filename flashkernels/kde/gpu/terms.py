@@ -5,13 +5,13 @@ import math
 import triton
 import triton.language as tl
 
-from flashkernels.kde._kernels import COSINE_SERIES, EDGE, EXPONENTIAL_UNIT
+from flashkernels.kde._kernels import COSINE_SERIES, EDGE, EXPONENTIAL_UNIT, TOPHAT_EDGE, WIDE_EDGE
 from flashkernels.kde._problem import SCALE
 
 _SQUARED_RADIUS = tl.constexpr(SCALE**-2)
 _RATE = tl.constexpr(EXPONENTIAL_UNIT / SCALE * math.log2(math.e))
 _EXPONENTIAL_UNIT = tl.constexpr(EXPONENTIAL_UNIT)
-_EDGE_32, _EDGE_64 = tl.constexpr(EDGE[32]), tl.constexpr(EDGE[64])
+_EDGE, _TOPHAT_EDGE, _WIDE_EDGE = map(tl.constexpr, (EDGE, TOPHAT_EDGE, WIDE_EDGE))
 _COSINE, _DEGREE = tl.constexpr(COSINE_SERIES), tl.constexpr(len(COSINE_SERIES) - 1)
 
 
@@ -25,7 +25,7 @@ def decay_and_shape(v, KERNEL: tl.constexpr, NEAREST: tl.constexpr):
         WIDE: tl.constexpr = v.dtype == tl.float64
         square = v * _SQUARED_RADIUS
         shape = 1 - square
-        inside = shape > (_EDGE_64 if WIDE else _EDGE_32)
+        inside = shape > (_WIDE_EDGE if WIDE else _TOPHAT_EDGE if KERNEL == "tophat" else _EDGE)
         if KERNEL == "tophat":
             shape = tl.full(v.shape, 1, v.dtype)
         elif KERNEL == "linear":

@@ -22,9 +22,9 @@ NARROW = tl.constexpr(8)
 _FAR = tl.constexpr(_search.FAR)
 
 
-def pack_atoms(unit: Tensor, cell: int, depth: int) -> Tensor:
-    """(segments, cell, chunks, LANES, halves). A segment's tile t has atom t of each cell."""
-    (n, width), lanes = unit.shape, LANES.value
+def pack_atoms(unit: Tensor, cell: int, depth: int, lanes: int = LANES.value) -> Tensor:
+    """(segments, cell, chunks, lanes, halves). A segment's tile t has atom t of each cell."""
+    n, width = unit.shape
     padding = (0, -width % depth, 0, -n % (cell * lanes))
     scaled = pad(unit.float().mul_(HALF_GAIN.value), padding)
     scaled = scaled.view(-1, lanes, cell, triton.cdiv(width, depth), depth).permute(0, 2, 3, 1, 4)

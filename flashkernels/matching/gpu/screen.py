@@ -14,7 +14,7 @@ _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
 
 
 @triton.jit
-def _load_chunk(starts, DEPTH: tl.constexpr, ATOMS: tl.constexpr):
+def load_chunk(starts, DEPTH: tl.constexpr, ATOMS: tl.constexpr):
     """One side's high and low halves. A narrow chunk is one operand, in the place of both."""
     if DEPTH == NARROW:
         columns = tl.arange(0, 4 * DEPTH)[None, :]
@@ -27,16 +27,16 @@ def _load_chunk(starts, DEPTH: tl.constexpr, ATOMS: tl.constexpr):
 
 
 @triton.jit
-def _product(atoms, signals, DEPTH: tl.constexpr):
-    """The small terms come first, so that the tensor cores truncate few sums that are large."""
+def product(left, right, DEPTH: tl.constexpr):
+    """left @ right.T. The small terms come first, so that few truncated sums are large."""
     small = None
     if DEPTH > NARROW:
-        small = tl.dot(atoms[0], signals[1].T, tl.dot(atoms[1], signals[0].T))
-    return tl.dot(atoms[0], signals[0].T, small)
+        small = tl.dot(left[0], right[1].T, tl.dot(left[1], right[0].T))
+    return tl.dot(left[0], right[0].T, small)
 
 
 @triton.jit
-def _free_abs(x):
+def free_abs(x):
     """|x| as an operand modifier. LLVM makes `tl.abs` of a product an instruction of its own."""
     if _INTERPRETED:
         size = tl.abs(x)
@@ -65,20 +65,20 @@ def screen(
     halves += (start * PARTS + tl.arange(0, ROWS * PARTS)) * (CHUNKS * 2 * DEPTH)
     tile = tiles + segment * cell * (CHUNKS * LANES * pitch)
     if CHUNKS == 1:
-        signals = _load_chunk(halves, DEPTH, ATOMS=False)
+        signals = load_chunk(halves, DEPTH, ATOMS=False)
     best = tl.zeros((LANES, ROWS), tl.float32)
     for _ in range(cell):
         if CHUNKS == 1:
-            total = _product(_load_chunk(tile + lanes * pitch, DEPTH, ATOMS=True), signals, DEPTH)
+            total = product(load_chunk(tile + lanes * pitch, DEPTH, ATOMS=True), signals, DEPTH)
         else:
             total = tl.zeros((LANES, ROWS * PARTS), tl.float32)
             for chunk in range(CHUNKS):
-                atoms = _load_chunk(tile + (chunk * LANES + lanes) * pitch, DEPTH, ATOMS=True)
-                signals = _load_chunk(halves + chunk * pitch, DEPTH, ATOMS=False)
+                atoms = load_chunk(tile + (chunk * LANES + lanes) * pitch, DEPTH, ATOMS=True)
+                signals = load_chunk(halves + chunk * pitch, DEPTH, ATOMS=False)
                 # Triton would fold an addition into the tensor cores' own, which truncates.
-                total -= _product(atoms, signals, DEPTH)
+                total -= product(atoms, signals, DEPTH)
         if PARTS == 1:
-            best = tl.maximum(best, _free_abs(total))
+            best = tl.maximum(best, free_abs(total))
         else:
             re, im = total.reshape(LANES, ROWS, 2).split()
             best = tl.maximum(best, re * re + im * im)

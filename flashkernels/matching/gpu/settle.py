@@ -8,10 +8,13 @@ passes, each over the keys below those of the one before.
 
 import triton
 import triton.language as tl
+from torch import Tensor
+from torch.nn.functional import pad
 
 from flashkernels._launch import kernel
 from flashkernels.matching import _search
 from flashkernels.matching.gpu.operands import HALF_GAIN, LANES, MIXED, REAL, load_parts
+from flashkernels.matching.gpu.pruning import QUARTERS, TILE, steps_of, tile_at
 
 BEST_IN_A_PASS = tl.constexpr(16)
 # Unit atoms are stored as (blocks, width, BLOCK): neighbouring threads read neighbouring atoms, and
@@ -22,6 +25,12 @@ _INDEX_BITS, _LAST_ATOM = tl.constexpr(_search.INDEX_BITS), tl.constexpr(_search
 _QUANTUM = tl.constexpr(2.0**-_search.SCORE_BITS)
 # Adding this to a score leaves its fixed-point form in the low bits.
 _ROUNDER = tl.constexpr(2.0 ** (52 - _search.SCORE_BITS))
+
+
+def in_blocks(unit: Tensor, count: int) -> Tensor:
+    """The unit atoms in that layout, with zero atoms up to `count`."""
+    padded = pad(unit, (0, 0, 0, count - len(unit)))
+    return padded.view(-1, BLOCK.value, unit.shape[1]).mT.contiguous()
 
 
 @triton.jit
@@ -74,48 +83,74 @@ def _merged(best, keys):
 
 
 @kernel(
-    sizes="m k half_cell segments",
+    sizes="m k half_cell segments span pitch",
     unaligned="signals maxima matched indices scores scales densities",
 )
 def settle(
     signals, gains, inverse_norms, maxima, unit, inverse_roots, parameters,
-    matched, indices, scores, scales, densities, m, k, half_cell, segments,
+    matched, indices, scores, scales, densities, order, plans, grouped_unit, labels,
+    m, k, half_cell, segments, span, pitch,
     WIDTH: tl.constexpr, PAIRING: tl.constexpr, PARAMETERS: tl.constexpr, ERROR: tl.constexpr,
     BEST: tl.constexpr, CELLS: tl.constexpr, ROWS: tl.constexpr, ATOMS: tl.constexpr,
-    SPAN: tl.constexpr,
+    SPAN: tl.constexpr, PLANNED: tl.constexpr,
 ):  # fmt: skip
     """Fill the (m, k) outputs. ERROR bounds the screen's.
+
+    After a grouped screen in blocks of PLANNED signals, a cell is a quarter of each tile in a slot,
+    and `labels` gives the index of each atom of `grouped_unit`.
 
     `maxima` is declared unaligned so that its loads are narrow. Fewer threads then share a signal,
     and a reduction over its cells needs fewer exchanges.
     """
-    cell = 2 * half_cell  # known to be even, so that a load takes two atoms
     start, rows = tl.program_id(0).to(tl.int64) * ROWS, tl.arange(0, ROWS)[:, None]
-    signals += start * (2 * WIDTH if PAIRING == MIXED else WIDTH)
-    inverse_norm, gain = tl.load(inverse_norms + start + rows), tl.full((ROWS, 1), 1, tl.float64)
+    count = tl.minimum(m - start, ROWS).to(tl.int32)
+    if PLANNED:
+        cell: tl.constexpr = TILE // QUARTERS
+        plans += start // PLANNED * pitch
+        steps, shared = steps_of(plans, span, CELLS // QUARTERS)
+        maxima += start // PLANNED * (PLANNED * CELLS) + start % PLANNED * QUARTERS
+        own = tl.load(order + start + rows)
+        readable = tl.minimum(own, m - 1)
+    else:
+        cell = 2 * half_cell  # known to be even, so that a load takes two atoms
+        maxima += start * segments * LANES
+        signals += start * (2 * WIDTH if PAIRING == MIXED else WIDTH)
+        own, readable = start + rows, tl.minimum(rows, count - 1)
+    inverse_norm, gain = tl.load(inverse_norms + own), tl.full((ROWS, 1), 1, tl.float64)
     if signals.dtype.element_ty == tl.float64:
-        gain = tl.load(gains + start + rows)
-    searched, count = inverse_norm > 0, tl.minimum(m - start, ROWS).to(tl.int32)
-    signal = (signals, tl.minimum(rows, count - 1), gain, True)
+        gain = tl.load(gains + own)
+    searched, signal = inverse_norm > 0, (signals, readable, gain, True)
 
     # Cells run down the other axis, or Triton would copy them into the threads of the atoms' tile.
     cells = tl.arange(0, CELLS)[:, None]
-    maxima += start * segments * LANES
     ceiling = tl.full((ROWS, 1), 2**63 - 1, tl.int64)
     for done in range(0, k if BEST == BEST_IN_A_PASS else 1, BEST):
         at = tl.arange(0, CELLS * ROWS)
-        screened = (at < segments * (LANES * ROWS)) | (CELLS == LANES)
+        if PLANNED:
+            slot = at // (QUARTERS * ROWS)
+            place_in_slot = at % ROWS * QUARTERS + at // ROWS % QUARTERS
+            at, screened = slot * (PLANNED * QUARTERS) + place_in_slot, slot * shared < steps
+        else:
+            screened = (at < segments * (LANES * ROWS)) | (CELLS == LANES)
         unvisited = tl.load(maxima + at, screened, -1.0).reshape(CELLS, ROWS)
         best = tl.full((ROWS, BEST), -1, tl.int64)
         top, unsettled = tl.max(unvisited, 0), searched
         while _any(unsettled):
             chosen = tl.max(tl.where(unvisited == top[None, :], cells, 0), 0)
-            origin = tl.where(unsettled, chosen[:, None], 0) * cell  # loads of cell 0 merge
+            visited = tl.where(unsettled, chosen[:, None], 0)  # loads of cell 0 merge
             # A step may run on into the next cell, or into zero atoms whose keys are the least.
             leaders = tl.full((ROWS, ATOMS), -1, tl.int64)
-            for first in range(0, cell, ATOMS):
-                atoms = origin + first + tl.arange(0, ATOMS)[None, :]
-                re, im = _products(signal, unit, atoms, WIDTH, PAIRING, SPAN)
+            for first in range(0, shared * cell if PLANNED else cell, ATOMS):
+                if PLANNED:
+                    nth = first // cell
+                    step = tl.minimum(visited // QUARTERS * shared + nth, steps - 1)
+                    origin = (tile_at(plans, step, span) * QUARTERS + visited % QUARTERS) * cell
+                    atoms = origin + first - nth * cell + tl.arange(0, ATOMS)[None, :]
+                    re, im = _products(signal, grouped_unit, atoms, WIDTH, PAIRING, SPAN)
+                    atoms = tl.load(labels + atoms)
+                else:
+                    atoms = visited * cell + first + tl.arange(0, ATOMS)[None, :]
+                    re, im = _products(signal, unit, atoms, WIDTH, PAIRING, SPAN)
                 keys = _key(_magnitude(re, im, PAIRING) * inverse_norm, atoms)
                 if BEST == BEST_IN_A_PASS:
                     keys = tl.where(keys < ceiling, keys, -1)
@@ -134,7 +169,7 @@ def settle(
         ceiling = tl.min(best, 1, keep_dims=True)
 
         place = done + tl.arange(0, BEST)[None, :]
-        at, present = (start + rows) * k + place, (rows < count) & (place < k)
+        at, present = own * k + place, (rows < count) & (place < k)
         atom = tl.where(searched, (~best & _LAST_ATOM).to(tl.int32), place)
         found = present & (inverse_norm >= 0)
         tl.store(indices + at, tl.where(found, atom, -1), present)

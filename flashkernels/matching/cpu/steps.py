@@ -1,8 +1,7 @@
-"""The CPU back end: a float32 screen with vector lanes over signals, settled in float64.
+"""The steps of a search, for one vector of signals.
 
-A thread fills its lanes with signals that need a search, so background costs only its reading. The
-k-th largest of a signal's cell maxima, less twice the screen's error, is a floor that the cell of
-each of its k best atoms reaches.
+The k-th largest of a signal's cell maxima, less twice the screen's error, is a floor that the cell
+of each of its k best atoms reaches.
 """
 
 import math
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import hardshrink, pad
 
-from flashkernels._jit import cached_kernel, subroutine
+from flashkernels._jit import subroutine
 from flashkernels._simd import (
     VECTOR_BYTES,
     absolute,
@@ -27,27 +26,17 @@ from flashkernels._simd import (
     splat,
     store,
 )
-from flashkernels._threads import for_ranges
-from flashkernels.matching._atoms import Atoms
-from flashkernels.matching._inputs import real_columns
 from flashkernels.matching._search import (
     FAR,
     INDEX_BITS,
     LAST_ATOM,
     MIXED,
-    REAL,
     SCORE_BITS,
-    Outputs,
-    float32_error,
-    pairing,
 )
 
 LANES = VECTOR_BYTES // 4
 QUAD = 4  # the atoms whose sums stay in registers together
 GROUP = 128  # the columns in one running sum, which bounds its error
-MOST_CELLS = 2048
-# Tasks are whole multiples of this many signals, so that few lanes go unused.
-_TASK_ROWS = 4 * LANES
 # Smaller entries are screened as zero: their products would be subnormal, which is slow.
 _NEGLIGIBLE = 2.0**-48
 
@@ -56,7 +45,7 @@ _inline = partial(subroutine, forceinline=True)
 _ANY_ORDER = {"reassoc", "contract"}
 
 
-class _Scratch(NamedTuple):
+class Scratch(NamedTuple):
     """A thread's state for one vector of signals."""
 
     rows: Array  # where each lane's signal lies
@@ -68,84 +57,31 @@ class _Scratch(NamedTuple):
     heaps: Array  # the k best keys, (LANES, k)
 
 
-class NumbaSearch:
-    scratch_bytes = 0
+def new_scratch(parts: int, width: int, cells: int, k: int) -> Scratch:
+    def vectors(*shape: int) -> Array:  # torch starts them on a cache line
+        return torch.empty(*shape, LANES, dtype=torch.float32, device="cpu").numpy()
 
-    def __init__(self, atoms: Atoms, unit: Tensor) -> None:
-        self.atoms, self._unit = atoms, unit.contiguous()
-        cell = QUAD * math.ceil(atoms.n / (QUAD * MOST_CELLS))
-        rounded = hardshrink(pad(unit.float(), (0, 0, 0, -atoms.n % cell)), _NEGLIGIBLE)
-        self._quads = rounded.view(-1, cell // QUAD, QUAD, atoms.width).mT.contiguous()
-
-    def unit(self) -> Tensor:
-        return self._unit
-
-    def __call__(self, signals: Tensor, outputs: Outputs) -> None:
-        atoms, (m, k), kind = self.atoms, outputs.indices.shape, pairing(self.atoms, signals)
-        tensors = (signals, self._quads, self._unit, atoms.inverse_roots, atoms.parameters)
-        arrays = [real_columns(tensor).numpy() for tensor in tensors]
-        fields = tuple(real_columns(field).numpy() for field in outputs)
-        error = float32_error(atoms.width, GROUP, kind)
-
-        def search(start: int, stop: int) -> None:
-            scratch = self._scratch(1 if kind == REAL else 2, k)
-            rows = start * _TASK_ROWS, min(stop * _TASK_ROWS, m)
-            _search(*arrays, fields, scratch, kind, error, *rows)
-
-        operations = _TASK_ROWS * (atoms.n + 1024) * atoms.width // 16
-        for_ranges(search, math.ceil(m / _TASK_ROWS), operations)
-
-    def _scratch(self, parts: int, k: int) -> _Scratch:
-        def vectors(*shape: int) -> Array:  # torch starts them on a cache line
-            return torch.empty(*shape, LANES, dtype=torch.float32, device="cpu").numpy()
-
-        cells, width = len(self._quads), self.atoms.width
-        rounded = vectors(parts, width)
-        rounded[:] = 0  # for the lanes that stay unused
-        return _Scratch(
-            np.empty(LANES, np.int64),
-            np.empty(LANES),
-            np.empty((LANES, parts, width)),
-            rounded,
-            vectors(cells),
-            vectors(min(k, cells + 1)),
-            np.empty((LANES, k), np.int64),
-        )
+    rounded = vectors(parts, width)
+    rounded[:] = 0  # for the lanes that stay unused
+    return Scratch(
+        np.empty(LANES, np.int64),
+        np.empty(LANES),
+        np.empty((LANES, parts, width)),
+        rounded,
+        vectors(cells),
+        vectors(min(k, cells + 1)),
+        np.empty((LANES, k), np.int64),
+    )
 
 
-@cached_kernel()
-def _search(
-    signals: Array,
-    quads: Array,
-    unit: Array,
-    inverse_roots: Array,
-    parameters: Array,
-    outputs: tuple[Array, ...],
-    scratch: _Scratch,
-    kind: int,
-    error: float,
-    start: int,
-    stop: int,
-) -> None:
-    """Fill the outputs of these rows."""
-    used = 0
-    for row in range(start, stop):
-        root = _normalise(signals, row, kind, scratch, used)
-        if root > 0:
-            scratch.rows[used], scratch.roots[used] = row, root
-            used += 1
-        else:
-            _report_none(row, root, parameters, outputs)
-        if used == LANES or (used and row == stop - 1):
-            _screen(scratch.rounded, quads, scratch.maxima)
-            _find_floors(scratch, error, used)
-            _settle(scratch, unit, QUAD * quads.shape[1])
-            _report(scratch, used, unit, inverse_roots, parameters, outputs)
-            used = 0
+def quads_of(unit: Tensor, cell: int) -> Array:
+    """Atoms as the screen reads them: (cells, cell / QUAD, width, QUAD), in float32."""
+    rounded = hardshrink(pad(unit.float(), (0, 0, 0, -len(unit) % cell)), _NEGLIGIBLE)
+    return rounded.view(-1, cell // QUAD, QUAD, unit.shape[1]).mT.contiguous().numpy()
 
 
 @_inline
-def _normalise(signals: Array, row: int, kind: int, scratch: _Scratch, lane: int) -> float:
+def normalise(signals: Array, row: int, kind: int, scratch: Scratch, lane: int) -> float:
     """Put a signal in a lane, and return the root of its norm: 0 or NaN if it has no direction."""
     exact, (parts, width, _) = scratch.exact, scratch.rounded.shape
     gain, squares = 1.0, _squares(signals, row, 1.0)
@@ -201,29 +137,34 @@ def _products(rounded: Array, part: int, atoms: Array) -> tuple[Any, ...]:
     return a, b, c, d
 
 
+@_inline
+def scores_of(rounded: Array, atoms: Array) -> tuple[Any, ...]:
+    """The signals' scores with four atoms, within `float32_error`, and squared for two parts."""
+    a, b, c, d = _products(rounded, 0, atoms)
+    if len(rounded) == 1:
+        return absolute(a), absolute(b), absolute(c), absolute(d)
+    e, f, g, h = _products(rounded, 1, atoms)
+    return a * a + e * e, b * b + f * f, c * c + g * g, d * d + h * h
+
+
 @subroutine
-def _screen(rounded: Array, quads: Array, maxima: Array) -> None:
-    """Each cell's largest score, within `float32_error`, and squared if it has two parts."""
+def screen(rounded: Array, quads: Array, maxima: Array) -> None:
+    """Each cell's largest score."""
     for cell in range(len(quads)):
         top = splat(maxima, 0)
         for quad in range(quads.shape[1]):
-            a, b, c, d = _products(rounded, 0, quads[cell, quad])
-            if len(rounded) == 1:
-                a, b, c, d = absolute(a), absolute(b), absolute(c), absolute(d)
-            else:
-                e, f, g, h = _products(rounded, 1, quads[cell, quad])
-                a, b, c, d = a * a + e * e, b * b + f * f, c * c + g * g, d * d + h * h
+            a, b, c, d = scores_of(rounded, quads[cell, quad])
             top = larger(larger(larger(a, b), larger(c, d)), top)
         store(maxima, cell * LANES, top)
 
 
 @subroutine
-def _find_floors(scratch: _Scratch, error: float, used: int) -> None:
+def find_floors(scratch: Scratch, cells: int, error: float, used: int) -> None:
     """Leave in `tops[0]` the least maximum that a cell with one of the best atoms can have."""
     maxima, tops, squared = scratch.maxima, scratch.tops, len(scratch.rounded) == 2
     tops[:] = 0
     first = load(tops, 0)  # in a register, where k = 1 has all its work
-    for cell in range(0, maxima.size, LANES):
+    for cell in range(0, cells * LANES, LANES):
         entering = load(maxima, cell)
         first, entering = larger(entering, first), smaller(entering, first)
         for place in range(LANES, tops.size, LANES):
@@ -238,16 +179,18 @@ def _find_floors(scratch: _Scratch, error: float, used: int) -> None:
 
 
 @subroutine
-def _settle(scratch: _Scratch, unit: Array, cell: int) -> None:
-    """Gather in each lane's heap the largest keys of the cells that reach its floor."""
+def settle(scratch: Scratch, unit: Array, members: Array, cells: Array) -> None:
+    """Gather in each lane's heap the largest keys of those of `cells` that reach its floor."""
     heaps, floors = scratch.heaps, load(scratch.tops, 0)
     heaps[:] = -1
-    for index in range(len(scratch.maxima)):
+    for index in range(len(cells)):
         lanes = at_least(load(scratch.maxima, index * LANES), floors)
         while lanes:
             lane = lowest_lane(lanes)
             lanes &= lanes - 1
-            for atom in range(index * cell, min((index + 1) * cell, len(unit))):
+            for atom in members[cells[index]]:
+                if atom < 0:
+                    continue
                 _, _, score = _cosine(scratch.exact[lane], unit[atom])
                 key = (np.int64(score * 2.0**SCORE_BITS + 0.5) << INDEX_BITS) | (LAST_ATOM - atom)
                 if key > heaps[lane, 0]:
@@ -282,8 +225,8 @@ def _replace_least(heap: Array, key: int) -> None:
 
 
 @subroutine
-def _report(
-    scratch: _Scratch,
+def report(
+    scratch: Scratch,
     used: int,
     unit: Array,
     inverse_roots: Array,
@@ -310,7 +253,7 @@ def _report(
 
 
 @_inline
-def _report_none(row: int, value: float, parameters: Array, outputs: tuple[Array, ...]) -> None:
+def report_none(row: int, value: float, parameters: Array, outputs: tuple[Array, ...]) -> None:
     """The outputs of a zero signal, whose `value` is 0, or of one that is not finite: NaN."""
     matched, indices, scores, scales, densities = outputs
     scores[row], scales[row], densities[row] = value, value, value

@@ -1,4 +1,4 @@
-"""The CPU back end: direct differences in float32 or float64, with vector lanes over queries.
+"""Direct differences in float32 or float64, with vector lanes over queries.
 
 Points are packed as (blocks, d, BLOCK). A thread takes a block of queries through every block of
 samples in order, so the result does not depend on the number of threads.
@@ -26,17 +26,21 @@ from flashkernels._simd import (
     where_above,
 )
 from flashkernels._threads import for_ranges
-from flashkernels.kde._bounds import AXIS_GROUP, DIRECT_CLIP, direct_rounding
-from flashkernels.kde._kernels import COSINE_SERIES, EDGE, EXPONENTIAL_UNIT, KERNELS
+from flashkernels.kde._bounds import AXIS_GROUP, DIRECT_CLIP
+from flashkernels.kde._kernels import (
+    COSINE_SERIES,
+    EDGE,
+    EXPONENTIAL_UNIT,
+    KERNELS,
+    TOPHAT_EDGE,
+    WIDE_EDGE,
+)
 from flashkernels.kde._problem import (
     CENTRE_ROWS,
     CENTRE_TRIM,
     SCALE,
-    Method,
-    Precision,
     Problem,
     Sums,
-    Tuning,
 )
 
 BLOCK = 64
@@ -44,22 +48,13 @@ BLOCK = 64
 _GAUSSIAN, _TOPHAT, _EXPONENTIAL, _LINEAR, _COSINE = map(
     KERNELS.index, ("gaussian", "tophat", "exponential", "linear", "cosine")
 )
-_EDGE_32, _EDGE_64 = EDGE[32], EDGE[64]
 _RATE = EXPONENTIAL_UNIT / SCALE * math.log2(math.e)
 
 Floats = NDArray[Any]
 _inline = numba.njit(inline="always")
 
 
-def methods(d: int, precision: Precision, tuning: Tuning | None) -> list[Method]:
-    """The ways to solve a problem, fastest first. The CPU has nothing to tune."""
-    exact = Method(partial(_run, dtype=np.float64), None)
-    if precision == "float64":
-        return [exact]
-    return [Method(partial(_run, dtype=np.float32), direct_rounding(d)), exact]
-
-
-def _run(problem: Problem, dtype: type[np.floating[Any]]) -> Sums:
+def run(problem: Problem, dtype: type[np.floating[Any]]) -> Sums:
     (n, d), m = problem.data.shape, len(problem.queries)
     scale = problem.scale().numpy()
     centre = _centre((problem.queries if problem.transposed else problem.data).numpy())
@@ -179,7 +174,7 @@ def _fill_energies(u: Floats, queries: Floats, lane: int, samples: Floats, scale
 def _fill_decays(u: Floats, shapes: Floats, kernel: int) -> None:
     """Turn each u into the decay of its term, and fill in a compact kernel's shapes."""
     zero, one, wide = splat(u, 0), splat(u, 1), u.itemsize == 8
-    edge = splat(u, _EDGE_64 if wide else _EDGE_32)
+    edge = splat(u, WIDE_EDGE if wide else TOPHAT_EDGE if kernel == _TOPHAT else EDGE)
     for at in range(0, len(u), lanes(u)):
         if kernel == _EXPONENTIAL:
             store(u, at, sqrt(load(u, at)) * splat(u, _RATE))

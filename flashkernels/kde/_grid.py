@@ -1,0 +1,134 @@
+"""Gaussian sums in linear time, for up to three dimensions.
+
+Lengths are in bandwidths. The kernel is a convolution of two narrower ones,
+
+    exp(-|q - x|^2 / 2) = (2 / pi)^(d/2) integral exp(-|q - g|^2) exp(-|g - x|^2) dg,
+
+and a grid of nodes g gives the integral. Each sample is spread over the WINDOW^d nodes around it,
+and each query gathers from its own. The integrand is centred midway between the two, so its
+moments about the query give the offset and the energy as well.
+
+All terms are positive. So the grid's step costs a relative error, and the windows' ends an absolute
+one for each unit of weight. A query is kept if its sum is large enough to hide the second.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flashkernels.kde._bounds import ABSOLUTE, SHARE, SHIFT
+from flashkernels.kde._problem import Problem, per_axis
+
+MOST_DIMENSIONS = 3
+STEP, WINDOW = 0.6, 18
+MOST_NODES = 1 << 24
+# Along one axis, a pair's kernel K, K t and K t^2 / 2 at the distance t each err by at most
+# ALIASING K + TRUNCATION. A test scans every distance and phase for these.
+ALIASING, TRUNCATION = (3e-6, 2.3e-5, 7.5e-5), (1e-13, 6e-13, 4e-12)
+# A GPU adds in fixed point, to units of this share of the total weight.
+QUANTUM = 2.0**-62
+
+_ARITHMETIC = 8e-6  # the relative error of float32 windows and sums
+_REACH = 6.5  # bounds a kept query's mean distance to its samples, given the floors below
+_PROBES = 512
+
+
+class Costs(NamedTuple):
+    """A back end's time for a grid, in units of its time for one pair."""
+
+    fixed: float
+    axis: float  # for each coordinate of each point
+    term: float  # for each node of each point's window
+    node: float  # for each node of the grid
+
+
+class Grid(NamedTuple):
+    """A point's place on it is (x - origin) * scale. `frame` holds those two, (2, d)."""
+
+    frame: Tensor
+    shape: tuple[int, ...]
+
+
+# For each query, the sum of p = w exp(-|q - g|^2 - |g - x|^2) over nodes and samples, then that of
+# p (g - q) or of p |g - q|^2, in steps: (m, 1 + columns). NaN if its window leaves the grid.
+Convolve = Callable[[Problem, Grid], Tensor]
+
+
+def applies(problem: Problem) -> bool:
+    plain = problem.kernel == "gaussian" and problem.skipped is None and problem.use == "result"
+    return plain and len(problem.bandwidth) <= MOST_DIMENSIONS and _budget(problem) > 0
+
+
+def could_pay(problem: Problem, costs: Costs, share: float = 1, nodes: int = 0) -> bool:
+    """Whether a grid that serves this share of the queries would take under half of their time."""
+    (n, d), m = problem.data.shape, problem.queries.shape[0]
+    per_point = d * costs.axis + WINDOW**d * costs.term
+    return 2 * (costs.fixed + (n + m) * per_point + nodes * costs.node) < share * m * n
+
+
+def place(problem: Problem) -> tuple[Grid, float]:
+    """A grid of bounded size around the queries' largest crowd, and the share that it may serve."""
+    queries, scale = problem.queries, 1 / (STEP * np.array(problem.bandwidth))
+    probes = queries[:: len(queries) // _PROBES + 1].cpu().double().numpy()
+    with np.errstate(over="ignore", invalid="ignore"):
+        # Twice the probes' range holds nearly all of a light-tailed distribution.
+        sides = 2 * (probes.max(0) - probes.min(0)) * scale + 2 * WINDOW
+        centre, room = probes.max(0) / 2 + probes.min(0) / 2, float(MOST_NODES)
+        fits = sides.prod() <= room
+        for left, axis in zip(range(len(sides), 0, -1), sides.argsort(), strict=True):
+            sides[axis] = math.floor(min(sides[axis], room ** (1 / left)))
+            room /= sides[axis]
+        share = 1.0
+        if not fits:
+            near = (np.abs(probes[:, None] - probes) * scale < sides / 4).all(2)
+            crowd = probes[near[near.sum(1).argmax()]]
+            centre = crowd.max(0) / 2 + crowd.min(0) / 2
+            share = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1).mean()
+    frame = torch.from_numpy(np.stack([centre - sides / 2 / scale, scale]))
+    return Grid(frame.to(queries.device), tuple(map(int, sides))), float(share)
+
+
+def run(problem: Problem, grid: Grid, convolve: Convolve) -> tuple[Tensor, Tensor, Tensor]:
+    """The log-sums, the values, and which to keep. A query outside the grid has NaN."""
+    d, found = len(problem.bandwidth), convolve(problem, grid)
+    total = found[:, 0].double()
+    log_sum = total.log() + d * math.log(STEP * math.sqrt(2 / math.pi))
+    if problem.moment == "none":
+        value = log_sum - problem.log_constant
+    elif problem.moment == "energy":
+        value = found[:, 1:] / total[:, None] * (2 * STEP**2) - d / 2
+    else:
+        value = found[:, 1:] / total[:, None] * per_axis(problem.step, total.device, 2 * STEP, 1)
+        if problem.gain is not None:
+            value += problem.queries
+    return log_sum, value.to(problem.dtype), log_sum >= _log_floor(problem)
+
+
+def _budget(problem: Problem) -> float:
+    """The part of the tolerance that the relative errors leave for the absolute ones."""
+    d = len(problem.bandwidth)
+    allowed, relative = SHARE * ABSOLUTE, d * ALIASING[0] + _ARITHMETIC
+    if problem.moment == "none":
+        return allowed - relative
+    if problem.moment == "energy":  # relative to 1 + d/2 + u
+        return allowed - 3 * relative - d * ALIASING[2]
+    if problem.gain is not None:
+        allowed = SHIFT / problem.gain
+    return allowed - _REACH * relative - math.sqrt(d) * ALIASING[1]
+
+
+def _log_floor(problem: Problem) -> float:
+    """The log of the least sum that is kept."""
+    n, d = problem.data.shape
+    # A window sums to under 3 along each axis, and a rounding reaches every node of it.
+    value = d * TRUNCATION[0] + n * QUANTUM / 2 * (3 * STEP * math.sqrt(2 / math.pi)) ** d
+    lost = value
+    if problem.moment == "offset":
+        lost = d * TRUNCATION[1] + (_REACH + 2 * d) * value
+    elif problem.moment == "energy":
+        lost = d * TRUNCATION[2] + (1 + 2 * d) * value
+    return problem.weights.log_total + math.log(lost / _budget(problem))

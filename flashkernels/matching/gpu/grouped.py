@@ -1,0 +1,89 @@
+"""Signals sorted by their nearest centre, and for each block of them the groups that it needs."""
+
+from typing import NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+from torch.nn.functional import pad
+
+from flashkernels.matching._groups import SLACK, TILE, Groups
+from flashkernels.matching._search import LAST_ATOM, Outputs
+from flashkernels.matching.gpu import pruning
+from flashkernels.matching.gpu.exhaustive import ExhaustiveSearch, SettleTiles
+from flashkernels.matching.gpu.operands import pack_atoms
+from flashkernels.matching.gpu.settle import BLOCK, in_blocks
+
+_QUARTERS = pruning.QUARTERS.value
+
+
+class BlockTiles(NamedTuple):
+    rows: int  # the signals in a block
+    warps: int
+    stages: int
+    settling: SettleTiles
+
+
+def tiles_for(width: int, parts: int) -> BlockTiles:
+    """Measured on an H100, among the shapes that fit the shared memory of consumer GPUs."""
+    settling = SettleTiles(256, 4, 32, 1) if width <= 64 else SettleTiles(256, 1, 4, 32)
+    if parts == 1 and width <= 32:
+        return BlockTiles(128, 8, 3, settling)
+    return BlockTiles(64, 4, 2, settling)
+
+
+class GroupedSearch:
+    FEWEST_SIGNALS, FEWEST_PAIRS = 16384, 1 << 32  # to fill the chip, and to repay the launches
+
+    def __init__(self, exhaustive: ExhaustiveSearch, groups: Groups) -> None:
+        self.atoms, self._exhaustive = exhaustive.atoms, exhaustive
+        self.work = exhaustive.work // 16 + 1
+        self._groups, self._span = len(groups.members), groups.members.shape[1] // TILE
+        members = groups.members.flatten()
+        unit = exhaustive.unit()[members].mul_((members >= 0)[:, None])
+        self._unit = in_blocks(unit, len(unit) + -len(unit) % BLOCK.value)
+        self._labels = members.where(members >= 0, LAST_ATOM).int()
+        # Column 8 i + 2 q + j of a product lies in thread q, so that is where quarter q goes.
+        columns = unit.view(-1, _QUARTERS, TILE // 8, 2, unit.shape[1]).transpose(1, 2)
+        self._tiles = pack_atoms(columns.flatten(0, 3), 1, exhaustive.depth, TILE)
+        self._centres = pack_atoms(groups.centres, 1, exhaustive.depth, TILE)
+        spare = (0, 0, 0, -self._groups % TILE)
+        self._radii, self._cores = pad(groups.radii.float(), spare), pad(groups.cores, spare)
+        cells = tiles_for(self.atoms.width, 1).settling.cells
+        self.scratch_bytes = exhaustive.packed_bytes + 4 * cells + self._groups // 32 + 64
+
+    def __call__(self, signals: Tensor, outputs: Outputs) -> Tensor:
+        """Returns the share of the groups that each block was screened against."""
+        with torch.cuda.device(signals.get_device()):
+            packed = self._exhaustive.pack(signals)
+            padded, parts, chunks, _ = packed.halves.shape
+            rows, warps, stages, settling = tiles_for(self.atoms.width, parts)
+            grid, pitch, slots = (padded // rows, 1), self._groups + 1, settling.cells // _QUARTERS
+            shape, error = (parts, chunks, rows, self._exhaustive.depth), packed.error + SLACK
+
+            homes = signals.new_empty(padded, dtype=torch.int16)
+            reaches = signals.new_empty(padded, 2, dtype=torch.float32)
+            tensors = (packed.halves, packed.inverse_norms, self._centres, self._cores)
+            pruning.locate.launch(
+                grid, (*tensors, homes, reaches), (self._groups,), (*shape, error), warps, stages
+            )
+            order = homes.argsort(stable=True)  # so the padding stays last
+
+            plans = signals.new_empty(grid[0], pitch, dtype=torch.int16)
+            tensors = (packed.halves, order, self._centres, self._radii)
+            pruning.plan.launch(
+                grid,
+                (*tensors, reaches, plans),
+                (self._groups, pitch),
+                (*shape, error),
+                warps,
+                stages,
+            )
+            maxima = signals.new_empty(padded, settling.cells, dtype=torch.float32)
+            tensors = (packed.halves, order, self._tiles, plans)
+            pruning.screen_planned.launch(
+                grid, (*tensors, maxima), (self._span, pitch), (*shape, slots), warps, stages
+            )
+            planned = (order, plans, self._unit, self._labels), (self._span, pitch), rows
+            self._exhaustive.settle(packed, maxima, outputs, settling, planned)
+        return plans[: triton.cdiv(len(signals), rows), 0] / self._groups

@@ -1,0 +1,46 @@
+import pandas as pd
+
+from plots import style, text
+from plots.report import Report
+from plots.results import OURS, first_seed, methods_that_ran, timed
+
+_EXHAUSTIVE = "flashkernels, exhaustive"
+_ESTIMATORS = {"kde": "KDE", "sd_kde": "SD-KDE", "laplace": "Laplace"}
+
+
+def report(rows: pd.DataFrame) -> Report:
+    rows = first_seed(rows)
+    rows = rows.assign(estimator=rows["estimator"].map(_ESTIMATORS))
+    name = rows.groupby("estimator")["n"].size().idxmax()
+    dimensions = rows[rows["estimator"] == name].groupby("d")
+    figure, grid = style.panels(2, len(dimensions), 1.6, sharey="row")
+    gains = []
+    for (times, errors), (d, own) in zip(grid.T, dimensions, strict=True):
+        first = times is grid[0, 0]
+        style.sweep(times, own, "n", "", quantity="time (ms)" * first)
+        style.sweep(errors, own, "n", "samples and queries", "error_median", "median error" * first)
+        times.set_title(f"{name}, d = {d}", loc="left")
+        n = timed(own[own["method"] == _EXHAUSTIVE])["n"].max()
+        gains.append(f"{text.multiple(own[own['n'] == n], _EXHAUSTIVE)} at d = {d}, n = {n:,}")
+
+    lines = []
+    for (estimator, d, n), point in rows.groupby(["estimator", "d", "n"], sort=False):
+        line = {"estimator": estimator, "d": d, "n": f"{n:,}"}
+        line |= {method: text.time_cell(point, method) for method in methods_that_ran(rows)}
+        found = point.set_index("method").reindex([OURS, "KDEpy"])
+        line["our worst error"] = text.error(found.loc[OURS, "error_max"])
+        line["KDEpy's median"] = text.error(found.loc["KDEpy", "error_median"])
+        line["KDEpy's worst"] = text.error(found.loc["KDEpy", "error_max"])
+        lines.append(line)
+
+    worst = rows.groupby("method")["error_max"].max().reindex([OURS, "KDEpy"]).map(text.error)
+    points = [
+        (f" (d = {d}, n = {n:,})", p) for (_, d, n), p in rows.groupby(["estimator", "d", "n"])
+    ]
+    phrases = {
+        "gains": "; ".join(gains),
+        "fft": text.ranges(points, ["KDEpy"]),
+        "ours": worst[OURS],
+        "theirs": worst["KDEpy"].replace("inf", "not finite"),
+    }
+    return Report(figure, pd.DataFrame(lines), phrases)

@@ -1,0 +1,51 @@
+import pandas as pd
+
+from plots import style, text
+from plots.report import Report
+from plots.results import OURS, find, first_seed, methods_that_ran
+
+_EXHAUSTIVE, _PEER = "flashkernels, exhaustive", "torchsim groups"
+_PURE_NOISE = 100
+
+
+def report(rows: pd.DataFrame) -> Report:
+    rows = first_seed(rows[rows["voxels"] == rows["voxels"].max()])
+    rows = rows[rows["rank"] == rows["rank"].max()].sort_values(["atoms", "noise"], kind="stable")
+    rows = rows.assign(level=[f"{x:g}" if x < _PURE_NOISE else "pure" for x in rows["noise"]])
+    sizes = rows.groupby("atoms")
+    figure, grid = style.panels(2, len(sizes), 1.6, sharey="row", sharex=True)
+    for (times, shares), (atoms, own) in zip(grid.T, sizes, strict=True):
+        for method in methods_that_ran(rows):
+            line = own[own["method"] == method]
+            bars = style.time_bars(line)
+            times.errorbar(line["level"], line["time_ms"], bars, **style.look(method))
+        ours = own[own["method"] == OURS]
+        shares.plot(ours["level"], 100 * ours["metric_skipped"], **style.look(OURS))
+        times.set(yscale="log", title=f"{atoms:,} atoms")
+        shares.set(xlabel="noise of a coefficient", ylim=(-4, 104))
+    grid[0, 0].set_ylabel("time (ms)")
+    grid[1, 0].set_ylabel("pairs skipped (%)")
+
+    lines = []
+    for (atoms, level), point in rows.groupby(["atoms", "level"], sort=False):
+        line = {"atoms": f"{atoms:,}", "noise": level}
+        line |= {method: text.time_cell(point, method) for method in methods_that_ran(rows)}
+        line["pairs skipped"] = f"{100 * find(point, OURS).metric_skipped:.1f}%"
+        changed = point.set_index("method")["metric_changed"]
+        line["changed: ours"], line["changed: torchsim"] = map(text.percent, changed[[OURS, _PEER]])
+        lines.append(line)
+
+    largest = rows[rows["atoms"] == rows["atoms"].max()]
+    gains = [
+        f"{text.multiple(point, _EXHAUSTIVE)} at {'pure noise' if level == 'pure' else level}"
+        for level, point in largest.groupby("level", sort=False)
+    ]
+    changed = rows.groupby("method")["metric_changed"]
+    phrases = {
+        "work": f"{rows['voxels'].max():,} voxels and {rows['atoms'].max():,} atoms",
+        "gains": text.series(gains),
+        "grouping": text.duration(largest["metric_grouping_ms"].median()),
+        "ours": text.percent(changed.max()[OURS]),
+        "theirs": f"{text.percent(changed.min()[_PEER])} to {text.percent(changed.max()[_PEER])}",
+    }
+    return Report(figure, pd.DataFrame(lines), phrases)

@@ -1,0 +1,140 @@
+"""The linear-time method, forced on small inputs and by default on large ones."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from flashkernels import kde
+from flashkernels.kde import _grid, _solve, reference
+from flashkernels.kde._problem import Tuning
+from tests.conftest import skip_in_the_interpreter
+from tests.kde.contract import (
+    assert_within,
+    check_laplace,
+    check_log_density,
+    check_score,
+    mixture,
+    tolerance,
+)
+
+GRID = Tuning(grid=True)
+
+
+def check_sd_kde(data, queries, h, precision, weights=None, **options):
+    moved = kde.debias(data.double(), h, weights=weights, precision=precision, **options)
+    result = kde.log_density(moved, queries, h, weights=weights, precision=precision, **options)
+    moved = reference.debias(data, h, weights)
+    expected = reference.log_density(moved, queries, h, weights)
+    assert_within(result, expected, tolerance(moved, queries, h, precision, weights))
+
+
+checks = pytest.mark.parametrize(
+    "check", [check_log_density, check_laplace, check_score, check_sd_kde]
+)
+
+
+@pytest.fixture
+def leftovers(monkeypatch):
+    """The number of queries in each sum over all pairs."""
+    cascade, counts = _solve._cascade, []
+
+    def counted(problem, methods):
+        counts.append(len(problem.queries))
+        return cascade(problem, methods)
+
+    monkeypatch.setattr(_solve, "_cascade", counted)
+    return counts
+
+
+def test_the_constants_bound_every_distance_and_phase():
+    x, t = np.linspace(0, _grid.STEP, 41)[:, None, None], np.linspace(-14, 14, 2801)[:, None]
+    q, window = x - t, np.arange(_grid.WINDOW) - (_grid.WINDOW // 2 - 1)
+    nodes = np.floor(q / _grid.STEP) + window
+    reached = np.abs(nodes - np.floor(x / _grid.STEP) - 0.5) < _grid.WINDOW / 2
+    g = nodes * _grid.STEP
+    terms = reached * np.exp(-((g - q) ** 2) - (g - x) ** 2) * _grid.STEP * math.sqrt(2 / math.pi)
+    kernel = np.exp(-(t**2) / 2)
+    moments = [(1, 1), (2 * (g - q), t), (2 * (g - q) ** 2 - 0.5, t**2 / 2)]
+    for order, (factor, exact) in enumerate(moments):
+        error = np.abs((terms * factor).sum(2, keepdims=True) - kernel * exact)
+        used = (error / (_grid.ALIASING[order] * kernel + _grid.TRUNCATION[order])).max()
+        assert 0.5 < used <= 1
+
+
+@checks
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_the_grid_alone_serves_the_benchmark(device, leftovers, check, d):
+    data, weights = mixture(21, d, device).double() + 1.7e9, 0.1 + torch.rand(21, device=device)
+    h = [0.6, 1.0, 0.8][:d]
+    check(data, data[:9] + 0.4, h, "float32", weights if d != 2 else None, _tuning=GRID)
+    assert not leftovers
+
+
+@checks
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_tails_and_outliers(request, device, leftovers, check, d):
+    if d == 3:
+        skip_in_the_interpreter(request)
+    data = 0.1 * mixture(40, d, device).double()
+    data[0], data[1, 0], data[2] = 1e12, -3e4, 30
+    directions = torch.nn.functional.normalize(torch.randn(40, d, device=device))
+    queries = directions * torch.linspace(0, 13, 40, device=device)[:, None]
+    for points in (queries, torch.cat([queries, data[:3] + 0.5])):
+        check(data, points, 1.0, "float32", _tuning=GRID)
+    assert 0 < max(leftovers) < 30
+
+
+@checks
+def test_a_light_sample_beside_a_heavy_one(device, check):
+    data, queries = torch.tensor([[0.0], [10.8]]), torch.linspace(-3, 14, 60)[:, None]
+    for light in (1e-5, 1e-9, 1e-12, 1e-30):
+        weights = torch.tensor([1, light], device=device)
+        check(data.to(device), queries.to(device), 1.0, "float32", weights, _tuning=GRID)
+
+
+def test_values_that_are_not_finite(device):
+    data = mixture(50, 2, device)
+    with pytest.raises(ValueError, match=r"queries contains NaN, first at index \[49, 0\]"):
+        kde.log_density(
+            data, data.index_fill(0, torch.tensor(49, device=device), torch.nan), 1.0, _tuning=GRID
+        )
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+@pytest.mark.parametrize("spread", [1e3, 1e308])
+def test_the_grid_is_bounded_whatever_the_extent(monkeypatch, d, spread):
+    run, sizes = _grid.run, []
+    monkeypatch.setattr(_grid, "run", lambda *x: sizes.append(math.prod(x[1].shape)) or run(*x))
+    data = (2 * torch.rand(30, d).double() - 1) * spread
+    result = kde.log_density(data, data, 1e-3, precision="float32", _tuning=GRID)
+    assert result.tolist() == pytest.approx([-math.log(30 * (1e-3 * math.tau**0.5) ** d)] * 30)
+    assert sizes
+    assert max(sizes) <= _grid.MOST_NODES
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_large_inputs_take_grids_by_default(request, device, leftovers, d):
+    """Two crowds that no one grid can hold, with heavy tails."""
+    skip_in_the_interpreter(request)
+    n = 600_000 if device == "cuda" else 150_000 if d == 3 else 40_000
+    data = torch.distributions.StudentT(5).sample((n, d)).double().to(device)
+    data[::3] += 1e9
+    rows = torch.cat(
+        [torch.arange(20, device=device), data[1::3].norm(dim=1).topk(10).indices * 3 + 1]
+    )
+    moved = kde.debias(data, 0.3, precision="float32")
+    assert sum(leftovers) < n / 50
+    expected = data[rows] + reference.score(data, data[rows], 0.3) * 0.3**2 / 2
+    assert (moved[rows] - expected).norm(dim=1).max() < 1e-4 * 0.3
+    if d < 3:
+        assert torch.equal(moved, kde.debias(data, 0.3, precision="float32"))
+
+
+def test_threads_do_not_change_the_result(monkeypatch):
+    data, results = mixture(30_000, 2), []
+    for threads in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        results.append(kde.debias(data, 0.1))
+    assert torch.equal(*results)
