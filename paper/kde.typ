@@ -25,7 +25,8 @@ The product's error grows with the square of a point's distance from the centre.
 its bound exceeds the contract are computed again from float32 differences, and those beyond that
 bound from float64 differences. Below four dimensions, and on the CPU, we start from float32
 differences. The bounds for densities and scores are worst cases. The limit for debiasing is an
-estimate, which the tests try on hostile inputs.
+estimate, which the tests try on hostile inputs. Large problems in up to three dimensions take a
+grid instead (@kde_low_dimension-figure).
 
 The benchmark is an even mixture of $N(-1.5, 0.5^2)$ and $N(1.5, 1)$ on all axes, with $n \/ 8$
 queries and Silverman's bandwidth. The peers are flash-sd-kde with its default tiles and with tuned
@@ -104,4 +105,27 @@ call without gradients. There #gradients.standing. No gradient of ours errs by m
   The log-density with its gradients for samples, queries and bandwidth, and the largest of their
   errors.
 ]
-#results-table("kde_gradients")[Forward and backward, with each peer's time as a multiple of ours.]
+#results-table("kde_gradients")[
+  Forward and backward, with each peer's time as a multiple of ours. On a GPU, "in one thread" turns
+  off torch's hand-over of the backward pass to another thread.
+]
+
+== Linear time in up to three dimensions
+
+#let low = facts("kde_low_dimension").phrases
+A Gaussian is the convolution of two narrower ones. We spread each sample over 18 nodes an axis of a
+grid whose step is $0.6 h$, and gather at the queries with the same window. All terms are positive,
+so the step costs a small relative error and the windows' ends a small absolute one. A query whose
+sum is too small to hide the second goes to the kernels above, which keeps the contract in the tails.
+The grid has at most $2^24$ nodes, and is used where a cost model says that it pays.
+
+With as many queries as samples, summing all pairs takes, as a multiple of our time, #low.gains
+(@kde_low_dimension-figure). The multiples are #low.fft, whose FFT runs on the CPU, on its default
+grid. A quarter of the checked queries are those farthest from the origin. Our worst error is
+#low.ours, and KDEpy's is #low.theirs.
+
+#plot("kde_low_dimension")[Time, and error of the log-density, in few dimensions.]
+#results-table("kde_low_dimension")[
+  Times as multiples of ours. Laplace's error is relative to its terms' sizes, and SD-KDE's is that
+  of its second pass.
+]

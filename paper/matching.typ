@@ -90,3 +90,22 @@ rounded.
   Wrong atoms and their effect. A shift is the mean relative distance from float64's map, and an
   error that from the truth.
 ]
+
+== Skipping groups of atoms
+
+#let groups = facts("matching_groups").phrases
+We cut the dictionary into groups of 128 similar atoms, each with a centre and an angular radius. A
+voxel's nearest centre bounds the angle to its best atoms, and by the triangle inequality a group
+beyond that angle plus its radius holds none of them. The test is widened by the screen's error
+bound. Voxels are sorted by nearest centre, and a block screens only the groups that one of its voxels
+needs.
+
+For #groups.work, our exhaustive search's time over the grouped one's, sorting included, is
+#groups.gains (@matching_groups-figure). Making the groups takes #groups.grouping, once. Our groups
+change #groups.ours of the matches. torchsim's, which keep the groups whose mean scores near the
+best, change #groups.theirs.
+
+#plot("matching_groups")[The grouped search against the noise, at rank 16.]
+#results-table("matching_groups")[
+  Times as multiples of ours, and the share of matches that differ from our exhaustive search's.
+]

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = ("README.md", "docs/results.md")
 
 _PUBLISHED, _DENSE = {"atoms": 1360, "rank": 7}, {"atoms": 196608, "rank": 16}
+_NOISY = {"voxels": 1 << 22, "atoms": 131072, "noise": 0.05}
 _READ_ALL = {"read": "all", "keys": 1000, "batch": 4096, "strides": "fixed"}
 # The run, the study, the work, its point, and the peer.
 HEADLINES: list[tuple[str, str, str, dict[str, Any], str]] = [
@@ -20,12 +21,14 @@ HEADLINES: list[tuple[str, str, str, dict[str, Any], str]] = [
     ("reference", "kde_runtime", "SD-KDE", {"n": 2048, "d": 16}, "flash-sd-kde"),
     ("reference", "kde_dimension", "SD-KDE", {"n": 131072, "d": 2}, "PyKeOps"),
     ("reference", "kde_dimension", "SD-KDE", {"n": 131072, "d": 64}, "PyKeOps"),
+    ("reference", "kde_gradients", "KDE with gradients", {"n": 32768, "d": 16}, "PyKeOps"),
     ("reference-cpu", "kde_dimension", "KDE", {"n": 32768, "d": 16}, "scikit-learn"),
     ("reference-cpu", "kde_dimension", "KDE", {"n": 32768, "d": 1024}, "torch"),
     ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 1}, "torch max"),
     ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 1}, "PyKeOps"),
     ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 8}, "PyKeOps"),
     ("reference", "matching_scaling", "Matching", _DENSE | {"kind": "complex"}, "PyKeOps"),
+    ("reference", "matching_groups", "Matching", _NOISY, "torchsim groups"),
     ("reference", "matching_scaling", "Matching", {"atoms": 1360, "rank": 1000}, "flash-kmeans"),
     ("reference-cpu", "matching_scaling", "Matching", _PUBLISHED | {"kind": "real"}, "torch max"),
     ("reference", "gkr_eval", "GKR shard", {"layout": "core"}, "per-table dot"),
@@ -68,8 +71,9 @@ def _headline(run: str, study: str, work: str, where: dict[str, Any], peer: str)
     if ratio is None:
         raise ValueError(f"{run}/{study} has no times at {where} to compare with {peer}")
     labels = (v if isinstance(v, str) else f"{axis} = {v:,}" for axis, v in where.items())
+    column = {"kde_gradients": "error_max"}.get(study, "error_p99")
     errors = (
-        text.error(row.error_p99) if "error_p99" in rows else text.percent(row.error_share)
+        text.error(getattr(row, column)) if column in rows else text.percent(row.error_share)
         for row in (own, theirs)
     )
     return {

@@ -27,6 +27,7 @@ _STYLES = {
     "flashkernels, exhaustive": ("#56B4E9", "s"),
     "torchsim groups": ("#000000", "^"),
     "KDEpy": ("#009E73", "v"),
+    "flashkernels, one thread": ("#999999", "^"),
     "KernelDensity": ("#56B4E9", "s"),
     "KDE": ("#000000", "s"),
     "SD-KDE": ("#0072B2", "o"),

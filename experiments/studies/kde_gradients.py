@@ -29,6 +29,11 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     def gradients(log_density: Callable[..., Tensor]) -> tuple[Tensor, ...]:
         return torch.autograd.grad(log_density(*leaves).sum(), leaves)
 
+    def in_one_thread() -> tuple[Tensor, ...]:
+        """Without torch's hand-over to a thread of the GPU's own, which a short call feels."""
+        with torch.autograd.set_multithreading_enabled(False):
+            return gradients(kde.log_density)
+
     def assess(name: str, output: Any) -> dict[str, float]:
         if name == _FORWARD:
             return oracle.errors(output, "float32")
@@ -36,7 +41,8 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         errors = {f"error_{of}": float((g - right).norm() / right.norm()) for of, g, right in pairs}
         worst = float(torch.tensor(list(errors.values())).nan_to_num(nan=torch.inf).max())
         errors["error_max"] = worst
-        return errors | ({"error_contract": worst / _TOLERANCE} if name == "flashkernels" else {})
+        is_ours = name.startswith("flashkernels")
+        return errors | ({"error_contract": worst / _TOLERANCE} if is_ours else {})
 
     powers = (25, 28) if device.type == "cuda" else (19, 21, 23)
     blocked = {f"2^{p} pairs": partial(peers.blocked_gradients, 1 << p, *leaves) for p in powers}
@@ -46,4 +52,6 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         Method("PyKeOps", partial(gradients, peers.pykeops)),
         Method("torch", blocked),
     ]
+    if device.type == "cuda":
+        methods.insert(1, Method("flashkernels, one thread", in_one_thread, ours=True))
     return Case(methods, assess, *_kde.cost(task))

@@ -120,37 +120,40 @@ def _pulls(
     terms then have the same error bound as they had there, and no row needs examining.
     """
     data, log2_weights = problem.data, problem.weights.log2
-    dx, dw = g.new_zeros(data.shape), g.new_zeros(len(data))
-    for tier, largest, rows in _groups(g, saved.tier):
-        # These are not scaled to a largest of 1: one far query would cost the rest their digits.
-        log2 = (g[rows] / largest).log2_() - saved.log_sum[rows] / math.log(2)
+    dx, dw = g.new_zeros(data.shape), g.new_zeros(len(data) if for_weights else 0)
+    # These are not scaled to a largest of 1: one far query would cost the rest their digits.
+    log2 = g.abs().log2_().sub_(saved.log_sum, alpha=1 / math.log(2))
+    for tier, sign, rows in _groups(g, saved.tier):
         skipped = problem.skipped
         if skipped is not None and isinstance(rows, Tensor):
             skipped = torch.full_like(skipped, -1).index_put_((rows,), skipped[: len(rows)])
+        weights = Weights(log2[rows], math.nan, math.nan)  # the totals only decide what to trust
         transposed = Problem(
-            problem.queries[rows], data, problem.bandwidth, Weights(log2, math.nan, math.nan),
-            "offset", torch.float64, (1.0,) * data.shape[1], skipped=skipped, transposed=True,
+            problem.queries[rows], data, problem.bandwidth, weights, "offset", torch.float64,
+            (1.0,) * data.shape[1], skipped=skipped, transposed=True,
         )  # fmt: skip
         sums = solve_by(transposed, precision, tier)
         log_share = sums.log_sum
         if log2_weights is not None:
             log_share = log_share + log2_weights * math.log(2)
-        dx.addcmul_(log_share.exp()[:, None], sums.value.nan_to_num_(nan=0), value=largest)
+        dx.addcmul_(log_share.exp()[:, None], sums.value.nan_to_num_(nan=0), value=sign)
         if for_weights:
-            dw.add_(sums.log_sum.exp(), alpha=largest)
+            dw.add_(sums.log_sum.exp(), alpha=sign)
     return dx, dw
 
 
 def _groups(g: Tensor, tier: Tensor) -> Iterator[tuple[int, float, Tensor | slice]]:
-    """Queries that share a method and a sign of g: the method, their extreme g, and their rows."""
+    """Queries that share a method and a sign of g: the method, the sign and their rows."""
     if not len(g):
         return
     low, high, last = torch.stack([*g.aminmax(), tier.max()]).tolist()
-    # A g that is not finite goes this way too, and spoils the result as loss scaling expects.
-    if not math.isfinite(high - low) or (not last and (low > 0 or high < 0)):
-        yield 0, max(low, high, key=abs), slice(None)
+    if not math.isfinite(high - low):  # loss scaling expects to see that in the result
+        yield 0, math.nan, slice(None)
+        return
+    if not last and (low > 0 or high < 0):
+        yield 0, math.copysign(1, low), slice(None)
         return
     for method in range(int(last) + 1):
-        for extreme in (min(low, 0), max(high, 0)):
-            if extreme and len(rows := ((tier == method) & (g / extreme > 0)).nonzero()[:, 0]):
-                yield method, extreme, rows
+        for sign in (-1, 1):
+            if len(rows := ((tier == method) & (g * sign > 0)).nonzero()[:, 0]):
+                yield method, sign, rows

@@ -1,14 +1,17 @@
 """The log-density as torch operators, for autograd and `torch.compile`.
 
 All that looks at a value, the checks included, happens inside an operator, so a call traces whole.
+Outside the compiler the operators are called as plain functions, because a dispatch takes as long
+as a small sweep.
 """
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
 
 from flashkernels._arrays import Array, real_tensor
 from flashkernels._devices import Device, home_device
@@ -21,8 +24,9 @@ from flashkernels.kde._kernels import Kernel
 from flashkernels.kde._problem import Precision
 
 _P = ParamSpec("_P")
+_R = TypeVar("_R")
 _REMEDY = "detach the arguments, or call under torch.no_grad()"
-_WAITS_FOR_THE_DEVICE = (torch.Tag.cudagraph_unsafe,)
+_WIDE = torch.float64
 
 
 def is_recorded(*arguments: object) -> bool:
@@ -52,8 +56,8 @@ def recorded_signed_log(
     precision: Precision | None,
     device: Device | None,
     estimate: Estimate,
-) -> tuple[Tensor, Tensor, torch.dtype]:
-    """The log of each density's size and its sign in float64, and the type to give them in."""
+) -> tuple[Tensor, Tensor | None, torch.dtype]:
+    """The log of each density's size and any sign in float64, and the type to give them in."""
     home = home_device(device, data=data, queries=queries)
     x, q = tensor("data", data).to(home), tensor("queries", queries).to(home)
     w = None if weights is None else tensor("weights", weights)
@@ -67,7 +71,10 @@ def recorded_signed_log(
     needs = [_needs_gradient(argument) for argument in (x, q, h, w)]
     if any(needs) and (estimate.laplace or estimate.kernel != "gaussian"):
         raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {_REMEDY}")
-    size, sign, *_ = _forward(x, q, h, w, precision, *estimate, needs)
+    if any(needs):
+        q = q.view_as(q) if q is x else q  # the compiler refuses one tensor in two places
+        return _LogDensity.apply(x, q, h, w, precision, estimate.leave_one_out, needs), None, dtype
+    size, sign = _signed_log(x, q, h, w, precision, *estimate)
     return size, sign, dtype
 
 
@@ -96,101 +103,116 @@ def _width(points: Tensor) -> int:
     return points.shape[1] if points.ndim > 1 else 1
 
 
-@torch.library.custom_op("flashkernels::kde_select", mutates_args=(), tags=_WAITS_FOR_THE_DEVICE)
+def _operator(fake: Callable[..., Any]) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Make a function an operator, whose outputs have the shapes and types of those of `fake`."""
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        name, tags = f"flashkernels::kde{function.__name__}", (torch.Tag.cudagraph_unsafe,)
+        operator = torch.library.custom_op(name, function, mutates_args=(), tags=tags)
+        operator.register_fake(fake)
+
+        def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            return (operator if torch.compiler.is_compiling() else function)(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+def _fake_select(data: Tensor, weights: Tensor | None, rule: str, kernel: str) -> Tensor:
+    shape = (_width(data),) * 2 if rule in _rules.MATRIX_RULES else ()
+    return torch.empty(shape, dtype=_WIDE, device="cpu")
+
+
+@_operator(_fake_select)
 def _select(data: Tensor, weights: Tensor | None, rule: str, kernel: str) -> Tensor:
     inputs = read(data, data, weights, None, None)
     chosen = _rules.select("bandwidth", rule, inputs, cast(Kernel, kernel))
-    return torch.as_tensor(chosen, dtype=torch.float64, device="cpu").contiguous()
+    return torch.as_tensor(chosen, dtype=_WIDE, device="cpu").contiguous()
 
 
-@_select.register_fake
-def _(data: Tensor, weights: Tensor | None, rule: str, kernel: str) -> Tensor:
-    shape = (_width(data),) * 2 if rule in _rules.MATRIX_RULES else ()
-    return torch.empty(shape, dtype=torch.float64, device="cpu")
+def _fake_signed_log(data: Tensor, queries: Tensor, *_: Any) -> list[Tensor]:
+    return [queries.new_empty(queries.shape[0], dtype=_WIDE) for _ in range(2)]
 
 
-@torch.library.custom_op("flashkernels::kde_forward", mutates_args=(), tags=_WAITS_FOR_THE_DEVICE)
-def _forward(
+@_operator(_fake_signed_log)
+def _signed_log(
     data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
-    precision: str, kernel: str, laplace: bool, leave_one_out: bool, needs: list[bool],
+    precision: str, kernel: str, laplace: bool, leave_one_out: bool,
 ) -> list[Tensor]:  # fmt: skip
-    """The size and the sign and, if any gradient is needed, the fields of `Saved`."""
     inputs, frame = _read(data, queries, bandwidth, weights, precision)
     estimate = Estimate(cast(Kernel, kernel), laplace, leave_one_out)
-    sign, saved = None, []
-    if any(needs):
-        wanted = Needs(*needs)
-        problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), torch.float64)
-        saved = list(_gradients.forward(problem, inputs.precision, wanted))
-        size = saved[0] - problem.log_constant
-    else:
-        size, sign = signed_log(inputs, frame, estimate, torch.float64, None)
-    sign = torch.ones_like(size) if sign is None else sign
-    return [output.to(inputs.home) for output in (size, sign, *saved)]
+    size, sign = signed_log(inputs, frame, estimate, _WIDE, None)
+    return [x.to(inputs.home) for x in (size, torch.ones_like(size) if sign is None else sign)]
 
 
-@_forward.register_fake
-def _(
-    data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
-    precision: str, kernel: str, laplace: bool, leave_one_out: bool, needs: list[bool],
-) -> list[Tensor]:  # fmt: skip
-    columns = {"none": 0, "energy": 1, "offset": _width(data)}[Needs(*needs).moment(bandwidth)]
-    wide = torch.float64
-    fields: list[tuple[tuple[int, ...], torch.dtype]] = [((), wide), ((), wide)]
-    if any(needs):
-        fields += [((), wide), ((columns,), wide), ((), torch.float32), ((), torch.int8)]
+def _fake_forward(data: Tensor, queries: Tensor, bandwidth: Tensor, *rest: Any) -> list[Tensor]:
+    columns = {"none": 0, "energy": 1, "offset": _width(data)}[Needs(*rest[-1]).moment(bandwidth)]
+    shapes, types = [(), (), (columns,), (), ()], [_WIDE, _WIDE, _WIDE, torch.float32, torch.int8]
+    fields = zip(shapes, types, strict=True)
     return [queries.new_empty((queries.shape[0], *shape), dtype=dtype) for shape, dtype in fields]
 
 
-@torch.library.custom_op("flashkernels::kde_backward", mutates_args=(), tags=_WAITS_FOR_THE_DEVICE)
-def _backward(
+@_operator(_fake_forward)
+def _forward(
     data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
-    precision: str, leave_one_out: bool, needs: list[bool], saved: list[Tensor], g: Tensor,
+    precision: str, leave_one_out: bool, needs: list[bool],
 ) -> list[Tensor]:  # fmt: skip
-    """The gradients that are needed, each like its argument."""
+    """The log-density, and then the fields of `Saved`."""
     inputs, frame = _read(data, queries, bandwidth, weights, precision)
-    wanted, device = Needs(*needs), inputs.data.device
-    estimate = Estimate(leave_one_out=leave_one_out)
-    problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), torch.float64)
-    kept = Saved(*(field.to(device) for field in saved))
+    wanted, estimate = Needs(*needs), Estimate(leave_one_out=leave_one_out)
+    problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
+    saved = _gradients.forward(problem, inputs.precision, wanted)
+    return [x.to(inputs.home) for x in (saved.log_sum - problem.log_constant, *saved)]
+
+
+def _fake_backward(g: Tensor, saved: list[Tensor], *rest: Any) -> list[Tensor]:
+    return [g.new_empty(x.shape) for x, needed in zip(rest[:4], rest[-1], strict=True) if needed]
+
+
+@_operator(_fake_backward)
+def _backward(
+    g: Tensor, saved: list[Tensor],
+    data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
+    precision: str, leave_one_out: bool, needs: list[bool],
+) -> list[Tensor]:  # fmt: skip
+    """The gradients that are needed, in their arguments' shapes and otherwise like `g`."""
+    inputs, frame = _read(data, queries, bandwidth, weights, precision)
+    wanted, estimate = Needs(*needs), Estimate(leave_one_out=leave_one_out)
+    problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
+    incoming, *kept = (x.to(inputs.data.device) for x in (g, *saved))
     dx, dq, dh, dw = _gradients.backward(
-        problem, inputs.precision, wanted, frame, bandwidth.ndim, kept, g.to(device)
+        problem, inputs.precision, wanted, frame, bandwidth.ndim, Saved(*kept), incoming
     )
     if wanted.bandwidth and bandwidth.numel() < dh.numel():
         dh = dh.sum()
     if wanted.weights and weights is not None:
-        dw = dw / checked_weights("weights", weights, len(dw)).max().to(device)
-    pairs = zip((dx, dq, dh, dw), (data, queries, bandwidth, weights), needs, strict=True)
+        dw = dw / checked_weights("weights", weights, len(dw)).max().to(dw.device)
+    triples = zip((dx, dq, dh, dw), (data, queries, bandwidth, weights), needs, strict=True)
     return [
-        gradient.reshape(like.shape).to(like).contiguous()
-        for gradient, like, needed in pairs
-        if needed and like is not None
+        gradient.reshape(x.shape).to(g.device).contiguous()
+        for gradient, x, needed in triples
+        if needed and x is not None
     ]
 
 
-@_backward.register_fake
-def _(
-    data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
-    precision: str, leave_one_out: bool, needs: list[bool], saved: list[Tensor], g: Tensor,
-) -> list[Tensor]:  # fmt: skip
-    pairs = zip((data, queries, bandwidth, weights), needs, strict=True)
-    return [like.new_empty(like.shape) for like, needed in pairs if needed and like is not None]
+class _LogDensity(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
+        precision: str, leave_one_out: bool, needs: list[bool],
+    ) -> Tensor:  # fmt: skip
+        ctx.options = precision, leave_one_out, needs
+        on_host = bandwidth.cpu()  # kept, or the backward pass would wait for the device to read it
+        log_density, *saved = _forward(data, queries, on_host, weights, *ctx.options)
+        ctx.save_for_backward(data, queries, bandwidth, weights, on_host, *saved)
+        return log_density
 
-
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    *arguments, precision, _, _, leave_one_out, needs = inputs
-    ctx.options = precision, leave_one_out, needs
-    ctx.mark_non_differentiable(*output[1:])
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*arguments, *output[2:])
-
-
-def _differentiate(ctx: Any, incoming: list[Tensor | None]) -> tuple[Tensor | None, ...]:
-    if incoming[0] is None:
-        return (None,) * 9
-    data, queries, bandwidth, weights, *saved = ctx.saved_tensors
-    found = iter(_backward(data, queries, bandwidth, weights, *ctx.options, saved, incoming[0]))
-    return *(next(found) if needed else None for needed in ctx.options[-1]), *[None] * 5
-
-
-_forward.register_autograd(_differentiate, setup_context=_remember)
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        data, queries, bandwidth, weights, on_host, *saved = ctx.saved_tensors
+        found = _backward(g, saved, data, queries, on_host, weights, *ctx.options)
+        needs, arguments = ctx.options[-1], (data, queries, bandwidth, weights)
+        gradients = [found[sum(needs[:i])].to(arguments[i]) if needs[i] else None for i in range(4)]
+        return *gradients, None, None, None

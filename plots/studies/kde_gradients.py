@@ -5,7 +5,7 @@ from plots.report import Report
 from plots.results import OURS, find, first_seed
 from plots.studies import _sweeps
 
-_FORWARD = "flashkernels, forward"
+_FORWARD, _ONE_THREAD = "flashkernels, forward", "flashkernels, one thread"
 
 
 def report(rows: pd.DataFrame) -> Report:
@@ -20,11 +20,13 @@ def report(rows: pd.DataFrame) -> Report:
         extra = [
             {
                 "ours over forward": text.multiple(point, OURS, _FORWARD),
+                "in one thread": text.multiple(point, _ONE_THREAD, _FORWARD),
                 "our error": text.error(find(point, OURS).error_max),
             }
             for _, point in own.groupby("n")
         ]
-        table = _sweeps.table(gradients.drop(columns="error_p99"), ["d", "n"])
+        shown = gradients[gradients["method"] != _ONE_THREAD].drop(columns="error_p99")
+        table = _sweeps.table(shown, ["d", "n"])
         lines.append(table.join(pd.DataFrame(extra)))
 
     d, main = next(iter(dimensions.items()))
@@ -35,4 +37,7 @@ def report(rows: pd.DataFrame) -> Report:
         "standing": text.standing(point),
         "error": text.error(rows.loc[rows["method"] == OURS, "error_max"].max()),
     }
-    return Report(figure, pd.concat(lines).fillna(text.NOTHING), phrases)
+    table = pd.concat(lines).fillna(text.NOTHING)
+    if _ONE_THREAD not in set(rows["method"]):
+        table = table.drop(columns="in one thread")
+    return Report(figure, table, phrases)

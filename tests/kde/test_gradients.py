@@ -137,6 +137,11 @@ def test_under_the_compiler():
     for d, form in [(4, 0), (3, 2)]:
         check(benchmark(d, device, form), NAMES, "float32", ours=compiled)
     data, queries = mixture(50, 2, device), mixture(9, 2, device)
+    given, loo = (
+        {"data": data, "bandwidth": torch.ones(2)},
+        torch.compile(kde.leave_one_out, **options),
+    )
+    check(given, list(given), "float32", function="leave_one_out", ours=loo)
 
     def others(x):
         return (
@@ -166,10 +171,16 @@ def test_debiasing_breaks_the_graph_cleanly():
 
 
 def test_the_operators_describe_themselves():
-    arguments = [x.requires_grad_() for x in benchmark(3, "cpu", 1).values()]
-    options = ("float32", "gaussian", False, False, [True] * 4)
-    outcomes = torch.library.opcheck(torch.ops.flashkernels.kde_forward, (*arguments, *options))
-    assert set(outcomes.values()) == {"SUCCESS"}
+    arguments, needs, ops = benchmark(3, "cpu", 1).values(), [True] * 4, torch.ops.flashkernels
+    forward = (*arguments, "float32", False, needs)
+    g, *saved = ops.kde_forward(*forward)
+    for operator, given in [
+        (ops.kde_forward, forward),
+        (ops.kde_backward, (g, saved, *forward)),
+        (ops.kde_signed_log, (*arguments, "float32", "gaussian", True, False)),
+        (ops.kde_select, (forward[0], None, "covariance", "gaussian")),
+    ]:
+        assert set(torch.library.opcheck(operator, given).values()) == {"SUCCESS"}
 
 
 def test_what_has_no_gradient_says_so():
@@ -181,5 +192,6 @@ def test_what_has_no_gradient_says_so():
         kde.debias(x.detach(), bandwidth=x[0])
     with pytest.raises(ValueError, match="bandwidth must be positive"):
         kde.log_density(x, x, -1.0)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        torch.autograd.grad(kde.log_density(x, x, 1.0).sum(), x, create_graph=True)[0][0].backward()
+    (gradient,) = torch.autograd.grad(kde.density(x, x, 1.0).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        gradient[0].backward()

@@ -90,7 +90,7 @@ def _differences(samples, queries, axis, BM: tl.constexpr, BN: tl.constexpr):
 
 @parts.sweep_kernel
 def _sweep(
-    partials, skipped, packed, scale, n, m, padded_n, padded_m, first_tile, row_tiles, per_part,
+    partials, skipped, packed, scale, m, padded_n, padded_m, first_tile, row_tiles, per_part,
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, COLUMNS: tl.constexpr, ANCHORED: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr,
 ):  # fmt: skip

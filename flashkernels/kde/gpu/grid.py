@@ -15,10 +15,10 @@ from flashkernels._launch import kernel
 from flashkernels.kde._grid import QUANTUM, STEP, WINDOW, Costs, Grid
 from flashkernels.kde._problem import Problem
 
-COSTS = Costs(fixed=2e9, axis=100, term=10, node=30)
+COSTS = Costs(fixed=1.5e9, axis=100, term=6, node=20)
 # By d: the points of a program, and the nodes of their windows in one step.
-SPREAD_TILES = {1: (32, 32), 2: (8, 64), 3: (4, 128)}
-GATHER_TILES = {1: (32, 32), 2: (16, 32), 3: (4, 128)}
+SPREAD_TILES = {1: (4, 32), 2: (4, 128), 3: (4, 128)}
+GATHER_TILES = {1: (128, 2), 2: (16, 32), 3: (8, 32)}
 _COPIED_NODES, _MOST_COPIES = 1 << 20, 64
 
 _WINDOW, _RATE = tl.constexpr(WINDOW), tl.constexpr(-(STEP**2) * math.log2(math.e))

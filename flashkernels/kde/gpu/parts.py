@@ -28,7 +28,7 @@ _MERGE_ROWS = 32
 _LN2 = tl.constexpr(math.log(2))
 
 # Every sweep kernel starts with the pointers, and has the sizes, that `sweep` gives it.
-sweep_kernel = kernel(sizes="n m padded_n padded_m first_tile row_tiles per_part")
+sweep_kernel = kernel(sizes="m padded_n padded_m first_tile row_tiles per_part")
 
 
 def sweep(
@@ -43,7 +43,7 @@ def sweep(
 ) -> tuple[Tensor, Tensor]:
     """Run a sweep kernel that sums in `dtype`, and merge its parts: the log-sums and values."""
     data, columns = problem.data, problem.columns
-    n, m = data.shape[0], problem.queries.shape[0]
+    m = problem.queries.shape[0]
     height = padded[1] // tiles.queries
     tile_size = (2 + columns) * tiles.queries
     chunk = tiles.chunk and -(-tiles.chunk // tiles.samples)
@@ -63,7 +63,7 @@ def sweep(
         sweeper.launch(
             (parts * row_tiles, slices),
             (partials, problem.skipped, *tensors),
-            (n, m, *padded, first_tile, row_tiles, per_part),
+            (m, *padded, first_tile, row_tiles, per_part),
             constants,
             tiles.warps,
             tiles.stages,

@@ -26,6 +26,7 @@ from flashkernels.kde.gpu.terms import decay_and_shape
 # descriptor unset on sm_90.
 TILES = Tiles(128, 128, 8, 3)
 SMALL_TILES = Tiles(64, 128, 4, 3)  # where a sweep has a single product
+SPLIT_TILES = Tiles(64, 64, 4, 3)  # where the terms keep both halves
 # The axes of the offset that one program finds. Each such slice computes the exponents anew.
 WIDEST_SLICE = 64
 
@@ -38,18 +39,26 @@ _PADDING_NORM, _NEAREST = tl.constexpr(6e4), tl.constexpr(TENSOR_NEAREST)
 def run(problem: Problem, split: bool, tiles: Tiles | None = None) -> Sums:
     d = problem.data.shape[1]
     chunks, offset = -(-d // AXIS_CHUNK), problem.moment == "offset"
-    tiles = tiles or (TILES if offset or chunks > 1 else SMALL_TILES)
+    if tiles is None:
+        tiles = TILES if offset or chunks > 1 else SMALL_TILES
+        tiles = SPLIT_TILES if offset and chunks == 1 and not problem.anchored else tiles
     depth = AXIS_CHUNK * (4 if split else 2)
     padded = padded_n, padded_m = packing.padded_sizes(problem, tiles)
     values = padded_n * (2 * chunks + 1) * AXIS_CHUNK if offset else 0
     size = (padded_m + padded_n) * chunks * depth + values
     packed = problem.data.new_empty(size, dtype=torch.float16)
+    weights = problem.weights.log2
+    log_weights = None if weights is None else packed.new_empty(padded_n, dtype=torch.float32)
     radius, farthest = packing.pack(
-        _pack, problem, padded, (packed,), (chunks, depth, offset, problem.anchored)
+        _pack,
+        problem,
+        padded,
+        (packed, weights, log_weights),
+        (chunks, depth, offset, problem.anchored),
     )
 
     width = min(AXIS_CHUNK << (chunks - 1).bit_length(), WIDEST_SLICE)
-    tensors, slices = (packed, problem.weights.log2), -(-d // width) if offset else 1
+    tensors, slices = (packed, log_weights), -(-d // width) if offset else 1
     sums = parts.sweep(
         _sweep, problem, tiles, padded, tensors, (chunks, depth, width), slices=slices
     )
@@ -109,17 +118,21 @@ def _store_operand(row_starts, z, bias, K: tl.constexpr, QUERY: tl.constexpr):
 
 @packing.packing_kernel
 def _pack(
-    data, queries, scale, radius, extents, packed, n, m, padded_n, padded_m,
+    data, queries, scale, radius, extents, packed, given_weights, log_weights,
+    n, m, padded_n, padded_m,
     D: tl.constexpr, ROWS: tl.constexpr, TRANSPOSED: tl.constexpr,
     CHUNKS: tl.constexpr, K: tl.constexpr, VALUES: tl.constexpr, ANCHORED: tl.constexpr,
 ):  # fmt: skip
-    """Both operands, and the values if the sweep will find the offset."""
+    """Both operands, any weights, and the values if the sweep will find the offset."""
     packed_queries, packed_samples, values = _sections(packed, padded_n, padded_m, CHUNKS, K)
     first_row = tl.program_id(0).to(tl.int64) * ROWS
     rows = first_row + tl.arange(0, ROWS)
     f = _dither(rows) if ANCHORED else tl.full((ROWS,), 1, tl.float32)
     sample_bias = tl.where(rows < n, -tl.log2(f), -_PADDING_NORM)
     query_bias = tl.log2(f) + (_HEADROOM if ANCHORED else 0)
+    if log_weights is not None:
+        log_weight = tl.load(given_weights + rows, rows < n, other=-float("inf"))
+        tl.store(log_weights + rows, log_weight, rows < padded_n)
     if VALUES:
         column = tl.arange(0, _CHUNK)[None, :]
         values += rows[:, None] * ((2 * CHUNKS + 1) * _CHUNK) + column
@@ -208,8 +221,7 @@ def _weighted_sums(
 
 @parts.sweep_kernel
 def _sweep(
-    partials, skipped, packed, log_weights, n, m, padded_n, padded_m,
-    first_tile, row_tiles, per_part,
+    partials, skipped, packed, log_weights, m, padded_n, padded_m, first_tile, row_tiles, per_part,
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, COLUMNS: tl.constexpr, ANCHORED: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, CHUNKS: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
@@ -260,8 +272,7 @@ def _sweep(
             decay, shape = decay_and_shape(-minus_u, KERNEL, _NEAREST)
             exponent = -decay
         if log_weights is not None:
-            j = first + tl.arange(0, BN)
-            exponent += tl.load(log_weights + j, j < n, other=-float("inf")).to(tl.float32)[None, :]
+            exponent += tl.load(log_weights + first + tl.arange(0, BN))[None, :]
         if not ANCHORED:
             top = tl.maximum(peak, tl.max(exponent, 1) - _HEADROOM)
             rescale, peak = tl.exp2(peak - top), top

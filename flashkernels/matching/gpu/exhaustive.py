@@ -1,4 +1,4 @@
-"""Every atom for every signal: three launches pack a chunk of signals, screen it and settle it."""
+"""Every atom for every signal: four launches pack a chunk, screen, settle and report it."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ from torch import Tensor
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._inputs import real_columns
 from flashkernels.matching._search import REAL, Outputs, pairing, tensor_error
+from flashkernels.matching.gpu.exact import BLOCK, in_blocks
 from flashkernels.matching.gpu.operands import pack_atoms, pack_signals
+from flashkernels.matching.gpu.report import report
 from flashkernels.matching.gpu.screen import screen
-from flashkernels.matching.gpu.settle import BEST_IN_A_PASS, BLOCK, in_blocks, settle
+from flashkernels.matching.gpu.settle import BEST_IN_A_PASS, settle
 
 
 class ScreenTiles(NamedTuple):
@@ -54,8 +56,14 @@ class Packed(NamedTuple):
     error: float  # of a screened score
 
 
-# What `settle` needs of a grouped search: tensors, sizes, and the signals in a block.
-Planned = tuple[tuple[Tensor | None, ...], tuple[int, int], int]
+class Planned(NamedTuple):
+    """What `settle` needs of a grouped search. The defaults stand for none."""
+
+    unit: Tensor | None = None
+    lists: tuple[Tensor | None, ...] = (None,) * 3  # the order, the plans and the labels
+    pitch: int = 0
+    signals_in_block: int = 0
+    tiles_in_group: int = 0
 
 
 class ExhaustiveSearch:
@@ -87,7 +95,7 @@ class ExhaustiveSearch:
                 (parts, chunks, vectors // parts, depth, self._settling.rows),
                 stages=stages,
             )
-            self.settle(packed, maxima, outputs, self._settling, ((None,) * 4, (0, 0), 0))
+            self.settle(packed, maxima, outputs, self._settling, Planned())
 
     def pack(self, signals: Tensor) -> Packed:
         width, kind, columns = self.atoms.width, pairing(self.atoms, signals), real_columns(signals)
@@ -107,16 +115,26 @@ class ExhaustiveSearch:
     def settle(
         self, packed: Packed, maxima: Tensor, outputs: Outputs, tiles: SettleTiles, planned: Planned
     ) -> None:
+        """Fill the outputs from the screened maxima."""
         atoms, (m, k), (segments, cell, *_) = self.atoms, outputs.indices.shape, self._tiles.shape
-        (tensors, sizes, block), parameters = planned, atoms.parameters
-        signals = (packed.columns, packed.gains, packed.inverse_norms, maxima)
-        dictionary = (self._unit, atoms.inverse_roots, parameters)
+        signals, kind = (packed.columns, packed.gains, packed.inverse_norms), packed.pairing
+        unit, lists, pitch, *grouping = planned
         best = min(triton.next_power_of_2(k), BEST_IN_A_PASS.value)
         settle.launch(
             (triton.cdiv(m, tiles.rows), 1),
-            (*signals, *dictionary, *map(real_columns, outputs), *tensors),
-            (m, k, cell // 2, segments, *sizes),
-            (atoms.width, packed.pairing, parameters.shape[1], packed.error, best, *tiles, block),
+            (*signals, maxima, self._unit if unit is None else unit, outputs.indices, *lists),
+            (m, k, cell // 2, segments, pitch),
+            (atoms.width, kind, packed.error, best, *tiles, *grouping),
             warps=1,
+            stages=1,
+        )
+        matches, span = (128, 1) if atoms.width <= 64 else (1, 32)
+        dictionary = (self._unit, atoms.inverse_roots, atoms.parameters)
+        report.launch(
+            (triton.cdiv(m * k, matches), 1),
+            (*signals, *dictionary, *map(real_columns, outputs)),
+            (m, k),
+            (atoms.width, kind, atoms.parameters.shape[1], matches, span),
+            warps=matches * span // 32,
             stages=1,
         )

@@ -10,15 +10,15 @@ from torch.nn.functional import pad
 from flashkernels.matching._groups import SLACK, TILE, Groups
 from flashkernels.matching._search import LAST_ATOM, Outputs
 from flashkernels.matching.gpu import pruning
-from flashkernels.matching.gpu.exhaustive import ExhaustiveSearch, SettleTiles
+from flashkernels.matching.gpu.exact import BLOCK, in_blocks
+from flashkernels.matching.gpu.exhaustive import ExhaustiveSearch, Planned, SettleTiles
 from flashkernels.matching.gpu.operands import pack_atoms
-from flashkernels.matching.gpu.settle import BLOCK, in_blocks
 
-_QUARTERS = pruning.QUARTERS.value
+_QUARTERS, _BANDS = pruning.QUARTERS.value, pruning.BANDS.value
 
 
 class BlockTiles(NamedTuple):
-    rows: int  # the signals in a block
+    rows: int  # the signals in a block, which must divide those that packing pads to
     warps: int
     stages: int
     settling: SettleTiles
@@ -26,9 +26,9 @@ class BlockTiles(NamedTuple):
 
 def tiles_for(width: int, parts: int) -> BlockTiles:
     """Measured on an H100, among the shapes that fit the shared memory of consumer GPUs."""
-    settling = SettleTiles(256, 4, 32, 1) if width <= 64 else SettleTiles(256, 1, 4, 32)
+    settling = SettleTiles(128, 2, 32, 1) if width <= 64 else SettleTiles(128, 1, 4, 32)
     if parts == 1 and width <= 32:
-        return BlockTiles(128, 8, 3, settling)
+        return BlockTiles(128, 4, 3, settling)
     return BlockTiles(64, 4, 2, settling)
 
 
@@ -49,6 +49,7 @@ class GroupedSearch:
         self._centres = pack_atoms(groups.centres, 1, exhaustive.depth, TILE)
         spare = (0, 0, 0, -self._groups % TILE)
         self._radii, self._cores = pad(groups.radii.float(), spare), pad(groups.cores, spare)
+        self._widest = _widest_by_band(groups.radii).float()
         cells = tiles_for(self.atoms.width, 1).settling.cells
         self.scratch_bytes = exhaustive.packed_bytes + 4 * cells + self._groups // 32 + 64
 
@@ -63,27 +64,31 @@ class GroupedSearch:
 
             homes = signals.new_empty(padded, dtype=torch.int16)
             reaches = signals.new_empty(padded, 2, dtype=torch.float32)
-            tensors = (packed.halves, packed.inverse_norms, self._centres, self._cores)
-            pruning.locate.launch(
-                grid, (*tensors, homes, reaches), (self._groups,), (*shape, error), warps, stages
-            )
+            bands = signals.new_empty(padded, dtype=torch.int32)
+            given = (packed.halves, packed.inverse_norms, self._centres, self._cores, self._widest)
+            locating = (*given, homes, reaches, bands), (self._groups,), (*shape, error)
+            pruning.locate.launch(grid, *locating, warps, stages)
             order = homes.argsort(stable=True)  # so the padding stays last
 
             plans = signals.new_empty(grid[0], pitch, dtype=torch.int16)
-            tensors = (packed.halves, order, self._centres, self._radii)
+            tensors = (packed.halves, order, self._centres, self._radii, reaches, bands, plans)
             pruning.plan.launch(
-                grid,
-                (*tensors, reaches, plans),
-                (self._groups, pitch),
-                (*shape, error),
-                warps,
-                stages,
+                grid, tensors, (self._groups, pitch), (*shape, error), warps, stages
             )
+
             maxima = signals.new_empty(padded, settling.cells, dtype=torch.float32)
-            tensors = (packed.halves, order, self._tiles, plans)
+            screening = (packed.halves, order, self._tiles, plans, maxima), (pitch,)
             pruning.screen_planned.launch(
-                grid, (*tensors, maxima), (self._span, pitch), (*shape, slots), warps, stages
+                grid, *screening, (*shape, self._span, slots), warps, stages
             )
-            planned = (order, plans, self._unit, self._labels), (self._span, pitch), rows
+            planned = Planned(self._unit, (order, plans, self._labels), pitch, rows, self._span)
             self._exhaustive.settle(packed, maxima, outputs, settling, planned)
         return plans[: triton.cdiv(len(signals), rows), 0] / self._groups
+
+
+def _widest_by_band(radii: Tensor) -> Tensor:
+    """The cosine and sine of the largest radius in each band."""
+    tiles = triton.cdiv(len(radii), TILE)
+    band = torch.arange(len(radii), device=radii.device) // TILE * _BANDS // tiles
+    cosines = radii[:, 0].where(band == torch.arange(_BANDS, device=radii.device)[:, None], 2)
+    return radii[cosines.argmin(1)]

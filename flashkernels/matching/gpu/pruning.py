@@ -1,7 +1,8 @@
 """The kernels of a grouped search: locate each signal, plan each block, and screen its groups.
 
 Atoms and centres are packed as tiles, (tiles, chunks, TILE, halves). A block is ROWS signals that
-are neighbours in `order`, and its plan lists the groups that any of them needs.
+are neighbours in `order`, and its plan lists the groups that any of them needs. A group is SPAN
+tiles.
 """
 
 import triton
@@ -14,7 +15,9 @@ from flashkernels.matching.gpu.screen import free_abs, load_chunk, product
 
 TILE = tl.constexpr(_groups.TILE)
 QUARTERS = tl.constexpr(4)  # a tile's cells, one for each of the threads that share a signal
+BANDS = tl.constexpr(16)  # runs of the centres' tiles, which a plan may pass over whole
 NOWHERE = tl.constexpr(32767)  # the home of a signal that needs no search
+_FARTHEST = tl.constexpr(0x7F000000)  # the bits of a float32 beyond every gap
 _GAIN = tl.constexpr(HALF_GAIN.value**2)
 
 
@@ -71,45 +74,68 @@ def _scores(
     return scores
 
 
+@triton.jit
+def _band(tile, tiles):
+    return tl.cast(tile, tl.int32) * BANDS // tiles
+
+
+@triton.jit
+def _margins(scores, cos, sin, radii, AXIS: tl.constexpr):
+    """score - cos(reach + radius), with the screen's gain. The radii run along AXIS."""
+    radius_cos = tl.expand_dims(tl.load(radii) * _GAIN, 1 - AXIS)
+    return scores + sin * tl.expand_dims(tl.load(radii + 1) * _GAIN, 1 - AXIS) - cos * radius_cos
+
+
 @kernel(sizes="groups")
 def locate(
-    halves, inverse_norms, centres, cores, homes, reaches, groups,
+    halves, inverse_norms, centres, cores, widest, homes, reaches, bands, groups,
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
     ERROR: tl.constexpr,
 ):  # fmt: skip
-    """Each signal's nearest centre, and the cosine and sine of its reach.
+    """Each signal's nearest centre, the cosine and sine of its reach, and a bit for each band that
+    it may need, given that band's `widest` radius.
 
     The gap 1 + 2 ERROR - score is positive and, unlike the score, has digits to spare: its lowest
     bits carry the centre's column through an integer minimum.
     """
-    rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    rows, band = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, BANDS)[None, :]
     signals = _signals(halves, rows, PARTS, CHUNKS, DEPTH)
-    least, home = tl.full((ROWS,), 2**31 - 1, tl.int32), tl.zeros((ROWS,), tl.int32)
-    for tile in range(tl.cdiv(groups, TILE)):
+    ceiling = tl.full((), (1 + 2 * ERROR) * _GAIN, tl.float32)
+    least, home = tl.full((ROWS,), _FARTHEST, tl.int32), tl.zeros((ROWS,), tl.int32)
+    by_band, tiles = tl.full((ROWS, BANDS), _FARTHEST, tl.int32), tl.cdiv(groups, TILE)
+    # A thread takes its own columns first, whose labels are constants. One instruction then masks
+    # and labels a gap, but only if the compiler does not know that the mask is a constant too.
+    mask = tl.program_id(1) - TILE
+    own = tl.arange(0, TILE // 8)[None, :, None, None] * 8 + tl.arange(0, 2)[None, None, None, :]
+    for tile in range(tiles):
         scores = _scores(signals, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=False)
-        gaps = (1 + 2 * ERROR) * _GAIN - (scores if PARTS == 1 else tl.sqrt(scores))
-        keys = tl.min((gaps.to(tl.int32, bitcast=True) & -TILE) | tl.arange(0, TILE)[None, :], 1)
+        gaps = ceiling - (scores if PARTS == 1 else tl.sqrt(scores))
+        keys = (gaps.to(tl.int32, bitcast=True) & mask).reshape(ROWS, TILE // 8, QUARTERS, 2)
+        keys = tl.min(tl.min(tl.min(keys | own, 3), 1) | 2 * tl.arange(0, QUARTERS)[None, :], 1)
         home = tl.where(keys < least, tile * TILE + (keys & (TILE - 1)), home)
         least = tl.minimum(keys, least)
+        by_band = tl.where(band == _band(tile, tiles), tl.minimum(by_band, keys[:, None]), by_band)
 
     searched = tl.load(inverse_norms + rows) > 0
     gap = (least | (TILE - 1)).to(tl.float32, bitcast=True).to(tl.float64) / _GAIN
-    cos = tl.maximum(1 + ERROR - gap, 0.0)  # the score less ERROR
-    cos = tl.minimum(cos, 1.0)
-    sin = tl.sqrt((1 - cos) * (1 + cos))
-    core = cores + 2 * tl.where(searched, home, 0)
-    cos, sin = (
-        cos * tl.load(core) - sin * tl.load(core + 1),
-        sin * tl.load(core) + cos * tl.load(core + 1),
-    )
+    cos = tl.minimum(tl.maximum(1 + ERROR - gap, 0.0), 1.0)  # the score less ERROR
+    sin, core = tl.sqrt((1 - cos) * (1 + cos)), cores + 2 * tl.where(searched, home, 0)
+    core_cos, core_sin = tl.load(core), tl.load(core + 1)
+    cos, sin = cos * core_cos - sin * core_sin, sin * core_cos + cos * core_sin
+    sin = tl.where(searched, tl.where(cos > 0, sin, 1.0), -float("inf")).to(tl.float32)
+    cos = tl.where(searched & (cos > 0), cos, 0.0).to(tl.float32)
+    tops = ceiling - (by_band & -TILE).to(tl.float32, bitcast=True)
+    margins = _margins(tops, cos[:, None], sin[:, None], widest + 2 * tl.arange(0, BANDS), 1)
+    needed = margins >= -ERROR * _GAIN
     tl.store(homes + rows, tl.where(searched, home, NOWHERE))
-    tl.store(reaches + 2 * rows, tl.where(searched & (cos > 0), cos, 0.0))
-    tl.store(reaches + 2 * rows + 1, tl.where(searched, tl.where(cos > 0, sin, 1.0), -float("inf")))
+    tl.store(reaches + 2 * rows, cos)
+    tl.store(reaches + 2 * rows + 1, sin)
+    tl.store(bands + rows, tl.sum(needed.to(tl.int32) << band, 1))
 
 
 @kernel(sizes="groups pitch")
 def plan(
-    halves, order, centres, radii, reaches, plans, groups, pitch,
+    halves, order, centres, radii, reaches, bands, plans, groups, pitch,
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
     ERROR: tl.constexpr,
 ):  # fmt: skip
@@ -118,45 +144,47 @@ def plan(
     rows = tl.load(order + tl.program_id(0) * ROWS + tl.arange(0, ROWS))
     signals = _signals(halves, rows, PARTS, CHUNKS, DEPTH)
     cos, sin = tl.load(reaches + 2 * rows)[None, :], tl.load(reaches + 2 * rows + 1)[None, :]
+    wanted = tl.reduce_or(tl.load(bands + rows), 0)
     plans += tl.program_id(0).to(tl.int64) * pitch
-    count = 0
-    for tile in range(tl.cdiv(groups, TILE)):
-        group = tile * TILE + tl.arange(0, TILE)
-        scores = _scores(signals, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=True)
-        margins = scores if PARTS == 1 else tl.sqrt(scores)
-        margins += sin * (tl.load(radii + 2 * group + 1) * _GAIN)[:, None]
-        margins -= cos * (tl.load(radii + 2 * group) * _GAIN)[:, None]
-        needed = ((tl.max(margins, 1) >= -ERROR * _GAIN) & (group < groups)).to(tl.int32)
-        tl.store(plans + count + tl.cumsum(needed, 0), group, needed > 0)
-        count += tl.sum(needed, 0)
+    count, tiles = 0, tl.cdiv(groups, TILE)
+    for tile in range(tiles):
+        if (wanted >> _band(tile, tiles)) & 1:
+            group = tile * TILE + tl.arange(0, TILE)
+            scores = _scores(signals, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=True)
+            scores = scores if PARTS == 1 else tl.sqrt(scores)
+            margins = tl.max(_margins(scores, cos, sin, radii + 2 * group, 0), 1)
+            needed = ((margins >= -ERROR * _GAIN) & (group < groups)).to(tl.int32)
+            tl.store(plans + count + tl.cumsum(needed, 0), group, needed > 0)
+            count += tl.sum(needed, 0)
     tl.store(plans, count)
 
 
 @triton.jit
-def steps_of(plan, span, SLOTS: tl.constexpr):
+def steps_of(plan, SPAN: tl.constexpr, SLOTS: tl.constexpr):
     """The tiles in a block's plan, and how many of them share each slot of its maxima."""
-    steps = tl.load(plan).to(tl.int32) * span
+    steps = tl.load(plan).to(tl.int32) * SPAN
     return steps, tl.maximum(tl.cdiv(steps, SLOTS), 1)
 
 
 @triton.jit
-def tile_at(plan, step, span):
-    return tl.load(plan + 1 + step // span).to(tl.int32) * span + step % span
+def tile_at(plan, step, SPAN: tl.constexpr):
+    group = step // SPAN
+    return (tl.load(plan + 1 + group).to(tl.int32) - group) * SPAN + step
 
 
-@kernel(sizes="span pitch")
+@kernel(sizes="pitch")
 def screen_planned(
-    halves, order, tiles, plans, maxima, span, pitch,
+    halves, order, tiles, plans, maxima, pitch,
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
-    SLOTS: tl.constexpr,
+    SPAN: tl.constexpr, SLOTS: tl.constexpr,
 ):  # fmt: skip
     """maxima[block, slot, signal, q] = the largest score in quarter q of the slot's tiles.
 
-    A group is `span` tiles. The atoms are packed so that a quarter's columns lie in one thread.
+    The atoms are packed so that a quarter's columns lie in one thread.
     """
     block = tl.program_id(0).to(tl.int64)
     plans += block * pitch
-    steps, shared = steps_of(plans, span, SLOTS)
+    steps, shared = steps_of(plans, SPAN, SLOTS)
     signals = _signals(
         halves, tl.load(order + block * ROWS + tl.arange(0, ROWS)), PARTS, CHUNKS, DEPTH
     )
@@ -164,7 +192,7 @@ def screen_planned(
     at = tl.arange(0, ROWS)[:, None] * QUARTERS + tl.arange(0, QUARTERS)[None, :]
     best, slot, filled = tl.zeros((ROWS, QUARTERS), tl.float32), 0, 0
     for step in range(steps):
-        scores = _scores(signals, tiles, tile_at(plans, step, span), PARTS, CHUNKS, DEPTH, False)
+        scores = _scores(signals, tiles, tile_at(plans, step, SPAN), PARTS, CHUNKS, DEPTH, False)
         tops = tl.max(tl.max(scores.reshape(ROWS, TILE // 8, QUARTERS, 2), 3), 1)
         best = tl.maximum(best, tops)
         filled += 1

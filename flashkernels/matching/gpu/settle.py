@@ -8,55 +8,18 @@ passes, each over the keys below those of the one before.
 
 import triton
 import triton.language as tl
-from torch import Tensor
-from torch.nn.functional import pad
 
 from flashkernels._launch import kernel
 from flashkernels.matching import _search
-from flashkernels.matching.gpu.operands import HALF_GAIN, LANES, MIXED, REAL, load_parts
+from flashkernels.matching.gpu.exact import magnitude, products
+from flashkernels.matching.gpu.operands import HALF_GAIN, LANES, MIXED, REAL
 from flashkernels.matching.gpu.pruning import QUARTERS, TILE, steps_of, tile_at
 
 BEST_IN_A_PASS = tl.constexpr(16)
-# Unit atoms are stored as (blocks, width, BLOCK): neighbouring threads read neighbouring atoms, and
-# a thread's columns lie at constant offsets.
-BLOCK = tl.constexpr(256)
-
 _INDEX_BITS, _LAST_ATOM = tl.constexpr(_search.INDEX_BITS), tl.constexpr(_search.LAST_ATOM)
 _QUANTUM = tl.constexpr(2.0**-_search.SCORE_BITS)
 # Adding this to a score leaves its fixed-point form in the low bits.
 _ROUNDER = tl.constexpr(2.0 ** (52 - _search.SCORE_BITS))
-
-
-def in_blocks(unit: Tensor, count: int) -> Tensor:
-    """The unit atoms in that layout, with zero atoms up to `count`."""
-    padded = pad(unit, (0, 0, 0, count - len(unit)))
-    return padded.view(-1, BLOCK.value, unit.shape[1]).mT.contiguous()
-
-
-@triton.jit
-def _products(signal, unit, atoms, WIDTH: tl.constexpr, PAIRING: tl.constexpr, SPAN: tl.constexpr):
-    """Both parts of <atom, signal> for (ROWS, any) atoms. `signal` is as `load_parts` takes it.
-
-    A program with one signal can give the first axis to SPAN columns at a time instead.
-    """
-    atoms = atoms.to(tl.uint32)
-    unit += (atoms // BLOCK).to(tl.int64) * (WIDTH * BLOCK) + atoms % BLOCK
-    re = tl.zeros((atoms.shape[0] * SPAN, atoms.shape[1]), tl.float64)
-    im = re
-    for first in tl.range(0, WIDTH, SPAN, loop_unroll_factor=min(WIDTH // SPAN, 8)):
-        columns = first if SPAN == 1 else first + tl.arange(0, SPAN)[:, None]
-        p, q = load_parts(*signal, columns, WIDTH, PAIRING)
-        entries = tl.load(unit + columns * BLOCK, columns < WIDTH, 0.0)
-        re += entries * p
-        im += entries * q
-    if SPAN > 1:
-        re, im = tl.sum(re, 0, keep_dims=True), tl.sum(im, 0, keep_dims=True)
-    return re, im
-
-
-@triton.jit
-def _magnitude(re, im, PAIRING: tl.constexpr):
-    return tl.abs(re) if PAIRING == REAL else tl.sqrt(re * re + im * im)
 
 
 @triton.jit
@@ -82,22 +45,18 @@ def _merged(best, keys):
     return best
 
 
-@kernel(
-    sizes="m k half_cell segments span pitch",
-    unaligned="signals maxima matched indices scores scales densities",
-)
+@kernel(sizes="m k half_cell segments pitch", unaligned="signals maxima indices")
 def settle(
-    signals, gains, inverse_norms, maxima, unit, inverse_roots, parameters,
-    matched, indices, scores, scales, densities, order, plans, grouped_unit, labels,
-    m, k, half_cell, segments, span, pitch,
-    WIDTH: tl.constexpr, PAIRING: tl.constexpr, PARAMETERS: tl.constexpr, ERROR: tl.constexpr,
-    BEST: tl.constexpr, CELLS: tl.constexpr, ROWS: tl.constexpr, ATOMS: tl.constexpr,
-    SPAN: tl.constexpr, PLANNED: tl.constexpr,
+    signals, gains, inverse_norms, maxima, unit, indices, order, plans, labels,
+    m, k, half_cell, segments, pitch,
+    WIDTH: tl.constexpr, PAIRING: tl.constexpr, ERROR: tl.constexpr, BEST: tl.constexpr,
+    CELLS: tl.constexpr, ROWS: tl.constexpr, ATOMS: tl.constexpr, SPAN: tl.constexpr,
+    PLANNED: tl.constexpr, GROUP_TILES: tl.constexpr,
 ):  # fmt: skip
-    """Fill the (m, k) outputs. ERROR bounds the screen's.
+    """Fill the (m, k) indices. ERROR bounds the screen's.
 
-    After a grouped screen in blocks of PLANNED signals, a cell is a quarter of each tile in a slot,
-    and `labels` gives the index of each atom of `grouped_unit`.
+    After a grouped screen in blocks of PLANNED signals, a cell is a quarter of each tile in a slot.
+    `unit` is then in the groups' order, and `labels` gives each of its atoms' index.
 
     `maxima` is declared unaligned so that its loads are narrow. Fewer threads then share a signal,
     and a reduction over its cells needs fewer exchanges.
@@ -107,7 +66,7 @@ def settle(
     if PLANNED:
         cell: tl.constexpr = TILE // QUARTERS
         plans += start // PLANNED * pitch
-        steps, shared = steps_of(plans, span, CELLS // QUARTERS)
+        steps, shared = steps_of(plans, GROUP_TILES, CELLS // QUARTERS)
         maxima += start // PLANNED * (PLANNED * CELLS) + start % PLANNED * QUARTERS
         own = tl.load(order + start + rows)
         readable = tl.minimum(own, m - 1)
@@ -144,14 +103,16 @@ def settle(
                 if PLANNED:
                     nth = first // cell
                     step = tl.minimum(visited // QUARTERS * shared + nth, steps - 1)
-                    origin = (tile_at(plans, step, span) * QUARTERS + visited % QUARTERS) * cell
+                    origin = (
+                        tile_at(plans, step, GROUP_TILES) * QUARTERS + visited % QUARTERS
+                    ) * cell
                     atoms = origin + first - nth * cell + tl.arange(0, ATOMS)[None, :]
-                    re, im = _products(signal, grouped_unit, atoms, WIDTH, PAIRING, SPAN)
-                    atoms = tl.load(labels + atoms)
                 else:
                     atoms = visited * cell + first + tl.arange(0, ATOMS)[None, :]
-                    re, im = _products(signal, unit, atoms, WIDTH, PAIRING, SPAN)
-                keys = _key(_magnitude(re, im, PAIRING) * inverse_norm, atoms)
+                re, im = products(signal, unit, atoms, WIDTH, PAIRING, SPAN)
+                if PLANNED:
+                    atoms = tl.load(labels + atoms)
+                keys = _key(magnitude(re, im, PAIRING) * inverse_norm, atoms)
                 if BEST == BEST_IN_A_PASS:
                     keys = tl.where(keys < ceiling, keys, -1)
                 if BEST == 1:
@@ -169,27 +130,6 @@ def settle(
         ceiling = tl.min(best, 1, keep_dims=True)
 
         place = done + tl.arange(0, BEST)[None, :]
-        at, present = own * k + place, (rows < count) & (place < k)
         atom = tl.where(searched, (~best & _LAST_ATOM).to(tl.int32), place)
-        found = present & (inverse_norm >= 0)
-        tl.store(indices + at, tl.where(found, atom, -1), present)
-        for column in range(PARAMETERS):
-            value = tl.load(
-                parameters + atom.to(tl.int64) * PARAMETERS + column, found, float("nan")
-            )
-            tl.store(matched + at * PARAMETERS + column, value, present)
-
-        re, im = _products(signal, unit, tl.where(found, atom, 0), WIDTH, PAIRING, SPAN)
-        size = _magnitude(re, im, PAIRING)
-        tl.store(
-            scores + at,
-            tl.where(found, tl.minimum(size * inverse_norm, 1.0), float("nan")),
-            present,
-        )
-        root = tl.load(inverse_roots + atom, found, float("nan")) / tl.sqrt(
-            tl.where(searched, gain, 1.0)
-        )
-        tl.store(densities + at, size * root * root, present)
-        tl.store(scales + (at if PAIRING == REAL else 2 * at), re * root * root, present)
-        if PAIRING != REAL:
-            tl.store(scales + 2 * at + 1, im * root * root, present)
+        atom = tl.where(inverse_norm >= 0, atom, -1)
+        tl.store(indices + own * k + place, atom, (rows < count) & (place < k))
