@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels.kde._bounds import ABSOLUTE, SHARE, SHIFT
@@ -47,7 +48,7 @@ class Costs(NamedTuple):
 
 
 class Grid(NamedTuple):
-    """A point's place on it is (x - origin) * scale. `frame` holds those two, (2, d)."""
+    """A point's place is (x - centre) * scale + shape // 2. `frame` is [centre, scale]."""
 
     frame: Tensor
     shape: tuple[int, ...]
@@ -73,23 +74,28 @@ def could_pay(problem: Problem, costs: Costs, share: float = 1, nodes: int = 0) 
 def place(problem: Problem) -> tuple[Grid, float]:
     """A grid of bounded size around the queries' largest crowd, and the share that it may serve."""
     queries, scale = problem.queries, 1 / (STEP * np.array(problem.bandwidth))
-    probes = queries[:: len(queries) // _PROBES + 1].cpu().double().numpy()
+    # At random, because a stride could pick one column of a mesh.
+    rows = np.random.default_rng(0).integers(len(queries), size=_PROBES)
+    probes = crowd = queries[torch.from_numpy(rows)].cpu().double().numpy()
     with np.errstate(over="ignore", invalid="ignore"):
-        # Twice the probes' range holds nearly all of a light-tailed distribution.
-        sides = 2 * (probes.max(0) - probes.min(0)) * scale + 2 * WINDOW
-        centre, room = probes.max(0) / 2 + probes.min(0) / 2, float(MOST_NODES)
-        fits = sides.prod() <= room
-        for left, axis in zip(range(len(sides), 0, -1), sides.argsort(), strict=True):
-            sides[axis] = math.floor(min(sides[axis], room ** (1 / left)))
-            room /= sides[axis]
-        share = 1.0
-        if not fits:
+        sides = _sides(probes, scale)
+        if sides.prod() > MOST_NODES:
+            room = float(MOST_NODES)
+            for left, axis in zip(range(len(sides), 0, -1), sides.argsort(), strict=True):
+                sides[axis] = math.floor(min(sides[axis], room ** (1 / left)))
+                room /= sides[axis]
             near = (np.abs(probes[:, None] - probes) * scale < sides / 4).all(2)
             crowd = probes[near[near.sum(1).argmax()]]
-            centre = crowd.max(0) / 2 + crowd.min(0) / 2
-            share = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1).mean()
-    frame = torch.from_numpy(np.stack([centre - sides / 2 / scale, scale]))
+            sides = np.minimum(sides, _sides(crowd, scale))
+        centre = crowd.max(0) / 2 + crowd.min(0) / 2
+        share = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1).mean()
+    frame = torch.from_numpy(np.stack([centre, scale]))
     return Grid(frame.to(queries.device), tuple(map(int, sides))), float(share)
+
+
+def _sides(probes: NDArray[np.float64], scale: NDArray[np.float64]) -> NDArray[np.float64]:
+    """In nodes. Twice the probes' range holds nearly all of a light-tailed distribution."""
+    return np.floor(2 * (probes.max(0) - probes.min(0)) * scale) + 2 * WINDOW
 
 
 def run(problem: Problem, grid: Grid, convolve: Convolve) -> tuple[Tensor, Tensor, Tensor]:

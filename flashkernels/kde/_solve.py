@@ -3,11 +3,12 @@
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 
 import torch
+from torch import Tensor
 
 from flashkernels import _devices
 from flashkernels.kde import _bounds, _grid
@@ -55,29 +56,40 @@ def _on_device_of(problem: Problem) -> AbstractContextManager[object]:
 
 
 def _by_grids(problem: Problem, methods: Sequence[Method], forced: bool) -> Sums:
-    """A grid for the largest crowd of queries if it pays, and more grids or `methods` after."""
-    back_end = _back_end(_devices.uses_triton(problem.data.device)).grid
-    if not (forced or _grid.could_pay(problem, back_end.COSTS)):
+    """A grid for each crowd of queries while that pays, and `methods` for those that are left."""
+    first = _one_grid(problem, forced, check=True)
+    if first is None:
         return _cascade(problem, methods)
-    problem.require_finite()
-    grid, share = _grid.place(problem)
-    nodes = math.prod(grid.shape)
-    # Each grid must serve a fair share, so that there are few of them.
-    if not (forced or (share >= 1 / 16 and _grid.could_pay(problem, back_end.COSTS, share, nodes))):
-        return _cascade(problem, methods)
-
-    log_sum, value, kept = _grid.run(problem, grid, back_end.convolve)
-    rest = (~kept).nonzero()[:, 0]
-    outside = rest[:0]
-    if len(rest) and _grid.could_pay(problem.only(rest), back_end.COSTS):
-        missed = log_sum[rest].isnan()
-        if missed.sum() < len(log_sum):
-            outside, rest = rest[missed], rest[~missed]
-    for rows, method in ((rest, _cascade), (outside, partial(_by_grids, forced=False))):
-        if len(rows):
-            redone = method(problem.only(rows), methods)
-            log_sum[rows], value[rows] = redone.log_sum, redone.value
+    log_sum, value, kept = first
+    rows = rest = (~kept).nonzero()[:, 0]
+    while len(rows) and _grid.could_pay(problem.only(rows), _grids(problem).COSTS):
+        rows = rows[log_sum[rows].isnan()]  # those outside every grid so far
+        found = _one_grid(problem.only(rows), forced=False, check=False)
+        if found is None or found[0].isnan().all():
+            break
+        log_sum[rows], value[rows], kept[rows] = found
+        rest = rest[~kept[rest]]
+    if len(rest):
+        redone = _cascade(problem.only(rest), methods)
+        log_sum[rest], value[rest] = redone.log_sum, redone.value
     return Sums(log_sum, value, log_sum[:0], math.nan)
+
+
+def _one_grid(problem: Problem, forced: bool, check: bool) -> tuple[Tensor, Tensor, Tensor] | None:
+    """What `_grid.run` gives, or None if a grid would not pay."""
+    costs = _grids(problem).COSTS
+    if not (forced or _grid.could_pay(problem, costs)):
+        return None
+    if check:
+        problem.require_finite()
+    grid, share = _grid.place(problem)
+    if not (forced or _grid.could_pay(problem, costs, share, math.prod(grid.shape))):
+        return None
+    return _grid.run(problem, grid, _grids(problem).convolve)
+
+
+def _grids(problem: Problem) -> ModuleType:
+    return _back_end(_devices.uses_triton(problem.data.device)).grid
 
 
 def _cascade(problem: Problem, methods: Sequence[Method]) -> Sums:

@@ -6,7 +6,6 @@ around that centre which holds k atoms: its k best atoms all lie within the reac
 centre is farther from the signal than the reach plus the group's radius holds none of them.
 """
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -34,7 +33,7 @@ class Groups(NamedTuple):
 def group(unit: Tensor, is_complex: bool, count: int, k: int) -> Groups:
     """At most `count` groups of equal size, from the (n, width) unit atoms."""
     atoms, n = _as_atoms(unit, is_complex), len(unit)
-    size = TILE * math.ceil(n / (TILE * count))
+    size = TILE * -(-n // (TILE * count))
     spare = -n % size
     # Copies of some atoms fill the spare places.
     copied = torch.arange(spare, device=unit.device) * n // max(spare, 1)

@@ -66,7 +66,8 @@ class DictionaryMatcher:
         )
         if isinstance(groups, str) and groups != "auto":
             raise ValueError(f"groups must be 'auto', a whole number or None, not {groups!r}")
-        self._groups = groups if groups in ("auto", None) else positive_integer("groups", groups)
+        is_count = groups is not None and not isinstance(groups, str)
+        self._groups = positive_integer("groups", groups) if is_count else groups
         self._home, self._chosen = home_device(device, dictionary=dictionary), device is not None
         atoms = _checked_dictionary(dictionary)
         n, self._length = atoms.shape

@@ -132,6 +132,22 @@ def test_large_inputs_take_grids_by_default(request, device, leftovers, d):
         assert torch.equal(moved, kde.debias(data, 0.3, precision="float32"))
 
 
+def test_a_mesh_takes_one_grid(monkeypatch):
+    run, shapes = _grid.run, []
+    monkeypatch.setattr(_grid, "run", lambda *x: shapes.append(x[1].shape) or run(*x))
+    mesh = torch.cartesian_prod(*[torch.linspace(-1, 1, 511)] * 2)
+    kde.log_density(2 * torch.rand(20_000, 2) - 1, mesh, 0.01)
+    assert len(shapes) == 1
+
+
+def test_many_small_crowds_and_a_huge_constant(leftovers):
+    data = torch.full((120_000, 2), 1.7e18, dtype=torch.float64)
+    data[:, 0] = torch.randn(120_000).double() + 1e5 * (torch.arange(120_000) % 30)
+    result = kde.log_density(data, data, 0.1, precision="float32")
+    assert sum(leftovers) < 12_000
+    assert_within(result[:40], reference.log_density(data, data[:40], 0.1), 1e-3)
+
+
 def test_threads_do_not_change_the_result(monkeypatch):
     data, results = mixture(30_000, 2), []
     for threads in (1, 3):

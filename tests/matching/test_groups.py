@@ -121,6 +121,6 @@ def test_groups_survive_a_pickle_and_bad_ones_are_refused():
     atoms = curve(600, 4)
     restored = pickle.loads(pickle.dumps(DictionaryMatcher(atoms, groups=5)))
     assert screened_share(restored, atoms[:1]) < 1
-    for groups in ("all", 0, 2.5, True):
+    for groups in ("all", 0, 2.5, True, torch.arange(4).numpy()):
         with pytest.raises(ValueError, match="groups must be"):
             DictionaryMatcher(atoms, groups=groups)

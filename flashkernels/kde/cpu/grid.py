@@ -57,7 +57,7 @@ def _locate(point: Floats, frame: Floats, nodes: Floats, firsts: Floats, fractio
     """Each window's first node. A point that is far from the grid is put just out of its reach."""
     for axis in range(len(point)):
         at = 3 - len(point) + axis
-        place = (point[axis] - frame[0, axis]) * frame[1, axis]
+        place = (point[axis] - frame[0, axis]) * frame[1, axis] + nodes.shape[at] // 2
         place = min(max(place, -WINDOW), nodes.shape[at] + WINDOW)
         firsts[at], fractions[at] = math.floor(place) - _BEFORE, place - math.floor(place)
 

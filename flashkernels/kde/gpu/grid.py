@@ -52,7 +52,7 @@ def _window(points, frame, rows, count, size, AXIS: tl.constexpr, D: tl.constexp
     first, lag = 0, 0.0
     if AXIS < D:
         x = tl.load(points + rows * D + AXIS, rows < count, other=0).to(tl.float64)
-        place = (x - tl.load(frame + AXIS)) * tl.load(frame + D + AXIS)
+        place = (x - tl.load(frame + AXIS)) * tl.load(frame + D + AXIS) + size // 2
         place = tl.where(
             rows < count, tl.minimum(tl.maximum(place, -_WINDOW), size + _WINDOW), -_WINDOW
         )
