@@ -1,4 +1,4 @@
 name: cpu
 device: cpu
-seconds_per_method: 1
-seconds_per_call: 30
+seconds_per_method: 0.5
+seconds_per_call: 5

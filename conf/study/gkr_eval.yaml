@@ -3,6 +3,8 @@
 study:
   name: gkr_eval
   family: gkr
+  caption: >-
+    Time to evaluate every column of a shard.
   sweep:
     smoke: {layout: &shapes [core, keccak, compress], share: [0.0005]}
     cpu: {layout: *shapes, share: [0.125]}

@@ -3,6 +3,8 @@
 study:
   name: gkr_scaling
   family: gkr
+  caption: >-
+    Time, and share of a plain read's bandwidth, against cells, tables, chunk length and points.
   paired: [tables, chunk, points, log_cells]
   sweep:
     smoke:

@@ -3,6 +3,9 @@
 study:
   name: kde_ablation
   family: kde
+  caption: >-
+    SD-KDE's time and peak memory in 16 dimensions. On a CPU, memory is the growth of the resident
+    set.
   sweep:
     smoke: {n: [256, 1024]}
     cpu: {n: [2048, 4096, 8192, 16384]}

@@ -3,6 +3,8 @@
 study:
   name: kde_accuracy
   family: kde
+  caption: >-
+    SD-KDE's error against its time. Lower left is better.
   sweep:
     smoke: {d: [16], inputs: [centred, shifted, tails], n: [1024]}
     cpu: {d: [16], inputs: [centred, shifted, tails], n: [8192]}

@@ -3,10 +3,12 @@
 study:
   name: kde_anomaly
   family: kde
+  caption: >-
+    Outlier detection against time. Bars span the pairs of held-out digits.
   takes_file: true
   sweep:
     smoke: {dataset: [shuttle, mnist-01], share: [0.1]}
-    cpu: {dataset: &all [shuttle, mnist-01, mnist-23, mnist-45, mnist-67, mnist-89], share: [1.0]}
+    cpu: {dataset: &all [shuttle, shuttle_thinned, mnist-01, mnist-23, mnist-45, mnist-67, mnist-89], share: [1.0]}
     paper: {dataset: *all, share: [1.0]}
 dataset: ${study.sweep.${scale.name}.dataset}
 share: ${study.sweep.${scale.name}.share}

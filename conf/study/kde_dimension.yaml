@@ -3,9 +3,11 @@
 study:
   name: kde_dimension
   family: kde
+  caption: >-
+    Time and error against the dimension: SD-KDE on a GPU, and plain KDE on a CPU.
   sweep:
     smoke: {estimator: [kde], n: [512], d: [1, 16]}
-    cpu: {estimator: [kde], n: [32768], d: [1, 2, 4, 8, 16, 32, 64, 128, 256, 1024]}
+    cpu: {estimator: [kde], n: [32768], d: [1, 4, 16, 64, 256, 1024]}
     paper: {estimator: [sd_kde], n: [131072], d: [1, 2, 3, 4, 8, 16, 32, 64, 128, 256]}
 estimator: ${study.sweep.${scale.name}.estimator}
 n: ${study.sweep.${scale.name}.n}

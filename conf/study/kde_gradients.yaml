@@ -3,6 +3,9 @@
 study:
   name: kde_gradients
   family: kde
+  caption: >-
+    The log-density with its gradients for samples, queries and bandwidth, and the largest of their
+    errors.
   sweep:
     smoke: {d: [16], n: [256, 512]}
     cpu: {d: [16], n: [2048, 8192]}

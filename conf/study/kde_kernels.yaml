@@ -3,6 +3,8 @@
 study:
   name: kde_kernels
   family: kde
+  caption: >-
+    Time for each kernel. KernelDensity is our estimator's fit and scoring of float64 arrays.
   sweep:
     smoke: {kernel: [gaussian, cosine], d: [16], n: [512]}
     cpu:

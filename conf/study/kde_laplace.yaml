@@ -3,6 +3,8 @@
 study:
   name: kde_laplace
   family: kde
+  caption: >-
+    The Laplace-corrected density's time, fused and unfused.
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384, 65536]}

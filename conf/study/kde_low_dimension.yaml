@@ -3,6 +3,8 @@
 study:
   name: kde_low_dimension
   family: kde
+  caption: >-
+    Time, and error of the log-density, in few dimensions.
   paired: [estimator, d, n]
   sweep:
     smoke:

@@ -4,6 +4,9 @@
 study:
   name: kde_oracle
   family: kde
+  caption: >-
+    Error against a known density, by the number of samples at Silverman's bandwidth, and by the
+    bandwidth. Bands span the seeds. Only Laplace has negative mass.
   paired: [d, factor, n]
   sweep:
     smoke:

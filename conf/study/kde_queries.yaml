@@ -3,6 +3,8 @@
 study:
   name: kde_queries
   family: kde
+  caption: >-
+    SD-KDE's time and error against the number of queries, in 16 dimensions.
   sweep:
     smoke: {n: [512], m: [4, 256]}
     cpu: {n: [8192], m: [4, 64, 1024, 16384]}

@@ -3,9 +3,13 @@
 study:
   name: kde_runtime
   family: kde
+  caption: >-
+    SD-KDE's time and error against the number of samples.
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
-    cpu: {d: [16, 1], n: [2048, 8192, 32768]}
+    cpu: {d: [16, 1], n: [1024, 4096, 16384]}
     paper: {d: [16, 1], n: [2048, 8192, 32768, 131072, 1048576]}
 d: ${study.sweep.${scale.name}.d}
 n: ${study.sweep.${scale.name}.n}
+scale:
+  seconds_per_call: 30  # for scikit-learn at the published n = 32,768

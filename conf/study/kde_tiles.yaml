@@ -4,6 +4,9 @@
 study:
   name: kde_tiles
   family: kde
+  caption: >-
+    The score pass against tile and chunk sizes, in 16 dimensions: ours on a GPU, and torch's on a
+    CPU.
   sweep:
     smoke: {n: [512], samples: [64], queries: [64], chunk: [128, 512]}
     cpu: {n: [8192], samples: [64], queries: [32, 256, 2048], chunk: [512, 2048, 8192]}

@@ -3,6 +3,8 @@
 study:
   name: kde_utilisation
   family: kde
+  caption: >-
+    SD-KDE's rate of work, as a share of two measured limits.
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384]}

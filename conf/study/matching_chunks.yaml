@@ -3,6 +3,9 @@
 study:
   name: matching_chunks
   family: matching
+  caption: >-
+    Time and peak memory, outputs included, against chunk sizes. On a CPU, memory is the growth of
+    the resident set.
   takes_file: true
   sweep:
     smoke: {voxels: [1024], atoms: [1360], atom_chunk: [512, 2048], voxel_chunk: [256, 1024]}

@@ -3,6 +3,9 @@
 study:
   name: matching_precision
   family: matching
+  caption: >-
+    The phantom's maps (above), and where each arithmetic picks another atom than float64 (below).
+    Large phantoms are drawn from a regular sample of their voxels.
   takes_file: true
   sweep:
     smoke: {noise: [0.01], side: [32]}

@@ -4,6 +4,8 @@
 study:
   name: matching_scaling
   family: matching
+  caption: >-
+    Time to find the best atom, against the rank and the number of atoms.
   takes_file: true
   paired: [kind, voxels, checks, atoms, rank]
   sweep:
@@ -14,11 +16,11 @@ study:
       atoms:  [1360, 256]
       rank:   [7, 4]
     cpu:
-      kind:   [real,   real,   real,   real,   real,   real,  real,  mixed, complex, complex, complex]
-      voxels: [262144, 262144, 262144, 262144, 262144, 16384, 4096,  65536, 65536,   65536,   8192]
-      checks: [4,      1,      4,      4,      4,      1,     1,     1,     1,       1,       1]
-      atoms:  [1360,   1360,   1360,   1360,   1360,   16384, 65536, 1360,  1360,    1360,    16384]
-      rank:   [7,      16,     64,     256,    1000,   16,    16,    7,     16,      64,      16]
+      kind:   [real,   real,  real,  real,  real,  real,  real,  mixed, complex, complex, complex]
+      voxels: [262144, 32768, 32768, 32768, 32768, 4096,  2048,  65536, 16384,   16384,   2048]
+      checks: [4,      1,     1,     1,     1,     1,     1,     1,     1,       1,       1]
+      atoms:  [1360,   1360,  1360,  1360,  1360,  16384, 65536, 1360,  1360,    1360,    16384]
+      rank:   [7,      16,    64,    256,   1000,  16,    16,    7,     16,      64,      16]
     paper:
       kind:   [real, real, real, real, real, real,  real,   mixed, complex, complex, complex, complex]
       voxels: [262144]

@@ -3,6 +3,9 @@
 study:
   name: to_dict_offsets
   family: jagged
+  caption: >-
+    Time for to_dict and the reading that follows, with a fixed stride and no weights. Once offsets
+    are read, our two lines coincide.
   paired: [strides, weighted, batch, keys]
   sweep:
     smoke:

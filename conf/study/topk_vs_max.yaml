@@ -3,10 +3,12 @@
 study:
   name: topk_vs_max
   family: matching
+  caption: >-
+    Time to find the k best atoms, with topk, max and ours, and where torch spends it.
   takes_file: true
   sweep:
     smoke: {voxels: [2048], k: [1, 4]}
-    cpu: {voxels: [262144], k: [1, 4, 16, 64]}
-    paper: {voxels: [16777216], k: [1, 2, 4, 8, 16, 32, 64]}
+    cpu: {voxels: [262144], k: [1, 8, 64]}
+    paper: {voxels: [16777216], k: [1, 4, 8, 16, 64]}
 voxels: ${study.sweep.${scale.name}.voxels}
 k: ${study.sweep.${scale.name}.k}

@@ -212,6 +212,8 @@ def pykeops(task: Task) -> Method:
 
 
 def _pykeops(task: Task) -> Tensor:
+    if _real(task.atoms).shape[1] > 512:
+        raise Unsupported("PyKeOps takes minutes to compile for so high a rank")
     from pykeops.torch import LazyTensor
 
     atoms = LazyTensor(_real(task.atoms)[None])

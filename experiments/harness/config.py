@@ -3,8 +3,8 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,6 +33,7 @@ class Scale:
 class Study:
     name: str = MISSING
     family: str = MISSING
+    caption: str = ""  # of its figure, in plain text
     sweep: dict[str, dict[str, list[Any]]] = MISSING  # scale -> axis -> values
     paired: list[str] = field(default_factory=list)  # axes whose values go together by position
     takes_file: bool = False  # whether `data.path` may stand in for its own data
@@ -118,6 +119,27 @@ def names(group: str) -> list[str]:
     return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
 
 
+def described(study: str) -> DictConfig:
+    """The `study` section of its file."""
+    return OmegaConf.select(OmegaConf.load(CONF / "study" / f"{study}.yaml"), "study")
+
+
+def check_keys(overrides: Sequence[str]) -> None:
+    """Hydra would refuse an unknown key too, but without naming the known ones."""
+    given = dict(override.partition("=")[::2] for override in overrides)
+    studies = given.get("study", "").split(",")
+    if "study" not in given:
+        raise StudyError(f"give study= one of {', '.join(names('study'))}")
+    sections = {"scale": Scale, "data": Data}
+    common = [f"{name}.{key.name}" for name, kind in sections.items() for key in fields(kind)]
+    for study in set(studies) & set(names("study")):  # Hydra lists the studies for an unknown one
+        axes = next(iter(described(study).sweep.values()))
+        keys = [*axes, "seed", "run", "study", "scale", *common]
+        for key in given:
+            if key not in keys and not key.startswith(("+", "~", "hydra", "study.")):
+                raise StudyError(f"{study} has no key {key!r}. Its keys are {', '.join(keys)}")
+
+
 def run_and_scale(options: Mapping[str, Any]) -> tuple[str, str]:
     """From Snakemake's `--config`."""
     if unknown := sorted(options.keys() - {"run", "scale"}):
@@ -141,6 +163,8 @@ def job(composed: DictConfig) -> Job:
     study, scale = Study(**values.pop("study")), Scale(**values.pop("scale"))
     run, seeds = _checked_run(values.pop("run")), _listed("seed", values.pop("seed"))
     file = _data_file(study, Data(**values.pop("data")))
+    if scale.name not in study.sweep:
+        raise StudyError(f"{study.name} has the scales {', '.join(study.sweep)}, not {scale.name}")
     axes = study.sweep[scale.name]
     if values.keys() != axes.keys():
         raise StudyError(f"{study.name} has the axes {list(axes)}, but is given {list(values)}")
@@ -160,7 +184,7 @@ def _data_file(study: Study, data: Data) -> DataFile | None:
     if data == Data():
         return None
     if not study.takes_file:
-        takers = ", ".join(filter(_takes_file, names("study")))
+        takers = ", ".join(name for name in names("study") if described(name).get("takes_file"))
         raise StudyError(f"{study.name} takes no data file. These studies do: {takers}")
     if not data.path:
         raise StudyError("data.path must name a file")
@@ -174,10 +198,6 @@ def _data_file(study: Study, data: Data) -> DataFile | None:
         raise StudyError(f"cannot read {data.path}: {error.strerror}") from None
     ignore = [] if data.ignore in (None, []) else _listed("data.ignore", data.ignore)
     return DataFile(path, sha256, data.label, data.outlier, tuple(map(str, ignore)))
-
-
-def _takes_file(study: str) -> bool:
-    return OmegaConf.select(OmegaConf.load(CONF / "study" / f"{study}.yaml"), "study.takes_file")
 
 
 def _checked_run(name: object) -> str:

@@ -141,14 +141,21 @@ def _failure_as_row(entry: _Entry) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, Unsupported):
             status = "unsupported"
-        elif isinstance(
-            error, MemoryError | torch.OutOfMemoryError
-        ) or "can't allocate memory" in str(error):
+        elif is_out_of_memory(error):
             status = "out_of_memory"
         elif entry.method.ours:
             raise
         else:
             status = "missing" if isinstance(error, ModuleNotFoundError) else "failed"
             traceback.print_exc()
-        reason = str(error).strip().partition("\n")[0][:200] or type(error).__name__
-        entry.row |= {"status": status, "reason": reason}
+        entry.row |= {"status": status, "reason": reason(error)}
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """torch's CPU allocator raises a plain RuntimeError."""
+    refused = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    return refused or isinstance(error, MemoryError | torch.OutOfMemoryError)
+
+
+def reason(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
-from experiments.harness.config import ROOT, Job
+from experiments.harness.config import ROOT, Job, described, names
 
 # Raise this when a change to the harness makes new times incomparable with old ones.
 TIMING_VERSION = 1
@@ -43,17 +44,28 @@ _FOLLOWED = (
 
 def source_digest(job: Job) -> str:
     """A hash of the study's sources and settings that is the same in every checkout."""
-    digest = hashlib.sha256(json.dumps([TIMING_VERSION, job.settings], sort_keys=True).encode())
-    for name, text in sorted(sources(job).items()):
+    return _digest(job.settings)
+
+
+def is_stale(config: str, digest: str) -> bool:
+    """Whether a row with these two columns was measured with other code than today's."""
+    recorded = json.loads(config)
+    settings = {key: recorded[key] for key in ("study", "scale", "data") if key in recorded}
+    return settings["study"] not in names("study") or _digest(settings) != digest
+
+
+def _digest(settings: dict[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps([TIMING_VERSION, settings], sort_keys=True).encode())
+    for name, text in sorted(sources(settings["study"]).items()):
         digest.update(f"\0{name}\0{text}".encode())
     return digest.hexdigest()[:16]
 
 
-def sources(job: Job) -> dict[str, str]:
+def sources(study: str) -> dict[str, str]:
     """By relative path: the study, its kernel family, and the helpers that they import."""
     library = _HOMES["flashkernels"]
-    family = (library / "flashkernels" / job.family).rglob("*.py")
-    pending = [f"experiments/studies/{job.study}.py"]
+    family = (library / "flashkernels" / described(study).family).rglob("*.py")
+    pending = [f"experiments/studies/{study}.py"]
     pending += [path.relative_to(library).as_posix() for path in family]
     found: dict[str, str] = {}
     while pending:

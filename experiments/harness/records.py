@@ -1,9 +1,12 @@
 """Result rows on disk: one shard for each point and seed, joined into one file for each study."""
 
+import fcntl
 import hashlib
 import json
 import os
+import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from experiments.harness.config import Job
+from experiments.harness.study import StudyError, unwritable
 
 Row = dict[str, Any]
 
@@ -29,6 +33,7 @@ COLUMNS = {
     "time_ms_hi": pa.float64(),
     "samples_ms": pa.list_(pa.float64()),
     "first_call_ms": pa.float64(),
+    "point_seconds": pa.float64(),
     "peak_bytes": pa.int64(),
     "operations": pa.float64(),
     "bytes": pa.float64(),
@@ -46,6 +51,9 @@ class Records:
     def __init__(self, job: Job, identity: Mapping[str, str]) -> None:
         self._job = job
         self._identity = dict(identity)
+        self._joined = job.directory / f"{job.study}.parquet"
+        with suppress(OSError, pa.ArrowException):  # the shards make a lost or damaged one anew
+            _refuse_newer(pq.read_table(self._joined), self._joined)
         self._shards = job.directory / "shards" / job.study / _hash(identity)
         self._shards.mkdir(parents=True, exist_ok=True)
         self._read: dict[Path, list[Row]] = {}  # a shard never changes
@@ -61,14 +69,15 @@ class Records:
     def rows(self) -> list[Row]:
         """All that is measured, by point and seed, with methods in the study's order."""
         for path in set(self._shards.glob("*.parquet")) - self._read.keys():
-            self._read[path] = pq.read_table(path).to_pylist()
+            self._read[path] = _read_shard(path)
         rows = [row for shard in self._read.values() for row in shard]
         return sorted(rows, key=lambda row: [row[key] for key in (*self._job.axes, "seed")])
 
     def join(self) -> Path:
-        path = self._job.directory / f"{self._job.study}.parquet"
-        _write(self.rows(), path)
-        return path
+        with (self._shards.parent / ".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # or a job on another node could drop these rows
+            _write(self.rows(), self._joined)
+        return self._joined
 
     def _shard(self, point: Row, seed: int) -> Path:
         return self._shards / f"{_hash([point, seed])}.parquet"
@@ -78,18 +87,40 @@ def _hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _read_shard(path: Path) -> list[Row]:
+    try:
+        table = pq.read_table(path)
+    except (OSError, pa.ArrowException):
+        raise StudyError(
+            f"{path} is cut short or damaged. Delete it, and that one point is measured again"
+        ) from None
+    _refuse_newer(table, path)
+    return table.to_pylist()
+
+
+def _refuse_newer(table: pa.Table, path: Path) -> None:
+    version = max(table.to_pydict().get("schema_version", []), default=0)
+    if version > SCHEMA_VERSION:
+        raise StudyError(
+            f"{path} has schema_version {version}, and this release writes {SCHEMA_VERSION}: "
+            "upgrade flashkernels, or choose another run"
+        )
+
+
 def _write(rows: Sequence[Row], path: Path) -> None:
     """Atomically: a reader, or a job that resumes, finds the whole file or the one before it."""
     names = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
     table = pa.table(
         {name: pa.array([row.get(name) for row in rows], COLUMNS.get(name)) for name in names}
     )
-    draft = path.with_suffix(f".{os.getpid()}.tmp")
+    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("wb") as file:
             pq.write_table(table, file, compression="zstd")
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise unwritable(path, error) from None
     finally:
         draft.unlink(missing_ok=True)

@@ -15,6 +15,13 @@ class StudyError(Exception):
     """The job cannot go on: a bad configuration, or one of our kernels has failed."""
 
 
+def unwritable(path: object, error: OSError) -> StudyError:
+    return StudyError(
+        f"cannot write {path}: {error.strerror or error}. "
+        "Finished points are kept, and the same command resumes from them"
+    )
+
+
 class Unsupported(Exception):
     """Raised by a method that cannot take this point or device."""
 

@@ -3,6 +3,9 @@
 import fcntl
 import multiprocessing
 import os
+import platform
+import re
+import signal
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -11,10 +14,11 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from experiments.harness.config import COMMITTED_RUNS, Job
-from experiments.harness.study import StudyError
+from experiments.harness.study import StudyError, unwritable
 
 # The point's index -> the method -> its status and reason.
 Lost = dict[int, dict[str, dict[str, str]]]
+WHOLE_POINT = ""  # in place of a method, where memory ran out between calls
 
 # Makes glibc reuse large blocks, as torch's allocator does on a GPU. By default its caches of small
 # chunks keep freed blocks from merging, and a blocked peer spends most of its time on page faults.
@@ -36,7 +40,12 @@ def run(job: Job) -> Path:
     if job.scale.device == "cpu":
         os.environ.setdefault("GLIBC_TUNABLES", _CPU_MALLOC)  # the worker reads it as it starts
     log = job.directory / "logs" / f"{job.study}.log"
-    log.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        log.touch()
+        lock = (job.directory.parent / f".lock-{platform.node()}").open("w")
+    except OSError as error:
+        raise unwritable(error.filename, error) from None
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     columns = (
         SpinnerColumn(),
@@ -45,12 +54,12 @@ def run(job: Job) -> Path:
         TextColumn("{task.description}", markup=False),
     )
     with (
-        (job.directory.parent / ".lock").open("w") as lock,
+        lock,
         Progress(*columns, console=console, transient=True, auto_refresh=False) as progress,
     ):
         task = progress.add_task("waiting for another job", total=None)
         progress.refresh()
-        fcntl.flock(lock, fcntl.LOCK_EX)  # two jobs must not time, or join, at once
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two jobs must not time at once on one machine
 
         def show(done: int, total: int | None, activity: str) -> None:
             description = f"{job.study} {activity}"
@@ -73,13 +82,14 @@ def _attempt(
     show: Callable[[int, int | None, str], None],
     tell: Callable[[str], None],
 ) -> Path | None:
-    """Follow one worker. If a peer takes it down, add that peer to `lost` and return None."""
+    """Follow one worker. If a peer or a lack of memory ends it, add to `lost` and return None."""
     context = multiprocessing.get_context("spawn")
     pipe, workers_end = context.Pipe(duplex=False)
     worker = context.Process(target=_work, args=(job, lost, workers_end, str(log)))
     worker.start()
     workers_end.close()
     index, total, point, peer, seconds = 0, None, "", None, None
+    running, kills = None, _out_of_memory_kills()
     seen: set[str] = set()
     try:
         while pipe.poll(seconds):
@@ -88,16 +98,19 @@ def _attempt(
                     if notes and not lost:  # a restarted worker would repeat them
                         tell("\n".join(notes))
                 case ("point", index, point):
+                    running = WHOLE_POINT
                     seen.clear()
                     show(index, total, point)
                 case ("call", method, ours, limit):
+                    running = method
                     peer, seconds = (None, None) if ours else (method, limit)
                     if method not in seen:  # drawing while samples are taken would disturb them
                         seen.add(method)
                         show(index, total, f"{point} {method}")
                 case ("idle",):
-                    peer, seconds = None, None
+                    running, peer, seconds = WHOLE_POINT, None, None
                 case ("rows", brief):
+                    running = None
                     tell(f"{job.study} {point}: {brief}")
                 case ("done", path):
                     worker.join(10)
@@ -108,6 +121,11 @@ def _attempt(
     except EOFError:
         worker.join()
         outcome = {"status": "crashed", "reason": f"the worker ended with code {worker.exitcode}"}
+        if worker.exitcode == -signal.SIGKILL and _out_of_memory_kills() > kills:
+            peer, outcome = (
+                running,
+                {"status": "out_of_memory", "reason": "Linux killed the worker"},
+            )
     finally:
         worker.kill()
         worker.join()
@@ -115,6 +133,13 @@ def _attempt(
         raise StudyError(f"{job.study} {point}: {outcome['reason']}; see {log}")
     lost.setdefault(index, {})[peer] = outcome
     return None
+
+
+def _out_of_memory_kills() -> int:
+    """Linux grants more memory than it has, and kills the process that comes to use it."""
+    statistics = Path("/proc/vmstat")
+    count = re.search(r"oom_kill (\d+)", statistics.read_text()) if statistics.exists() else None
+    return int(count[1]) if count else 0
 
 
 def _work(job: Job, lost: Lost, pipe: Connection, log: str) -> None:

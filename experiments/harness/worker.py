@@ -1,10 +1,12 @@
 """The process that measures a job's points, and reports to the supervisor as it goes."""
 
+import errno
 import os
 import threading
+import time
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from importlib import import_module
@@ -19,11 +21,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from experiments.harness import provenance
 from experiments.harness.config import Job
-from experiments.harness.measure import Measurement
+from experiments.harness.measure import Measurement, is_out_of_memory, reason
 from experiments.harness.records import Records, Row
-from experiments.harness.study import Case, Method, StudyError
-from experiments.harness.supervisor import Lost
+from experiments.harness.study import Case, Method, StudyError, unwritable
+from experiments.harness.supervisor import WHOLE_POINT, Lost
 from experiments.harness.timing import Stopwatch
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Source(Protocol):
@@ -69,8 +73,12 @@ def work(job: Job, lost: Lost, pipe: Connection, log: str) -> None:
     except StudyError as error:
         pipe.send(("error", str(error)))
     except Exception as error:
-        traceback.print_exc()
-        pipe.send(("error", f"{type(error).__name__}: {error} (the traceback is in {log})"))
+        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+            pipe.send(("error", str(unwritable(error.filename or "a file", error))))
+        else:
+            with suppress(OSError):
+                traceback.print_exc()
+            pipe.send(("error", f"{type(error).__name__}: {error} (the traceback is in {log})"))
 
 
 def _end_with_supervisor() -> None:
@@ -98,19 +106,37 @@ def _sweep(job: Job, lost: Lost, pipe: Connection) -> None:
         if records.has(point, seed):
             continue
         pipe.send(("point", index, " ".join(f"{axis}={value}" for axis, value in point.items())))
-        case = make_case(typed, seed, stopwatch.device)
+        started = time.perf_counter()
         *series, _ = job.axes
-        smaller = [
-            row
-            for row in records.rows()
-            if all(row[axis] == point[axis] for axis in series)
-            and row["operations"] <= case.operations
-        ]
-        measurement = Measurement(case, job.scale, stopwatch, partial(_watch, pipe), smaller)
-        rows = measurement.rows(lost.get(index, {}))
-        records.add(point, seed, [row | {"commit": commit} for row in rows])
+        before = [row for row in records.rows() if all(row[a] == point[a] for a in series)]
+        set_up = partial(make_case, typed, seed, stopwatch.device)
+        rows = _measure(set_up, job, stopwatch, pipe, before, lost.get(index, {}))
+        shared = {"commit": commit, "point_seconds": time.perf_counter() - started}
+        records.add(point, seed, [row | shared for row in rows])
         pipe.send(("rows", ", ".join(map(_brief, rows))))
     pipe.send(("done", str(records.join())))
+
+
+def _measure(
+    set_up: Callable[[], Case],
+    job: Job,
+    stopwatch: Stopwatch,
+    pipe: Connection,
+    before: list[Row],
+    lost: Mapping[str, Row],
+) -> list[Row]:
+    """A point's rows: one for each method, or just one if its inputs do not fit in memory."""
+    whole = {"method": "flashkernels", "status": "out_of_memory"}
+    if WHOLE_POINT in lost:
+        return [whole | lost[WHOLE_POINT]]
+    try:
+        case = set_up()
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return [whole | {"reason": f"setting up the point: {reason(error)}"}]
+    smaller = [row for row in before if (row["operations"] or 0) <= case.operations]
+    return Measurement(case, job.scale, stopwatch, partial(_watch, pipe), smaller).rows(lost)
 
 
 def _distinct(study: ModuleType, points: list[Row]) -> list[Any]:

@@ -5,7 +5,7 @@ from plots import style, text
 from plots.report import Report
 from plots.results import timed
 
-_NAMES = {"shuttle": "Shuttle", "mnist": "MNIST"}
+_NAMES = {"shuttle": "Shuttle", "shuttle_thinned": "Thinned Shuttle", "mnist": "MNIST"}
 _POOLED = {
     "train": ("metric_train_rows", "mean"),
     "time_ms": ("time_ms", "mean"),
@@ -36,7 +36,7 @@ def report(rows: pd.DataFrame) -> Report:
     figure, (grid,) = style.panels(1, len(sets))
     clauses = []
     for axes, (name, methods) in zip(grid, sets, strict=True):
-        axes.set_title(f"{name}, {methods['train'].iloc[0]:,.0f} training rows", parse_math=False)
+        axes.set_title(f"{name}\n{methods['train'].iloc[0]:,.0f} training rows", parse_math=False)
         if has_labels:
             _auc_against_time(axes, methods)
             ranked = methods.sort_values("auc", ascending=False, kind="stable").itertuples()

@@ -60,9 +60,10 @@ def test_every_failure_of_a_peer_is_a_row(toy):
         ("trouble=nan", "flashkernels is outside its contract"),
         ("trouble=raises", "KeyError: 'lost'"),
         ("trouble=dies", "the worker ended with code 3"),
-        ("m=3", "Could not override 'm'"),
+        ("m=3", "toy has no key 'm'. Its keys are trouble, n, seed, run"),
         ("+m=3", "toy has the axes ['trouble', 'n']"),
-        ("scale.second=1", "Could not override 'scale.second'"),
+        ("scale.second=1", "scale.seconds_per_method, scale.seconds_per_call"),
+        ("study=kde_runtim", "kde_runtime"),
         ("n=many", "'many' of type 'str' could not be converted"),
         ("run=reference", "holds committed results"),
         ("run=../up", "run must be a name"),
@@ -86,8 +87,7 @@ def test_a_killed_job_resumes_where_it_stopped(toy):
 
 
 def test_the_digest_covers_the_study_and_nothing_else():
-    job = config.compose("study=kde_runtime", "scale=cpu")
-    sources = provenance.sources(job)
+    sources = provenance.sources("kde_runtime")
     assert sources.keys() >= {
         "experiments/studies/kde_runtime.py",
         "experiments/studies/_kde_oracle.py",
