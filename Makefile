@@ -29,7 +29,7 @@ setup: $(READY)
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable '.[paper,peers,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[paper,peers,slurm,dev]'
 ifeq ($(shell uname),Linux)
 	$(BIN)/pip install --constraint constraints.txt --no-deps torchrec fbgemm-gpu-cpu
 endif

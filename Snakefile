@@ -1,9 +1,11 @@
-"""conf + code -> parquet -> figures and tables -> paper.
+"""conf + code -> parquet -> figures and tables -> claims -> paper.
 
-    snakemake [STUDY | FAMILY | measure | figures | paper] [--config scale=smoke run=mine]
+    snakemake [STUDY | FAMILY | measure | figures | claims | paper] [--config scale=smoke run=mine]
 """
 
 import os
+import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -20,41 +22,100 @@ try:
     RUN, SCALE = conf.run_and_scale(config)
 except StudyError as error:
     raise WorkflowError(str(error)) from None
+
 OUT = f"results/{RUN}"
-JOBS = {study: conf.compose(f"study={study}", f"scale={SCALE}") for study in conf.names("study")}
+# Committed results are plain inputs: with no rule to make them, no run can delete or redo them.
+IS_COMMITTED = RUN in conf.COMMITTED_RUNS
+STUDIES = [s for s in conf.names("study") if not IS_COMMITTED or Path(f"{OUT}/{s}.parquet").exists()]
+if not STUDIES:
+    raise WorkflowError(f"{OUT} is empty here: the committed results come with a clone")
+JOBS = {study: conf.compose(f"study={study}", f"scale={SCALE}") for study in STUDIES}
 DIGESTS = {study: provenance.source_digest(job) for study, job in JOBS.items()}
-REPORT = ["figures/{study}.pdf", "figures/{study}.png", "tables/{study}.md", "tables/{study}.tex", "tables/{study}.json"]
+TARGETS = [*STUDIES, *sorted({job.family for job in JOBS.values()})]
+
+PARQUET = f"{OUT}/{{study}}.parquet"
+# Snakemake deletes a job's outputs before it starts. So a study's output is a stamp, and its
+# earlier results outlive a job that fails. The stamp follows what others do to the parquet file.
+MEASURED = PARQUET if IS_COMMITTED else f"{OUT}/shards/{{study}}.done"
+for study in STUDIES:
+    parquet, stamp = (Path(pattern.format(study=study)) for pattern in (PARQUET, MEASURED))
+    if not parquet.exists():
+        stamp.unlink(missing_ok=True)
+    elif stamp.exists() and parquet.stat().st_mtime > stamp.stat().st_mtime:
+        stamp.touch()
+
+FIGURE = f"{OUT}/figures/{{study}}"
+TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")]
+CLAIMS = expand(TABLES, study="claims")
+PLOTS = sorted(ROOT.glob("plots/*.py"))
 
 
 def reports(studies):
-    return expand([f"{OUT}/{path}" for path in REPORT], study=studies)
+    return expand([f"{FIGURE}.pdf", f"{FIGURE}.png", *TABLES], study=studies)
+
+
+def caption(wildcards):
+    """Escaped, because the HTML report reads it as reStructuredText."""
+    study = conf.described(wildcards.study)
+    words = " ".join(f"{study.get('caption', '')} {study.get('expect', '')}".split())
+    return re.sub(r"[^\w ]|_", r"\\\g<0>", words)
+
+
+def refuse(wildcards):
+    known = ", ".join([*TARGETS, "measure", "figures", "claims", "paper"])
+    raise WorkflowError(f"{OUT} has no target {wildcards.target!r}. Its targets are {known}")
+
+
+report: "paper/report.rst"
 
 
 wildcard_constraints:
-    study="|".join(JOBS),
+    study="|".join(STUDIES),
+
+
+localrules:
+    plot,
+    judge,
+    typeset,
+
+
+onstart:
+    if workflow.non_local_exec and "scale" not in config:
+        raise WorkflowError("give --config scale=, as the nodes' devices need not be this machine's")
+
+
+onsuccess:
+    sys.stdout.flush()
+    subprocess.run([PYTHON, "-m", "plots", "claims", OUT], check=False)
+    if Path(OUT, "paper.pdf").exists() and workflow.dag_settings.targets <= {"paper"}:
+        print(f"The paper is {Path(OUT, 'paper.pdf').resolve()}")
 
 
 rule paper:
     """The PDF, and all that goes into it."""
     input:
         f"{OUT}/paper.pdf",
-    run:
-        print(f"The paper is {Path(input[0]).resolve()}")
+
+
+rule claims:
+    """The table of claims and verdicts."""
+    input:
+        CLAIMS,
 
 
 rule figures:
     """Every study's figure and tables."""
     input:
-        reports(JOBS),
+        reports(STUDIES),
 
 
 rule measure:
     """Every study's parquet file, and nothing else."""
     input:
-        expand(f"{OUT}/{{study}}.parquet", study=JOBS),
+        expand(MEASURED, study=STUDIES),
 
 
-for target in [*JOBS, *sorted({job.family for job in JOBS.values()})]:
+for target in TARGETS:
 
     rule:
         name:
@@ -63,12 +124,18 @@ for target in [*JOBS, *sorted({job.family for job in JOBS.values()})]:
             reports([study for study, job in JOBS.items() if target in (study, job.family)]),
 
 
-# Committed results are plain inputs: with no rule to make them, no run can delete or redo them.
-if RUN not in conf.COMMITTED_RUNS:
+rule unknown_target:
+    input:
+        refuse,
+    output:
+        "{target,[^/]+}",
+
+
+if not IS_COMMITTED:
 
     rule study:
         output:
-            f"{OUT}/{{study}}.parquet",
+            touch(MEASURED),
         params:
             # A change to any of these reruns the study. File times do not.
             digest=lambda wildcards: DIGESTS[wildcards.study],
@@ -76,26 +143,51 @@ if RUN not in conf.COMMITTED_RUNS:
             versions=provenance.versions(),
         threads: workflow.cores  # so that nothing runs beside a timing job
         shell:
-            "{PYTHON:q} -m experiments study={wildcards.study} scale={SCALE} run=\\'{RUN}\\'"
+            "{PYTHON:q} -m experiments study={wildcards.study:q} scale={SCALE:q} run=\\'{RUN}\\'"
 
 
 rule plot:
     input:
-        parquet=f"{OUT}/{{study}}.parquet",
-        code=[*sorted(ROOT.glob("plots/*.py")), *sorted(ROOT.glob("plots/studies/*.py"))],
+        MEASURED,
+        PLOTS,
+        sorted(ROOT.glob("plots/studies/_*.py")),
+        ROOT / "plots/studies/{study}.py",
     output:
-        [f"{OUT}/{path}" for path in REPORT],
+        f"{FIGURE}.pdf",
+        report(
+            f"{FIGURE}.png",
+            caption="paper/caption.rst",
+            category=lambda wildcards: JOBS[wildcards.study].family,
+            labels={"study": "{study}"},
+        ),
+        TABLES,
     params:
-        digest=lambda wildcards: DIGESTS[wildcards.study],
+        parquet=PARQUET,
+        digest=lambda wildcards: DIGESTS[wildcards.study],  # which decides whether it is stale
+        caption=caption,
     shell:
-        "{PYTHON:q} -m plots study {input.parquet:q} --digest {params.digest}"
+        "{PYTHON:q} -m plots plot {params.parquet:q}"
+
+
+rule judge:
+    input:
+        expand(MEASURED, study=STUDIES),
+        PLOTS,
+        ROOT / "conf/claims.yaml",
+    output:
+        CLAIMS,
+    params:
+        digests=str(DIGESTS),
+    shell:
+        "{PYTHON:q} -m plots claims --write {OUT:q}"
 
 
 rule typeset:
     input:
-        reports(JOBS),
+        reports(STUDIES),
+        CLAIMS,
         sorted(ROOT.glob("paper/*")),
     output:
-        f"{OUT}/paper.pdf",
+        report(f"{OUT}/paper.pdf", category="paper", labels={"file": "paper.pdf"}),
     shell:
         "{PYTHON:q} -m plots paper {OUT:q}"

@@ -1,4 +1,4 @@
-#import "results.typ": facts, plot, results-table
+#import "results.typ": section
 
 = Column evaluation at the end of GKR
 
@@ -28,26 +28,28 @@ On a GPU both are Triton kernels, and on a CPU folding is in Numba. The torch ba
 eq table. A plain read of the same bytes is the limit. Every result is compared, bit for bit, with a
 definition in integer torch.
 
-== Three shards
+#section(
+  "gkr_eval",
+  [Three shards],
+  [Time for a shard, with each other method's as a multiple of ours.],
+  found => [
+    In @gkr_eval-figure, our figure for the published ratio, of folding to per-table dot products,
+    is #found.published. As multiples of our time, folding takes #found.folding, and torch
+    #found.torch; the per-table products' multiple is #found.dot. Our time over the plain read's is
+    #found.read. Four points at once take #found.batch the time of one. These times are for a trace
+    that has been evaluated before. Building one from a buffer checks every cell, and its first
+    evaluation makes the list of chunks: with both, a call takes #found.new as long.
+  ],
+)
 
-#let shards = facts("gkr_eval").phrases
-In @gkr_eval-figure, our figure for the published ratio, of folding to per-table dot products, is
-#shards.published. As multiples of our time, folding takes #shards.folding, and torch
-#shards.torch; the per-table products' multiple is #shards.dot. Our time over the plain read's is
-#shards.read. Four points at once take #shards.batch the time of one. These times are for a trace
-that has been evaluated before. Building one from a buffer checks every cell, and its first
-evaluation makes the list of chunks: with both, a call takes #shards.new as long.
-
-#plot("gkr_eval")[Time to evaluate every column of a shard.]
-#results-table("gkr_eval")[Time for a shard, with each other method's as a multiple of ours.]
-
-== Cells, tables, chunks and points
-
-#let scaling = facts("gkr_scaling").phrases
-@gkr_scaling-figure varies one thing at a time, around #scaling.usual_cells cells in
-#scaling.usual_tables equal tables of 32 columns. A method's share of the bandwidth is the plain
-read's time over its own. By cells, our share is #scaling.cells. By tables it is #scaling.tables, by
-chunk length #scaling.chunk, and by points #scaling.points.
-
-#plot("gkr_scaling")[Time, and share of the bandwidth that a plain read achieves.]
-#results-table("gkr_scaling")[Time, with each other method's as a multiple of ours.]
+#section(
+  "gkr_scaling",
+  [Cells, tables, chunks and points],
+  [Time, with each other method's as a multiple of ours.],
+  found => [
+    @gkr_scaling-figure varies one thing at a time, around #found.usual_cells cells in
+    #found.usual_tables equal tables of 32 columns. A method's share of the bandwidth is the plain
+    read's time over its own. By cells, our share is #found.cells. By tables it is #found.tables, by
+    chunk length #found.chunk, and by points #found.points.
+  ],
+)

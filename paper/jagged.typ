@@ -1,4 +1,4 @@
-#import "results.typ": facts, plot, results-table
+#import "results.typ": section
 
 = Keyed jagged tensors
 
@@ -19,31 +19,33 @@ fresh container, synced beforehand. Results are freed after the clock stops. To 
 has any. TorchRec runs with fbgemm's CPU build, so on a GPU its methods that need fbgemm's kernels
 have no time.
 
-== `to_dict`
+#section(
+  "to_dict_offsets",
+  [`to_dict`],
+  [
+    Time, with each method's as a multiple of our `to_dict()`. On a GPU, the last column has each
+    method's kernel launches, in the order of the columns.
+  ],
+  found => [
+    The figure that matters to a model is for `to_dict()` and then reading every key. With a batch
+    of #found.batch, TorchRec's time as a multiple of ours is #found.all (@to_dict_offsets-figure).
+    For one key it is #found.one. For creation alone, with no offsets on either side, it is
+    #found.creation.
 
-#let dict = facts("to_dict_offsets").phrases
-The figure that matters to a model is for `to_dict()` and then reading every key. With a batch of
-#dict.batch, TorchRec's time as a multiple of ours is #dict.all (@to_dict_offsets-figure). For one
-key it is #dict.one. For creation alone, with no offsets on either side, it is #dict.creation.
+    The published change speeds up TorchRec's creation by #found.published. If all offsets are then
+    read, the factor is #found.published_all. The most kernel launches for reading all keys are
+    #found.launches.
+  ],
+)
 
-The published change speeds up TorchRec's creation by #dict.published. If all offsets are then read,
-the factor is #dict.published_all. The most kernel launches for reading all keys are #dict.launches.
-
-#plot("to_dict_offsets")[Time for `to_dict` and the reading that follows, with a fixed stride and no weights. Once
-  offsets are read, our two lines coincide.
-]
-#results-table("to_dict_offsets")[
-  Time, with each method's as a multiple of our `to_dict()`. On a GPU, the last column has each
-  method's kernel launches, in the order of the columns.
-]
-
-== Other operations
-
-#let operations = facts("jagged_ops").phrases
-@jagged_ops-figure times three operations on weighted features: a random permutation of the keys,
-padding all rows to a width of 8, and the forward pass of TorchRec's `EmbeddingBagCollection`, given
-either container. Plain torch does the same from the bare tensors. These figures are for
-#operations.work. #operations.standing
-
-#plot("jagged_ops")[Time against the batch size.]
-#results-table("jagged_ops")[Time, with each peer's as a multiple of ours.]
+#section(
+  "jagged_ops",
+  [Other operations],
+  [Time, with each peer's as a multiple of ours.],
+  found => [
+    @jagged_ops-figure times three operations on weighted features: a random permutation of the
+    keys, padding all rows to a width of 8, and the forward pass of TorchRec's
+    `EmbeddingBagCollection`, given either container. Plain torch does the same from the bare
+    tensors. These figures are for #found.work. #found.standing
+  ],
+)

@@ -1,4 +1,4 @@
-#import "results.typ": facts, plot, results-table
+#import "results.typ": section
 
 = Kernel density estimation
 
@@ -33,99 +33,104 @@ queries and Silverman's bandwidth. The peers are flash-sd-kde with its default t
 ones, PyKeOps @keops, a blocked float32 product of centred points in eager and in compiled torch, and scikit-learn,
 which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
 
-== Time against the number of samples
+#section(
+  "kde_runtime",
+  [Time against the number of samples],
+  [SD-KDE's time, with each peer's as a multiple of ours.],
+  found => [
+    @kde_runtime-figure and @kde_runtime-table give the time to debias and evaluate. In #found.d
+    dimensions at $n$ = #found.largest_n, #found.largest. At $n$ = #found.smallest_n,
+    #found.smallest.
+  ],
+)
 
-#let runtime = facts("kde_runtime").phrases
-@kde_runtime-figure and @kde_runtime-table give the time to debias and evaluate. In #runtime.d
-dimensions at $n$ = #runtime.largest_n, #runtime.largest. At $n$ = #runtime.smallest_n,
-#runtime.smallest.
+#section(
+  "kde_dimension",
+  [Time against the dimension],
+  [Time against the dimension, with each peer's as a multiple of ours.],
+  found => [
+    Over the dimensions in @kde_dimension-figure (#found.work), the peers' times as multiples of
+    ours are #found.ranges.
+  ],
+)
 
-#plot("kde_runtime")[SD-KDE's time and error against the number of samples.]
-#results-table("kde_runtime")[SD-KDE's time, with each peer's as a multiple of ours.]
+#section(
+  "kde_accuracy",
+  [Accuracy],
+  [Time and 99th-percentile error of the log-density.],
+  found => [
+    @kde_accuracy-figure repeats the benchmark as it is, with every point shifted by 100, and with
+    the queries moved three times as far from the origin. Over the three, the largest
+    99th-percentile error is #found.ours. Among the peers it is #found.peers. At "float32", our
+    worst query uses #found.contract of its tolerance. On the CPU, "fast" is the same as "float32".
 
-== Time against the dimension
+    For the tail queries at the largest size, #found.tails. On a GPU, most of them are beyond the
+    product's bound and are computed twice.
+  ],
+)
 
-#let dimension = facts("kde_dimension").phrases
-Over the dimensions in @kde_dimension-figure (#dimension.work), the peers' times as multiples of
-ours are #dimension.ranges.
+#section(
+  "kde_anomaly",
+  [Outliers in real data],
+  [
+    Outlier detection. A method recovers the outliers among its $k$ lowest scores, where $k$ is
+    their true number. The error is that of the log-density.
+  ],
+  found => [
+    Each method is fitted to nine tenths of a data set and ranks the rest. Statlog Shuttle @shuttle
+    is standardised, and its training rows keep their unlabelled outliers. Thinned,
+    it has the class sizes of the subset in @flash. MNIST @mnist is 5,000
+    images in 16 principal components, trained without a pair of digits, which are the outliers. The
+    density estimates use Silverman's bandwidth and the other methods their defaults, on the CPU;
+    nothing is tuned on the labels. #found.ranking
+  ],
+)
 
-#plot("kde_dimension")[Time and error against the dimension.]
-#results-table("kde_dimension")[Time against the dimension, with each peer's as a multiple of ours.]
+#section(
+  "kde_kernels",
+  [Other kernels],
+  [Time for each kernel, with the others' as multiples of our function's.],
+  found => [
+    The same sweeps serve scikit-learn's six kernels. A compact kernel's result lies between the
+    references at $h (1 plus.minus 10^(-5))$. In @kde_kernels-figure (#found.work) each kernel has
+    about the Gaussian's variance. The times as multiples of ours are #found.torch. #found.estimator
+  ],
+)
 
-== Accuracy
+#section(
+  "kde_gradients",
+  [Gradients],
+  [
+    Forward and backward, with each peer's time as a multiple of ours. On a GPU, "in one thread"
+    turns off torch's hand-over of the backward pass to another thread.
+  ],
+  found => [
+    The queries' gradient is the score, which the forward sweep finds. The samples' is the same
+    sweep with the roles swapped, and the bandwidth's follows from these two by scale invariance. At
+    #found.size, forward and backward together take #found.over_forward the time of a forward call
+    without gradients. There #found.standing. No gradient of ours errs by more than #found.error of
+    its norm (@kde_gradients-figure).
+  ],
+)
 
-#let accuracy = facts("kde_accuracy").phrases
-@kde_accuracy-figure repeats the benchmark as it is, with every point shifted by 100, and with the
-queries moved three times as far from the origin. Over the three, the largest 99th-percentile error
-is #accuracy.ours. Among the peers it is #accuracy.peers. At "float32", our worst query uses
-#accuracy.contract of its tolerance. On the CPU, "fast" is the same as "float32".
+#section(
+  "kde_low_dimension",
+  [Linear time in up to three dimensions],
+  [
+    Times as multiples of ours. Laplace's error is relative to its terms' sizes, and SD-KDE's is
+    that of its second pass.
+  ],
+  found => [
+    A Gaussian is the convolution of two narrower ones. We spread each sample over 18 nodes an axis
+    of a grid whose step is $0.6 h$, and gather at the queries with the same window. All terms are
+    positive, so the step costs a small relative error and the windows' ends a small absolute one. A
+    query whose sum is too small to hide the second goes to the kernels above, which keeps the
+    contract in the tails. The grid has at most $2^24$ nodes, and is used where a cost model says
+    that it pays.
 
-For the tail queries at the largest size, #accuracy.tails. On a GPU, most of them are beyond the
-product's bound and are computed twice.
-
-#plot("kde_accuracy")[SD-KDE's error against its time. Lower left is better.]
-#results-table("kde_accuracy")[Time and 99th-percentile error of the log-density.]
-
-== Outliers in real data
-
-Each method is fitted to nine tenths of a data set and ranks the rest. Statlog Shuttle @shuttle is
-standardised, and its training rows keep their unlabelled outliers. MNIST @mnist is 5,000 images in
-16 principal components, trained without a pair of digits, which are the outliers. The density
-estimates use Silverman's bandwidth and the other methods their defaults, on the CPU; nothing is tuned on the
-labels. #facts("kde_anomaly").phrases.ranking
-
-#plot("kde_anomaly")[Outlier detection against time. Bars span the pairs of held-out digits.]
-#results-table("kde_anomaly")[
-  Outlier detection. A method recovers the outliers among its $k$ lowest scores, where $k$ is their
-  true number. The error is that of the log-density.
-]
-
-== Other kernels
-
-#let kernels = facts("kde_kernels").phrases
-The same sweeps serve scikit-learn's six kernels. A compact kernel's result lies between the
-references at $h (1 plus.minus 10^(-5))$. In @kde_kernels-figure (#kernels.work) each kernel has about
-the Gaussian's variance. The times as multiples of ours are #kernels.torch. #kernels.estimator
-
-#plot("kde_kernels")[
-  Time for each kernel. `KernelDensity` is our estimator's fit and scoring of float64 arrays.
-]
-#results-table("kde_kernels")[Time for each kernel, with the others' as multiples of our function's.]
-
-== Gradients
-
-#let gradients = facts("kde_gradients").phrases
-The queries' gradient is the score, which the forward sweep finds. The samples' is the same sweep
-with the roles swapped, and the bandwidth's follows from these two by scale invariance. At
-#gradients.size, forward and backward together take #gradients.over_forward the time of a forward
-call without gradients. There #gradients.standing. No gradient of ours errs by more than
-#gradients.error of its norm (@kde_gradients-figure).
-
-#plot("kde_gradients")[
-  The log-density with its gradients for samples, queries and bandwidth, and the largest of their
-  errors.
-]
-#results-table("kde_gradients")[
-  Forward and backward, with each peer's time as a multiple of ours. On a GPU, "in one thread" turns
-  off torch's hand-over of the backward pass to another thread.
-]
-
-== Linear time in up to three dimensions
-
-#let low = facts("kde_low_dimension").phrases
-A Gaussian is the convolution of two narrower ones. We spread each sample over 18 nodes an axis of a
-grid whose step is $0.6 h$, and gather at the queries with the same window. All terms are positive,
-so the step costs a small relative error and the windows' ends a small absolute one. A query whose
-sum is too small to hide the second goes to the kernels above, which keeps the contract in the tails.
-The grid has at most $2^24$ nodes, and is used where a cost model says that it pays.
-
-With as many queries as samples, summing all pairs takes, as a multiple of our time, #low.gains
-(@kde_low_dimension-figure). The multiples are #low.fft, whose FFT runs on the CPU, on its default
-grid. A quarter of the checked queries are those farthest from the origin. Our worst error is
-#low.ours, and KDEpy's is #low.theirs.
-
-#plot("kde_low_dimension")[Time, and error of the log-density, in few dimensions.]
-#results-table("kde_low_dimension")[
-  Times as multiples of ours. Laplace's error is relative to its terms' sizes, and SD-KDE's is that
-  of its second pass.
-]
+    With as many queries as samples, summing all pairs takes, as a multiple of our time,
+    #found.gains (@kde_low_dimension-figure). The multiples are #found.fft, whose FFT runs on the
+    CPU, on its default grid. A quarter of the checked queries are those farthest from the origin.
+    Our worst error is #found.ours, and KDEpy's is #found.theirs.
+  ],
+)

@@ -1,4 +1,4 @@
-#import "results.typ": facts, plot, results-table
+#import "results.typ": section
 
 = Dictionary matching
 
@@ -29,83 +29,82 @@ other peers are given unit atoms and return only indices: torch at the best of s
 `torch.compile`, PyKeOps @keops, and flash-kmeans @kmeans, which needs a GPU and real data and takes
 no magnitude.
 
-== `topk` against `max`
+#section(
+  "topk_vs_max",
+  [`topk` against `max`],
+  [
+    Time to find $k$ atoms, with each peer's as a multiple of ours. Memory leaves the outputs aside.
+    On a GPU, "from the host" streams the volume from host memory and returns the results there.
+  ],
+  found => [
+    @topk_vs_max-figure repeats the published experiment, with 1,360 atoms of rank 7 and
+    #found.voxels voxels. Here `max` is #found.gain as fast as `topk`, and they choose different
+    atoms for #found.unlike voxels. With `topk`, the time is #found.topk_steps. With `max` it is
+    #found.max_steps.
 
-#let published = facts("topk_vs_max").phrases
-@topk_vs_max-figure repeats the published experiment, with 1,360 atoms of rank 7 and
-#published.voxels voxels. Here `max` is #published.gain as fast as `topk`, and they choose different
-atoms for #published.unlike voxels. With `topk`, the time is
-#published.topk_steps. With `max` it is #published.max_steps.
+    For one atom, #found.first. Of #found.checked voxels checked, the share whose atom is not
+    float64's is #found.wrong. At $k$ = #found.last_k, #found.last.
+  ],
+)
 
-For one atom, #published.first. Of #published.checked voxels checked, the share whose atom is not
-float64's is #published.wrong. At $k$ = #published.last_k, #published.last.
+#section(
+  "matching_chunks",
+  [Chunk sizes],
+  [Time and peak memory against chunk sizes.],
+  found => [
+    A block of scores grows with both chunk sizes. We store none, so the atoms' chunk size does
+    nothing, and a small chunk of voxels only adds calls. For #found.work (@matching_chunks-figure),
+    the fastest sizes take #found.best.
+  ],
+)
 
-#plot("topk_vs_max")[Time against $k$, and where torch spends it.]
-#results-table("topk_vs_max")[
-  Time to find $k$ atoms, with each peer's as a multiple of ours. Memory leaves the outputs aside.
-  On a GPU, "from the host" streams the volume from host memory and returns the results there.
-]
+#section(
+  "matching_scaling",
+  [Atoms and rank],
+  [
+    Time to find the best atom, with each peer's as a multiple of ours. "Mixed" is real atoms with
+    complex signals.
+  ],
+  found => [
+    Over the dictionaries in @matching_scaling-table, the peers' times as multiples of ours are
+    #found.ranges. For #found.largest_work, #found.largest. The largest share of wrong atoms at any
+    point is #found.wrong, with #found.checked of our matches checked.
+  ],
+)
 
-== Chunk sizes
+#section(
+  "matching_precision",
+  [What precision does to the maps],
+  [
+    Wrong atoms and their effect. A shift is the mean relative distance from float64's map, and an
+    error that from the truth.
+  ],
+  found => [
+    The phantom in @matching_precision-figure has #found.voxels voxels of tissue whose T1 and T2 lie
+    off the dictionary's grid, with a smooth phase and complex noise. At a noise of #found.noise,
+    the share of them that get another atom than float64's is #found.wrong. The mean error of T2
+    against the truth, which includes the noise and the grid's steps, is #found.t2_error. Each
+    arithmetic has float32 scores. For bf16, and for TF32 on a CPU, the inputs of a float32 product
+    are rounded.
+  ],
+)
 
-#let chunks = facts("matching_chunks").phrases
-A block of scores grows with both chunk sizes. We store none, so the atoms' chunk size does nothing,
-and a small chunk of voxels only adds calls. For #chunks.work (@matching_chunks-figure), the fastest
-sizes take #chunks.best.
+#section(
+  "matching_groups",
+  [Skipping groups of atoms],
+  [
+    Times as multiples of ours, and the share of matches that differ from our exhaustive search's.
+  ],
+  found => [
+    We cut the dictionary into groups of 128 similar atoms, each with a centre and an angular
+    radius. A voxel's nearest centre bounds the angle to its best atoms, and by the triangle
+    inequality a group beyond that angle plus its radius holds none of them. The test is widened by
+    the screen's error bound. Voxels are sorted by nearest centre, and a block screens only the
+    groups that one of its voxels needs.
 
-#plot("matching_chunks")[
-  Time and peak memory, outputs included, against chunk sizes. On a CPU, memory is the growth of the
-  resident set.
-]
-#results-table("matching_chunks")[Time and peak memory against chunk sizes.]
-
-== Atoms and rank
-
-#let scaling = facts("matching_scaling").phrases
-Over the dictionaries in @matching_scaling-table, the peers' times as multiples of ours are
-#scaling.ranges. For #scaling.largest_work, #scaling.largest. The largest share of wrong atoms at
-any point is #scaling.wrong, with #scaling.checked of our matches checked.
-
-#plot("matching_scaling")[Time to find the best atom, against the rank and the number of atoms.]
-#results-table("matching_scaling")[
-  Time to find the best atom, with each peer's as a multiple of ours. "Mixed" is real atoms with
-  complex signals.
-]
-
-== What precision does to the maps
-
-#let precision = facts("matching_precision").phrases
-The phantom in @matching_precision-figure has #precision.voxels voxels of tissue whose T1 and T2 lie
-off the dictionary's grid, with a smooth phase and complex noise. At a noise of #precision.noise,
-the share of them that get another atom than float64's is #precision.wrong. The mean error of T2
-against the truth, which includes the noise and the grid's steps, is #precision.t2_error. Each
-arithmetic has float32 scores. For bf16, and for TF32 on a CPU, the inputs of a float32 product are
-rounded.
-
-#plot("matching_precision")[
-  The phantom's maps (above), and where each arithmetic picks another atom than float64 (below).
-  Large phantoms are drawn from a regular sample of their voxels.
-]
-#results-table("matching_precision")[
-  Wrong atoms and their effect. A shift is the mean relative distance from float64's map, and an
-  error that from the truth.
-]
-
-== Skipping groups of atoms
-
-#let groups = facts("matching_groups").phrases
-We cut the dictionary into groups of 128 similar atoms, each with a centre and an angular radius. A
-voxel's nearest centre bounds the angle to its best atoms, and by the triangle inequality a group
-beyond that angle plus its radius holds none of them. The test is widened by the screen's error
-bound. Voxels are sorted by nearest centre, and a block screens only the groups that one of its voxels
-needs.
-
-For #groups.work, our exhaustive search's time over the grouped one's, sorting included, is
-#groups.gains (@matching_groups-figure). Making the groups takes #groups.grouping, once. Our groups
-change #groups.ours of the matches. torchsim's, which keep the groups whose mean scores near the
-best, change #groups.theirs.
-
-#plot("matching_groups")[The grouped search against the noise, at rank 16.]
-#results-table("matching_groups")[
-  Times as multiples of ours, and the share of matches that differ from our exhaustive search's.
-]
+    For #found.work, our exhaustive search's time over the grouped one's, sorting included, is
+    #found.gains (@matching_groups-figure). Making the groups takes #found.grouping, once. Our
+    groups change #found.ours of the matches. torchsim's, which keep the groups whose mean scores
+    near the best, change #found.theirs.
+  ],
+)

@@ -3,31 +3,64 @@
 #let run = sys.inputs.run
 #let studies = sys.inputs.studies.split(",")
 
-#let facts(study) = json(run + "/tables/" + study + ".json")
+#let facts(name) = json(run + "/tables/" + name + ".json")
 
-#let plot(study, caption) = [
-  #figure(image(run + "/figures/" + study + ".pdf", width: 100%), caption: caption)
-  #label(study + "-figure")
-]
+// What `words` makes of a study's phrases, if the run has the study.
+#let about(study, words) = if study in studies { words(facts(study).phrases) }
+
+#let ruled(header, rows, ..style) = {
+  set text(size: 8pt, hyphenate: false)
+  set par(justify: false)
+  table(
+    stroke: none,
+    inset: (x: 4pt, y: 3pt),
+    ..style,
+    table.header(table.hline(stroke: 0.8pt), ..header.map(strong), table.hline(stroke: 0.4pt)),
+    ..rows,
+    table.hline(stroke: 0.8pt),
+  )
+}
 
 #let results-table(study, caption) = {
   let (header, ..rows) = facts(study).table
   let wide = header.len() > 9
-  let body = {
-    set text(size: 8pt, hyphenate: false)
-    set par(justify: false)
-    table(
-      columns: header.len(),
-      stroke: none,
-      inset: (x: 4pt, y: 3pt),
-      align: (x, _) => horizon + if x == 0 { left } else { right },
-      table.hline(stroke: 0.8pt),
-      table.header(..header.map(name => strong(if wide { name.replace(" ", "\n") } else { name }))),
-      table.hline(stroke: 0.4pt),
-      // A wide table has each ratio on a line of its own.
-      ..rows.flatten().map(cell => if wide { cell.replace(" (", "\n(") } else { cell }),
-      table.hline(stroke: 0.8pt),
-    )
-  }
+  let body = ruled(
+    header.map(name => if wide { name.replace(" ", "\n") } else { name }),
+    // A wide table has each ratio on a line of its own.
+    rows.flatten().map(cell => if wide { cell.replace(" (", "\n(") } else { cell }),
+    columns: header.len(),
+    align: (x, _) => horizon + if x == 0 { left } else { right },
+  )
+  show figure: set block(breakable: rows.len() > 14)
   [#figure(body, caption: caption) #label(study + "-table")]
+}
+
+// A study that the run lacks keeps its figure's number.
+#let plot(study) = {
+  let body = if study in studies {
+    image(run + "/figures/" + study + ".pdf", width: 100%)
+  } else {
+    rect(width: 100%, inset: 8pt, stroke: 0.4pt + gray)[This run has no measurement of #raw(study).]
+  }
+  let caption = yaml("../conf/study/" + study + ".yaml").study.at("caption", default: study)
+  [#figure(body, caption: caption, kind: image) #label(study + "-figure")]
+}
+
+#let section(study, title, table-caption, words) = {
+  heading(level: 2, title)
+  [#metadata(study) <section>]
+  about(study, words)
+  parbreak()
+  plot(study)
+  if study in studies { results-table(study, table-caption) }
+}
+
+// Each study that has no section of its own.
+#let other-studies = context {
+  let others = studies.filter(study => study not in query(<section>).map(mark => mark.value))
+  if others.len() > 0 [= Other studies]
+  for study in others {
+    plot(study)
+    results-table(study, raw(study))
+  }
 }

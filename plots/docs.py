@@ -1,46 +1,26 @@
-"""The measured parts of the docs: whatever stands between `<!-- name -->` and `<!-- end -->`."""
+"""The measured parts of the docs: whatever stands between `<!-- name -->` and `<!-- end -->`.
 
+Whether a result is stale is taken from its committed table, so that an edit to a kernel does not
+put the docs out of date.
+"""
+
+import json
 import re
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from plots import report, results, text
+from experiments.harness.config import described
+from plots import claims, paper, report, results, tables, text
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = ("README.md", "docs/results.md")
-
-_PUBLISHED, _DENSE = {"atoms": 1360, "rank": 7}, {"atoms": 196608, "rank": 16}
-_NOISY = {"voxels": 1 << 22, "atoms": 131072, "noise": 0.05}
-_READ_ALL = {"read": "all", "keys": 1000, "batch": 4096, "strides": "fixed"}
-# The run, the study, the work, its point, and the peer.
-HEADLINES: list[tuple[str, str, str, dict[str, Any], str]] = [
-    ("reference", "kde_runtime", "SD-KDE", {"n": 1 << 20, "d": 16}, "flash-sd-kde"),
-    ("reference", "kde_runtime", "SD-KDE", {"n": 32768, "d": 16}, "flash-sd-kde"),
-    ("reference", "kde_runtime", "SD-KDE", {"n": 2048, "d": 16}, "flash-sd-kde"),
-    ("reference", "kde_dimension", "SD-KDE", {"n": 131072, "d": 2}, "PyKeOps"),
-    ("reference", "kde_dimension", "SD-KDE", {"n": 131072, "d": 64}, "PyKeOps"),
-    ("reference", "kde_gradients", "KDE with gradients", {"n": 32768, "d": 16}, "PyKeOps"),
-    ("reference-cpu", "kde_dimension", "KDE", {"n": 32768, "d": 16}, "scikit-learn"),
-    ("reference-cpu", "kde_dimension", "KDE", {"n": 32768, "d": 1024}, "torch"),
-    ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 1}, "torch max"),
-    ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 1}, "PyKeOps"),
-    ("reference", "topk_vs_max", "Matching, 1,360 atoms", {"voxels": 256**3, "k": 8}, "PyKeOps"),
-    ("reference", "matching_scaling", "Matching", _DENSE | {"kind": "complex"}, "PyKeOps"),
-    ("reference", "matching_groups", "Matching", _NOISY, "torchsim groups"),
-    ("reference", "matching_scaling", "Matching", {"atoms": 1360, "rank": 1000}, "flash-kmeans"),
-    ("reference-cpu", "matching_scaling", "Matching", _PUBLISHED | {"kind": "real"}, "torch max"),
-    ("reference", "gkr_eval", "GKR shard", {"layout": "core"}, "per-table dot"),
-    ("reference", "gkr_eval", "GKR shard", {"layout": "core"}, "plain read"),
-    ("reference-cpu", "gkr_scaling", "GKR", {"log_cells": 25, "tables": 32}, "torch int64"),
-    ("reference", "to_dict_offsets", "to_dict and reading", _READ_ALL, "TorchRec"),
-    ("reference-cpu", "to_dict_offsets", "to_dict and reading", _READ_ALL, "TorchRec"),
-]
+PAGES = ("README.md", "EXPERIMENTS.md", "docs/results.md")
+RUNS = {"cuda": "reference", "cpu": "reference-cpu"}
 
 
 def refreshed() -> dict[Path, str]:
-    """Each page as it should read. A block is named `headlines`, or `run/study`."""
+    """Each page as it should read."""
     block = re.compile(r"<!-- ([\w/-]+) -->\n.*?<!-- end -->", re.DOTALL)
     return {
         path: block.sub(
@@ -52,33 +32,41 @@ def refreshed() -> dict[Path, str]:
 
 
 def _block(name: str) -> str:
-    if name == "headlines":
-        return report.markdown(pd.DataFrame([_headline(*headline) for headline in HEADLINES]))
-    rows = _rows(name)
-    return f"On {rows['device_name'].iloc[0]}:\n\n{report.markdown(report.build(rows).table)}"
+    """A block is named `run/study`, or is one of these."""
+    named = {"headlines": _headlines, "verdicts": _verdicts, "figures": _figures}
+    if name in named:
+        return named[name]()
+    run, study = name.split("/")
+    if (rows := _rows(run, study)) is None:
+        return f"`results/{run}/` has no measurement of this study.\n"
+    stale = ", with code that has changed since" * _facts(run, study)["stale"]
+    table = tables.markdown(report.build(rows).table)
+    return f"On {rows['device_name'].iloc[0]}{stale}:\n\n{table}"
 
 
-def _headline(run: str, study: str, work: str, where: dict[str, Any], peer: str) -> dict[str, str]:
-    rows = results.first_seed(_rows(f"{run}/{study}"))
-    point = results.at(rows, pd.Series(where))
-    # Other axes may vary, but at only one of their points may the peer appear.
-    point = point[point["config"] == point.loc[point["method"] == peer, "config"].item()]
-    own, theirs, ratio = (
-        results.find(point, results.OURS),
-        results.find(point, peer),
-        results.speedup(point, peer),
-    )
-    if ratio is None:
-        raise ValueError(f"{run}/{study} has no times at {where} to compare with {peer}")
-    labels = (v if isinstance(v, str) else f"{axis} = {v:,}" for axis, v in where.items())
+def _headlines() -> str:
+    chosen = [claim for source in claims.load() for claim in source.claims if claim.headline]
+    return tables.markdown(pd.DataFrame(filter(None, map(_headline, chosen))))
+
+
+def _headline(claim: claims.Claim) -> dict[str, str] | None:
+    run, study = RUNS[str(claim.device)], str(claim.study)
+    if (rows := _rows(run, study)) is None:
+        return None
+    point = results.at(results.first_seed(rows), pd.Series(claim.at))
+    (peer,) = {claim.of, claim.over} - {results.OURS}
+    ratio = results.speedup(point, peer)
+    if ratio is None or point["config"].nunique() != 1:
+        raise results.ResultsError(f"{run}/{study} has no one time of {peer} at {claim.at}")
+    own, theirs = results.find(point, results.OURS), results.find(point, peer)
     column = {"kde_gradients": "error_max"}.get(study, "error_p99")
     errors = (
         text.error(getattr(row, column)) if column in rows else text.percent(row.error_share)
         for row in (own, theirs)
     )
     return {
-        "Device": own.device_name,
-        "Work": ", ".join([work, *labels]),
+        "Device": own.device_name + " (stale)" * _facts(run, study)["stale"],
+        "Work": str(claim.headline),
         "Time": text.duration(own.time_ms),
         "Peer": peer,
         "Speed-up": text.ratio(ratio, interval=True),
@@ -86,5 +74,32 @@ def _headline(run: str, study: str, work: str, where: dict[str, Any], peer: str)
     }
 
 
-def _rows(name: str) -> pd.DataFrame:
-    return results.read(ROOT / "results" / f"{name}.parquet")
+def _verdicts() -> str:
+    return "".join(
+        f"- [{name}](results/{run}/tables/claims.md). {_facts(run, 'claims')['summary']}\n"
+        for name, run in zip(("GPU run", "CPU run"), RUNS.values(), strict=True)
+    )
+
+
+def _figures() -> str:
+    def seconds(run: str, study: str) -> str:
+        rows = _rows(run, study)
+        if rows is None or "point_seconds" not in rows:
+            return text.NOTHING
+        return f"{rows.groupby('config')['point_seconds'].first().sum():.0f}"
+
+    lines = [["Figure", "Command", "Output", "GPU (s)", "CPU (s)", "What to expect"], ["---"] * 6]
+    for number, study in enumerate(paper.studies_by_figure(), 1):
+        names = [str(number), f"`snakemake {study}`", f"`figures/{study}.pdf`"]
+        times = [seconds(run, study) for run in RUNS.values()]
+        lines.append([*names, *times, described(study).expect])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def _rows(run: str, study: str) -> pd.DataFrame | None:
+    path = ROOT / "results" / run / f"{study}.parquet"
+    return results.read(path) if path.exists() else None
+
+
+def _facts(run: str, name: str) -> Any:
+    return json.loads((ROOT / "results" / run / "tables" / f"{name}.json").read_bytes())

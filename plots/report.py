@@ -1,24 +1,17 @@
 """What a study's plot function returns, and the files that are made from it."""
 
+import io
 import json
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from plots import results, style
-from plots.text import NOTHING, TIMES
-
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    TIMES: r"$\times$",
-    NOTHING: "--",
-}
-_MARKDOWN = {character: f"\\{character}" for character in "\\|*_<`["}
+from plots import files, results, style
+from plots.results import ResultsError
 
 
 @dataclass(frozen=True)
@@ -31,56 +24,41 @@ class Report:
 
 
 def build(rows: pd.DataFrame) -> Report:
-    return import_module(f"plots.studies.{rows['study'].iloc[0]}").report(rows)
+    """Of the points at which our methods fitted in memory."""
+    study = rows["study"].iloc[0]
+    if not study.isidentifier() or find_spec(f"plots.studies.{study}") is None:
+        raise ResultsError(f"the study {study!r} has no module in plots/studies")
+    rows = rows[~rows["config"].isin(_too_large(rows))]
+    if rows.empty:
+        raise ResultsError(f"no point of {study} fitted in memory, so there is nothing to plot")
+    return import_module(f"plots.studies.{study}").report(rows)
 
 
-def write(parquet: Path, current_digest: str | None) -> None:
-    """Write figures/ and tables/ beside the file, marked stale if its digest is another."""
+def write(parquet: Path) -> None:
+    """Write figures/ and tables/ beside the file."""
     rows = results.read(parquet)
     report, study, device = build(rows), parquet.stem, rows["device_name"].iloc[0]
-    stale = current_digest is not None and bool((rows["source_digest"] != current_digest).any())
+    stale, left_out = results.is_stale(rows), len(_too_large(rows))
     note = f"{rows['data_file'].iloc[0]}; {device}" if "data_file" in rows else device
-    note += "; stale: the code or its settings have changed since" if stale else ""
+    note += f"; points left out for lack of memory: {left_out}" if left_out else ""
+    note += "; stale: the code has changed since" if stale else ""
 
-    figures, tables = parquet.parent / "figures", parquet.parent / "tables"
-    for directory in (figures, tables):
-        directory.mkdir(exist_ok=True)
     style.finish(report.figure, note)
-    report.figure.savefig(figures / f"{study}.png")
-    report.figure.savefig(figures / f"{study}.pdf", metadata={"CreationDate": None})
-
+    for suffix, metadata in (("png", None), ("pdf", {"CreationDate": None})):
+        image = io.BytesIO()
+        report.figure.savefig(image, format=suffix, metadata=metadata)
+        files.write(parquet.parent / "figures" / f"{study}.{suffix}", image.getvalue())
     facts = {
-        "table": _cells(report.table),
         "phrases": report.phrases,
         "device": device,
-        "scale": json.loads(rows["config"].iloc[0])["scale"]["name"],
+        "scale": results.scale(rows),
         "versions": json.loads(rows["versions"].iloc[0]),
         "stale": stale,
     }
-    texts = {
-        "md": f"{markdown(report.table)}\n{note}\n",
-        "tex": f"% {note}\n{latex(report.table)}",
-        "json": json.dumps(facts, indent=1),
-    }
-    for suffix, text in texts.items():
-        (tables / f"{study}.{suffix}").write_text(text, encoding="utf-8")
+    files.write_table(parquet.parent, study, report.table, note, facts)
 
 
-def markdown(table: pd.DataFrame) -> str:
-    header, *body = _cells(table, _MARKDOWN)
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
-
-
-def latex(table: pd.DataFrame) -> str:
-    """A tabular that needs the booktabs package."""
-    header, *body = (" & ".join(row) + r" \\" for row in _cells(table, _LATEX))
-    begin = rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}"
-    lines = [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-    return "\n".join(lines) + "\n"
-
-
-def _cells(table: pd.DataFrame, escapes: dict[str, str] | None = None) -> list[list[str]]:
-    mapping = str.maketrans(escapes or {})
-    return [
-        [str(cell).translate(mapping) for cell in row] for row in [table.columns, *table.to_numpy()]
-    ]
+def _too_large(rows: pd.DataFrame) -> set[str]:
+    short = rows[(rows["status"] == "out_of_memory") & (rows["method"] == results.OURS)]
+    nothing_ran = set(rows["config"]) - set(results.timed(rows)["config"])
+    return set(short["config"]) | nothing_ran

@@ -1,18 +1,27 @@
 """Reading a study's parquet file, and comparing its rows."""
 
+import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import scipy.stats
+
+from experiments.harness import provenance
 
 SCHEMA_VERSION = 1
 OURS = "flashkernels"
+ONE_ROUND = 1.5  # a time that has no interval is taken to be right within this factor
+
+
+class ResultsError(ValueError):
+    """Results cannot be read, or what is made from them cannot be written."""
 
 
 class Ratio(NamedTuple):
-    """A speed-up, with its 95% interval where there are enough rounds for one."""
+    """A speed-up or another figure, with its 95% interval where there are enough rounds for one."""
 
     value: float
     low: float | None
@@ -20,13 +29,62 @@ class Ratio(NamedTuple):
 
 
 def read(path: Path) -> pd.DataFrame:
-    rows = pd.read_parquet(path)
-    version = rows["schema_version"].max()
-    if version > SCHEMA_VERSION:
-        raise ValueError(
-            f"{path} has schema_version {version}; this release reads {SCHEMA_VERSION}"
+    try:
+        rows = pd.read_parquet(path)
+    except (OSError, pa.ArrowException):
+        raise ResultsError(
+            f"{path} is cut short, damaged or not parquet. Delete it and run its study again, "
+            "which rebuilds it from the run's shards. A committed one comes back with `git restore`"
+        ) from None
+    version = rows["schema_version"].max() if "schema_version" in rows else None
+    if version is not None and version > SCHEMA_VERSION:
+        raise ResultsError(
+            f"{path} has schema_version {version}, and this release reads {SCHEMA_VERSION}: "
+            "upgrade flashkernels"
         )
+    if version is None or rows.empty or "config" not in rows:
+        raise ResultsError(f"{path} holds no results of a study")
     return rows
+
+
+def files(run: Path) -> list[Path]:
+    """A run's parquet files, or the one that is given."""
+    return [run] if run.is_file() else sorted(run.glob("*.parquet"))
+
+
+def read_run(run: Path) -> dict[str, pd.DataFrame]:
+    """By study."""
+    found: dict[str, pd.DataFrame] = {}
+    for rows in map(read, files(run)):
+        if found.setdefault(study := rows["study"].iloc[0], rows) is not rows:
+            raise ResultsError(f"{run} has two files of {study}: move one away")
+    return found
+
+
+def is_stale(rows: pd.DataFrame) -> bool:
+    distinct = rows.drop_duplicates("source_digest")
+    return any(map(provenance.is_stale, distinct["config"], distinct["source_digest"]))
+
+
+def scale(rows: pd.DataFrame) -> str:
+    return json.loads(rows["config"].iloc[0])["scale"]["name"]
+
+
+def device(rows: pd.DataFrame) -> str:
+    """cuda or cpu. A CPU's name ends with its number of threads."""
+    return "cpu" if rows["device_name"].iloc[0].endswith(("thread", "threads")) else "cuda"
+
+
+def points(rows: pd.DataFrame) -> pd.Series:
+    """A label for each row's problem, which is the same at every seed, scale and device."""
+
+    def label(config: str) -> str:
+        values = json.loads(config)
+        file = [f"{data['name']} {data['sha256'][:8]}"] if (data := values.get("data")) else []
+        axes = (axis for axis in values if axis not in ("study", "scale", "seed", "data"))
+        return " ".join([*file, *(f"{axis}={values[axis]}" for axis in axes)])
+
+    return rows["config"].map(label)
 
 
 def first_seed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -57,7 +115,7 @@ def find(point: pd.DataFrame, method: str) -> Any:
 def speedup(point: pd.DataFrame, peer: str, ours: str = OURS) -> Ratio | None:
     """The median, over the rounds that both took part in, of the peer's time over ours."""
     theirs, own = find(point, peer), find(point, ours)
-    if theirs is None or own is None:
+    if theirs is None or own is None or pd.isna(own.time_ms):
         return None
     rounds = min(len(theirs.samples_ms), len(own.samples_ms))
     if rounds < 2:
@@ -67,3 +125,28 @@ def speedup(point: pd.DataFrame, peer: str, ours: str = OURS) -> Ratio | None:
         (ratios,), np.median, n_resamples=2000, method="percentile", rng=0
     )
     return Ratio(float(np.median(ratios)), *bootstrap.confidence_interval)
+
+
+def time(point: pd.DataFrame, method: str) -> Ratio | None:
+    """The method's time at the point's first seed."""
+    row = find(first_seed(point), method)
+    if row is None or pd.isna(row.time_ms):
+        return None
+    has_interval = pd.notna(row.time_ms_lo)
+    return Ratio(row.time_ms, *((row.time_ms_lo, row.time_ms_hi) if has_interval else (None, None)))
+
+
+def quotient(above: Ratio | None, below: Ratio | None) -> Ratio | None:
+    """Of figures that share no rounds. Its interval joins the far ends of theirs."""
+    if above is None or below is None:
+        return None
+    if above.low is None or above.high is None or below.low is None or below.high is None:
+        return Ratio(above.value / below.value, None, None)
+    return Ratio(above.value / below.value, above.low / below.high, above.high / below.low)
+
+
+def bounds(ratio: Ratio) -> tuple[float, float]:
+    """The interval by which a ratio of times is judged."""
+    if ratio.low is None or ratio.high is None:
+        return ratio.value / ONE_ROUND, ratio.value * ONE_ROUND
+    return ratio.low, ratio.high

@@ -138,7 +138,11 @@ def finish(figure: Figure, note: str) -> None:
         entries.update(zip(labels, handles, strict=True))
     columns = len(entries) if len(entries) <= 5 else 4 if len(entries) <= 8 else 3
     if entries:
-        figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=columns)
+        legend = figure.legend(
+            entries.values(), entries.keys(), loc="outside upper center", ncols=columns
+        )
+        for label in legend.get_texts():
+            label.set_parse_math(False)
     figure.supxlabel(note, x=0.995, ha="right", fontsize=7, color="#555555", parse_math=False)
 
 

@@ -1,7 +1,7 @@
 """Measured values as text, for tables and for the paper's prose."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -48,6 +48,13 @@ def multiple(point: pd.DataFrame, method: str, of: str = OURS) -> str:
     """One method's time over another's, with its interval."""
     value = speedup(point, method, of)
     return "not measured" if value is None else ratio(value, interval=True)
+
+
+def point(values: Mapping[str, object]) -> str:
+    return ", ".join(
+        f"{axis} = {value:,}" if isinstance(value, int) else f"{axis} = {value}"
+        for axis, value in values.items()
+    )
 
 
 def series(items: Sequence[str]) -> str:

@@ -5,6 +5,8 @@ study:
   family: gkr
   caption: >-
     Time, and share of a plain read's bandwidth, against cells, tables, chunk length and points.
+  expect: >-
+    Our share of the bandwidth rises with the cells, and depends little on the tables.
   paired: [tables, chunk, points, log_cells]
   sweep:
     smoke:

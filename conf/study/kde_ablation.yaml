@@ -6,6 +6,8 @@ study:
   caption: >-
     SD-KDE's time and peak memory in 16 dimensions. On a CPU, memory is the growth of the resident
     set.
+  expect: >-
+    The stored matrix's memory grows as n squared, and ours linearly.
   sweep:
     smoke: {n: [256, 1024]}
     cpu: {n: [2048, 4096, 8192, 16384]}

@@ -5,6 +5,9 @@ study:
   family: kde
   caption: >-
     Outlier detection against time. Bars span the pairs of held-out digits.
+  expect: >-
+    Ours matches scikit-learn's ROC-AUC in much less time. On Shuttle, IsolationForest finds far
+    more outliers than any density.
   takes_file: true
   sweep:
     smoke: {dataset: [shuttle, mnist-01], share: [0.1]}

@@ -5,6 +5,8 @@ study:
   family: kde
   caption: >-
     Time and error against the dimension: SD-KDE on a GPU, and plain KDE on a CPU.
+  expect: >-
+    Ours is ahead of PyKeOps and torch at every d.
   sweep:
     smoke: {estimator: [kde], n: [512], d: [1, 16]}
     cpu: {estimator: [kde], n: [32768], d: [1, 4, 16, 64, 256, 1024]}

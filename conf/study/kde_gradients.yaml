@@ -6,6 +6,8 @@ study:
   caption: >-
     The log-density with its gradients for samples, queries and bandwidth, and the largest of their
     errors.
+  expect: >-
+    Forward and backward take a few times the forward pass, with errors under 1e-3.
   sweep:
     smoke: {d: [16], n: [256, 512]}
     cpu: {d: [16], n: [2048, 8192]}

@@ -5,6 +5,8 @@ study:
   family: kde
   caption: >-
     The Laplace-corrected density's time, fused and unfused.
+  expect: >-
+    The unfused form takes up to about twice as long.
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384, 65536]}

@@ -5,6 +5,9 @@ study:
   family: kde
   caption: >-
     Time, and error of the log-density, in few dimensions.
+  expect: >-
+    The grid's lead over all pairs grows with n. On a CPU, KDEpy is faster still, with far larger
+    errors.
   paired: [estimator, d, n]
   sweep:
     smoke:

@@ -5,6 +5,8 @@ study:
   family: kde
   caption: >-
     SD-KDE's time and error against the number of queries, in 16 dimensions.
+  expect: >-
+    The time is flat until the queries are about as many as the samples.
   sweep:
     smoke: {n: [512], m: [4, 256]}
     cpu: {n: [8192], m: [4, 64, 1024, 16384]}

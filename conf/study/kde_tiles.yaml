@@ -7,6 +7,8 @@ study:
   caption: >-
     The score pass against tile and chunk sizes, in 16 dimensions: ours on a GPU, and torch's on a
     CPU.
+  expect: >-
+    No setting is much faster than our default.
   sweep:
     smoke: {n: [512], samples: [64], queries: [64], chunk: [128, 512]}
     cpu: {n: [8192], samples: [64], queries: [32, 256, 2048], chunk: [512, 2048, 8192]}

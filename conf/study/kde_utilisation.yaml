@@ -5,6 +5,8 @@ study:
   family: kde
   caption: >-
     SD-KDE's rate of work, as a share of two measured limits.
+  expect: >-
+    The share of both limits rises with n, then levels off.
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384]}

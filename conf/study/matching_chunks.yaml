@@ -6,6 +6,8 @@ study:
   caption: >-
     Time and peak memory, outputs included, against chunk sizes. On a CPU, memory is the growth of
     the resident set.
+  expect: >-
+    The peers' memory grows with both chunk sizes. Ours does not depend on the atoms'.
   takes_file: true
   sweep:
     smoke: {voxels: [1024], atoms: [1360], atom_chunk: [512, 2048], voxel_chunk: [256, 1024]}

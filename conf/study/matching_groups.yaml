@@ -5,6 +5,8 @@ study:
   family: matching
   caption: >-
     The grouped search against the noise, at rank 16.
+  expect: >-
+    Our gain grows with the dictionary and falls with the noise. No match of ours changes.
   takes_file: true
   sweep:
     smoke: {voxels: [512], rank: [16], noise: [0.01, 1000], atoms: [1360]}

@@ -6,6 +6,8 @@ study:
   caption: >-
     The phantom's maps (above), and where each arithmetic picks another atom than float64 (below).
     Large phantoms are drawn from a regular sample of their voxels.
+  expect: >-
+    bf16 and TF32 pick a wrong atom for many voxels, float32 for a few, and ours for none.
   takes_file: true
   sweep:
     smoke: {noise: [0.01], side: [32]}

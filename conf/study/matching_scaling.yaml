@@ -6,6 +6,8 @@ study:
   family: matching
   caption: >-
     Time to find the best atom, against the rank and the number of atoms.
+  expect: >-
+    Our lead shrinks as the rank grows. On a GPU, the inexact flash-kmeans is faster at high ranks.
   takes_file: true
   paired: [kind, voxels, checks, atoms, rank]
   sweep:

@@ -5,6 +5,8 @@ study:
   family: matching
   caption: >-
     Time to find the k best atoms, with topk, max and ours, and where torch spends it.
+  expect: >-
+    max beats topk, and ours beats both. Our lead shrinks as k grows.
   takes_file: true
   sweep:
     smoke: {voxels: [2048], k: [1, 4]}

@@ -34,6 +34,7 @@ class Study:
     name: str = MISSING
     family: str = MISSING
     caption: str = ""  # of its figure, in plain text
+    expect: str = ""  # what that figure should show
     sweep: dict[str, dict[str, list[Any]]] = MISSING  # scale -> axis -> values
     paired: list[str] = field(default_factory=list)  # axes whose values go together by position
     takes_file: bool = False  # whether `data.path` may stand in for its own data

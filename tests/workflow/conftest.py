@@ -28,23 +28,30 @@ class Checkout:
 
     def start(self, command):
         return subprocess.Popen(
-            [sys.executable, "-m", *command.split()],
+            [sys.executable, "-m", *(command.split() if isinstance(command, str) else command)],
             cwd=self.root,
             env=os.environ | {"TRITON_INTERPRET": "0"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
+            start_new_session=True,
         )
 
-    def run(self, command, succeeds=True):
+    def run(self, command, status=0):
         process = self.start(command)
         printed, _ = process.communicate(timeout=600)
-        assert (process.returncode == 0) == succeeds, printed
+        assert process.returncode == status, printed
         return printed
 
     def append(self, path, text):
-        with (self.root / path).open("a") as file:
-            file.write(text)
+        (self.root / path).write_text(self.read(path) + text)
+
+    def replace(self, path, old, new):
+        assert old in self.read(path)
+        (self.root / path).write_text(self.read(path).replace(old, new))
+
+    def read(self, path):
+        return (self.root / path).read_text()
 
     def rows(self, name="adhoc/toy"):
         return pd.read_parquet(self.root / "results" / f"{name}.parquet")

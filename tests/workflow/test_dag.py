@@ -1,9 +1,13 @@
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
+from pypdf import PdfReader
 
-from plots import docs
+from experiments.harness import config
+from plots import claims, docs, paper, report, results
 
 SNAKEMAKE = "snakemake toys --config scale=smoke"
 
@@ -13,7 +17,7 @@ def test_a_study_reruns_only_when_its_own_code_or_sweep_changes(toy):
     assert toy.visits() == [1, 2]
     assert (toy.root / "results/smoke/figures/toy.png").exists()
 
-    toy.append("flashkernels/kde/cpu.py", "# another family\n")
+    toy.append("flashkernels/kde/cpu/direct.py", "# another family\n")
     (toy.root / "experiments/studies/toy.py").touch()
     assert "Nothing to be done" in toy.run(SNAKEMAKE)
 
@@ -28,33 +32,59 @@ def test_a_study_reruns_only_when_its_own_code_or_sweep_changes(toy):
     assert len(toy.rows("smoke/toy")) == 6
 
 
+def test_an_edit_to_a_kernel_reruns_its_own_family_alone(checkout):
+    for study in config.names("study"):  # as if measured, so that Snakemake notes each digest
+        for path in (f"{study}.parquet", f"shards/{study}.done"):
+            (checkout.root / "results/smoke/shards").mkdir(parents=True, exist_ok=True)
+            (checkout.root / "results/smoke" / path).touch()
+    checkout.run("snakemake measure --touch --forceall --config scale=smoke")
+    checkout.append("flashkernels/gkr/gpu/products.py", "# an edit\n")
+    planned = checkout.run("snakemake measure --dry-run --config scale=smoke")
+    assert set(re.findall(r"wildcards: study=(\w+)", planned)) == {"gkr_eval", "gkr_scaling"}
+
+
 @pytest.mark.parametrize(
-    ("option", "message"),
-    [("scale=huge", "cpu, paper, smoke"), ("scael=cpu", "takes run and scale")],
+    ("words", "message"),
+    [
+        ("--config scale=huge", "cpu, paper, smoke"),
+        ("--config scael=cpu", "takes run and scale"),
+        ("kde_runtim --config scale=cpu", "kde_runtime, kde_tiles"),
+    ],
 )
-def test_a_bad_option_names_the_good_ones(checkout, option, message):
-    assert message in checkout.run(f"snakemake --config {option}", succeeds=False)
+def test_a_bad_option_names_the_good_ones(checkout, words, message):
+    assert message in checkout.run(f"snakemake {words}", status=1)
 
 
-@pytest.mark.parametrize("run", ["reference", "reference-cpu"])
-def test_committed_results_are_typeset_and_never_redone(checkout, run):
-    directory = checkout.root / "results" / run
+def test_committed_results_are_typeset_and_never_redone(checkout):
+    directory = checkout.root / "results/reference"
     directory.mkdir(parents=True)
-    for path in (checkout.source / "results" / run).glob("*.parquet"):
-        shutil.copy(path, directory)
-    checkout.append("flashkernels/kde/cpu.py", "# makes them stale\n")
+    for study in ("kde_runtime", "gkr_eval"):
+        shutil.copy(checkout.source / f"results/reference/{study}.parquet", directory)
+    checkout.append("flashkernels/kde/cpu/direct.py", "# makes them stale\n")
 
     def contents():
         return {path: path.read_bytes() for path in directory.rglob("*.*")}
 
     committed = contents()
-    assert str(directory / "paper.pdf") in checkout.run(f"snakemake --config run={run}")
+    printed = checkout.run("snakemake --config run=reference")
+    assert str(directory / "paper.pdf") in printed
+    assert "reproduced (stale)" in printed
     built = contents()
     assert built.items() > committed.items()
     assert json.loads(built[directory / "tables/kde_runtime.json"])["stale"]
-    checkout.run(f"snakemake kde_runtime --forceall --config run={run}")
-    checkout.run(f"snakemake --config run={run}")
+    checkout.run("snakemake --forceall --config run=reference")
     assert contents() == built
+
+
+@pytest.mark.parametrize("run", config.COMMITTED_RUNS)
+def test_each_committed_paper_can_be_built(pytestconfig, tmp_path, run):
+    for path in results.files(pytestconfig.rootpath / "results" / run):
+        report.write(Path(shutil.copy(path, tmp_path)))
+    claims.write(tmp_path)
+    paper.build(tmp_path)
+    words = " ".join(page.extract_text() for page in PdfReader(tmp_path / "paper.pdf").pages)
+    assert f"Figure {len(paper.studies_by_figure())}:" in " ".join(words.split())
+    assert not re.search(r"\bnan\b", words)
 
 
 def test_the_docs_show_the_committed_results():

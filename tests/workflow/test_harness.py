@@ -1,5 +1,4 @@
 import json
-import time
 
 import numpy as np
 import pytest
@@ -70,20 +69,8 @@ def test_every_failure_of_a_peer_is_a_row(toy):
     ],
 )
 def test_what_fails_the_job(toy, arguments, message):
-    assert message in toy.run(f"{TOY} {arguments}", succeeds=False)
+    assert message in toy.run(f"{TOY} {arguments}", status=1)
     assert not list(toy.root.glob("results/**/*.parquet"))
-
-
-def test_a_killed_job_resumes_where_it_stopped(toy):
-    (toy.root / "stall-2").touch()
-    with toy.start(f"{TOY} n=[1,2,3]") as process:
-        while toy.visits() != [1, 2] and process.poll() is None:
-            time.sleep(0.05)
-        process.kill()
-    (toy.root / "stall-2").unlink()
-    toy.run(f"{TOY} n=[1,2,3]")
-    assert toy.visits() == [1, 2, 2, 3]
-    assert list(toy.rows()["n"].unique()) == [1, 2, 3]
 
 
 def test_the_digest_covers_the_study_and_nothing_else():

@@ -125,6 +125,10 @@ def test_real_data():
     assert (len(train) + len(test), train.shape[1]) == (49_097, 9)
     assert is_outlier.mean() == pytest.approx(3511 / 49_097, abs=0.01)
 
+    train, test, is_outlier = outliers.load("shuttle_thinned", 1.0, 0)
+    assert len(train) + len(test) == 34_987
+    assert is_outlier.mean() == pytest.approx(879 / 34_987, abs=0.008)
+
     train, test, is_outlier = outliers.load("mnist-38", 1.0, 0)
     assert test.shape == (500, 16)
     assert len(train) == 4500 - (1000 - is_outlier.sum())  # 500 images of each digit

@@ -339,5 +339,5 @@ def test_from_the_command_line(checkout):
     assert rows["metric_roc_auc"][0] == pytest.approx(roc_auc_score(is_outlier, -scores))
     assert set(report.build(rows).table["data"]) == {"mnist-1.csv"}
 
-    (line,) = checkout.run(command + "frad", succeeds=False).strip().splitlines()
+    (line,) = checkout.run(command + "frad", status=1).strip().splitlines()
     assert line.startswith("error: kde_anomaly: mnist-1.csv: there is no column 'frad'")

@@ -3,9 +3,8 @@ import sys
 
 import numpy as np
 import pandas as pd
-import pytest
 
-from plots import report, results, text
+from plots import results, tables, text
 
 
 def point(**samples):
@@ -33,16 +32,18 @@ def test_a_loss_reads_like_a_win():
     assert text.standing(lost).startswith("flashkernels takes 2.00 s")
 
 
-def test_tables_escape_their_text():
-    table = pd.DataFrame({"a_b": ["50% | x"], "c": [1]})
-    assert report.markdown(table) == "| a\\_b | c |\n| --- | --- |\n| 50% \\| x | 1 |\n"
-    assert "a\\_b & c \\\\\n\\midrule\n50\\% | x & 1 \\\\" in report.latex(table)
-
-
-def test_a_newer_format_is_refused(tmp_path):
-    pd.DataFrame({"schema_version": [2]}).to_parquet(tmp_path / "study.parquet")
-    with pytest.raises(ValueError, match="schema_version 2"):
-        results.read(tmp_path / "study.parquet")
+def test_tables_keep_their_text():
+    table = pd.DataFrame({"a_b": ["[50%] | <x>"], "c": ["$1 &\n\\input"]})
+    assert tables.markdown(table, "*b*").splitlines()[::2] == [
+        r"| a\_b | c |",
+        r"| \[50%] \| \<x> | \$1 \& \\input |",
+        r"\*b\*",
+    ]
+    note, _, _, header, _, row, *_ = tables.latex(table, "a\n\\b").splitlines()
+    assert (note, header) == (r"% a \b", r"a\_b & c \\")
+    assert row == (
+        r"{[}50\%] \textbar{} \textless{}x\textgreater{} & \$1 \& \textbackslash{}input \\"
+    )
 
 
 def test_plots_need_no_torch(pytestconfig):

@@ -4,5 +4,5 @@ from plots.report import Report
 
 def report(rows):
     figure, ((axes,),) = style.panels(1, 1)
-    axes.plot(rows["n"], rows["time_ms"], **style.look("flashkernels"))
+    style.sweep(axes, rows, "n", "n")
     return Report(figure, rows[["n", "method"]], {})

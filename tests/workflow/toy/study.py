@@ -2,9 +2,14 @@
 
 import importlib
 import os
+import resource
+import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from experiments.harness.study import Case, Method, Unsupported
 
@@ -19,12 +24,24 @@ def fail(error):
     raise error
 
 
+def run_out_of_memory(n):
+    Path("vmstat").write_text(f"oom_kill {n}\n")
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
 def case(point, seed, device):
     with Path("visits").open("a") as visits:
         print(point.n, file=visits)
     if Path(f"stall-{point.n}").exists():
         time.sleep(600)
+    if Path("full").exists():  # from here on, a write fails after its first kilobyte
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
+    if point.trouble == "huge" and point.n in (2, 3):
+        (np if point.n == 2 else torch).empty(1 << 57)
+    if point.trouble == "huge" and point.n == 4:
+        run_out_of_memory(4)
     ours = {
+        "huge": lambda: run_out_of_memory(5) if point.n == 5 else point.n,
         "wrong": lambda: point.n + 2,
         "nan": lambda: float("nan"),
         "raises": lambda: fail(KeyError("lost")),

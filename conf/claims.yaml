@@ -1,0 +1,369 @@
+# Every published claim that the studies repeat, and every headline of ours.
+# docs/claims.md describes the keys and the verdicts.
+sources:
+  # A published speed-up holds if we find three quarters of it or more, since the hardware differs.
+  - name: Flash-SD-KDE
+    hardware: RTX A6000
+    device: cuda
+    tolerance: 0.25
+    claims:
+      - text: scikit-learn's time over theirs at n = 32,768 (8,017 and 2.4 ms)
+        <<: &published {study: kde_runtime, at: {d: 16, n: 32768}, over: flash-sd-kde}
+        of: scikit-learn
+        at_least: 3340
+      - text: Eager torch's time over theirs (113.3 ms)
+        <<: *published
+        of: torch
+        at_least: 47.2
+        note: The torch baselines are our own.
+      - text: torch.compile's time over theirs (34.3 ms)
+        <<: *published
+        of: torch.compile
+        at_least: 14.3
+      - text: PyKeOps's time over theirs (21.7 ms)
+        <<: *published
+        of: PyKeOps
+        at_least: 9.04
+      - text: Theirs is the fastest of these at every n from 2,048
+        <<: *published
+        at: {d: 16}
+        of: [scikit-learn, torch, torch.compile, PyKeOps]
+        at_least: 1
+        tolerance: 0
+      - text: Their time at n = 1M (2.3 s) over that at 32,768
+        <<: *published
+        at: {d: 16, n: 1048576}
+        of: flash-sd-kde
+        over_at: {n: 32768}
+        at_most: 958
+      - text: Their time for 16,384 queries over that for 4 (2.75 and 1.91 ms)
+        study: kde_queries
+        at: {n: 32768, m: 16384}
+        of: flash-sd-kde tuned
+        over: flash-sd-kde tuned
+        over_at: {m: 4}
+        at_most: 1.44
+      - text: The time without tensor cores over that with them, at n = 32,768
+        study: kde_ablation
+        at: {n: 32768}
+        of: flashkernels, no tensor cores
+        over: flashkernels
+        at_least: 4.9
+        note: On our kernels.
+      - text: The time with stored matrices over that of streaming, at n = 65,536
+        <<: &stored {study: kde_ablation, at: {n: 65536}, of: "torch, stored", over: flashkernels}
+        at_least: 55.7
+        note: On our kernels.
+      - text: The same for memory (16,400 and 16 MB)
+        <<: *stored
+        column: peak_bytes
+        at_least: 1025
+        note: On our kernels.
+      - text: The score pass's share of the time
+        study: kde_utilisation
+        at: {d: 16, n: 131072}
+        of: flashkernels, score pass
+        over: flashkernels
+        at_least: 0.9
+        at_most: 0.95
+        tolerance: 0.05
+        note: On our kernels.
+      - text: SD-KDE takes (4 d + 12 + d/4 + 1.5) n^2 operations
+        note: A convention, which kde_utilisation adopts.
+      - text: In 1-D, KDE's MISE over SD-KDE's, at every n
+        <<: &oracle {study: kde_oracle, device: any, column: metric_ise, at_least: 1, tolerance: 0}
+        at: {d: 1, factor: 1}
+        of: KDE
+        over: SD-KDE
+      - text: In 1-D, KDE's MISE over Laplace's, at every n
+        <<: *oracle
+        at: {d: 1, factor: 1}
+        of: KDE
+        over: Laplace, fused
+      - text: In 1-D, fused Laplace's MIAE over unfused
+        <<: *oracle
+        at: {d: 1, factor: 1}
+        of: Laplace, fused
+        over: Laplace, unfused
+        column: metric_iae
+        at_most: 1
+        tolerance: 0.001
+      - text: In 1-D, their unfused Laplace's time over their fused one's
+        study: kde_laplace
+        at: {d: 1}
+        of: flash-sd-kde, unfused
+        over: flash-sd-kde
+        at_least: 1
+        tolerance: 0
+      - text: In 16-D, the others' MISE over Laplace's, at every n
+        <<: *oracle
+        at: {d: 16, factor: 1}
+        of: [KDE, SD-KDE]
+        over: Laplace, fused
+        note: At Silverman's bandwidth, on our draw of the mixture.
+      - text: In 16-D, the others' MIAE over SD-KDE's, at every n
+        <<: *oracle
+        at: {d: 16, factor: 1}
+        of: [KDE, "Laplace, fused"]
+        over: SD-KDE
+        column: metric_iae
+        note: Likewise.
+      - text: The share of Shuttle's outliers in its least dense 14.7% (807 of 879)
+        study: kde_anomaly
+        device: any
+        at: {dataset: shuttle_thinned}
+        of: flashkernels SD-KDE
+        column: metric_recall
+        at_least: 0.918
+        tolerance: 0.1
+        note: On a held-out tenth of our own subset, of the same class sizes.
+
+  - name: torchsim, pull request 45
+    hardware: laptop RTX 4060
+    device: cuda
+    tolerance: 0.25
+    claims:
+      - text: The time with topk over that with max (6.0 and 1.9 s)
+        <<: &volume {study: topk_vs_max, at: {voxels: 16777216, k: 1}}
+        of: torch topk
+        over: torch max
+        at_least: 3.16
+      - text: Voxels for which max and topk pick different atoms
+        study: topk_vs_max
+        device: any
+        at: {k: 1}
+        of: torch max
+        column: metric_unlike_topk
+        at_most: 0
+        tolerance: 0
+        note: They can differ only at exact ties of float32 scores.
+      - text: topk's share of the time
+        <<: *volume
+        of: torch topk
+        column: metric_reduction_share
+        at_least: 0.77
+        at_most: 0.77
+      - text: With max, the share of abs
+        <<: *volume
+        of: torch max
+        column: metric_abs_share
+        at_least: 0.49
+        at_most: 0.49
+      - text: With max, the share of the reduction
+        <<: *volume
+        of: torch max
+        column: metric_reduction_share
+        at_least: 0.26
+        at_most: 0.26
+      - text: With max, the share of the product
+        <<: *volume
+        of: torch max
+        column: metric_product_share
+        at_least: 0.22
+        at_most: 0.22
+
+  - name: SP1, pull request 2754
+    hardware: a GPU that is not stated
+    device: cuda
+    tolerance: 0.25
+    claims:
+      - text: Folding's time over that of dot products (15 to 17 ms, and 3 ms)
+        study: gkr_eval
+        at: {layout: core, share: 1.0}
+        of: folding
+        over: per-table dot
+        at_least: 5
+        note: Between our versions of the two methods.
+
+  - name: TorchRec, pull request 3503
+    hardware: not stated
+    claims:
+      - text: to_dict's time with offsets over that without
+        study: to_dict_offsets
+        at: {read: none}
+        of: TorchRec
+        over: TorchRec, no offsets
+        at_least: 1
+        note: It gives no figure.
+
+  # Ours have no tolerance. Those with a `headline` make the README's table.
+  - name: flashkernels on a GPU
+    hardware: H100
+    device: cuda
+    claims:
+      - text: SD-KDE at n = 1M, flash-sd-kde's time over ours
+        headline: SD-KDE, n = 1,048,576, d = 16
+        <<: &runtime {study: kde_runtime, of: flash-sd-kde, over: flashkernels}
+        at: {d: 16, n: 1048576}
+        at_least: 2
+      - text: The same at n = 32,768
+        headline: SD-KDE, n = 32,768, d = 16
+        <<: *runtime
+        at: {d: 16, n: 32768}
+        at_least: 1.7
+      - text: The same at n = 2,048
+        headline: SD-KDE, n = 2,048, d = 16
+        <<: *runtime
+        at: {d: 16, n: 2048}
+        at_least: 1
+      - text: SD-KDE at d = 2, PyKeOps's time over ours
+        headline: SD-KDE, n = 131,072, d = 2
+        <<: &dimension {study: kde_dimension, of: PyKeOps, over: flashkernels, at_least: 1}
+        at: {n: 131072, d: 2}
+      - text: The same at d = 64
+        headline: SD-KDE, n = 131,072, d = 64
+        <<: *dimension
+        at: {n: 131072, d: 64}
+      - text: KDE with gradients, PyKeOps's time over ours
+        headline: KDE with gradients, n = m = 32,768, d = 16
+        <<: &gradients {study: kde_gradients, at: {d: 16, n: 32768}}
+        of: PyKeOps
+        over: flashkernels
+        at_least: 1
+      - text: Our forward and backward passes over the forward one
+        <<: *gradients
+        over: flashkernels, forward
+        at_most: 6
+      - text: KDE of 1M by 1M in 1-D and 2-D, all pairs' time over the grid's
+        <<: &grid {study: kde_low_dimension, of: "flashkernels, exhaustive", over: flashkernels}
+        at: {estimator: kde, n: 1048576, d: [1, 2]}
+        at_least: 30
+      - text: The same in 3-D
+        <<: *grid
+        at: {estimator: kde, n: 1048576, d: 3}
+        at_least: 3
+      - text: Matching the published volume, torch max's time over ours
+        headline: Matching 256^3 voxels to 1,360 atoms
+        <<: *volume
+        of: torch max
+        over: flashkernels
+        at_least: 15
+      - text: The same for PyKeOps
+        headline: Matching 256^3 voxels to 1,360 atoms
+        <<: *volume
+        of: PyKeOps
+        over: flashkernels
+        at_least: 1.6
+      - text: The same for the best 8 atoms
+        headline: The same, for the best 8
+        study: topk_vs_max
+        at: {voxels: 16777216, k: 8}
+        of: PyKeOps
+        over: flashkernels
+        at_least: 2
+      - text: Matching to 196,608 complex atoms, PyKeOps's time over ours
+        headline: Matching to 196,608 complex atoms of rank 16
+        study: matching_scaling
+        at: {kind: complex, atoms: 196608, rank: 16}
+        of: PyKeOps
+        over: flashkernels
+        at_least: 3
+      - text: Matching at rank 1,000, flash-kmeans's time over ours
+        headline: Matching to 1,360 atoms of rank 1,000
+        study: matching_scaling
+        at: {kind: real, atoms: 1360, rank: 1000}
+        of: flash-kmeans
+        over: flashkernels
+        at_most: 1
+        note: We lose, to inexact arithmetic.
+      - text: A core shard, the per-table dot products' time over ours
+        headline: GKR, a core shard
+        <<: &shard {study: gkr_eval, at: {layout: core, share: 1.0}}
+        of: per-table dot
+        over: flashkernels
+        at_least: 1
+      - text: A core shard, our time over a plain read's
+        headline: GKR, a core shard
+        <<: *shard
+        over: plain read
+        at_most: 1.3
+      - &read_all
+        text: to_dict and reading 1,000 keys, TorchRec's time over ours
+        headline: to_dict and reading 1,000 keys of 4,096 rows
+        study: to_dict_offsets
+        at: {read: all, keys: 1000, batch: 4096, strides: fixed}
+        of: TorchRec
+        over: flashkernels
+        at_least: 1.5
+
+  - name: flashkernels on a CPU
+    hardware: 2 cores of an AMD EPYC
+    device: cpu
+    claims:
+      - text: KDE in 16-D, scikit-learn's time over ours
+        headline: KDE, n = 32,768, d = 16
+        <<: &gaussian {study: kde_kernels, at: {kernel: gaussian, d: 16, n: 32768}}
+        of: scikit-learn
+        over: flashkernels
+        at_least: 50
+      - text: The same for our KernelDensity in float64
+        <<: *gaussian
+        of: scikit-learn
+        over: KernelDensity
+        at_least: 15
+      - text: KDE at d = 1,024, blocked torch's time over ours
+        headline: KDE, n = 32,768, d = 1,024
+        study: kde_dimension
+        at: {n: 32768, d: 1024}
+        of: torch
+        over: flashkernels
+        at_least: 1
+      - text: KDE in 2-D, all pairs' time for 131,072 points over the grid's for 1M
+        <<: *grid
+        at: {estimator: kde, d: 2, n: 131072}
+        over_at: {n: 1048576}
+        at_least: 1
+      - text: Matching to 1,360 atoms, torch max's time over ours
+        headline: Matching to 1,360 atoms of rank 7
+        study: matching_scaling
+        at: {kind: real, atoms: 1360, rank: 7}
+        of: torch max
+        over: flashkernels
+        at_least: 6
+      - text: GKR on 2^25 cells, torch's time over ours
+        headline: GKR, 2^25 cells
+        study: gkr_scaling
+        at: {log_cells: 25, tables: 32, chunk: 1024, points: 1}
+        of: torch int64
+        over: flashkernels
+        at_least: 15
+      - *read_all
+
+  - name: flashkernels on either
+    hardware: the same two
+    claims:
+      - text: SD-KDE's 99th-percentile error of the log-density
+        study: kde_runtime
+        column: error_p99
+        at_most: 0.0002
+      - text: The share of voxels that get another atom than float64's
+        study: matching_scaling
+        column: error_share
+        at_most: 0
+      - text: The share of matches that our groups change
+        study: matching_groups
+        column: metric_changed
+        at_most: 0
+      - text: 131,072 atoms at a noise of 1/100, the exhaustive search's time over the grouped one's
+        <<: &groups {study: matching_groups, of: "flashkernels, exhaustive", over: flashkernels}
+        at: {atoms: 131072, noise: 0.01}
+        at_least: 10
+      - text: The same at a noise of 1/20
+        <<: *groups
+        at: {atoms: 131072, noise: 0.05}
+        at_least: 5
+      - text: On pure noise, the grouped search's time over the exhaustive one's
+        study: matching_groups
+        at: {atoms: 131072, noise: 1000}
+        over: flashkernels, exhaustive
+        at_most: 1.2
+      - text: The share of GKR columns that differ from the definition
+        study: gkr_eval
+        column: error_share
+        at_most: 0
+      - text: to_dict without offsets, TorchRec's time over ours
+        study: to_dict_offsets
+        at: {read: none, keys: [100, 1000], batch: 4096, strides: fixed, weighted: false}
+        of: TorchRec, no offsets
+        over: flashkernels, no offsets
+        at_least: 8

@@ -1,0 +1,11 @@
+# `-m hydra/launcher=slurm`: each point is a Slurm job with one GPU and a node to itself.
+defaults:
+  - submitit_slurm
+
+name: flashkernels
+gres: gpu:1
+cpus_per_task: 2
+timeout_min: 30
+additional_parameters:
+  exclusive: true
+  mem: 0  # all of the node's

@@ -1,0 +1,5 @@
+import sys
+
+from flashkernels._cli import main
+
+sys.exit(main())

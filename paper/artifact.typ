@@ -1,0 +1,29 @@
+#import "results.typ": facts, studies
+
+#set heading(numbering: "A.1")
+#counter(heading).update(0)
+
+= Artifact
+
+*Needs.* Linux, Python 3.11 or later, and make. A GPU is optional, and must be NVIDIA's with compute
+capability 8.0 or more. No data is downloaded apart from the Python packages. The licence is MIT.
+
+*Steps.* In a clone, the first of these commands creates `.venv`, which holds the last three.
+
+```
+make reference-papers                 # typeset the committed results; needs no GPU
+make reproduce                        # measure this machine, and print the claims
+flashkernels doctor                   # devices, versions and missing peers
+flashkernels compare reference paper  # or: compare reference-cpu cpu
+snakemake --report                    # every figure on one HTML page
+```
+
+Snakemake runs each study through Hydra and stores its rows as parquet, from which every number here is
+made. A run that is interrupted resumes at the point that it reached. Each row carries a digest of the
+code that produced it, so a result that is older than its code is marked stale. `EXPERIMENTS.md` gives
+each figure's command, run time and expected outcome, and `conf/claims.yaml` the checks of @claims.
+
+#let distinct(key) = studies.map(study => facts(study).at(key)).dedup()
+#let packages = distinct("versions").map(found => found.pairs()).join().dedup()
+*This run.* It has #studies.len() studies, measured on #distinct("device").join("; ") with
+#packages.filter(pair => pair.last() != none).map(pair => pair.join(" ")).join(", ", last: " and ").

@@ -1,0 +1,18 @@
+= Limits
+
+*Hardware.* The GPU kernels were tuned and run on an H100 alone. They compile for Ampere and Ada, where
+we have not run them. The CPU kernels were measured on AMD processors alone. One run is one machine:
+its intervals cover the noise between rounds, and not that between machines or days, which on a shared
+CPU is larger.
+
+*Proof.* The bounds on the GPU rest on a model of how tensor cores round, which NVIDIA does not specify
+and our tests check on one device. The limit for SD-KDE's debiasing is an estimate, not a proof.
+
+*Where exactness costs.* KDE's tail queries are computed twice on a GPU. At high ranks a plain TF32
+product matches faster than we do, with wrong atoms. An FFT can be faster than our grid, with errors
+in the tails. Groups gain little on signals that are mostly noise. Apart from the grid and the groups,
+the work is still quadratic.
+
+*Baselines and data.* The torch baselines and both of SP1's methods are our own code, so they test the
+published ideas and not the published programs. TorchRec lacks fbgemm's GPU kernels. Apart from Shuttle
+and MNIST, the data is simulated.

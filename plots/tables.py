@@ -1,0 +1,67 @@
+"""A table of text as Markdown, as LaTeX and on the terminal. Every cell stays plain text."""
+
+import pandas as pd
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from plots.text import NOTHING, TIMES
+
+_LATEX = (
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[*"}  # or `\\` would take them for options
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        TIMES: r"$\times$",
+        NOTHING: "--",
+    }
+)
+_MARKDOWN = {character: f"\\{character}" for character in "\\|*_<`[&$~"}
+
+
+def markdown(table: pd.DataFrame, note: str = "") -> str:
+    header, *body = cells(table, _MARKDOWN)
+    rows = "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
+    return rows + (f"\n{_escaped(note, _MARKDOWN)}\n" if note else "")
+
+
+def latex(table: pd.DataFrame, note: str = "") -> str:
+    """A tabular that needs the booktabs package."""
+    header, *body = (" & ".join(row) + r" \\" for row in cells(table, _LATEX))
+    begin = rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}"
+    lines = [begin, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+    return "\n".join([f"% {_escaped(note, {})}"] * bool(note) + lines) + "\n"
+
+
+def show(table: pd.DataFrame, title: str) -> None:
+    header, *body = cells(table)
+    shown = Table(
+        *(Column(Text(name), overflow="fold") for name in header),
+        title=Text(title, "bold"),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+    )
+    for row in body:
+        shown.add_row(*map(Text, row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 240  # so that a row of a log is one line
+    console.print(shown)
+
+
+def cells(table: pd.DataFrame, escapes: dict[str, str] | None = None) -> list[list[str]]:
+    """The header, then the rows."""
+    rows = [table.columns, *table.to_numpy()]
+    return [[_escaped(cell, escapes or {}) for cell in row] for row in rows]
+
+
+def _escaped(cell: object, escapes: dict[str, str]) -> str:
+    """On one line, and without control characters."""
+    return "".join(escapes.get(c, c) if c.isprintable() else " " for c in str(cell))

@@ -1,0 +1,115 @@
+import itertools
+
+import pandas as pd
+import pytest
+
+from experiments.harness import config
+from plots import claims, results
+from plots.claims import INCONCLUSIVE, NOT_REPRODUCED, NOT_TESTABLE, REPRODUCED, Claim, Source
+from plots.text import TIMES
+from tests.workflow.runs import CPU, point
+
+OURS = [1.0, 1.0, 1.0]
+
+
+def claim(**changes):
+    fields = {"study": "kde_runtime", "device": "cuda", "of": "peer", "over": "flashkernels"}
+    return Claim("The peer is slower", **fields | {"at_least": 4, "tolerance": 0.25} | changes)
+
+
+def against(peer, **options):
+    return point({"flashkernels": OURS, "peer": peer}, **options)
+
+
+def judge(claim, *points):
+    return claims.judge(claim, {"kde_runtime": pd.concat(points, ignore_index=True)})
+
+
+@pytest.mark.parametrize(
+    ("peer", "options", "verdict", "measured"),
+    [
+        ([3.1, 3.2, 3.3], {}, REPRODUCED, f"3.20{TIMES} (3.10 to 3.30)"),
+        ([2.7, 2.8, 2.9], {}, NOT_REPRODUCED, f"2.80{TIMES} (2.70 to 2.90)"),
+        ([2.9, 3.2, 3.3], {}, INCONCLUSIVE, f"3.20{TIMES} (2.90 to 3.30)"),
+        ([4.6], {}, REPRODUCED, f"4.60{TIMES} (one round)"),
+        ([4.4], {}, INCONCLUSIVE, f"4.40{TIMES} (one round)"),
+        ([1.9], {}, NOT_REPRODUCED, f"1.90{TIMES} (one round)"),
+        ([9, 9, 9], {"device": CPU}, NOT_TESTABLE, "needs a GPU"),
+        ("missing", {}, NOT_TESTABLE, "peer: missing"),
+        ("skipped", {}, INCONCLUSIVE, "peer: skipped"),
+        ([9], {"scale": "smoke"}, INCONCLUSIVE, f"9.00{TIMES} (one round), at smoke scale"),
+        ([9], {"data_file": "mine.csv"}, INCONCLUSIVE, "this run is of other data"),
+    ],
+)
+def test_each_verdict_can_occur(peer, options, verdict, measured):
+    assert judge(claim(), against(peer, **options)) == (verdict, measured)
+
+
+def test_the_worst_point_decides_and_a_listed_one_must_be_there():
+    points = against([9, 9, 9], n=1), against([2, 2, 2], n=2), against("skipped", n=3)
+    assert judge(claim(), *points) == (NOT_REPRODUCED, f"2.00{TIMES} (2.00 to 2.00), worst of 2")
+    assert judge(claim(at={"n": 1}), *points).verdict == REPRODUCED
+    assert judge(claim(at={"n": [1, 4]}), *points) == (INCONCLUSIVE, "this run lacks n = 4")
+    assert judge(claim(study="kde_tiles"), *points) == (INCONCLUSIVE, "this run lacks kde_tiles")
+
+
+def test_a_ratio_between_points_joins_the_far_ends():
+    growth = claim(at={"n": 2}, over="peer", over_at={"n": 1}, at_least=None, at_most=8)
+    found = judge(growth, against([1, 2, 4], n=1), against([8, 8, 8], n=2))
+    assert found == (REPRODUCED, f"4.00{TIMES} (2.00 to 8.00)")
+
+
+def test_a_metric_has_students_interval_over_seeds():
+    seeds = [against(OURS, seed=seed, metric_x=[1, x]) for seed, x in enumerate([1, 2, 3])]
+    found = judge(claim(column="metric_x", at_least=1, tolerance=0), *seeds)
+    assert found == (INCONCLUSIVE, f"2.00{TIMES} (-0.484 to 4.48)")  # t = 4.303, over sqrt(3)
+
+
+@pytest.mark.parametrize(
+    ("share", "verdict"),
+    [(0.0, REPRODUCED), (1e-6, NOT_REPRODUCED), (float("inf"), NOT_REPRODUCED)],
+)
+def test_an_error_is_taken_as_it_is(share, verdict):
+    exact = claim(column="error_share", over=None, at_least=None, at_most=0)
+    assert judge(exact, against(OURS, error_share=share)).verdict == verdict
+
+
+def test_a_result_of_other_code_is_stale():
+    sources, rows = [Source("A paper", "a GPU", claims=[claim()])], against([9, 9, 9])
+    assert list(claims.table({"kde_runtime": rows}, sources)["verdict"]) == ["reproduced"]
+    old = claims.table({"kde_runtime": rows.assign(source_digest="0" * 16)}, sources)
+    assert list(old["verdict"]) == ["reproduced (stale)"]
+    assert claims.summary(old).startswith("Of 1 claims: 1 reproduced, 0 not reproduced")
+    assert "Stale" in claims.summary(old)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("study: kde_runtime, at_most: 2300", "never times"),
+        ("study: kde_runtime, over: torch", "needs at_least or at_most"),
+        ("study: kde_runtime, at_lest: 2", "at_lest"),
+        ("study: kde_runtim, over: torch, at_least: 2", "kde_runtime"),
+        ("device: tpu", "cuda, cpu or any"),
+    ],
+)
+def test_a_bad_claim_is_refused(tmp_path, keys, message):
+    path = tmp_path / "claims.yaml"
+    path.write_text(f"sources: [{{name: a, hardware: b, claims: [{{text: c, {keys}}}]}}]")
+    with pytest.raises(results.ResultsError, match=message):
+        claims.load(path)
+
+
+def test_every_claim_is_about_points_that_its_scale_measures():
+    scales = {"cuda": ["paper"], "cpu": ["cpu"], "any": ["paper", "cpu"]}
+    swept = {}
+    for each in (claim for source in claims.load() for claim in source.claims if claim.study):
+        for scale, where in itertools.product(
+            scales[each.device], [each.at, each.at | each.over_at]
+        ):
+            if (key := (each.study, scale)) not in swept:
+                swept[key] = config.compose(f"study={each.study}", f"scale={scale}").points()
+            lists = [value if isinstance(value, list) else [value] for value in where.values()]
+            for values in itertools.product(*lists):
+                wanted = dict(zip(where, values, strict=True)).items()
+                assert any(wanted <= point.items() for point in swept[key]), (each.text, scale)

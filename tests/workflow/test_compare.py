@@ -1,0 +1,52 @@
+import pytest
+
+from plots import compare
+from tests.workflow.runs import CPU, point, save
+
+STEADY = [0.99, 1.0, 1.01]
+
+
+def verdicts(first, second):
+    return {change.method: change.verdict for change in compare.changes(first, second, 0.1)}
+
+
+@pytest.mark.parametrize(
+    ("after", "verdict"),
+    [
+        ([0.5, 0.5, 0.6], "faster"),
+        ([1.2, 1.2, 1.3], "slower"),
+        ([1.0, 1.05, 1.08], "same"),
+        ([1.0, 1.3, 1.4], "inconclusive"),
+        ([1.4], "inconclusive"),
+        ([1.7], "slower"),
+        ("out_of_memory", "no longer runs"),
+    ],
+)
+def test_each_verdict(after, verdict):
+    first, second = point({"flashkernels": STEADY}), point({"flashkernels": after})
+    assert verdicts(first, second) == {"flashkernels": verdict}
+
+
+def test_across_devices_ratios_are_compared_and_never_times():
+    first = point({"flashkernels": [1, 1, 1], "a": [3, 3, 3], "b": [3, 3, 3]})
+    second = point({"flashkernels": [50, 50, 50], "a": [150] * 3, "b": [75] * 3}, device=CPU)
+    assert verdicts(first, second) == {
+        "flashkernels over a": "same",
+        "flashkernels over b": "slower",
+    }
+
+
+def test_only_a_regression_of_ours_fails_and_only_on_request(checkout):
+    for name, ours, peer, n in [
+        ("a", 1, 1, 1),
+        ("peer", 1, 2, 1),
+        ("own", 2, 1, 1),
+        ("far", 1, 1, 2),
+    ]:
+        rows = point({"flashkernels": [ours] * 3, "[bold]peer": [peer] * 3}, n)
+        save(checkout.root / "results" / name, rows)
+    assert "[bold]peer" in checkout.run("plots compare a peer --fail-on-regression")
+    assert "1 slower" in checkout.run("plots compare a own")
+    checkout.run("flashkernels compare a results/own --fail-on-regression", status=1)
+    assert "no timed point in common" in checkout.run("plots compare a far", status=2)
+    assert "results/own, results/peer" in checkout.run("plots compare a typo", status=2)

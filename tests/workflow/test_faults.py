@@ -1,0 +1,102 @@
+"""What goes wrong in a run is said plainly, and costs no finished result."""
+
+import errno
+import json
+import os
+import signal
+import time
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from plots import files, results
+
+TOY = "experiments study=toy scale=smoke"
+SNAKEMAKE = "snakemake toy --config scale=smoke"
+
+
+def contents(root):
+    return {path: path.read_bytes() for path in root.glob("results/**/*.parquet")}
+
+
+@pytest.mark.parametrize(("command", "run"), [(TOY, "adhoc"), (SNAKEMAKE, "smoke")])
+def test_a_killed_job_resumes_where_it_stopped(toy, command, run):
+    toy.replace("conf/study/toy.yaml", "[1, 2]", "[1, 2, 3]")
+    (toy.root / "stall-2").touch()
+    with toy.start(command) as process:
+        while toy.visits() != [1, 2] and process.poll() is None:
+            time.sleep(0.05)
+        os.killpg(process.pid, signal.SIGKILL)
+    (toy.root / "stall-2").unlink()
+    toy.run(command)
+    assert toy.visits() == [1, 2, 2, 3]
+    assert list(toy.rows(f"{run}/toy")["n"].unique()) == [1, 2, 3]
+
+
+def test_a_full_disk_damages_no_earlier_result(toy):
+    toy.run(SNAKEMAKE)
+    earlier = contents(toy.root)
+    toy.replace("conf/study/toy.yaml", "[1, 2]", "[1, 2, 3]")
+    (toy.root / "full").touch()
+    printed = toy.run(SNAKEMAKE, status=1)
+    assert "cannot write results/smoke/shards/toy/" in printed
+    assert "Finished points are kept" in printed
+    assert contents(toy.root) == earlier
+    assert not list(toy.root.glob("results/**/*.tmp"))
+
+    (toy.root / "full").unlink()
+    toy.run(SNAKEMAKE)
+    assert toy.visits() == [1, 2, 3, 3]
+
+
+def test_a_full_disk_leaves_a_table_as_it_was(tmp_path, monkeypatch):
+    def write_half(path, content):
+        path.write_text("ha")
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    files.write(tmp_path / "table.md", "whole")
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    with pytest.raises(results.ResultsError, match=r"table\.md: No space left on device"):
+        files.write(tmp_path / "table.md", "half")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"]
+
+
+def test_a_truncated_file_is_named_and_its_remedy_works(toy):
+    toy.run(SNAKEMAKE)
+    joined = toy.root / "results/smoke/toy.parquet"
+    whole = joined.read_bytes()
+    joined.write_bytes(whole[:-100])
+    assert "results/smoke/toy.parquet is cut short" in toy.run(SNAKEMAKE, status=1)
+    joined.unlink()
+    toy.run(SNAKEMAKE)
+    assert (joined.read_bytes(), toy.visits()) == (whole, [1, 2])
+
+    shard = next(toy.root.glob("results/smoke/shards/toy/*/*.parquet"))
+    shard.write_bytes(shard.read_bytes()[:100])
+    assert f"{shard.name} is cut short" in toy.run(f"{TOY} run=smoke", status=1)
+    assert joined.read_bytes() == whole
+
+
+def test_a_newer_format_is_refused_by_name_and_kept(toy):
+    path = toy.root / "results/adhoc/toy.parquet"
+    path.parent.mkdir(parents=True)
+    pd.DataFrame({"schema_version": [2]}).to_parquet(path)
+    earlier = contents(toy.root)
+    for command, status in [(TOY, 1), ("plots plot adhoc", 2), ("plots claims adhoc", 2)]:
+        assert "toy.parquet has schema_version 2" in toy.run(command, status)
+    assert contents(toy.root) == earlier
+
+
+def test_a_point_too_large_for_memory_is_a_row(toy):
+    """At n = 2 and 3 it asks NumPy and torch for an exabyte, and at 4 and 5 it is killed."""
+    # Linux's count of such kills is a file of the study's here: a real one would endanger others.
+    toy.replace("experiments/harness/supervisor.py", '"/proc/vmstat"', '"vmstat"')
+    toy.run(f"{TOY} trouble=huge n=[1,2,3,4,5,6]")
+    ours = toy.rows().query("method == 'flashkernels'")
+    assert list(ours["status"]) == ["ok", *["out_of_memory"] * 4, "ok"]
+
+    toy.run("plots plot adhoc")
+    facts = json.loads((toy.root / "results/adhoc/tables/toy.json").read_text())
+    assert {n for n, _ in facts["table"][1:]} == {"1", "6"}
+    assert "lack of memory: 4" in (toy.root / "results/adhoc/tables/toy.md").read_text()

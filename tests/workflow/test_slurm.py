@@ -1,0 +1,54 @@
+"""Both launchers against a real Slurm of one node. Opt in with `-m slurm`, as root."""
+
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture
+def jobs(pytestconfig, monkeypatch):
+    """Starts the cluster, and gives a function that describes the jobs that it has run."""
+    script = pytestconfig.rootpath / "profiles/slurm/one-node"
+    directory = tempfile.mkdtemp()
+    monkeypatch.setenv("SLURM_PORT", str(20000 + 2 * (os.getpid() % 5000)))
+    monkeypatch.setenv("SLURM_CONF", f"{directory}/slurm.conf")
+    subprocess.run([script, "start", directory], check=True)
+
+    def described():
+        lines = subprocess.check_output(["scontrol", "--oneliner", "show", "job"], text=True)
+        return [dict(re.findall(r"(\w+)=(\S+)", line)) for line in lines.splitlines()]
+
+    yield described
+    subprocess.run([script, "stop", directory], check=True)
+    shutil.rmtree(directory)
+
+
+def assert_each_was_alone(jobs):
+    assert len(jobs) == 2
+    for job in jobs:
+        assert job["OverSubscribe"] == "NO"
+        assert job["TresPerNode"].endswith("gpu:1")
+    for earlier, later in itertools.pairwise(sorted(jobs, key=lambda job: job["StartTime"])):
+        assert earlier["EndTime"] <= later["StartTime"]
+
+
+def test_snakemake_submits_each_study(toy, jobs):
+    command = "snakemake toy gkr_eval --profile profiles/slurm --config scale=smoke"
+    toy.run(command)
+    assert_each_was_alone(jobs())
+    assert list(toy.rows("smoke/toy")["n"].unique()) == [1, 2]
+    assert (toy.root / "results/smoke/figures/gkr_eval.png").exists()
+    assert "Nothing to be done" in toy.run(command)
+
+
+def test_hydra_submits_each_point(toy, jobs):
+    toy.run("experiments -m hydra/launcher=slurm study=toy scale=smoke n=3,4")
+    assert_each_was_alone(jobs())
+    assert list(toy.rows()["n"].unique()) == [3, 4]
