@@ -3,6 +3,7 @@
     snakemake [STUDY | FAMILY | measure | figures | claims | paper] [--config scale=smoke run=mine]
 """
 
+import hashlib
 import os
 import re
 import subprocess
@@ -34,15 +35,17 @@ DIGESTS = {study: provenance.source_digest(job) for study, job in JOBS.items()}
 TARGETS = [*STUDIES, *sorted({job.family for job in JOBS.values()})]
 
 PARQUET = f"{OUT}/{{study}}.parquet"
-# Snakemake deletes a job's outputs before it starts. So a study's output is a stamp, and its
-# earlier results outlive a job that fails. The stamp follows what others do to the parquet file.
-MEASURED = PARQUET if IS_COMMITTED else f"{OUT}/shards/{{study}}.done"
-for study in STUDIES:
+# Snakemake deletes a job's outputs before it starts. So a study's output is only its parquet file's
+# checksum, and earlier results outlive a job that fails. It follows what others do to the file.
+MEASURED = PARQUET if IS_COMMITTED else f"{OUT}/shards/{{study}}.sha256"
+for study in [] if IS_COMMITTED else STUDIES:
     parquet, stamp = (Path(pattern.format(study=study)) for pattern in (PARQUET, MEASURED))
     if not parquet.exists():
         stamp.unlink(missing_ok=True)
-    elif stamp.exists() and parquet.stat().st_mtime > stamp.stat().st_mtime:
-        stamp.touch()
+    elif stamp.exists():
+        checksum = f"{hashlib.sha256(parquet.read_bytes()).hexdigest()}  -\n"
+        if stamp.read_text() != checksum:
+            stamp.write_text(checksum)
 
 FIGURE = f"{OUT}/figures/{{study}}"
 TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")]
@@ -51,7 +54,8 @@ PLOTS = sorted(ROOT.glob("plots/*.py"))
 
 
 def reports(studies):
-    return expand([f"{FIGURE}.pdf", f"{FIGURE}.png", *TABLES], study=studies)
+    """With the measurement, since Snakemake redoes a missing file only if a target names it."""
+    return expand([MEASURED, f"{FIGURE}.pdf", f"{FIGURE}.png", *TABLES], study=studies)
 
 
 def caption(wildcards):
@@ -95,12 +99,15 @@ rule paper:
     """The PDF, and all that goes into it."""
     input:
         f"{OUT}/paper.pdf",
+        reports(STUDIES),
+        CLAIMS,
 
 
 rule claims:
     """The table of claims and verdicts."""
     input:
         CLAIMS,
+        expand(MEASURED, study=STUDIES),
 
 
 rule figures:
@@ -135,15 +142,17 @@ if not IS_COMMITTED:
 
     rule study:
         output:
-            touch(MEASURED),
+            MEASURED,
         params:
             # A change to any of these reruns the study. File times do not.
             digest=lambda wildcards: DIGESTS[wildcards.study],
             sweep=lambda wildcards: str([JOBS[wildcards.study].points(), JOBS[wildcards.study].seeds]),
             versions=provenance.versions(),
+            parquet=PARQUET,
         threads: workflow.cores  # so that nothing runs beside a timing job
         shell:
             "{PYTHON:q} -m experiments study={wildcards.study:q} scale={SCALE:q} run=\\'{RUN}\\'"
+            " && sha256sum <{params.parquet:q} >{output:q}"
 
 
 rule plot:

@@ -62,10 +62,10 @@ def _reproduce(arguments: argparse.Namespace, extra: Sequence[str]) -> int:
     if directory.exists() and not directory.is_dir():
         print(f"error: {arguments.directory} is not a directory", file=sys.stderr)
         return 2
-    options = {"scale": arguments.scale or ("paper" if arguments.slurm else None)}
-    options["run"] = arguments.run
-    # Quoted, or Snakemake would read a name such as 007 as a number.
-    config = [f"{key}={value!r}" for key, value in options.items() if value is not None]
+    scale, run = arguments.scale or ("paper" if arguments.slurm else None), arguments.run
+    if run and run[0].isdigit():
+        run = f"!!str {run}"  # or Snakemake would read 007 as the number 7
+    config = [f"{key}={value}" for key, value in (("scale", scale), ("run", run)) if value]
     profile = workflow / "profiles" / ("slurm" if arguments.slurm else "default")
     paths = {"snakefile": workflow / "Snakefile", "directory": directory, "profile": profile}
     flags = [f"--{flag}={path}" for flag, path in paths.items()]

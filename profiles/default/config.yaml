@@ -1,3 +1,5 @@
 cores: all
 scheduler: greedy
-rerun-incomplete: true  # a study that was killed resumes from its shards
+# A study that was killed resumes from its shards. Jobs take locks of their own, which die with them.
+rerun-incomplete: true
+nolock: true

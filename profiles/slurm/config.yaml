@@ -1,8 +1,8 @@
 # Each study is a Slurm job with one GPU and a node to itself. Figures and the paper are made here.
 executor: slurm
 jobs: 8
-scheduler: greedy
-rerun-incomplete: true
+slurm-status-command: squeue  # which needs no accounting database
+slurm-init-seconds-before-status-checks: 10
 latency-wait: 60
 config: [scale=paper]
 set-threads:
@@ -12,4 +12,4 @@ set-resources:
     gres: "'gpu:1'"
     slurm_extra: "'--exclusive'"
     runtime: 30  # minutes
-    mem_mb: 0  # all of the node's
+    mem_mb: 16000

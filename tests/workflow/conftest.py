@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -39,7 +40,11 @@ class Checkout:
 
     def run(self, command, status=0):
         process = self.start(command)
-        printed, _ = process.communicate(timeout=600)
+        try:
+            printed, _ = process.communicate(timeout=240)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
         assert process.returncode == status, printed
         return printed
 

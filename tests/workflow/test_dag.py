@@ -34,7 +34,7 @@ def test_a_study_reruns_only_when_its_own_code_or_sweep_changes(toy):
 
 def test_an_edit_to_a_kernel_reruns_its_own_family_alone(checkout):
     for study in config.names("study"):  # as if measured, so that Snakemake notes each digest
-        for path in (f"{study}.parquet", f"shards/{study}.done"):
+        for path in (f"{study}.parquet", f"shards/{study}.sha256"):
             (checkout.root / "results/smoke/shards").mkdir(parents=True, exist_ok=True)
             (checkout.root / "results/smoke" / path).touch()
     checkout.run("snakemake measure --touch --forceall --config scale=smoke")

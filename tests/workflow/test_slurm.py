@@ -17,9 +17,9 @@ def jobs(pytestconfig, monkeypatch):
     """Starts the cluster, and gives a function that describes the jobs that it has run."""
     script = pytestconfig.rootpath / "profiles/slurm/one-node"
     directory = tempfile.mkdtemp()
-    monkeypatch.setenv("SLURM_PORT", str(20000 + 2 * (os.getpid() % 5000)))
-    monkeypatch.setenv("SLURM_CONF", f"{directory}/slurm.conf")
+    monkeypatch.setenv("ONE_NODE_PORT", str(20000 + 2 * (os.getpid() % 5000)))
     subprocess.run([script, "start", directory], check=True)
+    monkeypatch.setenv("PATH", f"{directory}/bin", prepend=os.pathsep)
 
     def described():
         lines = subprocess.check_output(["scontrol", "--oneliner", "show", "job"], text=True)

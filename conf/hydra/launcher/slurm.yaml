@@ -5,7 +5,7 @@ defaults:
 name: flashkernels
 gres: gpu:1
 cpus_per_task: 2
+mem_gb: 15
 timeout_min: 30
 additional_parameters:
   exclusive: true
-  mem: 0  # all of the node's
