@@ -33,7 +33,7 @@ hardware and baselines.
     ruled(
       ("Claim", "Reported", "Measured", "Verdict"),
       rows,
-      columns: (2.7fr, 1.05fr, 1.35fr, 1.05fr),
+      columns: (2.5fr, 1.05fr, 1.4fr, 1.35fr),
       align: left,
     ),
     caption: [Claims by source, with the hardware that they were reported on.],

@@ -35,7 +35,7 @@ definition in integer torch.
   found => [
     In @gkr_eval-figure, our figure for the published ratio, of folding to per-table dot products,
     is #found.published. As multiples of our time, folding takes #found.folding, and torch
-    #found.torch; the per-table products' multiple is #found.dot. Our time over the plain read's is
+    #found.torch\; the per-table products' multiple is #found.dot. Our time over the plain read's is
     #found.read. Four points at once take #found.batch the time of one. These times are for a trace
     that has been evaluated before. Building one from a buffer checks every cell, and its first
     evaluation makes the list of chunks: with both, a call takes #found.new as long.

@@ -20,7 +20,7 @@ compared across devices, and times cannot.
 
     The published result is that both corrections beat KDE in one dimension, and that in 16 Laplace
     has the lowest MISE and SD-KDE the lowest MIAE. #found.findings Fused and unfused Laplace agree
-    in MIAE to a relative #found.unfused; their MISE is one formula.
+    in MIAE to a relative #found.unfused\; their MISE is one formula.
   ],
 )
 
@@ -42,7 +42,7 @@ compared across devices, and times cannot.
   found => [
     The published count of operations is $(4 d + 12 + d \/ 4 + 1.5) n^2$. We compare its rate with
     that of one large float32 matrix product, in TF32 on a GPU, which reaches #found.product TFLOP/s
-    here. The nearer limit is the exponential, of which every pair needs one: a kernel that does
+    here. The other limit is the exponential, of which every pair needs one: a kernel that does
     nothing else finds #found.exp2 billion a second. #found.findings The published share of the
     score pass is 90 to 95%.
   ],

@@ -78,11 +78,11 @@ which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
   ],
   found => [
     Each method is fitted to nine tenths of a data set and ranks the rest. Statlog Shuttle @shuttle
-    is standardised, and its training rows keep their unlabelled outliers. Thinned,
-    it has the class sizes of the subset in @flash. MNIST @mnist is 5,000
-    images in 16 principal components, trained without a pair of digits, which are the outliers. The
-    density estimates use Silverman's bandwidth and the other methods their defaults, on the CPU;
-    nothing is tuned on the labels. #found.ranking
+    is standardised, and its training rows keep their unlabelled outliers. Thinned, it has the class
+    sizes of the subset in @flash. MNIST @mnist is 5,000 images in 16 principal components, trained
+    without a pair of digits, which are the outliers. The density estimates use Silverman's
+    bandwidth and the other methods their defaults, on the CPU; nothing is tuned on the labels.
+    #found.ranking
   ],
 )
 

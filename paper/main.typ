@@ -24,10 +24,10 @@
   only where its error bound allows.
   #about("kde_runtime", found => [
     For score-debiased kernel density estimation (SD-KDE) of #found.largest_n samples in #found.d
-    dimensions, #found.largest.
+    dimensions, #found.lead.
   ])
   Our dictionary matching picks the atoms that float64 picks.
-  #about("topk_vs_max", found => [For #found.voxels voxels, #found.first.])
+  #about("topk_vs_max", found => [For #found.voxels voxels, #found.lead.])
   #about("gkr_eval", found => [
     Our exact evaluation of a prover's trace covers #found.largest, which is #found.largest_read the
     time to read them.

@@ -107,3 +107,15 @@ def standing(point: pd.DataFrame) -> str:
         if peers
         else clause
     )
+
+
+def lead(point: pd.DataFrame) -> str:
+    """The same in short: our time, and the fastest peer's."""
+    own, peers = find(point, OURS), timed(point[~point["method"].str.startswith(OURS)])
+    if own is None or peers.empty:
+        return standing(point)
+    best = peers.loc[peers["time_ms"].idxmin()]
+    return (
+        f"we take {duration(own.time_ms)}, and the fastest peer, {best['method']}, "
+        f"{duration(best['time_ms'])}"
+    )

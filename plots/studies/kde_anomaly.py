@@ -33,7 +33,7 @@ def report(rows: pd.DataFrame) -> Report:
     pooled = pooled.reset_index()
 
     sets = pooled.groupby("data", sort=False)
-    figure, (grid,) = style.panels(1, len(sets))
+    figure, (grid,) = style.panels(1, len(sets), sharex=True, sharey=has_labels)
     clauses = []
     for axes, (name, methods) in zip(grid, sets, strict=True):
         axes.set_title(f"{name}\n{methods['train'].iloc[0]:,.0f} training rows", parse_math=False)

@@ -13,6 +13,7 @@ def report(rows: pd.DataFrame) -> Report:
     phrases = {"d": str(rows["d"].max())}
     for end, n in (("smallest", main["n"].min()), ("largest", main["n"].max())):
         phrases |= {f"{end}_n": f"{n:,}", end: text.standing(main[main["n"] == n])}
+    phrases["lead"] = text.lead(main[main["n"] == main["n"].max()])
     return Report(
         _sweeps.figure(series, "n", "samples n"), _sweeps.table(rows, ["d", "n"]), phrases
     )

@@ -51,6 +51,7 @@ def report(rows: pd.DataFrame) -> Report:
         "checked": f"{first['metric_checked'].max():,.0f}",
         "wrong": text.series(wrong),
         "first": text.standing(first),
+        "lead": text.lead(first),
         "last_k": str(last["k"].iloc[0]),
         "last": text.standing(last),
     }
