@@ -36,16 +36,14 @@ TARGETS = [*STUDIES, *sorted({job.family for job in JOBS.values()})]
 
 PARQUET = f"{OUT}/{{study}}.parquet"
 # Snakemake deletes a job's outputs before it starts. So a study's output is only its parquet file's
-# checksum, and earlier results outlive a job that fails. It follows what others do to the file.
+# checksum, and earlier results outlive a job that fails. If anything else has changed that file, the
+# study runs again, which rebuilds it from the shards.
 MEASURED = PARQUET if IS_COMMITTED else f"{OUT}/shards/{{study}}.sha256"
-for study in [] if IS_COMMITTED else STUDIES:
+for study in STUDIES if workflow.is_main_process and not IS_COMMITTED else []:
     parquet, stamp = (Path(pattern.format(study=study)) for pattern in (PARQUET, MEASURED))
-    if not parquet.exists():
-        stamp.unlink(missing_ok=True)
-    elif stamp.exists():
-        checksum = f"{hashlib.sha256(parquet.read_bytes()).hexdigest()}  -\n"
-        if stamp.read_text() != checksum:
-            stamp.write_text(checksum)
+    checksum = parquet.exists() and hashlib.sha256(parquet.read_bytes()).hexdigest()
+    if stamp.exists() and stamp.read_text().partition(" ")[0] != checksum:
+        stamp.unlink()
 
 FIGURE = f"{OUT}/figures/{{study}}"
 TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")]

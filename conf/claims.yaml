@@ -36,6 +36,7 @@ sources:
         of: flash-sd-kde
         over_at: {n: 32768}
         at_most: 958
+        note: This shows only that the time grows no faster than the work.
       - text: Their time for 16,384 queries over that for 4 (2.75 and 1.91 ms)
         study: kde_queries
         at: {n: 32768, m: 16384}
@@ -70,16 +71,18 @@ sources:
         note: On our kernels.
       - text: SD-KDE takes (4 d + 12 + d/4 + 1.5) n^2 operations
         note: A convention, which kde_utilisation adopts.
-      - text: In 1-D, KDE's MISE over SD-KDE's, at every n
+      - text: In 1-D, KDE's MISE over SD-KDE's, for n from 128 to 4,096
         <<: &oracle {study: kde_oracle, device: any, column: metric_ise, at_least: 1, tolerance: 0}
         at: {d: 1, factor: 1}
         of: KDE
         over: SD-KDE
-      - text: In 1-D, KDE's MISE over Laplace's, at every n
+        note: At Silverman's bandwidth. At much narrower ones, KDE wins.
+      - text: In 1-D, KDE's MISE over Laplace's
         <<: *oracle
         at: {d: 1, factor: 1}
         of: KDE
         over: Laplace, fused
+        note: Likewise.
       - text: In 1-D, fused Laplace's MIAE over unfused
         <<: *oracle
         at: {d: 1, factor: 1}
@@ -95,13 +98,13 @@ sources:
         over: flash-sd-kde
         at_least: 1
         tolerance: 0
-      - text: In 16-D, the others' MISE over Laplace's, at every n
+      - text: In 16-D, the others' MISE over Laplace's, for n from 3,000 to 1M
         <<: *oracle
         at: {d: 16, factor: 1}
         of: [KDE, SD-KDE]
         over: Laplace, fused
         note: At Silverman's bandwidth, on our draw of the mixture.
-      - text: In 16-D, the others' MIAE over SD-KDE's, at every n
+      - text: In 16-D, the others' MIAE over SD-KDE's
         <<: *oracle
         at: {d: 16, factor: 1}
         of: [KDE, "Laplace, fused"]
@@ -116,7 +119,9 @@ sources:
         column: metric_recall
         at_least: 0.918
         tolerance: 0.1
-        note: On a held-out tenth of our own subset, of the same class sizes.
+        note: >-
+          On a held-out tenth of one draw of our own, with the same class sizes. The whole of Shuttle
+          has more outliers, and the share found there is far lower.
 
   - name: torchsim, pull request 45
     hardware: laptop RTX 4060
@@ -191,24 +196,31 @@ sources:
     hardware: H100
     device: cuda
     claims:
-      - text: SD-KDE at n = 1M, flash-sd-kde's time over ours
+      - text: SD-KDE at n = 1M, the fastest peer's time over ours
+        headline: SD-KDE, n = 1,048,576, d = 16
+        study: kde_runtime
+        at: {d: 16, n: 1048576}
+        of: [flash-sd-kde tuned, PyKeOps]
+        over: flashkernels
+        at_least: 1
+      - text: The same for flash-sd-kde with its default tiles
         headline: SD-KDE, n = 1,048,576, d = 16
         <<: &runtime {study: kde_runtime, of: flash-sd-kde, over: flashkernels}
         at: {d: 16, n: 1048576}
         at_least: 2
-      - text: The same at n = 32,768
+      - text: With those, at n = 32,768
         headline: SD-KDE, n = 32,768, d = 16
         <<: *runtime
         at: {d: 16, n: 32768}
         at_least: 1.7
-      - text: The same at n = 2,048
+      - text: With those, at n = 2,048
         headline: SD-KDE, n = 2,048, d = 16
         <<: *runtime
         at: {d: 16, n: 2048}
         at_least: 1
-      - text: SD-KDE at d = 2, PyKeOps's time over ours
+      - text: SD-KDE at d = 2, the fastest peer's time over ours
         headline: SD-KDE, n = 131,072, d = 2
-        <<: &dimension {study: kde_dimension, of: PyKeOps, over: flashkernels, at_least: 1}
+        <<: &dimension {study: kde_dimension, of: [PyKeOps, torch], over: flashkernels, at_least: 1}
         at: {n: 131072, d: 2}
       - text: The same at d = 64
         headline: SD-KDE, n = 131,072, d = 64
@@ -296,7 +308,13 @@ sources:
         of: scikit-learn
         over: flashkernels
         at_least: 50
-      - text: The same for our KernelDensity in float64
+      - text: The same for blocked torch
+        headline: KDE, n = 32,768, d = 16
+        <<: *gaussian
+        of: torch
+        over: flashkernels
+        at_least: 1
+      - text: scikit-learn's time over that of our KernelDensity, in float64
         <<: *gaussian
         of: scikit-learn
         over: KernelDensity
@@ -320,6 +338,13 @@ sources:
         of: torch max
         over: flashkernels
         at_least: 6
+      - text: The same for the fastest peer
+        headline: Matching to 1,360 atoms of rank 7
+        study: matching_scaling
+        at: {kind: real, atoms: 1360, rank: 7}
+        of: [torch max, torch.compile, torchsim, PyKeOps]
+        over: flashkernels
+        at_least: 1
       - text: GKR on 2^25 cells, torch's time over ours
         headline: GKR, 2^25 cells
         study: gkr_scaling

@@ -10,6 +10,13 @@ from omegaconf import DictConfig
 from experiments.harness import config, supervisor
 from experiments.harness.study import StudyError
 
+_USAGE = """usage: flashkernels study [-m] study=NAME [scale=SCALE] [run=NAME] [AXIS=VALUE ...]
+
+Measures a study into results/<run>/, by default results/adhoc/. Give several values as n=[1,2], or
+with -m as n=1,2. `study=NAME --cfg job` shows its axes and every other key.
+
+The studies are"""
+
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
@@ -25,8 +32,17 @@ def main(composed: DictConfig) -> None:
         supervisor.run(config.job(composed))
 
 
-if __name__ == "__main__":
-    if {word for word in sys.argv[1:] if "=" not in word} <= {"-m", "--multirun"}:
+def _check(words: list[str]) -> None:
+    """What Hydra would refuse without saying what is valid. With its other flags, leave it be."""
+    flags = {word for word in words if word.startswith("-")} - {"-m", "--multirun"}
+    if flags & {"-h", "--help"}:
+        print(_USAGE, ", ".join(config.names("study")))
+        sys.exit()
+    if not flags:
         with _plain_errors():
-            config.check_keys([word for word in sys.argv[1:] if "=" in word])
+            config.check_keys([word for word in words if not word.startswith("-")])
+
+
+if __name__ == "__main__":
+    _check(sys.argv[1:])
     main()

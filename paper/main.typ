@@ -71,7 +71,8 @@ A time is the median synchronised wall time of the whole public call, preparatio
 warm-up. All methods at a point run in one process, in shuffled rounds, and a GPU's L2 cache is
 flushed before each sample. A short call follows an untimed one of the same method, so that it does
 not pay for what ran before. A ratio is the median over rounds of a peer's time divided by ours.
-Error bars and ranges in brackets are 95% bootstrap intervals; a call too slow to repeat has none.
+Ranges in brackets are 95% intervals: a bootstrap's, or Student's under six rounds. Error bars are a
+bootstrap's, which for so few samples is their range. A call too slow to repeat has neither.
 Each output is compared with a float64 or an exact computation, and its error is stored beside its time.
 
 Peers are called as installed packages. Where one has tile or block sizes, the fastest of several is

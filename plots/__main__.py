@@ -1,6 +1,7 @@
 """Figures, tables, claims and the paper, from the parquet files of a run."""
 
 import argparse
+import signal
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     plot.add_argument("run", type=_run, help=f"{_RUN}, or one parquet file")
     claims = command("claims", "Print each claim's verdict on a run.")
     claims.add_argument("run", type=_run, help=_RUN)
+    claims.add_argument("--all", action="store_true", help="list those that it cannot test, too")
     claims.add_argument("--write", action="store_true", help="write tables/claims.* instead")
     compare = command("compare", "Say what is faster or slower in B than in A.")
     for name in ("A", "B"):
@@ -66,7 +68,10 @@ def _carry_out(arguments: argparse.Namespace) -> int:
     elif arguments.command == "claims":
         from plots import claims
 
-        (claims.write if arguments.write else claims.show)(arguments.run)
+        if arguments.write:
+            claims.write(arguments.run)
+        else:
+            claims.show(arguments.run, arguments.all)
     elif arguments.command == "compare":
         from plots import compare
 
@@ -85,6 +90,7 @@ def _carry_out(arguments: argparse.Namespace) -> int:
 
 
 def main() -> int:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     arguments = _parser().parse_args()
     from plots.results import ResultsError
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -22,6 +21,8 @@ FILE = CONF / "claims.yaml"
 REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
 INCONCLUSIVE, NOT_TESTABLE = "inconclusive", "not testable on this machine"
 VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_TESTABLE)
+_OTHER_DEVICE = {"cuda": "needs a GPU", "cpu": "is about a CPU"}
+_LACKS = "this run lacks"
 _CANNOT_RUN = ("missing", "unsupported", "out_of_memory")
 
 
@@ -109,7 +110,7 @@ def judge(claim: Claim, run: dict[str, pd.DataFrame]) -> Finding:
     """A claim about several points or methods is as good as the worst of them, which is shown."""
     try:
         rows = _evidence(claim, run)
-        estimates = _estimates(claim, rows)
+        estimates, covered = _estimates(claim, rows)
     except _Undecided as reason:
         return Finding(*reason.args)
     low, high = claim.accepted
@@ -132,6 +133,9 @@ def judge(claim: Claim, run: dict[str, pd.DataFrame]) -> Finding:
     elif claim.column == "time_ms":
         measured += " (one round)"
     measured += f", worst of {len(estimates)}" if len(estimates) > 1 else ""
+    if "n" in covered and "n" not in claim.at:
+        sizes = dict.fromkeys(f"{n:,}" for n in (covered["n"].min(), covered["n"].max()))
+        measured += f", n = {' to '.join(sizes)}"
     if results.scale(rows) == "smoke":
         return Finding(INCONCLUSIVE, f"{measured}, at smoke scale")
     return Finding(verdict(worst), measured)
@@ -142,11 +146,9 @@ def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
         raise _Undecided(NOT_TESTABLE, "nothing to measure")
     devices = {results.device(rows) for study, rows in run.items() if study == claim.study}
     if claim.device not in {"any", *(devices or map(results.device, run.values()))}:
-        raise _Undecided(
-            NOT_TESTABLE, "needs a GPU" if claim.device == "cuda" else "is about a CPU"
-        )
+        raise _Undecided(NOT_TESTABLE, _OTHER_DEVICE[str(claim.device)])
     if claim.study not in run:
-        raise _Undecided(INCONCLUSIVE, f"this run lacks {claim.study}")
+        raise _Undecided(INCONCLUSIVE, f"{_LACKS} {claim.study}")
     rows = run[claim.study]
     if "data_file" in rows:
         raise _Undecided(INCONCLUSIVE, "this run is of other data")
@@ -155,9 +157,13 @@ def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return rows
 
 
-def _estimates(claim: Claim, rows: pd.DataFrame) -> list[Ratio]:
-    """Each listed value and pair of methods needs a result. Other axes count where measured."""
+def _estimates(claim: Claim, rows: pd.DataFrame) -> tuple[list[Ratio], pd.DataFrame]:
+    """And the rows of their points.
+
+    Each listed value and pair of methods needs a result. Other axes count where they have one.
+    """
     estimates: list[Ratio] = []
+    covered = []
     for *values, of, over in itertools.product(
         *map(_listed, [*claim.at.values(), claim.of, claim.over])
     ):
@@ -166,32 +172,33 @@ def _estimates(claim: Claim, rows: pd.DataFrame) -> list[Ratio]:
         _require(here, of, claim.column)
         if over is not None:
             _require(there, over, claim.column)
-        found = [
-            _estimate(claim.column, point, of, there if claim.over_at else point, over)
-            for _, point in here.groupby(results.points(here), sort=False)
-        ]
-        if not any(found):
+        count = len(estimates)
+        for _, point in here.groupby(results.points(here), sort=False):
+            if found := _estimate(claim.column, point, of, there if claim.over_at else point, over):
+                estimates.append(found)
+                covered.append(point)
+        if len(estimates) == count:
             raise _Undecided(INCONCLUSIVE, f"{of} and {over} ran at no point together")
-        estimates += filter(None, found)
-    return estimates
+    return estimates, pd.concat(covered)
 
 
 def _at(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
     found = results.at(rows, pd.Series(where, dtype=object))
     if found.empty:
-        raise _Undecided(INCONCLUSIVE, f"this run lacks {text.point(where)}")
+        raise _Undecided(INCONCLUSIVE, f"{_LACKS} {text.point(where)}")
     return found
 
 
 def _require(rows: pd.DataFrame, method: str, column: str) -> None:
+    """A peer needs a result at one of these points, and our methods at all of them."""
     own = rows[rows["method"] == method]
-    if own.empty or "ok" in set(own["status"]):
-        if column not in own or own[column].isna().all():
-            raise _Undecided(INCONCLUSIVE, f"this run lacks {column} of {method}")
-        return
-    status = own["status"].iloc[0]
-    verdict = NOT_TESTABLE if status in _CANNOT_RUN else INCONCLUSIVE
-    raise _Undecided(verdict, f"{method}: {status.replace('_', ' ')}")
+    failures = own.loc[own["status"] != "ok", "status"]
+    if len(failures) and (results.is_ours(method) or len(failures) == len(own)):
+        status = failures.iloc[0]
+        verdict = NOT_TESTABLE if status in _CANNOT_RUN else INCONCLUSIVE
+        raise _Undecided(verdict, f"{method}: {status.replace('_', ' ')}")
+    if column not in own or own[column].isna().all():
+        raise _Undecided(INCONCLUSIVE, f"{_LACKS} {column} of {method}")
 
 
 def _estimate(
@@ -209,7 +216,7 @@ def _estimate(
     values = (by_seed(here, of) / (by_seed(there, over) if over else 1)).dropna()
     if len(values) < 2:
         return Ratio(values.item(), None, None) if len(values) else None
-    margin = scipy.stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    margin = results.students_margin(values)
     return Ratio(values.mean(), values.mean() - margin, values.mean() + margin)
 
 
@@ -278,15 +285,15 @@ def write(directory: Path) -> None:
     files.write_table(directory, "claims", verdicts, note, {"summary": note})
 
 
-def show(directory: Path) -> None:
-    """Print the claims about the studies that the run has."""
-    run, sources = results.read_run(directory), load()
-    lacking = {claim.study for s in sources for claim in s.claims} - {None, *run}
-    verdicts = table(run, sources)
-    is_shown = [claim.study not in lacking for s in sources for claim in s.claims]
-    for name, own in verdicts[is_shown].groupby("source", sort=False):
+def show(directory: Path, everything: bool) -> None:
+    """Print the verdicts. Those about another device or a missing study are only counted."""
+    verdicts = table(results.read_run(directory), load())
+    reasons = verdicts["measured"].str.replace(
+        rf"^{_LACKS} \w+$", f"{_LACKS} its study", regex=True
+    )
+    hidden = reasons.isin([] if everything else [*_OTHER_DEVICE.values(), f"{_LACKS} its study"])
+    for name, own in verdicts[~hidden].groupby("source", sort=False):
         tables.show(own.drop(columns="source"), name)
+    for (verdict, reason), own in verdicts[hidden].groupby(["verdict", reasons]):
+        print(f"{len(own)} more {verdict}: {reason}. `flashkernels claims --all` lists them.")
     print(summary(verdicts))
-    if lacking:
-        names = ", ".join(sorted(map(str, lacking)))
-        print(f"Not listed are {is_shown.count(False)} about studies that this run lacks: {names}.")

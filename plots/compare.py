@@ -20,52 +20,44 @@ class Change(NamedTuple):
     method: str
     ratio: Ratio | None  # of the second run's time to the first's
     verdict: str
-    is_ours: bool
 
     @property
     def is_regression(self) -> bool:
-        return self.is_ours and self.verdict in (SLOWER, LOST)
+        return results.is_ours(self.method) and self.verdict in (SLOWER, LOST)
 
 
 def changes(first: pd.DataFrame, second: pd.DataFrame, threshold: float) -> list[Change]:
     """At the points that both have. Across devices, our time over each peer's is compared."""
     same_device = first["device_name"].iloc[0] == second["device_name"].iloc[0]
-    compare = _of_times if same_device else _of_ratios
+    ratios = _of_times if same_device else _of_ratios
     before, after = (dict(list(rows.groupby(results.points(rows)))) for rows in (first, second))
-    return [
-        change
-        for point in results.points(first).unique()
-        if point in after
-        for change in compare(point, before[point], after[point], threshold)
-    ]
+    found = []
+    for point in (point for point in results.points(first).unique() if point in after):
+        a, b = results.first_seed(before[point]), results.first_seed(after[point])
+        found += [Change(point, name, r, _verdict(r, threshold)) for name, r in ratios(a, b) if r]
+        for verdict, has, lacks in ((LOST, a, b), (GAINED, b, a)):
+            found += [Change(point, name, None, verdict) for name in _only(has, lacks, same_device)]
+    return found
 
 
-def _of_times(
-    point: str, before: pd.DataFrame, after: pd.DataFrame, threshold: float
-) -> Iterator[Change]:
-    ours = _ours(before) | _ours(after)
-    for method in before["method"].unique():
-        a, b = results.time(before, method), results.time(after, method)
-        if ratio := results.quotient(b, a):
-            yield Change(point, method, ratio, _verdict(ratio, threshold), method in ours)
-        elif (a or b) and method in set(after["method"]):
-            yield Change(point, method, None, LOST if a else GAINED, method in ours)
+def _of_times(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[tuple[str, Ratio | None]]:
+    for method in before["method"]:
+        yield method, results.quotient(results.time(after, method), results.time(before, method))
 
 
-def _of_ratios(
-    point: str, before: pd.DataFrame, after: pd.DataFrame, threshold: float
-) -> Iterator[Change]:
-    ours = _ours(before)
-    own = min(ours, key=lambda method: (method != OURS, method), default=OURS)
-    for peer in before.loc[~before["method"].isin(ours), "method"].unique():
-        a, b = (results.speedup(results.first_seed(rows), own, peer) for rows in (before, after))
-        if ratio := results.quotient(b, a):
-            yield Change(point, f"{own} over {peer}", ratio, _verdict(ratio, threshold), True)
+def _of_ratios(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[tuple[str, Ratio | None]]:
+    ours = [method for method in before["method"] if results.is_ours(method)]
+    own = OURS if OURS in ours or not ours else ours[0]
+    for peer in (method for method in before["method"] if method not in ours):
+        a, b = (results.speedup(rows, own, peer) for rows in (before, after))
+        yield f"{own} over {peer}", results.quotient(b, a)
 
 
-def _ours(rows: pd.DataFrame) -> set[str]:
-    has_contract = rows["error_contract"].notna() if "error_contract" in rows else False
-    return set(rows.loc[rows["method"].str.startswith(OURS) | has_contract, "method"])
+def _only(has: pd.DataFrame, lacks: pd.DataFrame, same_device: bool) -> list[str]:
+    """The methods that ran in one alone. Another device need not have or support a method."""
+    statuses = lacks.set_index("method")["status"]
+    excused = {"ok"} if same_device else {"ok", "unsupported", None}
+    return [name for name in results.timed(has)["method"] if statuses.get(name) not in excused]
 
 
 def _verdict(ratio: Ratio, threshold: float) -> str:
@@ -94,6 +86,8 @@ def show(first: Path, second: Path, threshold: float, everything: bool) -> int:
     tables.show(pd.DataFrame(lines), f"{second} against {first}, beyond {text.percent(threshold)}")
     if others := sorted((a.keys() | b.keys()) - {line["study"] for line in lines}):
         print(f"No timed point in common: {', '.join(others)}.")
+    if "smoke" in map(results.scale, [*a.values(), *b.values()]):
+        print("At smoke scale the problems are too small for these verdicts to mean much.")
     print(f"Regressions of our own methods: {regressions}.")
     return regressions
 
@@ -112,7 +106,9 @@ def _details(found: list[Change]) -> pd.DataFrame:
 
 def _counts(found: list[Change]) -> dict[str, str]:
     def counted(is_ours: bool) -> str:
-        counts = Counter(change.verdict for change in found if change.is_ours == is_ours)
+        counts = Counter(
+            change.verdict for change in found if results.is_ours(change.method) == is_ours
+        )
         return ", ".join(f"{counts[v]} {v}" for v in VERDICTS if counts[v]) or text.NOTHING
 
     return {"ours": counted(True), "peers": counted(False)}

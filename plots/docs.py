@@ -9,6 +9,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from experiments.harness.config import described
@@ -54,7 +55,9 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
     if (rows := _rows(run, study)) is None:
         return None
     point = results.at(results.first_seed(rows), pd.Series(claim.at))
-    (peer,) = {claim.of, claim.over} - {results.OURS}
+    named = claim.over if claim.of == results.OURS else claim.of
+    peers = results.timed(point[point["method"].isin(np.atleast_1d(named))])
+    peer = peers.loc[peers["time_ms"].idxmin(), "method"] if len(peers) else named
     ratio = results.speedup(point, peer)
     if ratio is None or point["config"].nunique() != 1:
         raise results.ResultsError(f"{run}/{study} has no one time of {peer} at {claim.at}")
@@ -69,7 +72,7 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
         "Work": str(claim.headline),
         "Time": text.duration(own.time_ms),
         "Peer": peer,
-        "Speed-up": text.ratio(ratio, interval=True),
+        "Speed-up": text.ratio(ratio, interval=True) + " (one round)" * (ratio.low is None),
         "Error: ours, peer's": ", ".join(errors),
     }
 

@@ -14,6 +14,8 @@ from experiments.harness import provenance
 SCHEMA_VERSION = 1
 OURS = "flashkernels"
 ONE_ROUND = 1.5  # a time that has no interval is taken to be right within this factor
+_NEEDED = {"study", "method", "status", "seed", "time_ms", "samples_ms"}
+_NEEDED |= {"device_name", "versions", "source_digest", "config"}
 
 
 class ResultsError(ValueError):
@@ -33,16 +35,17 @@ def read(path: Path) -> pd.DataFrame:
         rows = pd.read_parquet(path)
     except (OSError, pa.ArrowException):
         raise ResultsError(
-            f"{path} is cut short, damaged or not parquet. Delete it and run its study again, "
-            "which rebuilds it from the run's shards. A committed one comes back with `git restore`"
+            f"{path} is cut short, damaged or not parquet. If it is a study's, running that study "
+            "again rebuilds it from the run's shards, and `git restore` a committed one"
         ) from None
-    version = rows["schema_version"].max() if "schema_version" in rows else None
-    if version is not None and version > SCHEMA_VERSION:
+    versions = rows.get("schema_version")
+    has_version = versions is not None and pd.api.types.is_integer_dtype(versions) and len(rows)
+    if has_version and versions.max() > SCHEMA_VERSION:
         raise ResultsError(
-            f"{path} has schema_version {version}, and this release reads {SCHEMA_VERSION}: "
+            f"{path} has schema_version {versions.max()}, and this release reads {SCHEMA_VERSION}: "
             "upgrade flashkernels"
         )
-    if version is None or rows.empty or "config" not in rows:
+    if not has_version or not set(rows) >= _NEEDED:
         raise ResultsError(f"{path} holds no results of a study")
     return rows
 
@@ -87,6 +90,10 @@ def points(rows: pd.DataFrame) -> pd.Series:
     return rows["config"].map(label)
 
 
+def is_ours(method: str) -> bool:
+    return method.startswith((OURS, "KernelDensity"))
+
+
 def first_seed(rows: pd.DataFrame) -> pd.DataFrame:
     """For reports that show one measurement of each point."""
     return rows[rows["seed"] == rows["seed"].min()]
@@ -120,20 +127,33 @@ def speedup(point: pd.DataFrame, peer: str, ours: str = OURS) -> Ratio | None:
     rounds = min(len(theirs.samples_ms), len(own.samples_ms))
     if rounds < 2:
         return Ratio(theirs.time_ms / own.time_ms, None, None)
-    ratios = theirs.samples_ms[:rounds] / own.samples_ms[:rounds]
-    bootstrap = scipy.stats.bootstrap(
-        (ratios,), np.median, n_resamples=2000, method="percentile", rng=0
-    )
-    return Ratio(float(np.median(ratios)), *bootstrap.confidence_interval)
+    return _median(theirs.samples_ms[:rounds] / own.samples_ms[:rounds])
 
 
 def time(point: pd.DataFrame, method: str) -> Ratio | None:
     """The method's time at the point's first seed."""
     row = find(first_seed(point), method)
-    if row is None or pd.isna(row.time_ms):
-        return None
-    has_interval = pd.notna(row.time_ms_lo)
-    return Ratio(row.time_ms, *((row.time_ms_lo, row.time_ms_hi) if has_interval else (None, None)))
+    return None if row is None or pd.isna(row.time_ms) else _median(row.samples_ms)
+
+
+def _median(values: Any) -> Ratio:
+    """A bootstrap stays within the values, which under six miss the median too often for 95%."""
+    median = float(np.median(values))
+    if len(values) < 2:
+        return Ratio(median, None, None)
+    if len(values) < 6:
+        margin = np.exp(students_margin(np.log(values)))
+        return Ratio(median, median / margin, median * margin)
+    bootstrap = scipy.stats.bootstrap(
+        (values,), np.median, n_resamples=2000, method="percentile", rng=0
+    )
+    return Ratio(median, *bootstrap.confidence_interval)
+
+
+def students_margin(values: Any) -> float:
+    """The half-width of their mean's 95% interval."""
+    error = np.std(values, ddof=1) / np.sqrt(len(values))
+    return float(scipy.stats.t.ppf(0.975, len(values) - 1) * error)
 
 
 def quotient(above: Ratio | None, below: Ratio | None) -> Ratio | None:

@@ -52,7 +52,7 @@ def show(table: pd.DataFrame, title: str) -> None:
         shown.add_row(*map(Text, row))
     console = Console()
     if not console.is_terminal:
-        console.width = 240  # so that a row of a log is one line
+        console.width = 160
     console.print(shown)
 
 

@@ -127,6 +127,8 @@ def described(study: str) -> DictConfig:
 
 def check_keys(overrides: Sequence[str]) -> None:
     """Hydra would refuse an unknown key too, but without naming the known ones."""
+    if bare := [word for word in overrides if "=" not in word and not word.startswith("~")]:
+        raise StudyError(f"write each argument as key=value, such as study=NAME, not {bare[0]!r}")
     given = dict(override.partition("=")[::2] for override in overrides)
     studies = given.get("study", "").split(",")
     if "study" not in given:

@@ -78,7 +78,8 @@ def work(job: Job, lost: Lost, pipe: Connection, log: str) -> None:
         else:
             with suppress(OSError):
                 traceback.print_exc()
-            pipe.send(("error", f"{type(error).__name__}: {error} (the traceback is in {log})"))
+            message = f"{type(error).__name__}: {reason(error)} (the traceback is in {log})"
+            pipe.send(("error", message))
 
 
 def _end_with_supervisor() -> None:

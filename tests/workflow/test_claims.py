@@ -1,5 +1,6 @@
 import itertools
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -9,7 +10,7 @@ from plots.claims import INCONCLUSIVE, NOT_REPRODUCED, NOT_TESTABLE, REPRODUCED,
 from plots.text import TIMES
 from tests.workflow.runs import CPU, point
 
-OURS = [1.0, 1.0, 1.0]
+OURS = [1.0] * 6
 
 
 def claim(**changes):
@@ -28,9 +29,10 @@ def judge(claim, *points):
 @pytest.mark.parametrize(
     ("peer", "options", "verdict", "measured"),
     [
-        ([3.1, 3.2, 3.3], {}, REPRODUCED, f"3.20{TIMES} (3.10 to 3.30)"),
-        ([2.7, 2.8, 2.9], {}, NOT_REPRODUCED, f"2.80{TIMES} (2.70 to 2.90)"),
-        ([2.9, 3.2, 3.3], {}, INCONCLUSIVE, f"3.20{TIMES} (2.90 to 3.30)"),
+        ([3.1, 3.3] * 3, {}, REPRODUCED, f"3.20{TIMES} (3.10 to 3.30)"),
+        ([3.1, 3.3], {}, INCONCLUSIVE, f"3.20{TIMES} (2.15 to 4.76)"),
+        ([2.7, 2.9] * 3, {}, NOT_REPRODUCED, f"2.80{TIMES} (2.70 to 2.90)"),
+        ([2.9, 3.3] * 3, {}, INCONCLUSIVE, f"3.10{TIMES} (2.90 to 3.30)"),
         ([4.6], {}, REPRODUCED, f"4.60{TIMES} (one round)"),
         ([4.4], {}, INCONCLUSIVE, f"4.40{TIMES} (one round)"),
         ([1.9], {}, NOT_REPRODUCED, f"1.90{TIMES} (one round)"),
@@ -42,26 +44,41 @@ def judge(claim, *points):
     ],
 )
 def test_each_verdict_can_occur(peer, options, verdict, measured):
-    assert judge(claim(), against(peer, **options)) == (verdict, measured)
+    assert judge(claim(at={"n": 1}), against(peer, **options)) == (verdict, measured)
 
 
 def test_the_worst_point_decides_and_a_listed_one_must_be_there():
     points = against([9, 9, 9], n=1), against([2, 2, 2], n=2), against("skipped", n=3)
-    assert judge(claim(), *points) == (NOT_REPRODUCED, f"2.00{TIMES} (2.00 to 2.00), worst of 2")
+    assert judge(claim(), *points) == (
+        NOT_REPRODUCED,
+        f"2.00{TIMES} (2.00 to 2.00), worst of 2, n = 1 to 2",
+    )
     assert judge(claim(at={"n": 1}), *points).verdict == REPRODUCED
     assert judge(claim(at={"n": [1, 4]}), *points) == (INCONCLUSIVE, "this run lacks n = 4")
     assert judge(claim(study="kde_tiles"), *points) == (INCONCLUSIVE, "this run lacks kde_tiles")
 
 
+def test_our_method_must_run_at_every_point():
+    points = against([9, 9, 9]), point({"flashkernels": "out_of_memory", "peer": OURS}, n=2)
+    assert judge(claim(), *points) == (NOT_TESTABLE, "flashkernels: out of memory")
+
+
+def test_every_method_of_a_claim_is_in_its_study(pytestconfig):
+    run = results.read_run(pytestconfig.rootpath / "results/reference-cpu")
+    for each in (claim for source in claims.load() for claim in source.claims if claim.study):
+        named = {*np.atleast_1d(each.of), *np.atleast_1d(each.over or each.of)}
+        assert named <= set(run[each.study]["method"]), each.text
+
+
 def test_a_ratio_between_points_joins_the_far_ends():
     growth = claim(at={"n": 2}, over="peer", over_at={"n": 1}, at_least=None, at_most=8)
-    found = judge(growth, against([1, 2, 4], n=1), against([8, 8, 8], n=2))
-    assert found == (REPRODUCED, f"4.00{TIMES} (2.00 to 8.00)")
+    found = judge(growth, against([1, 3] * 3, n=1), against([8, 8, 8], n=2))
+    assert found == (REPRODUCED, f"4.00{TIMES} (2.67 to 8.00)")
 
 
 def test_a_metric_has_students_interval_over_seeds():
     seeds = [against(OURS, seed=seed, metric_x=[1, x]) for seed, x in enumerate([1, 2, 3])]
-    found = judge(claim(column="metric_x", at_least=1, tolerance=0), *seeds)
+    found = judge(claim(at={"n": 1}, column="metric_x", at_least=1, tolerance=0), *seeds)
     assert found == (INCONCLUSIVE, f"2.00{TIMES} (-0.484 to 4.48)")  # t = 4.303, over sqrt(3)
 
 

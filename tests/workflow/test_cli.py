@@ -42,6 +42,7 @@ def test_a_directorys_name_stays_text_in_the_shell(toy):
 
 
 def test_a_multirun_is_plotted_with_one_command(toy):
+    assert "topk_vs_max, toy" in toy.run("experiments --help")
     toy.run("flashkernels study -m study=toy scale=smoke n=4,3")
     toy.run("flashkernels plot adhoc")
     assert "| 3 | tuned |\n| 4 | flashkernels |" in toy.read("results/adhoc/tables/toy.md")

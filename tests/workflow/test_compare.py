@@ -3,7 +3,7 @@ import pytest
 from plots import compare
 from tests.workflow.runs import CPU, point, save
 
-STEADY = [0.99, 1.0, 1.01]
+STEADY = [0.99, 1.01] * 3
 
 
 def verdicts(first, second):
@@ -13,10 +13,10 @@ def verdicts(first, second):
 @pytest.mark.parametrize(
     ("after", "verdict"),
     [
-        ([0.5, 0.5, 0.6], "faster"),
-        ([1.2, 1.2, 1.3], "slower"),
-        ([1.0, 1.05, 1.08], "same"),
-        ([1.0, 1.3, 1.4], "inconclusive"),
+        ([0.5, 0.6] * 3, "faster"),
+        ([1.2, 1.3] * 3, "slower"),
+        ([1.0, 1.08] * 3, "same"),
+        ([1.0, 1.4] * 3, "inconclusive"),
         ([1.4], "inconclusive"),
         ([1.7], "slower"),
         ("out_of_memory", "no longer runs"),
@@ -34,6 +34,18 @@ def test_across_devices_ratios_are_compared_and_never_times():
         "flashkernels over a": "same",
         "flashkernels over b": "slower",
     }
+
+
+def test_a_lost_method_is_a_regression_if_it_is_ours():
+    def regressions(methods, **options):
+        first = point({"flashkernels": STEADY, "TorchRec": STEADY}, error_contract=0)
+        found = compare.changes(first, point(methods, **options), 0.1)
+        return [change.method for change in found if change.is_regression]
+
+    assert regressions({"flashkernels": STEADY, "TorchRec": "missing"}) == []
+    assert regressions({"TorchRec": STEADY}) == ["flashkernels"]
+    assert regressions({"flashkernels": "out_of_memory"}, device=CPU) == ["flashkernels"]
+    assert regressions({"flashkernels": "unsupported"}, device=CPU) == []
 
 
 def test_only_a_regression_of_ours_fails_and_only_on_request(checkout):

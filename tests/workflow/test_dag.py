@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 import shutil
@@ -33,10 +34,11 @@ def test_a_study_reruns_only_when_its_own_code_or_sweep_changes(toy):
 
 
 def test_an_edit_to_a_kernel_reruns_its_own_family_alone(checkout):
+    run = checkout.root / "results/smoke"
+    (run / "shards").mkdir(parents=True)
     for study in config.names("study"):  # as if measured, so that Snakemake notes each digest
-        for path in (f"{study}.parquet", f"shards/{study}.sha256"):
-            (checkout.root / "results/smoke/shards").mkdir(parents=True, exist_ok=True)
-            (checkout.root / "results/smoke" / path).touch()
+        (run / f"{study}.parquet").touch()
+        (run / f"shards/{study}.sha256").write_text(hashlib.sha256().hexdigest())
     checkout.run("snakemake measure --touch --forceall --config scale=smoke")
     checkout.append("flashkernels/gkr/gpu/products.py", "# an edit\n")
     planned = checkout.run("snakemake measure --dry-run --config scale=smoke")

@@ -67,8 +67,7 @@ def test_a_truncated_file_is_named_and_its_remedy_works(toy):
     joined = toy.root / "results/smoke/toy.parquet"
     whole = joined.read_bytes()
     joined.write_bytes(whole[:-100])
-    assert "results/smoke/toy.parquet is cut short" in toy.run(SNAKEMAKE, status=1)
-    joined.unlink()
+    assert "results/smoke/toy.parquet is cut short" in toy.run("plots plot smoke", status=2)
     toy.run(SNAKEMAKE)
     assert (joined.read_bytes(), toy.visits()) == (whole, [1, 2])
 
@@ -76,6 +75,15 @@ def test_a_truncated_file_is_named_and_its_remedy_works(toy):
     shard.write_bytes(shard.read_bytes()[:100])
     assert f"{shard.name} is cut short" in toy.run(f"{TOY} run=smoke", status=1)
     assert joined.read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    "columns", [{"x": [1]}, {"schema_version": ["1"]}, {"schema_version": [1]}]
+)
+def test_a_foreign_file_is_refused(tmp_path, columns):
+    pd.DataFrame(columns).to_parquet(tmp_path / "mine.parquet")
+    with pytest.raises(results.ResultsError, match=r"mine\.parquet holds no results"):
+        results.read_run(tmp_path)
 
 
 def test_a_newer_format_is_refused_by_name_and_kept(toy):

@@ -60,6 +60,7 @@ def test_every_failure_of_a_peer_is_a_row(toy):
         ("trouble=raises", "KeyError: 'lost'"),
         ("trouble=dies", "the worker ended with code 3"),
         ("m=3", "toy has no key 'm'. Its keys are trouble, n, seed, run"),
+        ("gkr_eval", "write each argument as key=value"),
         ("+m=3", "toy has the axes ['trouble', 'n']"),
         ("scale.second=1", "scale.seconds_per_method, scale.seconds_per_call"),
         ("study=kde_runtim", "kde_runtime"),
