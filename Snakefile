@@ -147,6 +147,7 @@ if not IS_COMMITTED:
             sweep=lambda wildcards: str([JOBS[wildcards.study].points(), JOBS[wildcards.study].seeds]),
             versions=provenance.versions(),
             parquet=PARQUET,
+        priority: 1  # so that the figures are then made side by side
         threads: workflow.cores  # so that nothing runs beside a timing job
         shell:
             "{PYTHON:q} -m experiments study={wildcards.study:q} scale={SCALE:q} run=\\'{RUN}\\'"
