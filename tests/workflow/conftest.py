@@ -74,5 +74,13 @@ def checkout(pytestconfig, tmp_path):
 
 @pytest.fixture
 def toy(checkout):
+    """The toy study alone, with which Snakemake starts sooner."""
+    for path in (checkout.root / "conf/study").iterdir():
+        path.rename(path.with_suffix(".unused"))
+    checkout.replace("paper/results.typ", '".yaml"', 'if study == "toy" {".yaml"} else {".unused"}')
+    claim = "{text: t, study: toy, of: tuned, over: flashkernels, at_least: 1}"
+    (checkout.root / "conf/claims.yaml").write_text(
+        f"sources: [{{name: n, hardware: h, claims: [{claim}]}}]"
+    )
     checkout.add_toy_study()
     return checkout

@@ -35,14 +35,14 @@ def test_the_doctor_names_what_is_missing_and_how_to_install_it(monkeypatch, cap
 
 def test_a_directorys_name_stays_text_in_the_shell(toy):
     command = ["flashkernels", "reproduce", HOSTILE, "--scale=smoke", "--run=007", "--target=toy"]
-    assert "claims" in toy.run(command)
+    assert "1 inconclusive" in toy.run(command)
     assert (toy.root / HOSTILE / "results/007/figures/toy.png").exists()
     assert not list(toy.root.rglob("hacked"))
     assert "run must be a name" in toy.run([*command, f"--run={HOSTILE}"], status=1)
 
 
 def test_a_multirun_is_plotted_with_one_command(toy):
-    assert "topk_vs_max, toy" in toy.run("experiments --help")
+    assert "The studies are toy" in toy.run("experiments --help")
     toy.run("flashkernels study -m study=toy scale=smoke n=4,3")
     toy.run("flashkernels plot adhoc")
     assert "| 3 | tuned |\n| 4 | flashkernels |" in toy.read("results/adhoc/tables/toy.md")
@@ -52,12 +52,6 @@ def test_labels_stay_text_in_the_paper_and_the_report(toy):
     label = r'#panic("x") $a_$ </script><i>@ref *b* `c` {{ 1 + 1 }} \ //'
     toy.replace("experiments/studies/toy.py", 'Method("tuned"', f"Method({label!r}")
     toy.replace("conf/study/toy.yaml", "  sweep:", f"  caption: '{label}'\n  sweep:")
-    for path in (toy.root / "conf/study").iterdir():
-        if path.stem != "toy":
-            path.rename(path.with_suffix(".unused"))
-    toy.replace(
-        "paper/results.typ", '".yaml")', 'if study == "toy" { ".yaml" } else { ".unused" })'
-    )
     (toy.root / "conf/claims.yaml").write_text(
         f"sources: [{{name: '{label}', hardware: h, claims: [{{text: '{label}', note: n}}]}}]"
     )

@@ -78,9 +78,9 @@ def test_committed_results_are_typeset_and_never_redone(checkout):
     assert contents() == built
 
 
-@pytest.mark.parametrize("run", config.COMMITTED_RUNS)
-def test_each_committed_paper_can_be_built(pytestconfig, tmp_path, run):
-    for path in results.files(pytestconfig.rootpath / "results" / run):
+def test_the_committed_gpu_paper_can_be_built(pytestconfig, tmp_path):
+    """`.ci/wheel` builds one from a CPU's results."""
+    for path in results.files(pytestconfig.rootpath / "results/reference"):
         report.write(Path(shutil.copy(path, tmp_path)))
     claims.write(tmp_path)
     paper.build(tmp_path)

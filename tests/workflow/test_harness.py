@@ -63,7 +63,7 @@ def test_every_failure_of_a_peer_is_a_row(toy):
         ("gkr_eval", "write each argument as key=value"),
         ("+m=3", "toy has the axes ['trouble', 'n']"),
         ("scale.second=1", "scale.seconds_per_method, scale.seconds_per_call"),
-        ("study=kde_runtim", "kde_runtime"),
+        ("study=tyo", "Available options in 'study':\n\ttoy"),
         ("n=many", "'many' of type 'str' could not be converted"),
         ("run=reference", "holds committed results"),
         ("run=../up", "run must be a name"),

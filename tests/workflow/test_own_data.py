@@ -293,6 +293,7 @@ def measured(job):
             except Unsupported:
                 continue
             row = asdict(point) | {"method": method.name, "operations": case.operations}
+            row["config"] = json.dumps(asdict(point))
             rows.append(row | max(results, key=lambda result: result.get("error_max", 0)))
     shared = {"study": job.study, "data_file": job.file.path.name, "seed": 0, "status": "ok"}
     times = dict.fromkeys(["time_ms", "time_ms_lo", "time_ms_hi", "peak_bytes"], 1.0)

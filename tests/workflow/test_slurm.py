@@ -40,6 +40,7 @@ def assert_each_was_alone(jobs):
 
 
 def test_snakemake_submits_each_study(toy, jobs):
+    shutil.copy(toy.source / "conf/study/gkr_eval.yaml", toy.root / "conf/study")
     command = "snakemake toy gkr_eval --profile profiles/slurm --config scale=smoke"
     toy.run(command)
     assert_each_was_alone(jobs())
