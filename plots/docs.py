@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.harness.config import described
+from experiments.harness.config import ROOT, described
 from plots import claims, paper, report, results, tables, text
 
-ROOT = Path(__file__).resolve().parents[1]
 PAGES = ("README.md", "EXPERIMENTS.md", "docs/results.md")
 RUNS = {"cuda": "reference", "cpu": "reference-cpu"}
 
@@ -56,12 +55,11 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
         return None
     point = results.at(results.first_seed(rows), pd.Series(claim.at))
     named = claim.over if claim.of == results.OURS else claim.of
-    peers = results.timed(point[point["method"].isin(np.atleast_1d(named))])
-    peer = peers.loc[peers["time_ms"].idxmin(), "method"] if len(peers) else named
-    ratio = results.speedup(point, peer)
+    theirs = results.fastest(point[point["method"].isin(np.atleast_1d(named))])
+    ratio = theirs and results.speedup(point, theirs.method)
     if ratio is None or point["config"].nunique() != 1:
-        raise results.ResultsError(f"{run}/{study} has no one time of {peer} at {claim.at}")
-    own, theirs = results.find(point, results.OURS), results.find(point, peer)
+        raise results.ResultsError(f"{run}/{study} has no one time of {named} at {claim.at}")
+    own = results.find(point, results.OURS)
     column = {"kde_gradients": "error_max"}.get(study, "error_p99")
     errors = (
         text.error(getattr(row, column)) if column in rows else text.percent(row.error_share)
@@ -71,7 +69,7 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
         "Device": own.device_name + " (stale)" * _facts(run, study)["stale"],
         "Work": str(claim.headline),
         "Time": text.duration(own.time_ms),
-        "Peer": peer,
+        "Peer": theirs.method,
         "Speed-up": text.ratio(ratio, interval=True) + " (one round)" * (ratio.low is None),
         "Error: ours, peer's": ", ".join(errors),
     }

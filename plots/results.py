@@ -10,8 +10,8 @@ import pyarrow as pa
 import scipy.stats
 
 from experiments.harness import provenance
+from experiments.harness.records import SCHEMA_VERSION
 
-SCHEMA_VERSION = 1
 OURS = "flashkernels"
 ONE_ROUND = 1.5  # a time that has no interval is taken to be right within this factor
 _NEEDED = {"study", "method", "status", "seed", "time_ms", "samples_ms"}
@@ -117,6 +117,11 @@ def at(rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
 def find(point: pd.DataFrame, method: str) -> Any:
     """The method's row among those of one point, or None if it has no time there."""
     return next(timed(point[point["method"] == method]).itertuples(), None)
+
+
+def fastest(point: pd.DataFrame) -> Any:
+    """The row with the least time, or None if none has one."""
+    return min(timed(point).itertuples(), key=lambda row: row.time_ms, default=None)
 
 
 def speedup(point: pd.DataFrame, peer: str, ours: str = OURS) -> Ratio | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from plots.results import OURS, Ratio, find, speedup, timed
+from plots.results import OURS, Ratio, fastest, find, is_ours, speedup, timed
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 NOTHING = "\N{EN DASH}"
@@ -97,9 +97,7 @@ def standing(point: pd.DataFrame) -> str:
     own = find(point, OURS)
     if own is None:
         return f"{OURS} did not finish"
-    ratios = {
-        peer: speedup(point, peer) for peer in timed(point)["method"] if not peer.startswith(OURS)
-    }
+    ratios = {peer: speedup(point, peer) for peer in timed(point)["method"] if not is_ours(peer)}
     peers = [f"{ratio(value, interval=True)} for {peer}" for peer, value in ratios.items() if value]
     clause = f"{OURS} takes {duration(own.time_ms)}"
     return (
@@ -111,11 +109,10 @@ def standing(point: pd.DataFrame) -> str:
 
 def lead(point: pd.DataFrame) -> str:
     """The same in short: our time, and the fastest peer's."""
-    own, peers = find(point, OURS), timed(point[~point["method"].str.startswith(OURS)])
-    if own is None or peers.empty:
+    own, best = find(point, OURS), fastest(point[~point["method"].map(is_ours)])
+    if own is None or best is None:
         return standing(point)
-    best = peers.loc[peers["time_ms"].idxmin()]
     return (
-        f"we take {duration(own.time_ms)}, and the fastest peer, {best['method']}, "
-        f"{duration(best['time_ms'])}"
+        f"we take {duration(own.time_ms)}, and the fastest peer, {best.method}, "
+        f"{duration(best.time_ms)}"
     )

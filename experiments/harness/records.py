@@ -99,7 +99,8 @@ def _read_shard(path: Path) -> list[Row]:
 
 
 def _refuse_newer(table: pa.Table, path: Path) -> None:
-    version = max(table.to_pydict().get("schema_version", []), default=0)
+    versions = table["schema_version"].to_pylist() if "schema_version" in table.column_names else []
+    version = max(versions, default=0)
     if version > SCHEMA_VERSION:
         raise StudyError(
             f"{path} has schema_version {version}, and this release writes {SCHEMA_VERSION}: "
