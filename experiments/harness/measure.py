@@ -21,6 +21,8 @@ PATIENCE = 4
 # A shorter call is primed. Otherwise it would pay for the caches that the method before it evicted
 # and the threads that it left spinning, which can double a time.
 SHORT_MS = 100
+# Where a call would take longer, variants are not compared again: the losers would take minutes.
+LONG_SECONDS = 4
 
 
 @dataclass
@@ -70,23 +72,25 @@ class Measurement:
 
     def _warm_up(self, entry: _Entry) -> None:
         method = entry.method
-        seconds, last_variant = self._prediction(method)
+        seconds, last_index = self._prediction(method)
         if seconds > self.scale.seconds_per_call and not method.ours:
             reason = f"smaller points predict more than {self.scale.seconds_per_call:g} s a call"
             entry.row |= {"status": "skipped", "reason": reason}
             return
 
         variants = dict(method.call) if isinstance(method.call, Mapping) else {"": method.call}
-        if seconds > self.scale.seconds_per_call / 2 and last_variant in variants:
-            variants = {last_variant: variants[last_variant]}  # too slow to compare them again
-        firsts = {label: self._time(method, call, first=True) for label, call in variants.items()}
-        label = next(iter(variants))
-        if len(variants) > 1:
-            label = min(variants, key=lambda label: self._best_ms(method, variants[label]))
+        labels, calls = list(variants), dict(enumerate(variants.values()))
+        if seconds > min(LONG_SECONDS, self.scale.seconds_per_call / 2) and last_index in calls:
+            calls = {last_index: calls[last_index]}
+        firsts = {index: self._time(method, call, first=True) for index, call in calls.items()}
+        index = next(iter(calls))
+        if len(calls) > 1:
+            index = min(calls, key=lambda index: self._best_ms(method, calls[index]))
 
-        first = firsts[label]
-        entry.call = variants[label]
-        entry.row |= {"variant": label or None, "first_call_ms": first.ms}
+        first, entry.call = firsts[index], calls[index]
+        entry.row["first_call_ms"] = first.ms
+        if isinstance(method.call, Mapping):
+            entry.row |= {"variant": labels[index], "variant_index": index}
         entry.row |= self.case.assess(method.name, first.output)
         excess = entry.row.get("error_contract", 0)
         if method.ours and not excess <= 1:
@@ -103,7 +107,7 @@ class Measurement:
         entry.samples.append(sample.ms)
         entry.row["peak_bytes"] = sample.peak_bytes
 
-    def _prediction(self, method: Method) -> tuple[float, str | None]:
+    def _prediction(self, method: Method) -> tuple[float, int | None]:
         """The seconds that a call would take, from the largest smaller point, and its variant."""
         own = [row for row in self.smaller if row["method"] == method.name]
         if any(row["status"] == "timeout" for row in own):
@@ -112,7 +116,8 @@ class Measurement:
         if not timed:
             return 0.0, None
         last = max(timed, key=lambda row: row["operations"])
-        return last["time_ms"] / 1e3 * self.case.operations / last["operations"], last["variant"]
+        seconds = last["time_ms"] / 1e3 * self.case.operations / last["operations"]
+        return seconds, last.get("variant_index")
 
     def _best_ms(self, method: Method, call: Call) -> float:
         times = [self._time(method, call).ms]

@@ -25,6 +25,7 @@ COLUMNS = {
     "study": pa.string(),
     "method": pa.string(),
     "variant": pa.string(),
+    "variant_index": pa.int64(),
     "status": pa.string(),
     "reason": pa.string(),
     "seed": pa.int64(),

@@ -27,9 +27,10 @@ def test_a_multirun_gathers_its_points_in_one_file(toy):
     assert set(zip(tuned["variant"], tuned["error_contract"], strict=True)) == {("quick", 0.5)}
 
 
-def test_a_peer_gets_its_best_variant_at_each_point(toy):
-    toy.run(f"{TOY} trouble=crossover n=[1,10]")
-    assert list(toy.rows().query("method == 'sized'")["variant"]) == ["early", "late"]
+@pytest.mark.parametrize(("n", "kept"), [(10, "late 10"), (250, "early 250")])
+def test_a_peer_gets_its_best_variant_unless_a_call_is_predicted_to_be_long(toy, n, kept):
+    toy.run(f"{TOY} trouble=crossover n=[1,{n}] scale.seconds_per_call=60")
+    assert list(toy.rows().query("method == 'sized'")["variant"]) == ["early 1", kept]
 
 
 def test_every_failure_of_a_peer_is_a_row(toy):

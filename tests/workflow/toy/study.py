@@ -53,7 +53,10 @@ def case(point, seed, device):
     ]
     if point.trouble == "crossover":
         early, late = (0.02, 0.3) if point.n == 1 else (0.3, 0.02)
-        sizes = {"early": lambda: time.sleep(early) or 0, "late": lambda: time.sleep(late) or 0}
+        sizes = {
+            f"late {point.n}": lambda: time.sleep(late) or 0,
+            f"early {point.n}": lambda: time.sleep(early) or 0,
+        }
         methods.append(Method("sized", sizes))
     if point.trouble == "peers":
         methods += [
