@@ -2,7 +2,7 @@
 
 = Column evaluation at the end of GKR
 
-SP1's prover @sp1 ends its LogUp-GKR stage by evaluating the multilinear extension of every trace
+SP1’s prover @sp1 ends its LogUp-GKR stage by evaluating the multilinear extension of every trace
 column $v$ at one point $z$:
 $
   sum_i v_i "eq"_i, quad "eq"_i = product_k (z_k "if bit" n - 1 - k "of" i "is set, else" 1 - z_k).
@@ -21,9 +21,9 @@ chunk's result is multiplied by its high entry, and a last launch adds up each c
 64-bit products in the same chunks.
 
 The shards have random KoalaBear cells, in generated tables whose counts and sizes follow three of
-SP1's shards. Each call gets a new point, in host memory, with the fewest coordinates that cover
+SP1’s shards. Each call gets a new point, in host memory, with the fewest coordinates that cover
 the tallest table. *Folding and the per-table dot product are
-our own versions of SP1's two methods, written from their description; they are not SP1's binaries.*
+our own versions of SP1’s two methods, written from their description; they are not SP1’s binaries.*
 On a GPU both are Triton kernels, and on a CPU folding is in Numba. The torch baseline is given our
 eq table. A plain read of the same bytes is the limit. Every result is compared, bit for bit, with a
 definition in integer torch.

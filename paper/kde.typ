@@ -108,8 +108,8 @@ which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
     The queries' gradient is the score, which the forward sweep finds. The samples' is the same
     sweep with the roles swapped, and the bandwidth's follows from these two by scale invariance. At
     #found.size, forward and backward together take #found.over_forward the time of a forward call
-    without gradients. There #found.standing. No gradient of ours errs by more than #found.error of
-    its norm (@kde_gradients-figure).
+    without gradients. There #found.standing. At $n$ = #found.smallest_n, #found.smallest. No
+    gradient of ours errs by more than #found.error of its norm (@kde_gradients-figure).
   ],
 )
 

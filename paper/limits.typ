@@ -8,11 +8,14 @@ CPU is larger.
 *Proof.* The bounds on the GPU rest on a model of how tensor cores round, which NVIDIA does not specify
 and our tests check on one device. The limit for SD-KDE's debiasing is an estimate, not a proof.
 
-*Where exactness costs.* KDE's tail queries are computed twice on a GPU. At high ranks a plain TF32
-product matches faster than we do, with wrong atoms. An FFT can be faster than our grid, with errors
+*Where exactness costs.* KDE's tail queries are computed twice on a GPU. On a small dictionary a plain
+TF32 product matches faster than we do, with wrong atoms. An FFT can be faster than our grid, with errors
 in the tails. Groups gain little on signals that are mostly noise. Apart from the grid and the groups,
 the work is still quadratic.
 
-*Baselines and data.* The torch baselines and both of SP1's methods are our own code, so they test the
+*Small problems.* On a GPU, KDE's time below about 30,000 samples is mostly the host's, and there a
+peer can be faster.
+
+*Baselines and data.* The torch baselines and both of SP1’s methods are our own code, so they test the
 published ideas and not the published programs. TorchRec lacks fbgemm's GPU kernels. Apart from Shuttle
 and MNIST, the data is simulated.

@@ -8,6 +8,7 @@
 #show figure.caption: set text(size: 9.5pt)
 #show figure.caption: set block(sticky: true)
 #show figure.where(kind: table): set figure.caption(position: top)
+#show "TFLOP/s": box
 
 #let first = facts(studies.first())
 

@@ -43,7 +43,7 @@ no magnitude.
     #found.max_steps.
 
     For one atom, #found.first. Of #found.checked voxels checked, the share whose atom is not
-    float64's is #found.wrong. At $k$ = #found.last_k, #found.last.
+    float64’s is #found.wrong. At $k$ = #found.last_k, #found.last.
   ],
 )
 
@@ -76,13 +76,13 @@ no magnitude.
   "matching_precision",
   [What precision does to the maps],
   [
-    Wrong atoms and their effect. A shift is the mean relative distance from float64's map, and an
+    Wrong atoms and their effect. A shift is the mean relative distance from float64’s map, and an
     error that from the truth.
   ],
   found => [
     The phantom in @matching_precision-figure has #found.voxels voxels of tissue whose T1 and T2 lie
     off the dictionary's grid, with a smooth phase and complex noise. At a noise of #found.noise,
-    the share of them that get another atom than float64's is #found.wrong. The mean error of T2
+    the share of them that get another atom than float64’s is #found.wrong. The mean error of T2
     against the truth, which includes the noise and the grid's steps, is #found.t2_error. Each
     arithmetic has float32 scores. For bf16, and for TF32 on a CPU, the inputs of a float32 product
     are rounded.

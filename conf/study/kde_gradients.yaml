@@ -7,7 +7,8 @@ study:
     The log-density with its gradients for samples, queries and bandwidth, and the largest of their
     errors.
   expect: >-
-    Forward and backward take a few times the forward pass, with errors under 1e-3.
+    At large n, forward and backward take a few times the forward pass, with errors under 1e-3. At
+    small n on a GPU, torch is faster.
   sweep:
     smoke: {d: [16], n: [256, 512]}
     cpu: {d: [16], n: [2048, 8192]}

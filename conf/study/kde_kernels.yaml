@@ -6,7 +6,8 @@ study:
   caption: >-
     Time for each kernel. KernelDensity is our estimator's fit and scoring of float64 arrays.
   expect: >-
-    All six kernels take similar times. On a CPU, scikit-learn is far behind.
+    Ours leads torch at every kernel. On a GPU the Gaussian is the fastest, and on a CPU
+    scikit-learn is far behind.
   sweep:
     smoke: {kernel: [gaussian, cosine], d: [16], n: [512]}
     cpu:

@@ -6,7 +6,8 @@ study:
   caption: >-
     The Laplace-corrected density's time, fused and unfused.
   expect: >-
-    The unfused form takes up to about twice as long.
+    At large n, our unfused form takes nearly twice as long as the fused. At small n on a GPU,
+    flash-sd-kde's fused kernel is faster than ours.
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384, 65536]}

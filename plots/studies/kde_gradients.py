@@ -35,6 +35,8 @@ def report(rows: pd.DataFrame) -> Report:
         "size": f"n = m = {main['n'].max():,} and d = {d}",
         "over_forward": text.multiple(point, OURS, _FORWARD),
         "standing": text.standing(point),
+        "smallest_n": f"{main['n'].min():,}",
+        "smallest": text.standing(main[main["n"] == main["n"].min()]),
         "error": text.error(rows.loc[rows["method"] == OURS, "error_max"].max()),
     }
     table = pd.concat(lines).fillna(text.NOTHING)

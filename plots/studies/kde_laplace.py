@@ -20,5 +20,8 @@ def report(rows: pd.DataFrame) -> Report:
             f"At d = {d} and n = {own['n'].max():,}, the unfused time over the fused is {ours} for "
             f"our kernels and {theirs} for flash-sd-kde's."
         )
+    d, main = next(iter(dimensions.items()))
+    smallest = main[main["n"] == main["n"].min()]
+    findings.append(f"At d = {d} and n = {main['n'].min():,}, {text.standing(smallest)}.")
     table = _sweeps.table(pd.concat(dimensions.values()), ["d", "n"], memory=False)
     return Report(figure, table, {"findings": " ".join(findings)})
