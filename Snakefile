@@ -21,6 +21,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.g
 
 try:
     RUN, SCALE = conf.run_and_scale(config)
+    FAMILIES = {study: conf.described(study).family for study in conf.names("study")}
 except StudyError as error:
     raise WorkflowError(str(error)) from None
 
@@ -32,7 +33,7 @@ if not STUDIES:
     raise WorkflowError(f"{OUT} is empty here: the committed results come with a clone")
 JOBS = {study: conf.compose(f"study={study}", f"scale={SCALE}") for study in STUDIES}
 DIGESTS = {study: provenance.source_digest(job) for study, job in JOBS.items()}
-TARGETS = [*STUDIES, *sorted({job.family for job in JOBS.values()})]
+TARGETS = [*STUDIES, *sorted({FAMILIES[study] for study in STUDIES})]
 
 PARQUET = f"{OUT}/{{study}}.parquet"
 # Snakemake deletes a job's outputs before it starts. So a study's output is only its parquet file's
@@ -126,7 +127,7 @@ for target in TARGETS:
         name:
             target
         input:
-            reports([study for study, job in JOBS.items() if target in (study, job.family)]),
+            reports([study for study in STUDIES if target in (study, FAMILIES[study])]),
 
 
 rule unknown_target:
@@ -165,7 +166,7 @@ rule plot:
         report(
             f"{FIGURE}.png",
             caption="paper/caption.rst",
-            category=lambda wildcards: JOBS[wildcards.study].family,
+            category=lambda wildcards: FAMILIES[wildcards.study],
             labels={"study": "{study}"},
         ),
         TABLES,

@@ -92,11 +92,12 @@ def _carry_out(arguments: argparse.Namespace) -> int:
 def main() -> int:
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
     arguments = _parser().parse_args()
+    from experiments.harness.study import StudyError
     from plots.results import ResultsError
 
     try:
         return _carry_out(arguments)
-    except ResultsError as error:
+    except (ResultsError, StudyError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 

@@ -12,7 +12,7 @@ import pandas as pd
 from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from experiments.harness.config import CONF, names
+from experiments.harness.config import CONF, names, read
 from plots import files, results, tables, text
 from plots.results import Ratio, ResultsError
 
@@ -80,7 +80,7 @@ class _Undecided(Exception):
 
 def load(path: Path = FILE) -> list[Source]:
     try:
-        loaded: Any = OmegaConf.to_object(OmegaConf.merge(_File, OmegaConf.load(path)))
+        loaded: Any = OmegaConf.to_object(OmegaConf.merge(_File, read(path)))
     except OmegaConfBaseException as error:
         raise ResultsError(f"{path}: {str(error).splitlines()[0]}") from None
     for source in loaded.sources:

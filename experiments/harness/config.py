@@ -11,6 +11,7 @@ from typing import Any, cast
 import hydra
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, OmegaConf
+from yaml import YAMLError
 
 from experiments.harness.study import StudyError
 
@@ -122,7 +123,14 @@ def names(group: str) -> list[str]:
 
 def described(study: str) -> DictConfig:
     """The `study` section of its file."""
-    return OmegaConf.select(OmegaConf.load(CONF / "study" / f"{study}.yaml"), "study")
+    return OmegaConf.select(read(CONF / "study" / f"{study}.yaml"), "study")
+
+
+def read(path: Path) -> Any:
+    try:
+        return OmegaConf.load(path)
+    except YAMLError as error:
+        raise StudyError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def check_keys(overrides: Sequence[str]) -> None:

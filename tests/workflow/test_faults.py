@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -94,6 +95,23 @@ def test_a_newer_format_is_refused_by_name_and_kept(toy):
     for command, status in [(TOY, 1), ("plots plot adhoc", 2), ("plots claims adhoc", 2)]:
         assert "toy.parquet has schema_version 2" in toy.run(command, status)
     assert contents(toy.root) == earlier
+
+
+@pytest.mark.parametrize(
+    ("path", "command", "status"),
+    [
+        ("conf/study/toy.yaml", "experiments study=toy scale=smoke", 1),
+        ("conf/study/toy.yaml", "snakemake toy --config scale=smoke", 1),
+        ("conf/claims.yaml", "plots claims kde_runtime.parquet", 2),
+    ],
+)
+def test_broken_yaml_is_named_with_its_line(toy, path, command, status):
+    shutil.copy(toy.source / "results/reference-cpu/kde_runtime.parquet", toy.root)
+    toy.append(path, "\tindented: by a tab\n")
+    printed = toy.run(command, status)
+    assert f"{path} is not valid YAML" in printed
+    assert f"line {len(toy.read(path).splitlines())}," in printed
+    assert "Traceback" not in printed
 
 
 def test_a_point_too_large_for_memory_is_a_row(toy):
