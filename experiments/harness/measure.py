@@ -79,7 +79,8 @@ class Measurement:
             return
 
         variants = dict(method.call) if isinstance(method.call, Mapping) else {"": method.call}
-        labels, calls = list(variants), dict(enumerate(variants.values()))
+        # Counted from the end, because the smallest blocks merge as the problem grows.
+        labels, calls = list(variants), dict(enumerate(variants.values(), -len(variants)))
         if seconds > min(LONG_SECONDS, self.scale.seconds_per_call / 2) and last_index in calls:
             calls = {last_index: calls[last_index]}
         firsts = {index: self._time(method, call, first=True) for index, call in calls.items()}
@@ -108,7 +109,10 @@ class Measurement:
         entry.row["peak_bytes"] = sample.peak_bytes
 
     def _prediction(self, method: Method) -> tuple[float, int | None]:
-        """The seconds that a call would take, from the largest smaller point, and its variant."""
+        """The seconds that a call would take, from the largest smaller point, and its variant.
+
+        The variant of a short call, whose time may be mostly overhead, is no guide to a long one's.
+        """
         own = [row for row in self.smaller if row["method"] == method.name]
         if any(row["status"] == "timeout" for row in own):
             return float("inf"), None
@@ -117,7 +121,7 @@ class Measurement:
             return 0.0, None
         last = max(timed, key=lambda row: row["operations"])
         seconds = last["time_ms"] / 1e3 * self.case.operations / last["operations"]
-        return seconds, last.get("variant_index")
+        return seconds, last.get("variant_index") if last["time_ms"] >= SHORT_MS else None
 
     def _best_ms(self, method: Method, call: Call) -> float:
         times = [self._time(method, call).ms]

@@ -32,7 +32,7 @@ class Method:
 
     Attributes:
         call: The public call to time, or several by label (tile or chunk sizes), of which the
-            fastest is kept. Their labels may change from point to point, but not their order.
+            fastest is kept. Counted from the last, their order must be the same at every point.
             It imports its peer itself, so that a missing one becomes a row.
         ours: A failure, or an `error_contract` above 1, fails the job.
         warms_up: False if nothing is compiled or cached, so that one slow call serves as a sample.

@@ -27,10 +27,15 @@ def test_a_multirun_gathers_its_points_in_one_file(toy):
     assert set(zip(tuned["variant"], tuned["error_contract"], strict=True)) == {("quick", 0.5)}
 
 
-@pytest.mark.parametrize(("n", "kept"), [(10, "late 10"), (250, "early 250")])
-def test_a_peer_gets_its_best_variant_unless_a_call_is_predicted_to_be_long(toy, n, kept):
-    toy.run(f"{TOY} trouble=crossover n=[1,{n}] scale.seconds_per_call=60")
-    assert list(toy.rows().query("method == 'sized'")["variant"]) == ["early 1", kept]
+@pytest.mark.parametrize(
+    ("first", "then", "kept"),
+    [(1, 10, "late"), (1, 50, "early"), (2, 500, "late")],
+    ids=["both short", "a long call", "after a call that was too short to tell"],
+)
+def test_variants_are_compared_anew_unless_that_would_take_long(toy, first, then, kept):
+    toy.run(f"{TOY} trouble=crossover n=[{first},{then}] scale.seconds_per_call=60")
+    variants = toy.rows().query("method == 'sized'")["variant"]
+    assert list(variants) == [f"early {first}", f"{kept} {then}"]
 
 
 def test_every_failure_of_a_peer_is_a_row(toy):

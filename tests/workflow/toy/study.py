@@ -52,11 +52,10 @@ def case(point, seed, device):
         Method("tuned", {"slow": lambda: time.sleep(0.2) or 0, "quick": lambda: point.n + 0.5}),
     ]
     if point.trouble == "crossover":
-        early, late = (0.02, 0.3) if point.n == 1 else (0.3, 0.02)
-        sizes = {
-            f"late {point.n}": lambda: time.sleep(late) or 0,
-            f"early {point.n}": lambda: time.sleep(early) or 0,
-        }
+        early, late = {1: (0.11, 0.3), 2: (0.02, 0.3)}.get(point.n, (0.3, 0.02))
+        seconds = {"merged": 0.3} if point.n <= 2 else {}
+        seconds |= {"early": early, "late": late}
+        sizes = {f"{k} {point.n}": lambda s=s: time.sleep(s) or 0 for k, s in seconds.items()}
         methods.append(Method("sized", sizes))
     if point.trouble == "peers":
         methods += [
