@@ -72,11 +72,12 @@ def _verdict(ratio: Ratio, threshold: float) -> str:
 def show(first: Path, second: Path, threshold: float, everything: bool) -> int:
     """Print the comparison; the number of regressions."""
     a, b = results.read_run(first), results.read_run(second)
-    lines, regressions = [], 0
+    lines, regressions, across_devices = [], 0, False
     for study in sorted(a.keys() & b.keys()):
         found = changes(a[study], b[study], threshold)
         regressions += sum(change.is_regression for change in found)
         devices = dict.fromkeys(run[study]["device_name"].iloc[0] for run in (a, b))
+        across_devices |= bool(found) and len(devices) > 1
         if listed := [c for c in found if everything or c.verdict not in (SAME, INCONCLUSIVE)]:
             tables.show(_details(listed), f"{study} on {', then '.join(devices)}")
         if found:
@@ -88,6 +89,8 @@ def show(first: Path, second: Path, threshold: float, everything: bool) -> int:
         print(f"No timed point in common: {', '.join(others)}.")
     if "smoke" in map(results.scale, [*a.values(), *b.values()]):
         print("At smoke scale the problems are too small for these verdicts to mean much.")
+    if across_devices:
+        print("The devices differ, so a verdict is on our lead over a peer, and not on a time.")
     print(f"Regressions of our own methods: {regressions}.")
     return regressions
 

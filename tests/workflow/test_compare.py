@@ -1,7 +1,7 @@
 import pytest
 
 from plots import compare
-from tests.workflow.runs import CPU, point, save
+from tests.workflow.runs import CPU, GPU, point, save
 
 STEADY = [0.99, 1.01] * 3
 
@@ -34,6 +34,14 @@ def test_across_devices_ratios_are_compared_and_never_times():
         "flashkernels over a": "same",
         "flashkernels over b": "slower",
     }
+
+
+@pytest.mark.parametrize("device", [GPU, CPU])
+def test_a_change_of_device_is_pointed_out(tmp_path, capsys, device):
+    times = {"flashkernels": STEADY, "peer": STEADY}
+    runs = save(tmp_path / "a", point(times)), save(tmp_path / "b", point(times, device=device))
+    compare.show(*runs, 0.1, everything=False)
+    assert ("The devices differ" in capsys.readouterr().out) == (device == CPU)
 
 
 def test_a_lost_method_is_a_regression_if_it_is_ours():
