@@ -218,10 +218,11 @@ sources:
         <<: *runtime
         at: {d: 16, n: 2048}
         at_least: 1
-      - text: SD-KDE at d = 2, the fastest peer's time over ours
+      - text: SD-KDE at d = 2, the time of PyKeOps or eager torch over ours
         headline: SD-KDE, n = 131,072, d = 2
         <<: &dimension {study: kde_dimension, of: [PyKeOps, torch], over: flashkernels, at_least: 1}
         at: {n: 131072, d: 2}
+        note: torch.compile, which can beat both, is not in this study.
       - text: The same at d = 64
         headline: SD-KDE, n = 131,072, d = 64
         <<: *dimension

@@ -40,7 +40,7 @@ which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
   found => [
     @kde_runtime-figure and @kde_runtime-table give the time to debias and evaluate. In #found.d
     dimensions at $n$ = #found.largest_n, #found.largest. At $n$ = #found.smallest_n,
-    #found.smallest.
+    #found.smallest. At $d$ = #found.lowest_d, the multiples are #found.lowest.
   ],
 )
 

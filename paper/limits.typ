@@ -13,8 +13,8 @@ TF32 product matches faster than we do, with wrong atoms. An FFT can be faster t
 in the tails. Groups gain little on signals that are mostly noise. Apart from the grid and the groups,
 the work is still quadratic.
 
-*Small problems.* On a GPU, KDE's time below about 30,000 samples is mostly the host's, and there a
-peer can be faster.
+*Small problems.* In KDE a peer can be faster up to about 32,768 samples on a GPU, and 1,024 on a
+CPU, where much of our time is Python's.
 
 *Baselines and data.* The torch baselines and both of SP1’s methods are our own code, so they test the
 published ideas and not the published programs. TorchRec lacks fbgemm's GPU kernels. Apart from Shuttle

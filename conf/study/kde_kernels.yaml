@@ -4,9 +4,10 @@ study:
   name: kde_kernels
   family: kde
   caption: >-
-    Time for each kernel. KernelDensity is our estimator's fit and scoring of float64 arrays.
+    Time for each kernel. KernelDensity is our estimator's fit and scoring of float64 arrays, and
+    flashkernels and torch use float32.
   expect: >-
-    Ours leads torch at every kernel. On a GPU the Gaussian is the fastest, and on a CPU
+    In float32, ours leads torch at every kernel. On a GPU the Gaussian is the fastest, and on a CPU
     scikit-learn is far behind.
   sweep:
     smoke: {kernel: [gaussian, cosine], d: [16], n: [512]}

@@ -8,8 +8,8 @@ study:
     Error against a known density, by the number of samples at Silverman's bandwidth, and by the
     bandwidth. Bands span the seeds. Only Laplace has negative mass.
   expect: >-
-    Both corrections beat KDE in one dimension. In 16, every estimator is near the constant 0 at
-    small n.
+    At Silverman's bandwidth, both corrections beat KDE in one dimension. In 16, every estimator is
+    near the constant 0 at small n.
   paired: [d, factor, n]
   sweep:
     smoke:

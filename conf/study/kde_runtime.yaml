@@ -7,7 +7,7 @@ study:
     SD-KDE's time and error against the number of samples.
   expect: >-
     At d = 16 on a GPU, ours is about twice as fast as flash-sd-kde from n = 32,768, with a far
-    smaller error. At d = 1 the grid takes over at large n.
+    smaller error. At d = 1 flash-sd-kde is faster at small n, and our grid takes over at large n.
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [1024, 4096, 16384]}

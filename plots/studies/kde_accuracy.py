@@ -26,11 +26,11 @@ def report(rows: pd.DataFrame) -> Report:
         if np.isinf(point["error_p99"]).any():
             axes.axhline(_CEILING, color="#777777", linestyle=":", linewidth=0.8)
             axes.text(
-                1,
+                0.6,
                 _CEILING,
                 "not finite",
                 transform=axes.get_yaxis_transform(),
-                ha="right",
+                ha="center",
                 va="top",
                 size=7,
             )

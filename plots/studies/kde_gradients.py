@@ -13,7 +13,7 @@ def report(rows: pd.DataFrame) -> Report:
     figure, grid = style.panels(len(dimensions), 2, 1.8)
     lines = []
     for (times, errors), (d, own) in zip(grid, dimensions.items(), strict=True):
-        gradients = own[own["method"] != _FORWARD]
+        gradients = own[~own["method"].isin([_FORWARD, _ONE_THREAD])]
         style.sweep(times, own, "n", "samples and queries")
         style.sweep(errors, gradients, "n", "samples and queries", "error_max", "relative error")
         times.set_title(f"forward and backward, d = {d}", loc="left")
@@ -25,8 +25,7 @@ def report(rows: pd.DataFrame) -> Report:
             }
             for _, point in own.groupby("n")
         ]
-        shown = gradients[gradients["method"] != _ONE_THREAD].drop(columns="error_p99")
-        table = _sweeps.table(shown, ["d", "n"])
+        table = _sweeps.table(gradients.drop(columns="error_p99"), ["d", "n"])
         lines.append(table.join(pd.DataFrame(extra)))
 
     d, main = next(iter(dimensions.items()))
