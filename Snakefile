@@ -21,19 +21,18 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.g
 
 try:
     RUN, SCALE = conf.run_and_scale(config)
-    FAMILIES = {study: conf.described(study).family for study in conf.names("study")}
+    JOBS = {study: conf.compose(f"study={study}", f"scale={SCALE}") for study in conf.names("study")}
 except StudyError as error:
     raise WorkflowError(str(error)) from None
 
 OUT = f"results/{RUN}"
 # Committed results are plain inputs: with no rule to make them, no run can delete or redo them.
 IS_COMMITTED = RUN in conf.COMMITTED_RUNS
-STUDIES = [s for s in conf.names("study") if not IS_COMMITTED or Path(f"{OUT}/{s}.parquet").exists()]
+STUDIES = [s for s in JOBS if not IS_COMMITTED or Path(f"{OUT}/{s}.parquet").exists()]
 if not STUDIES:
     raise WorkflowError(f"{OUT} is empty here: the committed results come with a clone")
-JOBS = {study: conf.compose(f"study={study}", f"scale={SCALE}") for study in STUDIES}
-DIGESTS = {study: provenance.source_digest(job) for study, job in JOBS.items()}
-TARGETS = [*STUDIES, *sorted({FAMILIES[study] for study in STUDIES})]
+DIGESTS = {study: provenance.source_digest(JOBS[study]) for study in STUDIES}
+TARGETS = [*STUDIES, *sorted({JOBS[study].family for study in STUDIES})]
 
 PARQUET = f"{OUT}/{{study}}.parquet"
 # Snakemake deletes a job's outputs before it starts. So a study's output is only its parquet file's
@@ -127,7 +126,7 @@ for target in TARGETS:
         name:
             target
         input:
-            reports([study for study in STUDIES if target in (study, FAMILIES[study])]),
+            reports([study for study in STUDIES if target in (study, JOBS[study].family)]),
 
 
 rule unknown_target:
@@ -166,7 +165,7 @@ rule plot:
         report(
             f"{FIGURE}.png",
             caption="paper/caption.rst",
-            category=lambda wildcards: FAMILIES[wildcards.study],
+            category=lambda wildcards: JOBS[wildcards.study].family,
             labels={"study": "{study}"},
         ),
         TABLES,

@@ -3,7 +3,8 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, cast
@@ -127,9 +128,16 @@ def described(study: str) -> DictConfig:
 
 
 def read(path: Path) -> Any:
-    try:
+    with _plain_yaml_errors():
         return OmegaConf.load(path)
+
+
+@contextmanager
+def _plain_yaml_errors() -> Iterator[None]:
+    try:
+        yield
     except YAMLError as error:
+        path = getattr(error, "problem_mark", error).name  # a bad character has no mark
         raise StudyError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
@@ -163,7 +171,7 @@ def run_and_scale(options: Mapping[str, Any]) -> tuple[str, str]:
 
 def compose(*overrides: str) -> Job:
     """The job that `python -m experiments` would run with these arguments."""
-    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+    with _plain_yaml_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
         return job(hydra.compose("config", list(overrides)))
 
 
