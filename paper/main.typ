@@ -78,8 +78,8 @@ Each output is compared with a float64 or an exact computation, and its error is
 
 Peers are called as installed packages. Where one has tile or block sizes, the fastest of several is
 kept, which for a call of many seconds is the choice at the size before. torch.compile gets one size,
-since each compiles anew. A peer is marked "skipped" where its smaller points predict that a call would overrun the
-budget.
+since each compiles anew. A peer is marked "skipped" where its smaller points predict that a call
+would overrun the budget.
 
 #include "kde.typ"
 #include "kde-published.typ"

@@ -2,7 +2,7 @@ import pandas as pd
 
 from plots import text
 from plots.report import Report
-from plots.results import first_seed, is_ours, methods_that_ran
+from plots.results import first_seed, methods_that_ran
 from plots.studies import _sweeps
 
 
@@ -14,9 +14,9 @@ def report(rows: pd.DataFrame) -> Report:
     for end, n in (("smallest", main["n"].min()), ("largest", main["n"].max())):
         phrases |= {f"{end}_n": f"{n:,}", end: text.standing(main[main["n"] == n])}
     lowest = rows[rows["d"] == rows["d"].min()]
-    peers = [method for method in methods_that_ran(lowest) if not is_ours(method)]
     points = [(f" (n = {n:,})", point) for n, point in lowest.groupby("n")]
-    phrases |= {"lowest_d": str(rows["d"].min()), "lowest": text.ranges(points, peers)}
+    phrases["lowest_d"] = str(rows["d"].min())
+    phrases["lowest"] = text.ranges(points, methods_that_ran(lowest))
     phrases["lead"] = text.lead(main[main["n"] == main["n"].max()])
     return Report(
         _sweeps.figure(series, "n", "samples n"), _sweeps.table(rows, ["d", "n"]), phrases
