@@ -86,7 +86,7 @@ class Measurement:
         firsts = {index: self._time(method, call, first=True) for index, call in calls.items()}
         index = next(iter(calls))
         if len(calls) > 1:
-            index = min(calls, key=lambda index: self._best_ms(method, calls[index]))
+            index = min(calls, key=lambda index: self._best_ms(method, calls[index], firsts[index]))
 
         first, entry.call = firsts[index], calls[index]
         entry.row["first_call_ms"] = first.ms
@@ -96,7 +96,7 @@ class Measurement:
         excess = entry.row.get("error_contract", 0)
         if method.ours and not excess <= 1:
             raise StudyError(f"{method.name} is outside its contract, by a factor of {excess:.3g}")
-        if not method.warms_up and first.ms >= 1e3 * self.scale.seconds_per_method:
+        if self._is_a_sample(method, first):
             entry.samples.append(first.ms)
 
     def _sample(self, entry: _Entry) -> None:
@@ -123,7 +123,13 @@ class Measurement:
         seconds = last["time_ms"] / 1e3 * self.case.operations / last["operations"]
         return seconds, last.get("variant_index") if last["time_ms"] >= SHORT_MS else None
 
-    def _best_ms(self, method: Method, call: Call) -> float:
+    def _is_a_sample(self, method: Method, first: timing.Sample) -> bool:
+        """Whether a first call is long, and had nothing to compile, so that it need not repeat."""
+        return not method.warms_up and first.ms >= 1e3 * self.scale.seconds_per_method
+
+    def _best_ms(self, method: Method, call: Call, first: timing.Sample) -> float:
+        if self._is_a_sample(method, first):
+            return first.ms
         times = [self._time(method, call).ms]
         while len(times) < 20 and sum(times) < SHORT_MS:
             times.append(self._time(method, call).ms)

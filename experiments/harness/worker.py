@@ -1,6 +1,7 @@
 """The process that measures a job's points, and reports to the supervisor as it goes."""
 
 import errno
+import gc
 import os
 import threading
 import time
@@ -80,6 +81,7 @@ def work(job: Job, lost: Lost, pipe: Connection, log: str) -> None:
                 traceback.print_exc()
             message = f"{type(error).__name__}: {reason(error)} (the traceback is in {log})"
             pipe.send(("error", message))
+    gc.freeze()  # or the exit would spend over a second collecting the peers' modules
 
 
 def _end_with_supervisor() -> None:

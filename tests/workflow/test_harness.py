@@ -1,4 +1,5 @@
 import json
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -36,6 +37,13 @@ def test_variants_are_compared_anew_unless_that_would_take_long(toy, first, then
     toy.run(f"{TOY} trouble=crossover n=[{first},{then}] scale.seconds_per_call=60")
     variants = toy.rows().query("method == 'sized'")["variant"]
     assert list(variants) == [f"early {first}", f"{kept} {then}"]
+
+
+def test_a_long_variant_is_called_again_only_if_it_may_have_compiled(toy):
+    toy.run(f"{TOY} trouble=long n=1 scale.seconds_per_method=0.03")
+    calls = Counter((toy.root / "calls").read_text().splitlines())
+    assert calls == {"plain 0.6": 1, "plain 0.2": 1, "compiled 0.6": 2, "compiled 0.2": 3}
+    assert list(toy.rows().query("method in ('plain', 'compiled')")["variant"]) == ["0.2 s"] * 2
 
 
 def test_every_failure_of_a_peer_is_a_row(toy):

@@ -6,6 +6,7 @@ import resource
 import signal
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,13 @@ def fail(error):
 def run_out_of_memory(n):
     Path("vmstat").write_text(f"oom_kill {n}\n")
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def logged(label, seconds):
+    with Path("calls").open("a") as calls:
+        print(label, file=calls)
+    time.sleep(seconds)
+    return 0
 
 
 def case(point, seed, device):
@@ -57,6 +65,10 @@ def case(point, seed, device):
         seconds |= {"early": early, "late": late}
         sizes = {f"{k} {point.n}": lambda s=s: time.sleep(s) or 0 for k, s in seconds.items()}
         methods.append(Method("sized", sizes))
+    if point.trouble == "long":
+        for name, warms_up in (("plain", False), ("compiled", True)):
+            calls = {f"{s} s": partial(logged, f"{name} {s}", s) for s in (0.6, 0.2)}
+            methods.append(Method(name, calls, warms_up=warms_up))
     if point.trouble == "peers":
         methods += [
             Method("absent", lambda: importlib.import_module("no_such_peer")),
