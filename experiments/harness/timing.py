@@ -74,15 +74,16 @@ class Stopwatch:
 def enough(samples_ms: Sequence[float], seconds: float) -> bool:
     """Whether the budget is spent or the median is known well."""
     spent = sum(samples_ms) / (1e3 * seconds)
-    # Three samples give an interval, which is worth some overrun.
-    if spent >= (1 if len(samples_ms) >= 3 else OVERRUN) or len(samples_ms) >= MOST_SAMPLES:
+    # An interval is worth some overrun, but that of two samples is too wide to decide anything.
+    if len(samples_ms) < 3:
+        return len(samples_ms) == 1 and spent >= OVERRUN
+    if spent >= 1 or len(samples_ms) >= MOST_SAMPLES:
         return True
     if len(samples_ms) < FEWEST_SAMPLES:
         return False
     low, median, high = np.percentile(samples_ms, [25, 50, 75])
-    return bool(
-        1.58 * (high - low) / np.sqrt(len(samples_ms)) <= TIGHT * median
-    )  # a box plot's notch
+    notch = 1.58 * (high - low) / np.sqrt(len(samples_ms))  # as in a box plot
+    return bool(notch <= TIGHT * median)
 
 
 def summary(samples_ms: Sequence[float]) -> dict[str, Any]:

@@ -113,7 +113,9 @@ def test_sampling_stops_on_a_tight_interval_or_the_budget():
     assert timing.enough([1.0] * 30, seconds=1)
     assert timing.enough([5000.0], seconds=1)
     assert timing.enough([400.0] * 3, seconds=1)
-    assert not timing.enough([1000.0] * 2, seconds=1)
+    assert not timing.enough([], seconds=0.001)
+    assert not timing.enough([4999.0], seconds=1)
+    assert not timing.enough([10.0, 60_000.0], seconds=1)
     assert not timing.enough([1.0] * 29, seconds=1)
     assert not timing.enough([1.0, 2.0] * 20, seconds=1)
 
