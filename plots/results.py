@@ -10,12 +10,12 @@ import pyarrow as pa
 import scipy.stats
 
 from experiments.harness import provenance
-from experiments.harness.records import SCHEMA_VERSION
+from experiments.harness.records import COLUMNS, SCHEMA_VERSION
 
 OURS = "flashkernels"
 ONE_ROUND = 1.5  # a time that has no interval is taken to be right within this factor
-_NEEDED = {"study", "method", "status", "seed", "time_ms", "samples_ms"}
-_NEEDED |= {"device_name", "versions", "source_digest", "config"}
+_NEEDED = COLUMNS.keys() - {"variant_index", "point_seconds"}  # which older files lack
+_ONE_IN_A_FILE = ("study", "device_name", "versions", "source_digest")
 
 
 class ResultsError(ValueError):
@@ -45,9 +45,14 @@ def read(path: Path) -> pd.DataFrame:
             f"{path} has schema_version {versions.max()}, and this release reads {SCHEMA_VERSION}: "
             "upgrade flashkernels"
         )
-    if not has_version or not set(rows) >= _NEEDED:
+    if not has_version or "study" not in rows:
         raise ResultsError(f"{path} holds no results of a study")
-    return rows
+    if lacking := _NEEDED - set(rows):
+        raise ResultsError(f"{path} lacks the columns {', '.join(sorted(lacking))}")
+    for column in _ONE_IN_A_FILE:
+        if rows[column].nunique() > 1:
+            raise ResultsError(f"{path} mixes rows that differ in {column}: give each its own file")
+    return rows.reset_index(drop=True)  # a file that pandas has joined may repeat its labels
 
 
 def files(run: Path) -> list[Path]:
@@ -65,8 +70,7 @@ def read_run(run: Path) -> dict[str, pd.DataFrame]:
 
 
 def is_stale(rows: pd.DataFrame) -> bool:
-    distinct = rows.drop_duplicates("source_digest")
-    return any(map(provenance.is_stale, distinct["config"], distinct["source_digest"]))
+    return provenance.is_stale(rows["config"].iloc[0], rows["source_digest"].iloc[0])
 
 
 def scale(rows: pd.DataFrame) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from experiments.harness import config, provenance
+from experiments.harness import config, provenance, records
 
 GPU, CPU = "NVIDIA H100", "AMD EPYC, 2 threads"
 
@@ -20,7 +20,8 @@ def _job(scale):
 def point(methods, n=1, seed=0, device=GPU, scale="paper", **columns):
     """`methods` gives each one's samples, or the status that it has instead."""
     settings, digest = _job(scale)
-    shared = {"schema_version": 1, "study": "kde_runtime", "n": n, "seed": seed}
+    shared = dict.fromkeys(records.COLUMNS)
+    shared |= {"schema_version": 1, "study": "kde_runtime", "n": n, "seed": seed}
     shared |= {"device_name": device, "source_digest": digest, "versions": "{}"}
     shared["config"] = json.dumps(settings | {"n": n, "seed": seed})
     rows = [shared | {"method": name} | _outcome(samples) for name, samples in methods.items()]

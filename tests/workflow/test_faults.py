@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from plots import files, results
+from tests.workflow import runs
 
 TOY = "experiments study=toy scale=smoke"
 SNAKEMAKE = "snakemake toy --config scale=smoke"
@@ -85,6 +86,26 @@ def test_a_foreign_file_is_refused(tmp_path, columns):
     pd.DataFrame(columns).to_parquet(tmp_path / "mine.parquet")
     with pytest.raises(results.ResultsError, match=r"mine\.parquet holds no results"):
         results.read_run(tmp_path)
+
+
+@pytest.mark.parametrize("column", ["study", "device_name", "versions", "source_digest"])
+def test_a_file_that_mixes_runs_is_refused(tmp_path, column):
+    ours = runs.point({"flashkernels": [1]})
+    run = runs.save(tmp_path / "mixed", ours, ours.assign(**{column: "another"}))
+    with pytest.raises(results.ResultsError, match=f"mixes rows that differ in {column}"):
+        results.read_run(run)
+
+
+def test_missing_columns_are_named(tmp_path):
+    rows = runs.point({"flashkernels": [1]}).drop(columns=["time_ms_lo", "point_seconds"])
+    with pytest.raises(results.ResultsError, match=r"lacks the columns time_ms_lo$"):
+        results.read_run(runs.save(tmp_path / "less", rows))
+
+
+def test_a_file_with_repeated_row_labels_reads_as_it_did(toy):
+    rows = results.read(toy.source / "results/reference-cpu/gkr_eval.parquet")
+    rows.set_axis([0] * len(rows)).to_parquet(toy.root / "joined.parquet")
+    pd.testing.assert_frame_equal(results.read(toy.root / "joined.parquet"), rows)
 
 
 def test_a_newer_format_is_refused_by_name_and_kept(toy):
