@@ -60,8 +60,8 @@ class Measurement:
         return [entry.row for entry in entries]
 
     def _sample_in_rounds(self, entries: Sequence[_Entry]) -> None:
-        order, budget = random.Random(0), self.scale.seconds_per_method
-        while active := [e for e in _healthy(entries) if not timing.enough(e.samples, budget)]:
+        order = random.Random(0)
+        while active := [entry for entry in _healthy(entries) if not self._has_enough(entry)]:
             order.shuffle(active)  # so that no method always inherits the same one's caches
             for entry in active:
                 with _failure_as_row(entry):
@@ -69,6 +69,10 @@ class Measurement:
 
         for entry in _healthy(entries):
             entry.row |= timing.summary(entry.samples)
+
+    def _has_enough(self, entry: _Entry) -> bool:
+        budget = self.scale.seconds_per_method
+        return timing.enough(entry.samples, entry.row["first_call_ms"], budget)
 
     def _warm_up(self, entry: _Entry) -> None:
         method = entry.method
@@ -83,12 +87,9 @@ class Measurement:
         labels, calls = list(variants), dict(enumerate(variants.values(), -len(variants)))
         if seconds > min(LONG_SECONDS, self.scale.seconds_per_call / 2) and last_index in calls:
             calls = {last_index: calls[last_index]}
-        firsts = {index: self._time(method, call, first=True) for index, call in calls.items()}
-        index = next(iter(calls))
-        if len(calls) > 1:
-            index = min(calls, key=lambda index: self._best_ms(method, calls[index], firsts[index]))
+        index, first = self._fastest(method, calls)
 
-        first, entry.call = firsts[index], calls[index]
+        entry.call = calls[index]
         entry.row["first_call_ms"] = first.ms
         if isinstance(method.call, Mapping):
             entry.row |= {"variant": labels[index], "variant_index": index}
@@ -126,6 +127,14 @@ class Measurement:
     def _is_a_sample(self, method: Method, first: timing.Sample) -> bool:
         """Whether a first call is long, and had nothing to compile, so that it need not repeat."""
         return not method.warms_up and first.ms >= 1e3 * self.scale.seconds_per_method
+
+    def _fastest(self, method: Method, calls: Mapping[int, Call]) -> tuple[int, timing.Sample]:
+        """The key of the variant to keep, and its first call."""
+        firsts = {index: self._time(method, call, first=True) for index, call in calls.items()}
+        index = next(iter(calls))
+        if len(calls) > 1:
+            index = min(calls, key=lambda index: self._best_ms(method, calls[index], firsts[index]))
+        return index, firsts[index]
 
     def _best_ms(self, method: Method, call: Call, first: timing.Sample) -> float:
         if self._is_a_sample(method, first):

@@ -35,7 +35,7 @@ class Method:
             fastest is kept. Counted from the last, their order must be the same at every point.
             It imports its peer itself, so that a missing one becomes a row.
         ours: A failure, or an `error_contract` above 1, fails the job.
-        warms_up: False if nothing is compiled or cached, so that one slow call serves as a sample.
+        warms_up: False if a first call has little to set up, so that a slow one is a sample.
     """
 
     name: str

@@ -71,13 +71,14 @@ class Stopwatch:
             torch.cuda.synchronize()
 
 
-def enough(samples_ms: Sequence[float], seconds: float) -> bool:
+def enough(samples_ms: Sequence[float], first_call_ms: float, seconds: float) -> bool:
     """Whether the budget is spent or the median is known well."""
-    spent = sum(samples_ms) / (1e3 * seconds)
+    budget_ms = 1e3 * seconds
     # An interval is worth some overrun, but that of two samples is too wide to decide anything.
+    # A lone sample may have stalled, so the first call must have been long too.
     if len(samples_ms) < 3:
-        return len(samples_ms) == 1 and spent >= OVERRUN
-    if spent >= 1 or len(samples_ms) >= MOST_SAMPLES:
+        return len(samples_ms) == 1 and min(first_call_ms, *samples_ms) >= OVERRUN * budget_ms
+    if sum(samples_ms) >= budget_ms or len(samples_ms) >= MOST_SAMPLES:
         return True
     if len(samples_ms) < FEWEST_SAMPLES:
         return False

@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -110,14 +111,17 @@ def test_the_digest_covers_the_study_and_nothing_else():
 
 
 def test_sampling_stops_on_a_tight_interval_or_the_budget():
-    assert timing.enough([1.0] * 30, seconds=1)
-    assert timing.enough([5000.0], seconds=1)
-    assert timing.enough([400.0] * 3, seconds=1)
-    assert not timing.enough([], seconds=0.001)
-    assert not timing.enough([4999.0], seconds=1)
-    assert not timing.enough([10.0, 60_000.0], seconds=1)
-    assert not timing.enough([1.0] * 29, seconds=1)
-    assert not timing.enough([1.0, 2.0] * 20, seconds=1)
+    enough = partial(timing.enough, first_call_ms=5000.0, seconds=1)
+    assert enough([1.0] * 30)
+    assert enough([1.0, 2.0] * 150)
+    assert enough([400.0] * 3)
+    assert enough([5000.0])
+    assert not enough([5000.0], first_call_ms=200.0)
+    assert not enough([])
+    assert not enough([4999.0])
+    assert not enough([10.0, 60_000.0])
+    assert not enough([1.0] * 29)
+    assert not enough([1.0, 2.0] * 20)
 
 
 def test_paired_axes_go_together_by_position():
