@@ -355,8 +355,8 @@ sources:
         at_least: 15
       - *read_all
 
-  - name: flashkernels on either
-    hardware: the same two
+  - name: flashkernels on any device
+    hardware: H100 and AMD EPYC
     claims:
       - text: SD-KDE's 99th-percentile error of the log-density
         study: kde_runtime

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -294,6 +295,7 @@ def show(directory: Path, everything: bool) -> None:
     hidden = reasons.isin([] if everything else [*_OTHER_DEVICE.values(), f"{_LACKS} its study"])
     for name, own in verdicts[~hidden].groupby("source", sort=False):
         tables.show(own.drop(columns="source"), name)
+    hint = f"`flashkernels claims {shlex.quote(str(directory))} --all` lists them."
     for (verdict, reason), own in verdicts[hidden].groupby(["verdict", reasons]):
-        print(f"{len(own)} more {verdict}: {reason}. `flashkernels claims --all` lists them.")
+        print(f"{len(own)} more {verdict}: {reason}. {hint}")
     print(summary(verdicts))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import traceback
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -30,8 +31,17 @@ def build(rows: pd.DataFrame) -> Report:
         raise ResultsError(f"the study {study!r} has no module in plots/studies")
     rows = rows[~rows["config"].isin(_too_large(rows))]
     if rows.empty:
-        raise ResultsError(f"no point of {study} fitted in memory, so there is nothing to plot")
-    return import_module(f"plots.studies.{study}").report(rows)
+        raise ResultsError(f"no point of {study} has a result, so there is nothing to plot")
+    module = import_module(f"plots.studies.{study}")
+    try:
+        return module.report(rows)
+    except (AttributeError, LookupError, ValueError) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = [frame.lineno for frame in frames if frame.filename == module.__file__][-1]
+        raise ResultsError(
+            f"plots/studies/{study}.py stopped at line {line} with {error!r}. If the file was "
+            "edited, it may lack a method or a column that the figure shows"
+        ) from error
 
 
 def write(parquet: Path) -> None:

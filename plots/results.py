@@ -38,21 +38,31 @@ def read(path: Path) -> pd.DataFrame:
             f"{path} is cut short, damaged or not parquet. If it is a study's, running that study "
             "again rebuilds it from the run's shards, and `git restore` a committed one"
         ) from None
-    versions = rows.get("schema_version")
-    has_version = versions is not None and pd.api.types.is_integer_dtype(versions) and len(rows)
-    if has_version and versions.max() > SCHEMA_VERSION:
-        raise ResultsError(
-            f"{path} has schema_version {versions.max()}, and this release reads {SCHEMA_VERSION}: "
+    if fault := _fault(rows):
+        raise ResultsError(f"{path} {fault}")
+    return rows.reset_index(drop=True)  # a file that pandas has joined may repeat its labels
+
+
+def _fault(rows: pd.DataFrame) -> str | None:
+    """Why these cannot be one run's rows of one study."""
+    if rows.empty or not pd.api.types.is_integer_dtype(rows.get("schema_version")):
+        return "holds no results of a study"
+    if (version := rows["schema_version"].max()) > SCHEMA_VERSION:
+        return (
+            f"has schema_version {version}, and this release reads {SCHEMA_VERSION}: "
             "upgrade flashkernels"
         )
-    if not has_version or "study" not in rows:
-        raise ResultsError(f"{path} holds no results of a study")
-    if lacking := _NEEDED - set(rows):
-        raise ResultsError(f"{path} lacks the columns {', '.join(sorted(lacking))}")
+    if "study" not in rows:
+        return "holds no results of a study"
+    present = set(rows)
+    if lacking := _NEEDED - present or _axes(json.loads(rows["config"].iloc[0])).keys() - present:
+        return f"lacks the columns {', '.join(sorted(lacking))}"
     for column in _ONE_IN_A_FILE:
         if rows[column].nunique() > 1:
-            raise ResultsError(f"{path} mixes rows that differ in {column}: give each its own file")
-    return rows.reset_index(drop=True)  # a file that pandas has joined may repeat its labels
+            return f"mixes rows that differ in {column}: give each its own file"
+    if repeated := list(rows["method"][rows.duplicated(["config", "method"])]):
+        return f"has {repeated[0]} twice at one point and seed: give each run its own file"
+    return None
 
 
 def files(run: Path) -> list[Path]:
@@ -88,10 +98,13 @@ def points(rows: pd.DataFrame) -> pd.Series:
     def label(config: str) -> str:
         values = json.loads(config)
         file = [f"{data['name']} {data['sha256'][:8]}"] if (data := values.get("data")) else []
-        axes = (axis for axis in values if axis not in ("study", "scale", "seed", "data"))
-        return " ".join([*file, *(f"{axis}={values[axis]}" for axis in axes)])
+        return " ".join([*file, *(f"{axis}={value}" for axis, value in _axes(values).items())])
 
     return rows["config"].map(label)
+
+
+def _axes(config: dict[str, Any]) -> dict[str, Any]:
+    return {key: config[key] for key in config if key not in ("study", "scale", "seed", "data")}
 
 
 def is_ours(method: str) -> bool:
@@ -99,8 +112,8 @@ def is_ours(method: str) -> bool:
 
 
 def first_seed(rows: pd.DataFrame) -> pd.DataFrame:
-    """For reports that show one measurement of each point."""
-    return rows[rows["seed"] == rows["seed"].min()]
+    """Each point's lowest, for reports that show one measurement of it."""
+    return rows[rows["seed"] == rows["seed"].groupby(points(rows)).transform("min")]
 
 
 def timed(rows: pd.DataFrame) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from plots import files, results
+from plots import files, report, results
 from tests.workflow import runs
 
 TOY = "experiments study=toy scale=smoke"
@@ -96,10 +96,23 @@ def test_a_file_that_mixes_runs_is_refused(tmp_path, column):
         results.read_run(run)
 
 
-def test_missing_columns_are_named(tmp_path):
-    rows = runs.point({"flashkernels": [1]}).drop(columns=["time_ms_lo", "point_seconds"])
-    with pytest.raises(results.ResultsError, match=r"lacks the columns time_ms_lo$"):
+def test_a_file_that_joins_two_runs_of_the_same_code_is_refused(tmp_path):
+    run = runs.save(tmp_path / "both", runs.point({"peer": [1]}), runs.point({"peer": [2]}))
+    with pytest.raises(results.ResultsError, match="has peer twice"):
+        results.read_run(run)
+
+
+@pytest.mark.parametrize("column", ["time_ms_lo", "config", "n"])
+def test_missing_columns_are_named(tmp_path, column):
+    rows = runs.point({"flashkernels": [1]}).drop(columns=[column, "point_seconds"])
+    with pytest.raises(results.ResultsError, match=f"lacks the columns {column}$"):
         results.read_run(runs.save(tmp_path / "less", rows))
+
+
+def test_a_figure_that_lacks_its_method_says_where_it_stopped(toy):
+    rows = results.read(toy.source / "results/reference-cpu/kde_ablation.parquet")
+    with pytest.raises(results.ResultsError, match=r"kde_ablation.py stopped at .*torch, stored"):
+        report.build(rows[rows["method"] != "torch, stored"])
 
 
 def test_a_file_with_repeated_row_labels_reads_as_it_did(toy):

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 
 from plots import results, tables, text
+from tests.workflow import runs
 
 
 def point(**samples):
@@ -24,6 +25,13 @@ def test_a_speedup_pairs_the_rounds():
     assert results.speedup(drifting, "peer") == (3, 3, 3)
     assert results.speedup(point(flashkernels=[1.0, 3.0], peer=[8.0]), "peer") == (4, None, None)
     assert results.speedup(drifting, "absent") is None
+
+
+def test_every_point_is_shown_at_its_own_first_seed():
+    measured = [(1, 0), (1, 1), (2, 4), (2, 3)]
+    points = [runs.point({"flashkernels": [1]}, n, seed) for n, seed in measured]
+    shown = results.first_seed(pd.concat(points, ignore_index=True))
+    assert shown[["n", "seed"]].to_numpy().tolist() == [[1, 0], [2, 3]]
 
 
 def test_a_loss_reads_like_a_win():
