@@ -1,7 +1,7 @@
 = Limits
 
 *Hardware.* The GPU kernels were tuned and run on an H100 alone. They compile for Ampere and Ada, where
-we have not run them. The CPU kernels were measured on AMD processors alone. One run is one machine:
+we have not run them. The CPU kernels were tuned on an AMD processor. One run is one machine:
 its intervals cover the noise between rounds, and not that between machines or days, which on a shared
 CPU is larger.
 
@@ -10,11 +10,12 @@ and our tests check on one device. The limit for SD-KDE's debiasing is an estima
 
 *Where exactness costs.* KDE's tail queries are computed twice on a GPU. On a small dictionary a plain
 TF32 product matches faster than we do, with wrong atoms. An FFT can be faster than our grid, with errors
-in the tails. Groups gain little on signals that are mostly noise. Apart from the grid and the groups,
+in the tails. On an Intel CPU, torch's float32 product is faster than we are in hundreds of dimensions.
+Groups gain little on signals that are mostly noise. Apart from the grid and the groups,
 the work is still quadratic.
 
-*Small problems.* In KDE a peer can be faster up to about 32,768 samples on a GPU, and 1,024 on a
-CPU, where much of our time is Python's.
+*Small problems.* In KDE a peer can be faster up to about 32,768 samples on a GPU, where much of our
+time is Python's, and 4,096 on a CPU.
 
 *Baselines and data.* The torch baselines and both of SP1’s methods are our own code, so they test the
 published ideas and not the published programs. TorchRec lacks fbgemm's GPU kernels. Apart from Shuttle

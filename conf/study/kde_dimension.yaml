@@ -6,7 +6,7 @@ study:
   caption: >-
     Time and error against the dimension: SD-KDE on a GPU, and plain KDE on a CPU.
   expect: >-
-    Ours is ahead of PyKeOps and torch at every d.
+    On a GPU, ours is ahead of PyKeOps and torch at every d. On a CPU, torch can win at large d.
   sweep:
     smoke: {estimator: [kde], n: [512], d: [1, 16]}
     cpu: {estimator: [kde], n: [32768], d: [1, 4, 16, 64, 256, 1024]}
