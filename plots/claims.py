@@ -207,9 +207,11 @@ def _estimate(
 ) -> Ratio | None:
     if column == "time_ms":
         assert over is not None
+        first = results.first_seed(here)
         if there is here:
-            return results.speedup(results.first_seed(here), of, over)
-        return results.quotient(results.time(here, of), results.time(there, over))
+            return results.speedup(first, of, over)
+        other = results.first_seed(there)
+        return results.quotient(results.time(first, of), results.time(other, over))
 
     def by_seed(rows: pd.DataFrame, method: str) -> pd.Series:
         return results.timed(rows[rows["method"] == method]).groupby("seed")[column].mean()

@@ -153,8 +153,8 @@ def speedup(point: pd.DataFrame, peer: str, ours: str = OURS) -> Ratio | None:
 
 
 def time(point: pd.DataFrame, method: str) -> Ratio | None:
-    """The method's time at the point's first seed."""
-    row = find(first_seed(point), method)
+    """The median of the method's samples."""
+    row = find(point, method)
     return None if row is None or pd.isna(row.time_ms) else _median(row.samples_ms)
 
 
