@@ -33,8 +33,9 @@ def build(rows: pd.DataFrame) -> Report:
     if rows.empty:
         raise ResultsError(f"no point of {study} has a result, so there is nothing to plot")
     module = import_module(f"plots.studies.{study}")
+    report = module.report
     try:
-        return module.report(rows)
+        return report(rows)
     except (AttributeError, LookupError, ValueError) as error:
         frames = traceback.extract_tb(error.__traceback__)
         line = [frame.lineno for frame in frames if frame.filename == module.__file__][-1]
