@@ -119,6 +119,7 @@ def test_sampling_stops_on_a_tight_interval_or_the_budget():
     assert not enough([5000.0], first_call_ms=200.0)
     assert not enough([])
     assert not enough([4999.0])
+    assert not enough([1000.0] * 2)
     assert not enough([10.0, 60_000.0])
     assert not enough([1.0] * 29)
     assert not enough([1.0, 2.0] * 20)
