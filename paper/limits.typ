@@ -1,7 +1,7 @@
 = Limits
 
 *Hardware.* The GPU kernels were tuned and run on an H100 alone. They compile for Ampere and Ada, where
-we have not run them. The CPU kernels were tuned on an AMD processor. One run is one machine:
+we have not run them. The CPU kernels were tuned on an AMD processor. A study is measured on one machine:
 its intervals cover the noise between rounds, and not that between machines or days, which on a shared
 CPU is larger.
 

@@ -7,7 +7,7 @@ study:
     Time for to_dict and the reading that follows, with a fixed stride and no weights. Once offsets
     are read, our two lines coincide.
   expect: >-
-    Ours is far ahead while little is read, and about twice as fast when all is.
+    Ours is far ahead while little is read, and roughly twice as fast when all is.
   paired: [strides, weighted, batch, keys]
   sweep:
     smoke:
