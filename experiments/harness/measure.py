@@ -1,5 +1,6 @@
 """Measure all methods at one point: warm each up, check its output, then sample in rounds."""
 
+import gc
 import random
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -56,7 +57,8 @@ class Measurement:
             with _failure_as_row(entry):
                 self._warm_up(entry)
         if self.case.timed:
-            self._sample_in_rounds(entries)
+            with _old_objects_frozen():
+                self._sample_in_rounds(entries)
         return [entry.row for entry in entries]
 
     def _sample_in_rounds(self, entries: Sequence[_Entry]) -> None:
@@ -156,6 +158,17 @@ class Measurement:
 
 def _healthy(entries: Sequence[_Entry]) -> list[_Entry]:
     return [entry for entry in entries if entry.row["status"] == "ok"]
+
+
+@contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """A full garbage collection would walk every peer's modules, and stall a sample for 0.5 s."""
+    gc.collect(1)  # so that the warm-up's garbage does not keep its tensors
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

@@ -1,12 +1,15 @@
+import gc
 import json
 from collections import Counter
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 import pytest
 
 from experiments.harness import config, provenance, timing
-from experiments.harness.study import StudyError
+from experiments.harness.measure import Measurement
+from experiments.harness.study import Case, Method, StudyError
 
 TOY = "experiments study=toy scale=smoke"
 
@@ -45,6 +48,20 @@ def test_a_long_variant_is_called_again_only_if_it_may_have_compiled(toy):
     calls = Counter((toy.root / "calls").read_text().splitlines())
     assert calls == {"plain 0.6": 1, "plain 0.2": 1, "compiled 0.6": 2, "compiled 0.2": 3}
     assert list(toy.rows().query("method in ('plain', 'compiled')")["variant"]) == ["0.2 s"] * 2
+
+
+def test_the_collector_walks_no_old_object_during_the_rounds():
+    old, walked = [], []
+
+    def look():
+        walked.append(any(item is old for item in gc.get_objects()))
+
+    case = Case([Method("looking", look)], lambda *_: {}, operations=1, bytes=1)
+    scale = config.Scale("toy", "cpu", seconds_per_method=1e-9, seconds_per_call=60)
+    Measurement(case, scale, timing.Stopwatch("cpu"), lambda *_: nullcontext(), []).rows({})
+    look()
+    warm_up, *rounds, afterwards = walked
+    assert (warm_up, set(rounds), afterwards) == (True, {False}, True)
 
 
 def test_every_failure_of_a_peer_is_a_row(toy):
