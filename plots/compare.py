@@ -91,7 +91,8 @@ def show(first: Path, second: Path, threshold: float, everything: bool) -> int:
         print("At smoke scale the problems are too small for these verdicts to mean much.")
     if across_devices:
         print("The devices differ, so a verdict is on our lead over a peer, and not on a time.")
-    print(f"Regressions of our own methods: {regressions}.")
+    label = "Leads of ours that shrank" if across_devices else "Regressions of our own methods"
+    print(f"{label}: {regressions}.")
     return regressions
 
 

@@ -41,7 +41,9 @@ def test_a_change_of_device_is_pointed_out(tmp_path, capsys, device):
     times = {"flashkernels": STEADY, "peer": STEADY}
     runs = save(tmp_path / "a", point(times)), save(tmp_path / "b", point(times, device=device))
     compare.show(*runs, 0.1, everything=False)
-    assert ("The devices differ" in capsys.readouterr().out) == (device == CPU)
+    printed = capsys.readouterr().out
+    assert ("The devices differ" in printed) == (device == CPU)
+    assert ("Regressions" in printed) == (device == GPU)
 
 
 def test_a_lost_method_is_a_regression_if_it_is_ours():
