@@ -32,8 +32,8 @@ have no time.
     For one key it is #found.one. For creation alone, with no offsets on either side, it is
     #found.creation.
 
-    The published change speeds up TorchRec's creation by #found.published. If all offsets are then
-    read, the factor is #found.published_all. The most kernel launches for reading all keys are
+    The published change's gain for TorchRec's creation is #found.published. Its gain when all
+    offsets are then read is #found.published_all. The most kernel launches for reading all keys are
     #found.launches.
   ],
 )

@@ -17,6 +17,10 @@ the work is still quadratic.
 *Small problems.* In KDE a peer can be faster up to about 32,768 samples on a GPU, where much of our
 time is Python's, and 4,096 on a CPU.
 
+*Set-up.* On a GPU, checking a new trace and listing its chunks takes longer than the per-table dot
+products do. Our jagged tensors compute all keys' offsets at once, so on a CPU, TorchRec without offsets
+is faster at reading one key of a large batch.
+
 *Baselines and data.* The torch baselines and both of SP1’s methods are our own code, so they test the
 published ideas and not the published programs. TorchRec lacks fbgemm's GPU kernels. Apart from Shuttle
 and MNIST, the data is simulated.

@@ -33,7 +33,7 @@
     Our exact evaluation of a prover's trace covers #found.largest, which is #found.largest_read the
     time to read them.
   ])
-  Our keyed jagged tensors compute only what is read.
+  Our keyed jagged tensors make only the views that are read.
   #about("to_dict_offsets", found => [
     To split a batch and read every key, TorchRec's time over ours is #found.all.
   ])

@@ -6,7 +6,8 @@ study:
   caption: >-
     Time, and share of a plain read's bandwidth, against cells, tables, chunk length and points.
   expect: >-
-    Our share of the bandwidth rises with the cells, and depends little on the tables.
+    Our share of the bandwidth rises with the cells, and depends little on the tables. On a GPU,
+    folding beats the per-table dot products where the tables are small.
   paired: [tables, chunk, points, log_cells]
   sweep:
     smoke:

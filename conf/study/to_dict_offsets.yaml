@@ -7,7 +7,8 @@ study:
     Time for to_dict and the reading that follows, with a fixed stride and no weights. Once offsets
     are read, our two lines coincide.
   expect: >-
-    Ours is far ahead while little is read, and roughly twice as fast when all is.
+    Against TorchRec's default, ours is far ahead while little is read, and roughly twice as fast
+    when all is. On a CPU, TorchRec without offsets reads one key of a large batch faster.
   paired: [strides, weighted, batch, keys]
   sweep:
     smoke:

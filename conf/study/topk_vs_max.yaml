@@ -6,7 +6,8 @@ study:
   caption: >-
     Time to find the k best atoms, with topk, max and ours, and where torch spends it.
   expect: >-
-    max beats topk, and ours beats both. Our lead shrinks as k grows, and on a CPU can be gone at 64.
+    max beats topk, and ours beats both. Our lead over topk shrinks as k grows, and on a CPU can be
+    gone at 64.
   takes_file: true
   sweep:
     smoke: {voxels: [2048], k: [1, 4]}
