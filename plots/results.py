@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,7 +134,9 @@ def at(rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
 
 def find(point: pd.DataFrame, method: str) -> Any:
     """The method's row among those of one point, or None if it has no time there."""
-    return next(timed(point[point["method"] == method]).itertuples(), None)
+    # Every cell of a table asks, and selecting a frame of one row would take most of a plot's time.
+    found = (point["method"].to_numpy() == method) & (point["status"].to_numpy() == "ok")
+    return SimpleNamespace(**point.iloc[found.argmax()].to_dict()) if found.any() else None
 
 
 def fastest(point: pd.DataFrame) -> Any:
