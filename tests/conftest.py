@@ -26,6 +26,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    if not HAS_GPU and find_spec("triton"):
+        from tests import interpreter
+
+        interpreter.skip_idle_work()
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
