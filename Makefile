@@ -17,7 +17,7 @@ reference-papers: $(READY)
 	$(BIN)/snakemake --config run=reference-cpu
 
 test: $(READY)
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 check: $(READY)
 	$(BIN)/ruff check .
