@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from flashkernels import gkr, jagged, kde, matching
-from flashkernels._lazy import lazy_names as _lazy_names
+from flashkernels._runtime.lazy import lazy_names as _lazy_names
 from flashkernels.jagged import JaggedTensor, KeyedJaggedTensor
 from flashkernels.matching import DictionaryMatcher
 

@@ -9,7 +9,8 @@ from importlib import metadata
 
 import torch
 
-from flashkernels import __version__, _devices
+from flashkernels import __version__
+from flashkernels._runtime import devices
 
 # No extra can hold these: TorchRec would bring fbgemm's large CUDA build.
 _WITHOUT_DEPENDENCIES = ("torchrec", "fbgemm-gpu-cpu")
@@ -50,7 +51,7 @@ def _back_ends() -> dict[str, str | None]:
         found[str(device)] = (
             f"{card.name}, compute capability {card.major}.{card.minor}, "
             f"{card.total_memory / 2**30:.0f} GiB: "
-            f"{'Triton' if _devices.uses_triton(device) else fallback}"
+            f"{'Triton' if devices.uses_triton(device) else fallback}"
         )
     if len(found) == 1:
         found["cuda"] = "none found" if torch.version.cuda else "none: this torch is a CPU build"

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import triton
 from triton.backends.compiler import GPUTarget
 
-from flashkernels import _devices
+from flashkernels._runtime import devices
 
 
 def compile_for(architecture):
@@ -36,7 +36,7 @@ def compile_for(architecture):
 if __name__ == "__main__":
     family, architecture = sys.argv[1:]
     compiled = compile_for(int(architecture))
-    _devices.uses_triton = lambda device: True
+    devices.uses_triton = lambda device: True
     launch_all = import_module(f"tests.{family}.launches").launch_all
     launch_all(4096, 512)
     count = len(compiled)

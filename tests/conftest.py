@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
-from flashkernels import _devices
+from flashkernels._runtime import devices
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -59,7 +59,7 @@ def triton_device(monkeypatch, _poisoned):
     if find_spec("triton") is None:
         pytest.skip("Triton is not installed")
     if not HAS_GPU:
-        monkeypatch.setattr(_devices, "uses_triton", lambda device: True)
+        monkeypatch.setattr(devices, "uses_triton", lambda device: True)
     with np.errstate(all="ignore"):  # the interpreter computes masked lanes in NumPy
         yield "cuda" if HAS_GPU else "cpu"
 

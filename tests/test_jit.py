@@ -4,7 +4,7 @@ import numba
 import numpy as np
 
 SOURCE = """
-from flashkernels._jit import cached_kernel
+from flashkernels._runtime.jit import cached_kernel
 
 @cached_kernel()
 def first(values):

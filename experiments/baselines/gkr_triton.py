@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.gkr import Field
 from flashkernels.gkr.gpu import arithmetic as f
 from flashkernels.gkr.gpu.products import column_sums

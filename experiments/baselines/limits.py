@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from experiments.harness.study import Method
-from flashkernels._jit import cached_kernel
-from flashkernels._simd import exp2, lanes, load, splat, store
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.jit import cached_kernel
+from flashkernels._runtime.simd import exp2, lanes, load, splat, store
+from flashkernels._runtime.threads import for_ranges
 
 _ROUNDS = 4096
 _BLOCK = 1024

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.threads import for_ranges
 
 Floats = NDArray[Any]
 

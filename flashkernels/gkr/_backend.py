@@ -6,7 +6,7 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
-from flashkernels import _devices
+from flashkernels._runtime import devices
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr.fields import Field
 
@@ -25,5 +25,5 @@ class Backend(Protocol):
 
 
 def backend(device: torch.device) -> Backend:
-    name = "gpu" if _devices.uses_triton(device) else "cpu"
+    name = "gpu" if devices.uses_triton(device) else "cpu"
     return cast(Backend, import_module(f"flashkernels.gkr.{name}"))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array, real_tensor
+from flashkernels._runtime.arrays import Array, real_tensor
 
 # torch has few operations on these. Words with their top bit set become negative, and are refused.
 _SIGNED = {torch.uint32: torch.int32, torch.uint64: torch.int64}

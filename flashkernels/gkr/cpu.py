@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._jit import cached_kernel, subroutine
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.jit import cached_kernel, subroutine
+from flashkernels._runtime.threads import for_ranges
 from flashkernels.gkr._chunks import CHUNK, Columns
 from flashkernels.gkr.fields import Field
 

@@ -4,8 +4,8 @@ from typing import Literal, NamedTuple
 
 from torch import Tensor
 
-from flashkernels._arrays import Array
-from flashkernels._devices import compute_device
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import compute_device
 from flashkernels.gkr._backend import backend
 from flashkernels.gkr._chunks import CHUNK
 from flashkernels.gkr._inputs import points, require_elements

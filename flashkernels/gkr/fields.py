@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array
+from flashkernels._runtime.arrays import Array
 from flashkernels.gkr._inputs import elements
 
 __all__ = ["BABYBEAR", "KOALABEAR", "Field"]

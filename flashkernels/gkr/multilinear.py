@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array
-from flashkernels._devices import Device, compute_device, home_device
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import Device, compute_device, home_device
 from flashkernels.gkr._backend import backend
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr._inputs import elements, points, require_elements

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array, require_unmasked
-from flashkernels._devices import Device, compute_device, home_device
+from flashkernels._runtime.arrays import Array, require_unmasked
+from flashkernels._runtime.devices import Device, compute_device, home_device
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr._inputs import integers, require_elements
 from flashkernels.gkr.fields import KOALABEAR, Field, checked_field

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels import _devices
+from flashkernels._runtime import devices
 from flashkernels.jagged import reference
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -57,7 +57,7 @@ def _backend(*tensors: Tensor) -> Backend | None:
         if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.itemsize not in _WORDS:
             return None
     device = tensors[0].device
-    if _devices.uses_triton(device):
+    if devices.uses_triton(device):
         return _module("gpu")
     return _module("cpu") if device.type == "cpu" else None
 
@@ -152,7 +152,7 @@ def _padding_word(padding: str, dtype: torch.dtype) -> int:
 
 
 def _move(values: Tensor, offsets: Tensor, dense: Tensor, padding: int | None) -> None:
-    backend = _module("gpu" if _devices.uses_triton(values.device) else "cpu")
+    backend = _module("gpu" if devices.uses_triton(values.device) else "cpu")
     rows = _words(dense).view(len(dense), -1)
     backend.pad(_words(values), offsets.contiguous(), rows, math.prod(values.shape[1:]), padding)
 

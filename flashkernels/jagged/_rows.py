@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from flashkernels._devices import Device
+from flashkernels._runtime.devices import Device
 from flashkernels.jagged import reference
 
 _INDEX_TYPES = (torch.int32, torch.int64)

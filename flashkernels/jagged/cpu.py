@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.threads import for_ranges
 
 Array = NDArray[Any]
 # Kernels allocate nothing, and so can do without reference counts. They compile quickly and are not

@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from flashkernels._devices import Device
+from flashkernels._runtime.devices import Device
 from flashkernels.jagged import _joining, _ops, reference
 from flashkernels.jagged._entries import Entry, Split
 from flashkernels.jagged._layout import Layout, checked_layout

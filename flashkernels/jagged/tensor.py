@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flashkernels._devices import Device
+from flashkernels._runtime.devices import Device
 from flashkernels.jagged import _ops
 from flashkernels.jagged._pytree import register
 from flashkernels.jagged._rows import Rows, count, require_beside

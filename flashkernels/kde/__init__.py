@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from flashkernels._lazy import lazy_names as _lazy_names
+from flashkernels._runtime.lazy import lazy_names as _lazy_names
 from flashkernels.kde import compat, reference
 from flashkernels.kde.functional import (
     debias,

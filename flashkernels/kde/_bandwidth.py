@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array, real_tensor, require_finite
+from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels.kde._inputs import Inputs
 from flashkernels.kde._problem import CENTRE_ROWS
 

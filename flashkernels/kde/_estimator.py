@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from flashkernels._arrays import Array, real_tensor, require_finite, require_unmasked
-from flashkernels._devices import Device
+from flashkernels._runtime.arrays import Array, real_tensor, require_finite, require_unmasked
+from flashkernels._runtime.devices import Device
 from flashkernels.kde import _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._inputs import Inputs, checked_weights, read

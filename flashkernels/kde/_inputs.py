@@ -7,8 +7,8 @@ from typing import NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array, real_tensor, require_finite
-from flashkernels._devices import Device, compute_device, home_device
+from flashkernels._runtime.arrays import Array, real_tensor, require_finite
+from flashkernels._runtime.devices import Device, compute_device, home_device
 from flashkernels.kde._problem import Precision, Weights
 
 _PRECISIONS = get_args(Precision)

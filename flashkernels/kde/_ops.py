@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from flashkernels._arrays import Array, real_tensor
-from flashkernels._devices import Device, home_device
+from flashkernels._runtime.arrays import Array, real_tensor
+from flashkernels._runtime.devices import Device, home_device
 from flashkernels.kde import _gradients, _rules
 from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of
 from flashkernels.kde._density import Estimate, problem_of, signed_log

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import require_finite
+from flashkernels._runtime.arrays import require_finite
 from flashkernels.kde._kernels import EXPONENTIAL_UNIT, Kernel, log_volume
 
 Precision = Literal["float64", "float32", "fast"]

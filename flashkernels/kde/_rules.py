@@ -5,7 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import require_finite
+from flashkernels._runtime.arrays import require_finite
 from flashkernels.kde._bandwidth import Bandwidth, Frame, cholesky, frame_of
 from flashkernels.kde._cross_validation import best_width
 from flashkernels.kde._inputs import Inputs, require_choice

@@ -10,7 +10,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from flashkernels import _devices
+from flashkernels._runtime import devices
 from flashkernels.kde import _bounds, _grid
 from flashkernels.kde._problem import Method, Precision, Problem, Sums, Tuning
 
@@ -40,7 +40,7 @@ def solve_by(problem: Problem, precision: Precision, tier: int) -> Sums:
 
 
 def _methods(problem: Problem, precision: Precision, tuning: Tuning | None) -> Sequence[Method]:
-    back_end = _back_end(_devices.uses_triton(problem.data.device))
+    back_end = _back_end(devices.uses_triton(problem.data.device))
     return back_end.methods(len(problem.bandwidth), precision, tuning)
 
 
@@ -89,7 +89,7 @@ def _one_grid(problem: Problem, forced: bool, check: bool) -> tuple[Tensor, Tens
 
 
 def _grids(problem: Problem) -> ModuleType:
-    return _back_end(_devices.uses_triton(problem.data.device)).grid
+    return _back_end(devices.uses_triton(problem.data.device)).grid
 
 
 def _cascade(problem: Problem, methods: Sequence[Method]) -> Sums:

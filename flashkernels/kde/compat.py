@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._arrays import Array
-from flashkernels._devices import Device
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import Device
 from flashkernels.kde._bandwidth import frame_of
 from flashkernels.kde._inputs import read
 from flashkernels.kde._problem import Problem

@@ -4,8 +4,8 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from flashkernels._arrays import Array
-from flashkernels._devices import Device
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import Device
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator import Estimator, Floats
 from flashkernels.kde._inputs import require_choice

@@ -7,8 +7,8 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array
-from flashkernels._devices import Device
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import Device
 from flashkernels.kde import _ops, _rules
 from flashkernels.kde._bandwidth import Bandwidth, Frame
 from flashkernels.kde._density import Estimate, log_share_of_others, signed_log

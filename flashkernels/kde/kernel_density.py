@@ -8,8 +8,8 @@ import torch
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from flashkernels._arrays import Array
-from flashkernels._devices import Device
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import Device
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator import Estimator, Floats
 from flashkernels.kde._inputs import require_choice

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._arrays import Array, require_unmasked
+from flashkernels._runtime.arrays import Array, require_unmasked
 
 Numbers = Tensor | NDArray[Any]
 

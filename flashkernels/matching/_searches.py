@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from flashkernels import _devices
+from flashkernels._runtime import devices
 from flashkernels.matching import _groups
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._search import Search
@@ -20,7 +20,7 @@ class Searches:
     """The grouped search is built when it is first needed."""
 
     def __init__(self, atoms: Atoms, unit: Tensor) -> None:
-        name = "gpu" if _devices.uses_triton(atoms.device) else "cpu"
+        name = "gpu" if devices.uses_triton(atoms.device) else "cpu"
         self.atoms, self._back_end = atoms, import_module(f"flashkernels.matching.{name}")
         self._exhaustive = self._back_end.ExhaustiveSearch(atoms, unit)
         self._with_groups: Search | None = None

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array
-from flashkernels._devices import CPU
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import CPU
 from flashkernels.matching._inputs import Numbers, as_tensor, exact_dtype, numbers
 
 

@@ -5,8 +5,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array
-from flashkernels._devices import CPU, Device, compute_device, home_device
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import CPU, Device, compute_device, home_device
 from flashkernels.matching._atoms import Atoms, prepare
 from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers, positive_integer
 from flashkernels.matching._run import Run

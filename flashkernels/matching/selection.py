@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flashkernels._arrays import Array, real_tensor
+from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels.matching._inputs import positive_integer
 
 __all__ = ["best_of"]

@@ -9,7 +9,8 @@ import pytest
 import scipy.stats
 import torch
 
-from flashkernels import _devices, kde
+from flashkernels import kde
+from flashkernels._runtime import devices
 from flashkernels.kde import compat, reference
 from tests.conftest import HAS_GPU
 from tests.kde.contract import mixture
@@ -263,7 +264,7 @@ def test_compat_defaults_work_with_or_without_a_gpu():
 
 
 def test_a_device_without_a_back_end_warns_once():
-    _devices.compute_device.cache_clear()
+    devices.compute_device.cache_clear()
     with pytest.warns(RuntimeWarning, match="computes on the CPU") as caught:
         results = [kde.log_density(X, Q, 1.0, device="meta") for _ in range(2)]
     assert len(caught) == 1

@@ -115,7 +115,7 @@ def test_the_digest_covers_the_study_and_nothing_else():
         "experiments/data/mixture.py",
         "flashkernels/kde/gpu/tensor.py",
         "flashkernels/_simd.py",
-        "flashkernels/_devices.py",
+        "flashkernels/devices.py",
     }
     assert not [name for name in sources if "harness" in name or "outliers" in name]
 

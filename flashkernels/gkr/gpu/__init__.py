@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._launch import mailbox
+from flashkernels._runtime.launch import mailbox
 from flashkernels.gkr._chunks import CHUNK, Columns
 from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu.arithmetic import constants

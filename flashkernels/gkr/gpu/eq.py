@@ -6,7 +6,7 @@
 import triton
 import triton.language as tl
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.gkr.gpu import arithmetic as f
 
 FACTOR_ROWS = tl.constexpr(128)

@@ -12,7 +12,7 @@ and, since the low table sums to 1, the same off the chunk's result.
 import triton
 import triton.language as tl
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.gkr.gpu import arithmetic as f
 
 

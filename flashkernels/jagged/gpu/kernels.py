@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 
 
 @kernel(sizes="stride", unaligned="lengths")

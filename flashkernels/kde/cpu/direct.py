@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from flashkernels._jit import cached_kernel
-from flashkernels._simd import (
+from flashkernels._runtime.jit import cached_kernel
+from flashkernels._runtime.simd import (
     exp2,
     lanes,
     load,
@@ -25,7 +25,7 @@ from flashkernels._simd import (
     store,
     where_above,
 )
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.threads import for_ranges
 from flashkernels.kde._bounds import AXIS_GROUP, DIRECT_CLIP
 from flashkernels.kde._kernels import (
     COSINE_SERIES,

@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._jit import cached_kernel, subroutine
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.jit import cached_kernel, subroutine
+from flashkernels._runtime.threads import for_ranges
 from flashkernels.kde._grid import STEP, WINDOW, Costs, Grid
 from flashkernels.kde._problem import Problem
 

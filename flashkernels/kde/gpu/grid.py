@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.kde._grid import QUANTUM, STEP, WINDOW, Costs, Grid
 from flashkernels.kde._problem import Problem
 

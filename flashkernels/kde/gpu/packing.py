@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._launch import Kernel, kernel, mailbox
+from flashkernels._runtime.launch import Kernel, kernel, mailbox
 from flashkernels.kde._problem import CENTRE_ROWS, CENTRE_TRIM, SCALE, Problem, Tiles
 
 ROWS = 64  # of samples, and of queries, that one program packs

@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._launch import Kernel, kernel
+from flashkernels._runtime.launch import Kernel, kernel
 from flashkernels.kde._problem import Problem, Tiles
 
 # No float32 sum runs over more tiles than this, which bounds its rounding.

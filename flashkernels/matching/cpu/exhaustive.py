@@ -8,8 +8,8 @@ import math
 import numpy as np
 from torch import Tensor
 
-from flashkernels._jit import cached_kernel
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.jit import cached_kernel
+from flashkernels._runtime.threads import for_ranges
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._inputs import real_columns
 from flashkernels.matching._search import REAL, Outputs, float32_error, pairing

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._jit import cached_kernel, subroutine
-from flashkernels._simd import at_least, larger, load, splat, sqrt, store, where_above
-from flashkernels._threads import for_ranges
+from flashkernels._runtime.jit import cached_kernel, subroutine
+from flashkernels._runtime.simd import at_least, larger, load, splat, sqrt, store, where_above
+from flashkernels._runtime.threads import for_ranges
 from flashkernels.matching._groups import SLACK, TILE, Groups
 from flashkernels.matching._inputs import real_columns
 from flashkernels.matching._search import REAL, Outputs, float32_error, pairing

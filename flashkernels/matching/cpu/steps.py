@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import hardshrink, pad
 
-from flashkernels._jit import subroutine
-from flashkernels._simd import (
+from flashkernels._runtime.jit import subroutine
+from flashkernels._runtime.simd import (
     VECTOR_BYTES,
     absolute,
     at_least,

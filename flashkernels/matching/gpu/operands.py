@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import pad
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.matching import _search
 
 REAL, MIXED, COMPLEX = map(tl.constexpr, (_search.REAL, _search.MIXED, _search.COMPLEX))

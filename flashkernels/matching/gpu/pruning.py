@@ -8,7 +8,7 @@ tiles.
 import triton
 import triton.language as tl
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.matching import _groups
 from flashkernels.matching.gpu.operands import HALF_GAIN, NARROW
 from flashkernels.matching.gpu.screen import free_abs, load_chunk, product

@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.matching.gpu.exact import magnitude, products
 from flashkernels.matching.gpu.operands import REAL
 

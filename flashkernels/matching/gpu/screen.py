@@ -7,7 +7,7 @@ only work on a pair, beyond the product, is an element-wise maximum.
 import triton
 import triton.language as tl
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.matching.gpu.operands import LANES, NARROW
 
 _INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)

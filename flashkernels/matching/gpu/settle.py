@@ -9,7 +9,7 @@ passes, each over the keys below those of the one before.
 import triton
 import triton.language as tl
 
-from flashkernels._launch import kernel
+from flashkernels._runtime.launch import kernel
 from flashkernels.matching import _search
 from flashkernels.matching.gpu.exact import magnitude, products
 from flashkernels.matching.gpu.operands import HALF_GAIN, LANES, MIXED, REAL

@@ -52,7 +52,7 @@ def _kind(argument: Any) -> Any:
 
 @cache
 def _sources() -> str:
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 

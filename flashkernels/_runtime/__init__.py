@@ -1,0 +1,1 @@
+"""Plumbing that every kernel family shares: arrays, devices, launches, compiling and threads."""
