@@ -1,6 +1,8 @@
 """Back ends under test. Without a GPU, the Triton kernels run in Triton's interpreter."""
 
 import os
+import sys
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
-from flashkernels._runtime import devices
+from flashkernels._runtime import devices, forks
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -40,17 +42,23 @@ def _seed():
 
 @pytest.fixture
 def _poisoned(monkeypatch):
-    """Fresh buffers hold NaN, so that an element which no kernel wrote cannot pass."""
+    """Fresh buffers hold NaN or a large number, so that what no kernel wrote cannot pass."""
+
+    def poison(dtype):
+        if dtype.is_floating_point or dtype.is_complex:
+            return torch.nan
+        return True if dtype == torch.bool else torch.iinfo(dtype).max // 3
 
     def poisoned(allocate):
         def fill(*args, **kwargs):
             buffer = allocate(*args, **kwargs)
-            return buffer.fill_(torch.nan) if buffer.is_floating_point() else buffer
+            buffer.detach().fill_(poison(buffer.dtype))
+            return buffer
 
         return fill
 
-    monkeypatch.setattr(torch, "empty", poisoned(torch.empty))
-    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned(torch.Tensor.new_empty))
+    for owner, name in [(torch, "empty"), (torch, "empty_like"), (torch.Tensor, "new_empty")]:
+        monkeypatch.setattr(owner, name, poisoned(getattr(owner, name)))
 
 
 @pytest.fixture
@@ -68,6 +76,19 @@ def triton_device(monkeypatch, _poisoned):
 def device(request, _poisoned):
     """A device for each back end."""
     return "cpu" if request.param == "numba" else request.getfixturevalue("triton_device")
+
+
+@contextmanager
+def flushing_subnormals():
+    """Also checks that what ran inside left the setting as it was."""
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor does not flush")
+    try:
+        yield
+        assert sys.float_info.min / 2 == 0
+    finally:
+        torch.set_flush_denormal(False)
+        forks.end_openmp_threads()
 
 
 def skip_in_the_interpreter(request):

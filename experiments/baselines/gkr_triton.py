@@ -22,10 +22,16 @@ def table_dots(tables: list[Tensor], eq: Tensor, field: Field) -> Tensor:
         width, height = table.shape
         blocks = triton.cdiv(height, _ROWS)
         terms = eq.new_empty(width * blocks, 4)
-        constants = (f.constants(field), _ROWS, _STEP)
-        _block_dots.launch((width * blocks, 1), (table, eq, terms), (width, height), constants)
-        tensors = (terms, _bounds(width, blocks, eq.device), own)
-        column_sums.launch((width, 1), tensors, (0, width), (field.p, 512))
+        _block_dots.launch(
+            (width * blocks, 1),
+            table=table, eq=eq, terms=terms, width=width, height=height,
+            FIELD=f.constants(field), ROWS=_ROWS, STEP=_STEP,
+        )  # fmt: skip
+        column_sums.launch(
+            (width, 1),
+            terms=terms, bounds=_bounds(width, blocks, eq.device), values=own,
+            chunks=0, columns=width, P=field.p, STEP=512,
+        )  # fmt: skip
     return values
 
 

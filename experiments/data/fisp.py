@@ -9,12 +9,12 @@ import math
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._runtime.jit import cached_kernel
 from flashkernels._runtime.threads import for_ranges
 
 Floats = NDArray[Any]
@@ -63,7 +63,7 @@ def simulate(tissues: Tensor, train: Sequence) -> Tensor:
     return torch.from_numpy(echoes) * torch.complex(phases.cos(), phases.sin())
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@cached_kernel(allocates=True, fastmath=True)
 def _epg(
     t1: Floats,
     t2: Floats,

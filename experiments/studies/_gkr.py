@@ -81,10 +81,11 @@ class Workload:
         return shape | {"error_share": share, "error_contract": torch.inf if share else 0.0}
 
     def _exact(self, point: Tensor) -> Tensor:
-        eq = gkr.reference.eq_table(point)
+        field = self.trace.field
+        eq = gkr.reference.eq_table(point, field)
         blocks = (
             block
             for table in self._tables
             for block in table.split(max(1, _CHECKED_CELLS // table.shape[1]))
         )
-        return torch.cat([gkr.reference.evaluate(block, eq) for block in blocks])
+        return torch.cat([gkr.reference.evaluate(block, eq, field) for block in blocks])

@@ -1,63 +1,77 @@
-"""Numba kernels whose cache on disk is safe to share between processes.
+"""Numba kernels, and the one cache on disk that all of them share.
 
-Numba numbers a function's cached variants in the order in which it meets them. Two processes that
-compile different variants at once can take the same number, after which one signature loads the
-other's code. Here each variant is a function of its own, and so has its own files. Its name also
-covers the package's source, since Numba sees no change to a constant or a helper in another file.
+Numba's own cache keeps an index of each function's variants. Two processes that compile different
+variants at once can corrupt it, a damaged file breaks every later run, and a change to a helper in
+another file goes unseen. Here each variant has a file of its own, which starts with a checksum of
+its code and of the package's source. A file that fails the check is a miss, and is written again.
 """
 
 import hashlib
-from collections.abc import Callable, Hashable
+import pickle
+import sys
+import uuid
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
-from types import FunctionType
 from typing import Any
 
 import numba
-import numpy as np
-from llvmlite.binding import get_host_cpu_name
+
+from flashkernels._runtime import numba_internals
+from flashkernels._runtime.compile_notice import compiling
 
 # In place of `numba.njit`, for what a kernel calls. It is cached as a part of that kernel.
-subroutine = partial(numba.njit, error_model="numpy", _nrt=False)
+subroutine = partial(numba_internals.njit, counts_references=False, error_model="numpy")
 
 
-def cached_kernel(allocates: bool = False) -> Callable[[Any], Callable[..., Any]]:
+def cached_kernel(allocates: bool = False, **options: Any) -> Callable[[Any], Callable[..., Any]]:
     """In place of `numba.njit`, for a kernel that Python calls. It releases the GIL.
 
     Unless it `allocates`, it counts no references, which costs an atomic operation a view.
     """
 
     def decorate(function: Any) -> Callable[..., Any]:
-        variants: dict[Hashable, Callable[..., Any]] = {}
-
-        def call(*arguments: Any) -> Any:
-            key = tuple(map(_kind, arguments))
-            if key not in variants:
-                jit = subroutine(nogil=True, cache=True, _nrt=allocates)
-                variants.setdefault(key, jit(_renamed(function, arguments)))
-            return variants[key](*arguments)
-
-        return call
+        kernel = subroutine(function, counts_references=allocates, nogil=True, **options)
+        if numba.extending.is_jitted(kernel):  # as it is unless NUMBA_DISABLE_JIT is set
+            numba_internals.replace_cache_files(kernel, _VariantFiles)
+            numba_internals.surround_compilation(kernel, compiling)
+        return kernel
 
     return decorate
 
 
-def _kind(argument: Any) -> Any:
-    """What decides an argument's Numba type, found much faster than the type."""
-    if isinstance(argument, np.ndarray):
-        flags = argument.flags
-        return argument.dtype, argument.ndim, flags.c_contiguous, flags.writeable
-    return tuple(map(_kind, argument)) if isinstance(argument, tuple) else type(argument)
+class _VariantFiles:
+    """One function's compiled variants. A key describes the arguments' types and the processor."""
+
+    def __init__(self, stem: Path, source_stamp: object) -> None:
+        self._stem, self._source_stamp = stem, source_stamp
+
+    def load(self, key: object) -> Any:
+        try:
+            checksum, _, code = self._path(key).read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        return pickle.loads(code) if checksum == self._checksum(code) else None
+
+    def save(self, key: object, compiled: object) -> None:
+        """Atomically, so that a reader finds one writer's whole file."""
+        path, code = self._path(key), numba_internals.dumps(compiled)
+        draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
+        try:
+            draft.write_bytes(self._checksum(code) + b"\n" + code)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _path(self, key: object) -> Path:
+        return Path(f"{self._stem}.{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.nbc")
+
+    def _checksum(self, code: bytes) -> bytes:
+        origin = f"{sys.version} {numba.__version__} {_package_digest()} {self._source_stamp}"
+        return hashlib.sha256(origin.encode() + code).hexdigest().encode()
 
 
 @cache
-def _sources() -> str:
+def _package_digest() -> str:
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
-
-
-def _renamed(function: Any, arguments: tuple[Any, ...]) -> Any:
-    variant = f"{_sources()} {get_host_cpu_name()} {[numba.typeof(x).name for x in arguments]}"
-    twin = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
-    twin.__qualname__ += "_" + hashlib.sha256(variant.encode()).hexdigest()[:12]
-    return twin

@@ -1,91 +1,77 @@
-"""Triton launches, and small replies from them, with little work on the host.
+"""Triton launches with little work on the host.
 
 An ordinary launch inspects every argument to choose a compiled variant, which takes several times
 as long as a small kernel runs. Here no variant depends on a size or on an address, so the choice is
-one dictionary look-up.
+one dictionary look-up, and only a variant's first launch is an ordinary one.
 """
 
-import threading
+import inspect
 from collections.abc import Callable, Hashable
-from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
-import torch
 import triton
 
-# The releases whose `CompiledKernel.run` is known to take the arguments below.
-_DIRECT = triton.__version__.split(".")[:2] in (["3", "6"], ["3", "7"])
+from flashkernels._runtime.compile_notice import compiling
+from flashkernels._runtime.triton_internals import DirectLaunch, direct_launch, tolerant_cache
 
 
-class Kernel:
-    """A Triton kernel whose parameters are pointers, then sizes, then constexprs.
+class Launcher:
+    """A Triton kernel whose parameters are pointers, then sizes, then constexprs."""
 
-    The caller makes the tensors' device the current one.
-    """
+    def __init__(self, function: Any, sizes: list[str], unaligned: list[str]) -> None:
+        parameters = inspect.signature(function).parameters.values()
+        constexprs = [x.name for x in parameters if x.annotation is triton.language.constexpr]
+        names = [x.name for x in parameters]
+        pointers = [name for name in names if name not in sizes + constexprs]
+        if names != pointers + sizes + constexprs:
+            raise TypeError(f"{function.__name__} must take pointers, {sizes}, then constexprs")
 
-    def __init__(self, function: Any) -> None:
-        self._function = function
-        self._variants: dict[Hashable, Any] = {}
+        self.function = function
+        self._jitted = triton.jit(
+            function, do_not_specialize=sizes, do_not_specialize_on_alignment=unaligned
+        )
+        self._in_order = itemgetter(*names)
+        self._first_size, self._first_constexpr = len(pointers), len(pointers) + len(sizes)
+        self._variants: dict[Hashable, DirectLaunch | None] = {}
 
     def launch(
-        self,
-        grid: tuple[int, int],
-        tensors: tuple[Any, ...],
-        sizes: tuple[int, ...],
-        constants: tuple[Hashable, ...],
-        warps: int = 4,
-        stages: int = 3,
+        self, grid: tuple[int, int], /, num_warps: int = 4, num_stages: int = 3, **arguments: Any
     ) -> None:
-        """Launch on the current stream. Tensors after the first may be None."""
+        """Launch on the current stream, with every argument by name.
+
+        Pointers are tensors, of which all but the first may be None. The caller makes their device
+        the current one, with `devices.on_device_of`.
+        """
+        values = self._in_order(arguments)
+        tensors, scalars = values[: self._first_size], values[self._first_size :]
         device = tensors[0].get_device()
-        types = [t if t is None else t.dtype for t in tensors]
-        key = (device, warps, stages, constants, *types, *[size >> 31 for size in sizes])
-        variant = self._variants.get(key) if _DIRECT else None
-        if variant is None:
-            self._variants[key] = self._function[grid](
-                *tensors, *sizes, *constants, num_warps=warps, num_stages=stages
-            )
-            return
-        stream = triton.runtime.driver.active.get_current_stream(device)
-        pointers = [t if t is None else t.data_ptr() for t in tensors]
-        variant.run(
-            *grid, 1, stream, variant.function, variant.packed_metadata, None, None, None,
-            *pointers, *sizes, *constants,
+        key = (
+            device, num_warps, num_stages, len(arguments), values[self._first_constexpr :],
+            *[t if t is None else t.dtype for t in tensors],
+            *[size >> 31 for size in values[self._first_size : self._first_constexpr]],
         )  # fmt: skip
+        if variant := self._variants.get(key):
+            variant(grid, device, (*[t if t is None else t.data_ptr() for t in tensors], *scalars))
+        elif key in self._variants:  # this Triton allows no direct launch
+            self._ordinary_launch(grid, num_warps, num_stages, arguments)
+        else:
+            with compiling(), tolerant_cache():
+                compiled = self._ordinary_launch(grid, num_warps, num_stages, arguments)
+            self._variants[key] = direct_launch(compiled)
+
+    def _ordinary_launch(
+        self, grid: tuple[int, int], num_warps: int, num_stages: int, arguments: dict[str, Any]
+    ) -> Any:
+        # The kernels' speed rests on fused multiply-adds, which not every release allows unasked.
+        return self._jitted[grid](
+            **arguments, num_warps=num_warps, num_stages=num_stages, enable_fp_fusion=True
+        )
 
 
-def kernel(sizes: str, unaligned: str = "") -> Callable[[Any], Kernel]:
-    """In place of `triton.jit`. Name the sizes, and each pointer that is not a whole allocation."""
-    jit = triton.jit(
-        do_not_specialize=sizes.split(), do_not_specialize_on_alignment=unaligned.split()
-    )
-    return lambda function: Kernel(jit(function))
+def kernel(sizes: str, unaligned: str = "") -> Callable[[Any], Launcher]:
+    """In place of `triton.jit`. Name the sizes, and each pointer that is not a whole allocation.
 
-
-class Mailbox:
-    """Host memory that a kernel writes directly. Unlike a copy, it waits for no later kernel."""
-
-    def __init__(self, size: int, on_gpu: bool) -> None:
-        self.tensor = torch.zeros(size, dtype=torch.float32, device="cpu", pin_memory=on_gpu)
-        self._values = self.tensor.numpy()
-        self._written = torch.Event("cuda") if on_gpu else None  # or else in Triton's interpreter
-
-    def post(self) -> None:
-        """Call this right after launching the kernel that writes."""
-        if self._written is not None:
-            self._written.record()
-
-    def collect(self, count: int) -> list[float]:
-        if self._written is not None:
-            self._written.synchronize()
-        return self._values[:count].tolist()
-
-
-def mailbox(device: int, size: int) -> Mailbox:
-    """This thread's mailbox for at least `size` floats. Collect from it before the next use."""
-    return _mailbox(threading.get_ident(), device, size.bit_length())
-
-
-@lru_cache(maxsize=64)
-def _mailbox(thread: int, device: int, log2_size: int) -> Mailbox:
-    return Mailbox(1 << log2_size, device >= 0)
+    A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits.
+    """
+    return lambda function: Launcher(function, sizes.split(), unaligned.split())

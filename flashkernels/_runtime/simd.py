@@ -12,15 +12,17 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
+from flashkernels._runtime.numba_internals import call_llvm, element_address, has_cpu_feature
+
 # Four vectors of accumulators fill half of the registers: 16 of AVX-512's, 8 of AVX2's.
-VECTOR_BYTES = 256 if "+avx512f" in get_host_cpu_features() else 64
+VECTOR_BYTES = 256 if has_cpu_feature("avx512f") else 64
 
 # Below this, exp2 returns 0: products of smaller values would be subnormal, which is slow.
 EXP2_CUTOFF = -80.0
+
+_INT32 = ir.IntType(32)
 
 
 class _Vector(types.Type):
@@ -38,9 +40,22 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def _address(context: Any, builder: Any, array: Any, args: Any, vector: _Vector) -> Any:
-    data = context.make_array(array)(context, builder, args[0]).data
-    pointer = context.get_value_type(vector).as_pointer()
-    return builder.bitcast(builder.gep(data, [args[1]]), pointer)
+    address = element_address(context, builder, array, *args[:2])
+    return builder.bitcast(address, context.get_value_type(vector).as_pointer())
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line of `array[index]`, which need not exist."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        address = element_address(context, builder, array, *args)
+        address = builder.bitcast(address, ir.IntType(8).as_pointer())
+        for_reading, moderate_locality, as_data = map(_INT32, (0, 2, 1))
+        arguments = [address, for_reading, moderate_locality, as_data]
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
+
+    return types.void(array, types.intp), emit
 
 
 @intrinsic
@@ -92,8 +107,8 @@ def splat(_: Any, like: Any, value: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        first = builder.insert_element(empty, args[1], cgutils.int32_t(0))
-        everywhere = ir.Constant(ir.VectorType(cgutils.int32_t, vector.count), None)
+        first = builder.insert_element(empty, args[1], _INT32(0))
+        everywhere = ir.Constant(ir.VectorType(_INT32, vector.count), None)
         return builder.shuffle_vector(first, empty, everywhere)
 
     return vector(like, like.dtype), emit
@@ -122,9 +137,7 @@ def where_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 @intrinsic
 def sqrt(_: Any, x: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        signature = ir.FunctionType(args[0].type, [args[0].type])
-        name = f"llvm.sqrt.v{x.count}f{x.dtype.bitwidth}"
-        return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+        return call_llvm(builder, f"llvm.sqrt.v{x.count}f{x.dtype.bitwidth}", args[0].type, args)
 
     return x(x), emit
 
@@ -207,7 +220,7 @@ def at_least(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def lowest_lane(_: Any, word: Any) -> Any:
     """The position of the lowest bit that is set. There must be one."""
-    return word(word), lambda _, builder, __, args: builder.cttz(args[0], cgutils.true_bit)
+    return word(word), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:

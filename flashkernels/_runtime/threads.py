@@ -14,7 +14,10 @@ _TASK_OPERATIONS = 1 << 25
 
 
 def for_ranges(task: Callable[[int, int], None], count: int, operations_each: int) -> None:
-    """Call `task(start, stop)` on consecutive ranges that cover `range(count)`."""
+    """Call `task(start, stop)` on consecutive ranges that cover `range(count)`.
+
+    Ctrl-C waits for the tasks that have begun, so no one item may take long.
+    """
     step = max(1, _TASK_OPERATIONS // operations_each)
     starts = range(0, count, step)
     stops = [min(start + step, count) for start in starts]
@@ -22,5 +25,8 @@ def for_ranges(task: Callable[[int, int], None], count: int, operations_each: in
     if workers <= 1:
         list(map(task, starts, stops))
         return
-    with ThreadPoolExecutor(workers) as pool:
+    pool = ThreadPoolExecutor(workers)
+    try:
         list(pool.map(task, starts, stops))
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,12 +1,11 @@
 """What a back end offers. Tensors are contiguous, on its device, and int32; points may be int64."""
 
-from importlib import import_module
-from typing import Protocol, cast
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from flashkernels._runtime import devices
+from flashkernels._runtime.devices import back_end
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr.fields import Field
 
@@ -25,5 +24,4 @@ class Backend(Protocol):
 
 
 def backend(device: torch.device) -> Backend:
-    name = "gpu" if devices.uses_triton(device) else "cpu"
-    return cast(Backend, import_module(f"flashkernels.gkr.{name}"))
+    return back_end("gkr", device)

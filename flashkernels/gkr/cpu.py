@@ -6,14 +6,12 @@ from typing import Any
 import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
+from flashkernels._runtime.simd import prefetch
 from flashkernels._runtime.threads import for_ranges
 from flashkernels.gkr._chunks import CHUNK, Columns
 from flashkernels.gkr.fields import Field
@@ -24,11 +22,19 @@ Modulus = tuple[Any, Any]  # p and w, in uint64
 
 _inline = numba.njit(inline="always")
 u64 = np.uint64
+_BLOCK_VARIABLES = 16
 _HALF, _BOTTOM = u64(32), u64(0xFFFFFFFF)
 
 
 def eq_table(points: Tensor, field: Field) -> Tensor:
-    return torch.from_numpy(_eq_tables(points, 1 << points.shape[1], field).view(np.int32))
+    """Each row of the leading coordinates' table grows into a block, which is a task of its own."""
+    split = max(points.shape[1] - _BLOCK_VARIABLES, 0)
+    seeds, rest = _eq_tables(points[:, :split], 1 << split, field), points[:, split:]
+    tables = host_buffer((len(points), 1 << split, 1 << rest.shape[1], 4), torch.uint32)
+    tables[:, :, 0] = seeds
+    for point, blocks in zip(_words(rest.int().contiguous()), tables, strict=True):
+        for_ranges(partial(_eq, point, blocks, _modulus(field)), len(blocks), 64 * blocks.shape[1])
+    return torch.from_numpy(tables.view(np.int32)).flatten(1, 2)
 
 
 def fold(values: Tensor, columns: Columns, z: Tensor, field: Field) -> Tensor:
@@ -47,7 +53,7 @@ def dot(
     # torch's copy starts on a cache line, so that no vector load straddles two.
     low = _words(torch.from_numpy(low.view(np.int32)).clone(memory_format=torch.contiguous_format))
     high = _eq_tables(points[:, :split], -(-columns.tallest // chunk), field)
-    terms = np.empty((len(points), len(chunks.starts), 4), np.uint32)
+    terms = host_buffer((len(points), len(chunks.starts), 4), torch.uint32)
     lists = (x.numpy() for x in (chunks.starts, chunks.sizes, chunks.places))
     task = partial(_dot, _words(cells), *lists, low, high, terms, _modulus(field))
     for_ranges(task, len(chunks.starts), 16 * chunk * len(points))
@@ -57,9 +63,10 @@ def dot(
 
 
 def _eq_tables(points: Tensor, count: int, field: Field) -> Words:
-    tables = np.empty((len(points), count, 4), np.uint32)
-    for point, table in zip(_words(points.int().contiguous()), tables, strict=True):
-        _eq(point, table, _modulus(field))
+    tables = host_buffer((len(points), count, 4), torch.uint32)
+    tables[:, 0] = 1, 0, 0, 0
+    for index, point in enumerate(_words(points.int().contiguous())):
+        _eq(point, tables, _modulus(field), index, index + 1)
     return tables
 
 
@@ -105,9 +112,15 @@ def _times(a: Element, b: Element, modulus: Modulus) -> Element:
 
 
 @cached_kernel()
-def _eq(point: Words, table: Words, modulus: Modulus) -> None:
-    """The first rows of the eq table. Each coordinate, from the top bit down, splits every row."""
-    _put(table, 0, (u64(1), u64(0), u64(0), u64(0)))
+def _eq(point: Words, tables: Words, modulus: Modulus, start: int, stop: int) -> None:
+    """Fill each of these tables with its own first row times the first rows of the eq table."""
+    for table in tables[start:stop]:
+        _grow(point, table, modulus)
+
+
+@subroutine
+def _grow(point: Words, table: Words, modulus: Modulus) -> None:
+    """Each coordinate, from the top bit down, splits every row."""
     for k in range(len(point)):
         z, last = _get(point, k), (len(table) - 1) >> min(len(point) - 1 - k, 62)
         for row in range(last // 2, -1, -1):
@@ -137,21 +150,6 @@ def _fold(
             odd = _get(values, starts[chunk] + i + 1) if i + 1 < sizes[chunk] else zero
             step = _times(_minus(even, odd, p), z, modulus)
             _put(folded, targets[chunk] + i // 2, _minus(even, step, p))
-
-
-@intrinsic
-def _prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for the cache line of `array[index]`, which need not exist."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        address = builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
-        arguments = [builder.bitcast(address, cgutils.voidptr_t), *map(cgutils.int32_t, (0, 2, 1))]
-        kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
-        )
-
-    return types.void(array, types.intp), emit
 
 
 @_inline
@@ -218,7 +216,7 @@ def _dot(
         # The processor's own prefetcher does not follow the two short runs of `_chunk_sum`.
         ahead = min(chunk + 1, stop - 1)
         for cell in range(starts[ahead], starts[ahead] + sizes[ahead], 16):
-            _prefetch(cells, cell)
+            prefetch(cells, cell)
         for point in range(len(low)):
             total = _chunk_sum(own, low[point], modulus[0])
             _put(terms[point], chunk, _times(total, _get(high[point], places[chunk]), modulus))

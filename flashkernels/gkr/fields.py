@@ -1,11 +1,13 @@
 """31-bit prime fields and their quartic extensions."""
 
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.options import whole_number
 from flashkernels.gkr._inputs import elements
 
 __all__ = ["BABYBEAR", "KOALABEAR", "Field"]
@@ -24,8 +26,17 @@ class Field:
     w: int
 
     def __post_init__(self) -> None:
-        if not (1 << 30 < self.p < 1 << 31 and pow(2, self.p, self.p) == 2 and 0 < self.w < self.p):
+        for name in ("p", "w"):
+            object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+        p, w = self.p, self.w
+        is_prime = 1 << 30 < p < 1 << 31 and all(p % k for k in range(2, math.isqrt(p) + 1))
+        if not (is_prime and 0 < w < p):
             raise ValueError("p must be a prime between 2^30 and 2^31, and w one of its elements")
+        if p % 4 != 1 or pow(w, (p - 1) // 2, p) == 1:
+            raise ValueError(
+                f"X^4 - {w} factors modulo {p}, so the extension is no field: p must be 1 more "
+                "than a multiple of 4, and w must not be a square"
+            )
 
     def to_montgomery(self, values: Array) -> Tensor:
         """x 2^32 mod p for each x, which is the form that SP1's buffers hold."""

@@ -1,30 +1,34 @@
 """The two steps from which an evaluation is built: the eq table, and one fold."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array
-from flashkernels._runtime.devices import Device, compute_device, home_device
+from flashkernels._runtime.devices import Device, compute_device, home_device, require_memory
 from flashkernels.gkr._backend import backend
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr._inputs import elements, points, require_elements
-from flashkernels.gkr.fields import KOALABEAR, Field, checked_field
+from flashkernels.gkr.fields import Field, checked_field
 
 __all__ = ["eq_table", "fix_last_variable"]
 
 _MOST_VARIABLES = 32  # a table of 64 GiB
 
 
-def eq_table(point: Array, field: Field = KOALABEAR, *, device: Device | None = None) -> Tensor:
+def eq_table(point: Array, field: Field, *, device: Device | None = None) -> Tensor:
     """eq[i] = the product over k of z[k] if bit n - 1 - k of i is set, else 1 - z[k].
 
-    A point (n, 4) gives (2^n, 4), and a batch (b, n, 4) gives (b, 2^n, 4), as int32.
+    A point (n, 4) gives (2^n, 4), and a batch (b, n, 4) gives (b, 2^n, 4), as int32. A point may
+    have 32 coordinates, if the table fits in the device's memory.
     """
     field, home, z = checked_field(field), home_device(device, point=point), points(point)
     *batch, n, _ = z.shape
     if n > _MOST_VARIABLES:
         raise ValueError(f"point has {n} coordinates, and an eq table takes {_MOST_VARIABLES}")
+    require_memory("the eq table", math.prod(batch) * 16 << n, home)
     require_elements({"point": z}, field.p)
     if batch == [0]:
         return torch.empty(0, 1 << n, 4, dtype=torch.int32, device=home)
@@ -34,13 +38,14 @@ def eq_table(point: Array, field: Field = KOALABEAR, *, device: Device | None = 
 
 
 def fix_last_variable(
-    table: Array, coordinate: Array, field: Field = KOALABEAR, *, device: Device | None = None
+    table: Array, coordinate: Array, field: Field, *, device: Device | None = None
 ) -> Tensor:
     """new[i] = v[2i] + z (v[2i + 1] - v[2i]) for each column v, taking a missing last row as 0.
 
     Args:
         table: Cells (width, height), or elements of the extension (width, height, 4).
         coordinate: z, of shape (4,).
+        field: That of the table, such as `trace.field`.
 
     Returns:
         Elements of the extension, (width, ceil(height / 2), 4), as int32.

@@ -3,13 +3,15 @@
 import torch
 from torch import Tensor
 
-from flashkernels.gkr.fields import KOALABEAR, Field
+from flashkernels._runtime.devices import require_memory
+from flashkernels.gkr.fields import Field
 
 __all__ = ["eq_table", "evaluate"]
 
 
-def eq_table(point: Tensor, field: Field = KOALABEAR) -> Tensor:
+def eq_table(point: Tensor, field: Field) -> Tensor:
     """eq[i] = the product over k of z[k] if bit n - 1 - k of i is set, else 1 - z[k]; (2^n, 4)."""
+    require_memory("the eq table", 16 << len(point), point.device)
     table = torch.tensor([[1, 0, 0, 0]], dtype=torch.int32, device=point.device)
     for z in point:
         high = field.multiply(table, z)
@@ -17,7 +19,7 @@ def eq_table(point: Tensor, field: Field = KOALABEAR) -> Tensor:
     return table
 
 
-def evaluate(table: Tensor, eq: Tensor, field: Field = KOALABEAR) -> Tensor:
+def evaluate(table: Tensor, eq: Tensor, field: Field) -> Tensor:
     """The sum over i of column[i] eq[i], for each column of a (width, height) table; (width, 4)."""
     products = table[:, :, None].long() * eq[: table.shape[1]]
     return (products.remainder_(field.p).sum(1) % field.p).int()

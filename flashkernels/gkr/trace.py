@@ -1,6 +1,5 @@
 """A prover's tables in one buffer."""
 
-import operator
 import warnings
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
@@ -11,7 +10,8 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array, require_unmasked
-from flashkernels._runtime.devices import Device, compute_device, home_device
+from flashkernels._runtime.devices import Device, compute_device, home_device, require_memory
+from flashkernels._runtime.options import whole_number
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr._inputs import integers, require_elements
 from flashkernels.gkr.fields import KOALABEAR, Field, checked_field
@@ -35,6 +35,29 @@ class Placement(NamedTuple):
 
 
 _Layout = tuple[dict[str, Placement], ...]
+
+
+class Section(dict[str, _Value]):
+    """A trace's preprocessed or main tables by name. It tells a new trace their `field`."""
+
+    def __init__(self, entries: Mapping[str, _Value], field: Field) -> None:
+        super().__init__(entries)
+        self.field = field
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Section, (dict(self), self.field)
+
+    def copy(self) -> "Section[_Value]":
+        return Section(self, self.field)
+
+    def __or__(self, other: Any) -> Any:
+        return Section(super().__or__(other), _field_of(None, self, other))
+
+    def __ror__(self, other: Any) -> Any:
+        return Section(dict(other) | dict(self), self.field)
+
+
+torch.serialization.add_safe_globals([Section, Field])  # so that `torch.load` opens saved tables
 
 
 class JaggedTrace:
@@ -61,7 +84,7 @@ class JaggedTrace:
         filled = [at for _, at in _labelled(layout) if at.end > at.offset]
         starts = [at.offset + at.height * np.arange(at.width, dtype=np.int64) for at in filled]
         heights = [np.full(at.width, at.height, np.int64) for at in filled]
-        starts, heights = ([np.empty(0, np.int64), *arrays] for arrays in (starts, heights))
+        starts, heights = ([np.zeros(0, np.int64), *arrays] for arrays in (starts, heights))
         place = compute_device(buffer.device)
         self._columns = Columns(np.concatenate(starts), np.concatenate(heights), place)
         return self
@@ -71,7 +94,7 @@ class JaggedTrace:
         cls,
         preprocessed: Mapping[str, Array],
         main: Mapping[str, Array],
-        field: Field = KOALABEAR,
+        field: Field | None = None,
         log_stacking_height: int = 0,
         *,
         device: Device | None = None,
@@ -79,9 +102,11 @@ class JaggedTrace:
         """Copy integer tables of shape (width, height) into a new buffer, laid out as SP1's.
 
         Each section is padded with zeros to a multiple of 2^`log_stacking_height` cells. The buffer
-        is on `device`, else with the tensors, else on CUDA if there is one.
+        is on `device`, else with the tensors, else on CUDA if there is one. The field is KoalaBear,
+        unless one is given or the tables are another trace's `tables`.
         """
-        field, log_height = checked_field(field), _count("log_stacking_height", log_stacking_height)
+        field = _field_of(field, preprocessed, main)
+        log_height = whole_number("log_stacking_height", log_stacking_height)
         if log_height > 32:
             raise ValueError(f"log_stacking_height is a logarithm, and {log_height} is too large")
         sections = _sorted(preprocessed, main)
@@ -101,6 +126,7 @@ class JaggedTrace:
                 placed[name] = Placement(end, *next(shapes))
                 end = placed[name].end
             end += -end % (1 << log_height)
+        require_memory("the tables and their padding", 4 * end, device)
         buffer = torch.zeros(end, dtype=torch.int32, device=device)
         for label, at in _labelled(layout):
             _view(buffer, at).copy_(tables[label])
@@ -112,14 +138,15 @@ class JaggedTrace:
         buffer: Array,
         preprocessed: Mapping[str, tuple[int, int, int]],
         main: Mapping[str, tuple[int, int, int]],
-        field: Field = KOALABEAR,
+        field: Field | None = None,
     ) -> Self:
         """Use a flat int32 or uint32 buffer where it lies, with no copy.
 
         Each table is given as (offset, width, height), in cells. What lies between the tables is
-        never read. If you later write to the buffer, keep its cells in the field.
+        never read. If you later write to the buffer, keep its cells in the field. The field is
+        KoalaBear, unless one is given or the tables are another trace's `layout`.
         """
-        field, cells = checked_field(field), _shared(buffer)
+        field, cells = _field_of(field, preprocessed, main), _shared(buffer)
         layout = tuple(
             {name: _placement(f"{kind} table {name!r}", at) for name, at in section.items()}
             for kind, section in zip(_SECTIONS, _sorted(preprocessed, main), strict=True)
@@ -153,16 +180,16 @@ class JaggedTrace:
         return self._buffer.device
 
     @property
-    def layout(self) -> tuple[dict[str, Placement], dict[str, Placement]]:
+    def layout(self) -> tuple[Section[Placement], Section[Placement]]:
         """Where the preprocessed and the main tables lie, as `from_buffer` takes it."""
         preprocessed, main = self._layout
-        return dict(preprocessed), dict(main)
+        return Section(preprocessed, self._field), Section(main, self._field)
 
     @property
-    def tables(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def tables(self) -> tuple[Section[Tensor], Section[Tensor]]:
         """The preprocessed and the main tables, as (width, height) views of the buffer."""
         preprocessed, main = (
-            {name: _view(self._buffer, at) for name, at in section.items()}
+            Section({name: _view(self._buffer, at) for name, at in section.items()}, self._field)
             for section in self._layout
         )
         return preprocessed, main
@@ -191,6 +218,16 @@ class JaggedTrace:
             )
 
 
+def _field_of(given: Field | None, *sections: object) -> Field:
+    if given is not None:
+        return checked_field(given)
+    carried = {section.field for section in sections if isinstance(section, Section)}
+    if len(carried) > 1:
+        names = " and ".join(sorted(field.name for field in carried))
+        raise ValueError(f"the tables come from traces in different fields, {names}")
+    return carried.pop() if carried else KOALABEAR
+
+
 def _sorted(*sections: Mapping[str, _Value]) -> tuple[dict[str, _Value], ...]:
     """The order of code points is that of UTF-8 bytes."""
     for kind, section in zip(_SECTIONS, sections, strict=True):
@@ -209,22 +246,12 @@ def _view(buffer: Tensor, at: Placement) -> Tensor:
     return buffer[at.offset : at.end].view(at.width, at.height)
 
 
-def _count(name: str, value: Any) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        number = -1
-    if number < 0:
-        raise ValueError(f"{name} must be an integer of 0 or more, not {value!r}")
-    return number
-
-
 def _placement(label: str, at: Any) -> Placement:
     try:
         fields = dict(zip(Placement._fields, at, strict=True))
     except (TypeError, ValueError):
         raise ValueError(f"{label} must be given as (offset, width, height)") from None
-    return Placement(*(_count(f"the {name} of {label}", value) for name, value in fields.items()))
+    return Placement(*(whole_number(f"the {name} of {label}", x) for name, x in fields.items()))
 
 
 def _shared(buffer: Array) -> Tensor:

@@ -7,8 +7,7 @@ from torch import Tensor
 
 from flashkernels.jagged import _ops
 from flashkernels.jagged._layout import Layout
-from flashkernels.jagged._pytree import register
-from flashkernels.jagged._rows import offset_type, outside_inference
+from flashkernels.jagged._rows import offset_type, outside_inference, register
 from flashkernels.jagged.tensor import JaggedTensor
 
 # A view made alone costs about five of those made in bulk. Past one in this many, make all.

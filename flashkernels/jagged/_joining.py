@@ -1,18 +1,33 @@
 """The arguments of the keyed container that joins several others."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
-from flashkernels.jagged._rows import Rows
 
-if TYPE_CHECKING:
-    from flashkernels.jagged.keyed import KeyedJaggedTensor
+class _Rows(Protocol):
+    """What joining reads of either container."""
+
+    def values(self) -> Tensor: ...
+    def lengths(self) -> Tensor: ...
+    def weights(self) -> Tensor: ...
+    def weights_or_none(self) -> Tensor | None: ...
 
 
-def of_entries(entries: Mapping[str, Rows]) -> dict[str, Any]:
+class _Keyed(_Rows, Protocol):
+    def keys(self) -> list[str]: ...
+    def stride(self) -> int: ...
+    def stride_per_key_per_rank(self) -> list[list[int]]: ...
+    def variable_stride_per_key(self) -> bool: ...
+    def length_per_key(self) -> list[int]: ...
+    def length_per_key_or_none(self) -> list[int] | None: ...
+    def inverse_indices(self) -> tuple[list[str], Tensor]: ...
+    def inverse_indices_or_none(self) -> tuple[list[str], Tensor] | None: ...
+
+
+def of_entries(entries: Mapping[str, _Rows]) -> dict[str, Any]:
     parts = list(entries.values())
     strides = [part.lengths().shape[0] for part in parts]
     return _tensors(parts) | {
@@ -22,13 +37,13 @@ def of_entries(entries: Mapping[str, Rows]) -> dict[str, Any]:
     }
 
 
-def of_containers(containers: Sequence["KeyedJaggedTensor"]) -> dict[str, Any]:
+def of_containers(containers: Sequence[_Keyed]) -> dict[str, Any]:
     parts = [part for part in containers if part.keys()] or containers
     keys = [part.keys() for part in parts]
     arguments = _tensors(parts) | {"keys": [key for own in keys for key in own]}
-    if _all_or_none("variable strides", [part.variable_stride_per_key() for part in parts]):
-        per_rank = [ranks for part in parts for ranks in part.stride_per_key_per_rank()]
-        arguments["stride_per_key_per_rank"] = per_rank
+    _require_unshared(keys)
+    if any(part.variable_stride_per_key() for part in parts):
+        arguments["stride_per_key_per_rank"] = _variable_strides(parts)
     elif len(strides := {part.stride() for part in parts}) > 1:
         raise ValueError(f"cannot join containers whose strides differ: {sorted(strides)}")
     if _all_or_none("inverse indices", [x.inverse_indices_or_none() is not None for x in parts]):
@@ -39,7 +54,28 @@ def of_containers(containers: Sequence["KeyedJaggedTensor"]) -> dict[str, Any]:
     return arguments
 
 
-def _tensors(parts: Sequence[Rows]) -> dict[str, Any]:
+def _require_unshared(keys: list[list[str]]) -> None:
+    seen: set[str] = set()
+    for own in keys:
+        if shared := seen.intersection(own):
+            raise ValueError(f"cannot join containers that share the key {min(shared)!r}")
+        seen.update(own)
+
+
+def _variable_strides(parts: Sequence[_Keyed]) -> list[list[int]]:
+    """A fixed stride counts as that of one rank."""
+    per_rank = [
+        ranks
+        for part in parts
+        for ranks in part.stride_per_key_per_rank() or [[part.stride()]] * len(part.keys())
+    ]
+    is_mixed = not all(part.variable_stride_per_key() for part in parts)
+    if is_mixed and any(len(ranks) != 1 for ranks in per_rank):
+        raise ValueError("cannot join a fixed stride and variable strides for several ranks")
+    return per_rank
+
+
+def _tensors(parts: Sequence[_Rows]) -> dict[str, Any]:
     if not parts:
         raise ValueError("there is nothing to join: use KeyedJaggedTensor.empty()")
     weighted = _all_or_none("weights", [part.weights_or_none() is not None for part in parts])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from flashkernels.jagged._rows import count
+from flashkernels._runtime.options import whole_number
 
 
 class Layout(NamedTuple):
@@ -37,7 +37,7 @@ def checked_layout(
     """`batch` is that of the inverse indices, if there are any."""
     if isinstance(keys, str) or not all(isinstance(key, str) for key in keys):
         raise ValueError("keys must be a list of strings")
-    keys, stride = tuple(keys), None if stride is None else count("stride", stride)
+    keys, stride = tuple(keys), None if stride is None else whole_number("stride", stride)
     if per_rank is None:
         share = rows // len(keys) if keys else 0
         if rows != len(keys) * (share if stride is None else stride):
@@ -47,7 +47,9 @@ def checked_layout(
 
     try:
         listed = per_rank.tolist() if isinstance(per_rank, Tensor) else per_rank
-        per_rank = tuple([tuple([count("a stride", size) for size in ranks]) for ranks in listed])
+        per_rank = tuple(
+            [tuple([whole_number("a stride", size) for size in ranks]) for ranks in listed]
+        )
     except TypeError:
         raise ValueError(
             "stride_per_key_per_rank must have a list of strides for each key"

@@ -6,16 +6,16 @@ lengths or offsets hold, they stay inside their buffers.
 
 import math
 from collections.abc import Sequence
-from functools import cache, lru_cache
-from importlib import import_module
+from functools import lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._runtime import devices
+from flashkernels._runtime.devices import back_end, has_back_end
+from flashkernels._runtime.torch_internals import is_transformed
 from flashkernels.jagged import reference
 
 _WORDS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -45,26 +45,13 @@ class Backend(Protocol):
 
 def _backend(*tensors: Tensor) -> Backend | None:
     """None where plain torch must do: nothing that traces or transforms can see into a kernel."""
-    if (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or torch.autograd.forward_ad._current_level >= 0
-    ):
+    if torch.compiler.is_compiling() or is_transformed():
         return None
     for tensor in tensors:
         if type(tensor) not in (Tensor, torch.nn.Parameter) or tensor.itemsize not in _WORDS:
             return None
     device = tensors[0].device
-    if devices.uses_triton(device):
-        return _module("gpu")
-    return _module("cpu") if device.type == "cpu" else None
-
-
-@cache
-def _module(name: str) -> Backend:
-    return cast(Backend, import_module(f"flashkernels.jagged.{name}"))
+    return back_end("jagged", device) if has_back_end(device) else None
 
 
 def _words(values: Tensor) -> Tensor:
@@ -152,7 +139,7 @@ def _padding_word(padding: str, dtype: torch.dtype) -> int:
 
 
 def _move(values: Tensor, offsets: Tensor, dense: Tensor, padding: int | None) -> None:
-    backend = _module("gpu" if devices.uses_triton(values.device) else "cpu")
+    backend: Backend = back_end("jagged", values.device)
     rows = _words(dense).view(len(dense), -1)
     backend.pad(_words(values), offsets.contiguous(), rows, math.prod(values.shape[1:]), padding)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.devices import Device
+from flashkernels._runtime.torch_internals import register_pytree_node, require_when_run
 from flashkernels.jagged import reference
 
 _INDEX_TYPES = (torch.int32, torch.int64)
@@ -104,6 +105,14 @@ class Rows:
                 raise ValueError(f"offset {int(wrong[0])} is not the sum of the lengths before it")
         return self
 
+    def _require(self, *conditions: bool) -> None:
+        """For a call that has waited anyway. Each condition is one that `validate` explains."""
+        if torch.compiler.is_compiling():
+            for condition in conditions:
+                require_when_run(condition)
+        elif not all(conditions):
+            Rows.validate(self)
+
     def pin_memory(self) -> Self:
         return self._mapped(Tensor.pin_memory)
 
@@ -153,6 +162,16 @@ class Rows:
         return f"{self._row_count()} rows, {contents}, on {values.device}"
 
 
+def register(container: Any) -> None:
+    """Make a container a node of pytrees. Its `_rebuilt` gets only its `_leaves` and `_context`."""
+    register_pytree_node(
+        container,
+        f"flashkernels.jagged.{container.__name__}",
+        lambda node: (node._leaves(), node._context()),
+        container._rebuilt,
+    )
+
+
 def outside_inference() -> AbstractContextManager[Any]:
     """For tensors that are kept: one made in inference mode could never be used in training."""
     if not torch.compiler.is_compiling() and torch.is_inference_mode_enabled():
@@ -171,17 +190,6 @@ def require_beside(values: Tensor, name: str, tensor: object) -> None:
         raise ValueError(f"{name} must be a tensor, not {_kind(tensor)}")
     if tensor.device != values.device:
         raise ValueError(f"{name} is on {tensor.device}, but values is on {values.device}")
-
-
-def count(name: str, value: Any) -> int:
-    """A whole number of 0 or more."""
-    try:
-        number = value if isinstance(value, int | torch.SymInt) else operator.index(value)
-    except TypeError:
-        number = -1
-    if number < 0:
-        raise ValueError(f"{name} must be an integer of 0 or more, not {value!r}")
-    return number  # type: ignore[return-value]  # a SymInt stands for an int
 
 
 def whole_numbers(name: str, values: Any) -> list[int]:

@@ -3,17 +3,14 @@
 from functools import partial
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.threads import for_ranges
 
 Array = NDArray[Any]
-# Kernels allocate nothing, and so can do without reference counts. They compile quickly and are not
-# cached: data-loading workers that saved different types at once would corrupt Numba's cache.
-_kernel = numba.njit(nogil=True, _nrt=False)
 _OPERATIONS = 12  # what moving a word counts as, so that a task is worth starting a thread for
 
 
@@ -38,7 +35,7 @@ def pad(values: Tensor, offsets: Tensor, dense: Tensor, unit: int, padding: int 
     for_ranges(task, len(dense), _OPERATIONS * dense.shape[1])
 
 
-@_kernel
+@cached_kernel()
 def _key_offsets(lengths: Array, bounds: Array, offsets: Array, start: int, stop: int) -> None:
     for key in range(start, stop):
         own, sums, total = lengths[bounds[key] : bounds[key + 1]], offsets[bounds[key] + key :], 0
@@ -48,13 +45,13 @@ def _key_offsets(lengths: Array, bounds: Array, offsets: Array, start: int, stop
             sums[row + 1] = total
 
 
-@_kernel
+@subroutine
 def _copy(source: Array, target: Array) -> None:
     for i in range(len(source)):
         target[i] = source[i]
 
 
-@_kernel
+@cached_kernel()
 def _copy_segments(
     source: Array, target: Array, table: Array, unit: int, start: int, stop: int
 ) -> None:
@@ -63,7 +60,7 @@ def _copy_segments(
         _copy(source[origin * unit : (origin + size) * unit], target[place * unit :])
 
 
-@_kernel
+@cached_kernel()
 def _pad(
     values: Array, offsets: Array, dense: Array, unit: int, padding: Any, start: int, stop: int
 ) -> None:

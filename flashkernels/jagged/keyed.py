@@ -1,6 +1,6 @@
 """A batch of sparse features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, repeat
 from typing import Any, Self
 
@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.devices import Device
+from flashkernels._runtime.options import whole_number
 from flashkernels.jagged import _joining, _ops, reference
 from flashkernels.jagged._entries import Entry, Split
 from flashkernels.jagged._layout import Layout, checked_layout
-from flashkernels.jagged._pytree import register
-from flashkernels.jagged._rows import Rows, count, require_beside, whole_numbers
+from flashkernels.jagged._rows import Rows, register, require_beside, whole_numbers
 from flashkernels.jagged.tensor import JaggedTensor
 
 __all__ = ["KeyedJaggedTensor"]
@@ -77,7 +77,9 @@ class KeyedJaggedTensor(Rows):
         self._length_per_key = None if sizes is None else whole_numbers("length_per_key", sizes)
         self._offset_per_key: list[int] | None = None
         self._index_per_key: dict[str, int] | None = None
+        self._bounds: list[int] | None = None
         self._split: Split | None = None
+        self._repeats_agree = False  # whether a key is known to have the same rows in each place
 
     @staticmethod
     def from_lengths_sync(
@@ -112,7 +114,7 @@ class KeyedJaggedTensor(Rows):
 
     @staticmethod
     def concat(kjt_list: Sequence["KeyedJaggedTensor"]) -> "KeyedJaggedTensor":
-        """The keys of all. They must agree in their stride, or all have variable strides."""
+        """The keys of all. They may share no key, and need one stride unless any has variable."""
         return KeyedJaggedTensor(**_joining.of_containers(kjt_list))
 
     @staticmethod
@@ -157,7 +159,9 @@ class KeyedJaggedTensor(Rows):
 
     def lengths_offset_per_key(self) -> list[int]:
         """0, then where each key's rows end."""
-        return self._layout.bounds()
+        if self._bounds is None:
+            self._bounds = self._layout.bounds()
+        return self._bounds
 
     def index_per_key(self) -> dict[str, int]:
         if self._index_per_key is None:
@@ -238,39 +242,48 @@ class KeyedJaggedTensor(Rows):
         keys = self._layout.keys
         if not keys:
             return {}
+        entries: Iterable[JaggedTensor]
         if torch.compiler.is_compiling():
-            return dict(zip(keys, self._cut().plain_entries(compute_offsets), strict=True))
-        if self._split is None:
-            self._split = self._cut()
-        split = self._split
-        if compute_offsets:
-            split.compute_offsets()
-        return dict(zip(keys, map(Entry, repeat(split), range(len(keys))), strict=False))
+            entries = self._cut().plain_entries(compute_offsets)
+        else:
+            if self._split is None:
+                self._split = self._cut()
+            if compute_offsets:
+                self._split.compute_offsets()
+            entries = map(Entry, repeat(self._split), range(len(keys)))
+        by_key = dict(zip(keys, entries, strict=False))
+        if len(by_key) < len(keys):
+            self._require_repeats_agree()
+        return by_key
 
     def __getitem__(self, key: str) -> JaggedTensor:
-        index = self.index_per_key()[key]
-        return JaggedTensor(*self._sliced(index, index + 1, self._layout.bounds()))
+        indices = self.index_per_key()
+        if len(indices) < len(self._layout.keys):
+            self._require_repeats_agree()
+        return JaggedTensor(*self._sliced(indices[key], indices[key] + 1))
 
     def split(self, segments: Sequence[int]) -> list["KeyedJaggedTensor"]:
         """Views of consecutive groups of this many keys. A part has no inverse indices."""
         stops, keys = (
-            list(accumulate([count("a segment", n) for n in segments])),
+            list(accumulate([whole_number("a segment", n) for n in segments])),
             len(self._layout.keys),
         )
         if stops and stops[-1] > keys:
             raise ValueError(f"the segments add up to {stops[-1]}, but there are {keys} keys")
-        bounds, sizes = self._layout.bounds(), self.length_per_key()
+        sizes = self.length_per_key()
 
         def part(start: int, stop: int) -> KeyedJaggedTensor:
-            values, weights, lengths = self._sliced(start, stop, bounds)
             layout = self._layout.chosen(range(start, stop))
-            return KeyedJaggedTensor(
+            values, weights, lengths = self._sliced(start, stop)
+            cut = KeyedJaggedTensor(
                 values=values,
                 weights=weights,
                 lengths=lengths,
                 length_per_key=sizes[start:stop],
                 **layout,
             )
+            cut._repeats_agree = self._repeats_agree
+            return cut
 
         spans = zip([0, *stops], stops, strict=False)
         return [self if stop - start == keys else part(start, stop) for start, stop in spans]
@@ -292,13 +305,15 @@ class KeyedJaggedTensor(Rows):
             _ops.Segments(flat, sizes),
         ]
         lengths, values, *weights = _ops.gather_segments(groups, order)
-        return KeyedJaggedTensor(
+        permuted = KeyedJaggedTensor(
             values=values,
             weights=weights[0] if weights else None,
             lengths=lengths,
             length_per_key=[sizes[index] for index in order],
             **self._layout.chosen(order),
         )
+        permuted._repeats_agree = self._repeats_agree or len(set(self._layout.keys)) == keys
+        return permuted
 
     def to(
         self, device: Device, non_blocking: bool = False, dtype: torch.dtype | None = None
@@ -318,20 +333,43 @@ class KeyedJaggedTensor(Rows):
         return f"<KeyedJaggedTensor: {len(keys)} keys [{names}], {self._summary()}>"
 
     def _counted(self) -> list[int]:
-        layout, lengths = self._layout, self.lengths()
+        """Each key's number of values. The same transfer tells whether the rows are in order."""
+        layout, lengths, offsets = self._layout, self.lengths(), self.offsets_or_none()
+        if not lengths.shape[0]:
+            return [0] * len(layout.keys)
         if layout.per_rank is None:
-            return lengths.reshape(len(layout.keys), layout.stride).sum(1).tolist()
-        return reference.offsets(lengths, torch.int64)[layout.bounds()].diff().tolist()
+            sizes = lengths.reshape(len(layout.keys), layout.stride).sum(1)
+        else:
+            sizes = reference.offsets(lengths, torch.int64)[layout.bounds()].diff()
+        starts = [] if offsets is None else [offsets[:1]]
+        found = torch.cat([sizes, lengths.amin(0, keepdim=True), *starts]).tolist()
+        shortest, *start = found[len(layout.keys) :]
+        self._require(shortest >= 0, sum(start) == 0)
+        return found[: len(layout.keys)]
 
     def _cut(self) -> Split:
         tensors = (self._values, self._weights, self.lengths())
         return Split(*tensors, self.sync().length_per_key(), self._layout)
 
-    def _sliced(
-        self, start: int, stop: int, bounds: list[int]
-    ) -> tuple[Tensor, Tensor | None, Tensor]:
+    def _require_repeats_agree(self) -> None:
+        """A look-up by key shows one of the key's places, and must not hide another's rows."""
+        if self._repeats_agree:
+            return
+        last_places = self.index_per_key()
+        for place, key in enumerate(self._layout.keys):
+            if (last := last_places[key]) == place:
+                continue
+            pairs = zip(self._sliced(place, place + 1), self._sliced(last, last + 1), strict=True)
+            if not all(x is None or y is None or torch.equal(x, y) for x, y in pairs):
+                raise ValueError(
+                    f"the key {key!r} has different rows in the places {place} and {last}, so a "
+                    "look-up by key would lose some: give them different keys"
+                )
+        self._repeats_agree = True
+
+    def _sliced(self, start: int, stop: int) -> tuple[Tensor, Tensor | None, Tensor]:
         """The values, weights and lengths of these keys."""
-        ends = self.offset_per_key()
+        ends, bounds = self.offset_per_key(), self.lengths_offset_per_key()
         own = slice(ends[start], ends[stop])
         weights = None if self._weights is None else self._weights[own]
         return self._values[own], weights, self.lengths()[bounds[start] : bounds[stop]]
@@ -346,7 +384,7 @@ class KeyedJaggedTensor(Rows):
         mapped._hold_mapped(self, function)
         inverse = None if self._inverse is None else (self._inverse[0], function(self._inverse[1]))
         mapped._arrange(self._layout, inverse, self._length_per_key)
-        mapped._offset_per_key = self._offset_per_key
+        mapped._offset_per_key, mapped._repeats_agree = self._offset_per_key, self._repeats_agree
         return mapped
 
     @property

@@ -1,15 +1,17 @@
 """Rows of different lengths."""
 
+import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from flashkernels._runtime.devices import Device
+from flashkernels._runtime.devices import Device, require_memory
+from flashkernels._runtime.options import whole_number
 from flashkernels.jagged import _ops
-from flashkernels.jagged._pytree import register
-from flashkernels.jagged._rows import Rows, count, require_beside
+from flashkernels.jagged._rows import Rows, register, require_beside
 
 __all__ = ["JaggedTensor"]
 
@@ -125,13 +127,25 @@ class JaggedTensor(Rows):
 
     def _split(self, flat: Tensor) -> list[Tensor]:
         ends = self.offsets().tolist()
+        self._require(*(low <= high for low, high in pairwise([0, *ends, flat.shape[0]])))
         return [flat[ends[row] : ends[row + 1]] for row in range(len(ends) - 1)]
 
     def _padded(self, flat: Tensor, length: int | None, padding: Any) -> Tensor:
-        if length is None:
-            length = max(int(self.lengths().max()), 0) if self._row_count() else 0
+        width = self._longest() if length is None else whole_number("desired_length", length)
+        if not torch.compiler.is_compiling():
+            size = self._row_count() * width * math.prod(flat.shape[1:]) * flat.itemsize
+            require_memory("the padded rows", size, flat.device)
         padding = int(padding) if isinstance(padding, int) else float(padding)
-        return _ops.padded(flat, self.offsets(), count("desired_length", length), padding)
+        return _ops.padded(flat, self.offsets(), width, padding)
+
+    def _longest(self) -> int:
+        if not self._row_count():
+            return 0
+        offsets = self.offsets()
+        extremes = torch.stack([*self.lengths().aminmax(), offsets[0], offsets[-1]])
+        shortest, longest, start, end = extremes.tolist()
+        self._require(shortest >= 0, start >= 0, end <= self.values().shape[0])
+        return longest
 
     def _context(self) -> tuple[Any, ...]:
         return ()

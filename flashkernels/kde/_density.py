@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flashkernels._runtime.options import require_choice
 from flashkernels.kde._bandwidth import Frame
-from flashkernels.kde._inputs import Inputs, require_choice
+from flashkernels.kde._inputs import Inputs
 from flashkernels.kde._kernels import KERNELS, Kernel
 from flashkernels.kde._problem import Moment, Problem, Tuning
 from flashkernels.kde._solve import solve

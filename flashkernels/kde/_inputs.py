@@ -1,7 +1,6 @@
 """Checks and conversions of the arguments that all KDE functions share."""
 
 import math
-from collections.abc import Collection
 from typing import NamedTuple, get_args
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, compute_device, home_device
+from flashkernels._runtime.options import require_choice
 from flashkernels.kde._problem import Precision, Weights
 
 _PRECISIONS = get_args(Precision)
@@ -69,11 +69,6 @@ def types_of(
     require_choice("precision", precision, _PRECISIONS)
     wide = precision == "float64" or torch.float64 in (_working(data), _working(queries))
     return precision, torch.float64 if wide else torch.float32
-
-
-def require_choice(name: str, value: object, choices: Collection[str]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
 def checked_weights(name: str, weights: Array, n: int) -> Tensor:

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import require_finite
+from flashkernels._runtime.options import require_choice
 from flashkernels.kde._bandwidth import Bandwidth, Frame, cholesky, frame_of
 from flashkernels.kde._cross_validation import best_width
-from flashkernels.kde._inputs import Inputs, require_choice
+from flashkernels.kde._inputs import Inputs
 from flashkernels.kde._kernels import Kernel
 
 MATRIX_RULES = ("covariance", "covariance_silverman")

@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache
-from importlib import import_module
-from types import ModuleType
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from flashkernels._runtime import devices
+from flashkernels._runtime.devices import back_end, on_device_of
 from flashkernels.kde import _bounds, _grid
 from flashkernels.kde._problem import Method, Precision, Problem, Sums, Tuning
 
@@ -22,7 +19,7 @@ def solve(problem: Problem, precision: Precision, tuning: Tuning | None) -> Sums
         nothing = problem.data.new_empty(0, dtype=torch.float64)
         shape = (0, problem.columns) if problem.columns else (0,)
         return Sums(nothing, nothing.new_empty(shape, dtype=problem.dtype), nothing.clone(), 0.0)
-    with _on_device_of(problem):
+    with on_device_of(problem.data):
         methods, forced = _methods(problem, precision, tuning), tuning and tuning.grid
         if precision == "float64" or forced is False or not _grid.applies(problem):
             return _cascade(problem, methods)
@@ -32,7 +29,7 @@ def solve(problem: Problem, precision: Precision, tuning: Tuning | None) -> Sums
 def solve_by(problem: Problem, precision: Precision, tier: int) -> Sums:
     """The sums by one method, which the caller vouches for. Queries out of its range get none."""
     run, rounding = _methods(problem, precision, None)[tier]
-    with _on_device_of(problem):
+    with on_device_of(problem.data):
         sums = run(problem)
     if rounding is not None and sums.farthest > rounding.clip:
         sums.log_sum.masked_fill_(sums.radius > rounding.clip, -math.inf)
@@ -40,19 +37,8 @@ def solve_by(problem: Problem, precision: Precision, tier: int) -> Sums:
 
 
 def _methods(problem: Problem, precision: Precision, tuning: Tuning | None) -> Sequence[Method]:
-    back_end = _back_end(devices.uses_triton(problem.data.device))
-    return back_end.methods(len(problem.bandwidth), precision, tuning)
-
-
-@cache
-def _back_end(triton: bool) -> ModuleType:
-    return import_module("flashkernels.kde.gpu" if triton else "flashkernels.kde.cpu")
-
-
-def _on_device_of(problem: Problem) -> AbstractContextManager[object]:
-    data = problem.data
-    elsewhere = data.is_cuda and data.get_device() != torch.cuda.current_device()
-    return torch.cuda.device(data.device) if elsewhere else nullcontext()
+    methods = back_end("kde", problem.data.device).methods
+    return methods(len(problem.bandwidth), precision, tuning)
 
 
 def _by_grids(problem: Problem, methods: Sequence[Method], forced: bool) -> Sums:
@@ -88,8 +74,8 @@ def _one_grid(problem: Problem, forced: bool, check: bool) -> tuple[Tensor, Tens
     return _grid.run(problem, grid, _grids(problem).convolve)
 
 
-def _grids(problem: Problem) -> ModuleType:
-    return _back_end(devices.uses_triton(problem.data.device)).grid
+def _grids(problem: Problem) -> Any:
+    return back_end("kde", problem.data.device).grid
 
 
 def _cascade(problem: Problem, methods: Sequence[Method]) -> Sums:

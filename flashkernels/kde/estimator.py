@@ -6,9 +6,9 @@ import numpy as np
 
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
+from flashkernels._runtime.options import require_choice
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator import Estimator, Floats
-from flashkernels.kde._inputs import require_choice
 from flashkernels.kde._problem import Precision
 from flashkernels.kde.functional import debias, log_density
 

@@ -10,9 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
+from flashkernels._runtime.options import require_choice
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator import Estimator, Floats
-from flashkernels.kde._inputs import require_choice
 from flashkernels.kde._kernels import KERNELS, Kernel
 from flashkernels.kde._problem import Precision
 from flashkernels.kde.functional import leave_one_out, log_density

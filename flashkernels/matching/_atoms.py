@@ -48,8 +48,7 @@ def prepare(
     unit, inverse_roots = _normalised(dictionary)
     basis = None
     if rank is not None:
-        # The eigenvectors of the Gram matrix are the right singular vectors, in ascending order.
-        basis = torch.linalg.eigh(unit.mH @ unit).eigenvectors[:, -rank:].flip(1).contiguous()
+        basis = _right_singular_vectors(unit)[:, :rank].contiguous()
         unit = unit @ basis
         _refuse(unit.abs().amax(1) < _ROUNDING, f"is zero once compressed to rank {rank}")
         unit, shrinkage = _normalised(unit)
@@ -65,6 +64,13 @@ def compressed(signals: Tensor, basis: Tensor) -> Tensor:
     """signals @ basis, in double precision."""
     dtype = torch.promote_types(signals.dtype, basis.dtype)
     return signals.to(dtype) @ basis.to(dtype)
+
+
+def _right_singular_vectors(unit: Tensor) -> Tensor:
+    """As columns, the leading one first. No matrix on the way is larger than the dictionary."""
+    if len(unit) < unit.shape[1]:
+        return torch.linalg.svd(unit.mH, full_matrices=False).U
+    return torch.linalg.eigh(unit.mH @ unit).eigenvectors.flip(1)
 
 
 def _normalised(atoms: Tensor) -> tuple[Tensor, Tensor]:

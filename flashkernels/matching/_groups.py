@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flashkernels._runtime.arrays import running_sums
+
 TILE = 128  # a group is a whole number of tiles of this many atoms
 # Added to the screen's error bound, for the float32 arithmetic of the test itself. It also leaves a
 # skipped atom more than 1e-12 behind, so that it could not have won a tie.
@@ -87,7 +89,7 @@ def _bisected(points: Tensor, size: int) -> Tensor:
     low, high = torch.zeros_like(index), torch.full_like(index, leaves)  # each leaf's set
 
     def over_set(values: Tensor) -> Tensor:
-        sums = torch.nn.functional.pad(values.double().cumsum(0), (0, 0, 1, 0))
+        sums = torch.nn.functional.pad(running_sums(values, 0), (0, 0, 1, 0))
         return ((sums[high] - sums[low]) / (high - low)[:, None]).float()[:, None]
 
     while int((high - low).max()) > 1:

@@ -1,6 +1,5 @@
-"""Users' arrays and options, checked. Arrays may be complex, and too large to copy."""
+"""Users' arrays, checked. They may be complex, and too large to copy."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -8,19 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._runtime.arrays import Array, require_unmasked
+from flashkernels._runtime.arrays import Array, numeric_array
+from flashkernels._runtime.devices import float64_device
 
 Numbers = Tensor | NDArray[Any]
-
-
-def positive_integer(name: str, value: Any) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        number = 0
-    if number < 1 or isinstance(value, bool):
-        raise ValueError(f"{name} must be a positive integer, not {value!r}")
-    return number
 
 
 def numbers(name: str, value: Array) -> Numbers:
@@ -29,16 +19,7 @@ def numbers(name: str, value: Array) -> Numbers:
         if value.layout != torch.strided or value.is_nested:
             raise ValueError(f"{name} must be a dense tensor, not {value.layout}")
         return value.detach()
-    if value is None:
-        raise ValueError(f"{name} must be given, and is None")
-    require_unmasked(name, value)
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a dense array of numbers: {error}") from None
-    if array.dtype.kind not in "biufc":
-        raise ValueError(f"{name} must hold real or complex numbers, not {array.dtype}")
-    return array
+    return numeric_array(name, value, real=False)
 
 
 def exact_dtype(values: Numbers) -> torch.dtype:
@@ -53,8 +34,10 @@ def exact_dtype(values: Numbers) -> torch.dtype:
 
 
 def as_tensor(values: Numbers, dtype: torch.dtype, pinned: bool = False) -> Tensor:
-    """A contiguous tensor on the same device, which shares the values' memory where it can."""
+    """A contiguous tensor, on the same device and in the same memory where that is possible."""
     if isinstance(values, Tensor):
+        if dtype.to_real() == torch.float64:
+            values = values.to(float64_device(values.device))
         if not pinned or values.is_pinned():
             return values.resolve_conj().resolve_neg().to(dtype).contiguous()
         return torch.empty(values.shape, dtype=dtype, device="cpu", pin_memory=True).copy_(values)

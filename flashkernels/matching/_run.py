@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from flashkernels._runtime.devices import float64_device, require_memory
 from flashkernels.matching._atoms import compressed
+from flashkernels.matching._inputs import real_columns
 from flashkernels.matching._search import Outputs, Search
 from flashkernels.matching._stream import IN_FLIGHT, streamed
 from flashkernels.matching._volume import Chunk, Volume
@@ -15,6 +17,8 @@ from flashkernels.matching._volume import Chunk, Volume
 _CALL_BYTES, _COPY_BYTES = 448 * 10**6, 64 * 10**6
 # Pairs of entries in one chunk on a CPU, so that a progress bar moves about every second.
 _CPU_WORK = 1 << 36
+# A signal whose largest entry is beyond the first, or its inverse, is scaled by the second.
+_EXTREME, _GAIN = 2.0**900, 2.0**200
 
 
 @dataclass(frozen=True)
@@ -28,21 +32,26 @@ class Run:
     precision: torch.dtype
 
     def outputs(self, count: int, device: torch.device) -> Outputs:
+        """On `device`, unless a field is in double precision and that device has none."""
         parameters, shape = self.search.atoms.parameters, (count, self.k)
+        if torch.float64 in (self.precision, parameters.dtype):
+            device = float64_device(device)
         scales = self.precision.to_complex() if self._dtype.is_complex else self.precision
         dtypes = (torch.int64, self.precision, scales, self.precision)
+        each = parameters.shape[1] * parameters.itemsize + sum(x.itemsize for x in dtypes)
+        require_memory("the matches", count * self.k * each, device)
         return Outputs(
             torch.empty((*shape, parameters.shape[1]), dtype=parameters.dtype, device=device),
             *(torch.empty(shape, dtype=dtype, device=device) for dtype in dtypes),
         )
 
     def fill(self, outputs: Outputs, most_rows: int | None) -> Iterator[int]:
-        """Match into `outputs`, on the volume's device, yielding the size of each chunk done."""
+        """Match into `outputs`, yielding the size of each chunk done."""
         volume = self.volume
         chunks = volume.chunks(most_rows or self.chunk_rows(outputs))
         if volume.device == self._device and not volume.is_masked:
             for span, _ in chunks:
-                self.search(self._signals(span), outputs.rows(span))
+                self._search(self._signals(span), outputs.rows(span))
                 yield span.stop - span.start
             return
 
@@ -54,8 +63,10 @@ class Run:
         else:
             matches = ((chunk, self._match(chunk)) for chunk in chunks)
         for (span, rows), found in matches:
+            home = outputs.indices.device
+            places = rows.to(home) if isinstance(rows, Tensor) else rows
             for field, values in zip(outputs, found, strict=True):
-                field[rows] = values.to(volume.device)
+                field[places] = values.to(home)
             yield span.stop - span.start
 
     @property
@@ -75,7 +86,7 @@ class Run:
         atoms, copies = self.search.atoms, 0
         in_place = self.volume.device == self._device and self.volume.is_ready(self._dtype)
         if self.basis is not None or not in_place:
-            entries = atoms.width if self.basis is None else 4 * len(self.basis)
+            entries = atoms.width if self.basis is None else 5 * len(self.basis)
             copies = entries * self._dtype.itemsize + sum(field[:1].nbytes for field in outputs)
         in_flight = IN_FLIGHT if self._streams else 1
         limits = [
@@ -88,12 +99,29 @@ class Run:
 
     def _signals(self, rows: slice | Tensor) -> Tensor:
         signals = self.volume.read(rows, self._dtype, pinned=self._streams)
-        signals = signals.to(self._device, non_blocking=self._streams)
-        return signals if self.basis is None else compressed(signals, self.basis)
+        return signals.to(self._device, non_blocking=self._streams)
+
+    def _search(self, signals: Tensor, outputs: Outputs) -> None:
+        if self.basis is None:
+            self.search(signals, outputs)
+        elif signals.dtype.to_real() != torch.float64:
+            self.search(compressed(signals, self.basis), outputs)
+        else:
+            gains = _gains(signals)
+            self.search(compressed(signals * gains, self.basis), outputs)
+            real_columns(outputs.scales).div_(gains)
+            outputs.densities.div_(gains)
 
     def _match(self, chunk: Chunk) -> Outputs:
         signals = self._signals(chunk.rows)
         found = self.outputs(len(signals), self._device)
         if len(signals):
-            self.search(signals, found)
+            self._search(signals, found)
         return found
+
+
+def _gains(signals: Tensor) -> Tensor:
+    """A power of two for each signal, (m, 1), with which compressing it stays in range."""
+    largest = torch.linalg.vector_norm(real_columns(signals), torch.inf, dim=1, keepdim=True)
+    gains = torch.ones_like(largest).masked_fill_(largest < 1 / _EXTREME, _GAIN)
+    return gains.masked_fill_(largest > _EXTREME, 1 / _GAIN)

@@ -17,6 +17,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
+from flashkernels._pairs.tensor_cores import STEP, TensorCores
 from flashkernels.matching._atoms import Atoms
 
 REAL, MIXED, COMPLEX = range(3)
@@ -72,16 +73,18 @@ def float32_error(width: int, group: int, pairing: int) -> float:
     return _of_magnitude(2 + min(width, group) + math.ceil(width / group), pairing)
 
 
-def tensor_error(width: int, depth: int, pairing: int) -> float:
+def tensor_error(width: int, depth: int, pairing: int, cores: TensorCores) -> float:
     """The same for products of float16 halves on tensor cores, `depth` columns at a time.
 
     Two halves miss a float64 value by 5 roundoffs, on each side, and the product of the low halves,
-    which is left out, is at most 4. A step of 16 columns truncates its sum by at most 16 roundoffs
-    of its terms' total size. The small products come first, so only the large ones' steps count.
+    which is left out, is at most 4. A subnormal half misses by 2^-35, however small the value. The
+    small products come first, so only the instructions that add the large ones count.
     """
-    return _of_magnitude(14 + max(depth, 16) + math.ceil(width / depth), pairing)
+    halves = 14 + math.sqrt(width) * 2**-10
+    sums = max(depth // STEP, 1) * cores.step_error / _FLOAT32 + math.ceil(width / depth)
+    return _of_magnitude(halves + sums, pairing)
 
 
-def _of_magnitude(roundoffs: int, pairing: int) -> float:
+def _of_magnitude(roundoffs: float, pairing: int) -> float:
     """Two parts err by sqrt(2) times one. Four roundoffs cover squares and second-order terms."""
     return (roundoffs * (1 if pairing == REAL else math.sqrt(2)) + 4) * _FLOAT32

@@ -1,11 +1,10 @@
 """A dictionary's searches on one device, and the choice between them."""
 
-from importlib import import_module
 from typing import Literal
 
 from torch import Tensor
 
-from flashkernels._runtime import devices
+from flashkernels._runtime.devices import back_end
 from flashkernels.matching import _groups
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._search import Search
@@ -20,8 +19,7 @@ class Searches:
     """The grouped search is built when it is first needed."""
 
     def __init__(self, atoms: Atoms, unit: Tensor) -> None:
-        name = "gpu" if devices.uses_triton(atoms.device) else "cpu"
-        self.atoms, self._back_end = atoms, import_module(f"flashkernels.matching.{name}")
+        self.atoms, self._back_end = atoms, back_end("matching", atoms.device)
         self._exhaustive = self._back_end.ExhaustiveSearch(atoms, unit)
         self._with_groups: Search | None = None
 

@@ -6,9 +6,12 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array
-from flashkernels._runtime.devices import CPU, Device, compute_device, home_device
-from flashkernels.matching._atoms import Atoms, prepare
-from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers, positive_integer
+from flashkernels._runtime.columns import column_names, entry_names, require_same_order
+from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
+from flashkernels._runtime.options import whole_number
+from flashkernels._runtime.subnormals import keeps_subnormals
+from flashkernels.matching._atoms import Atoms, compressed, prepare
+from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers
 from flashkernels.matching._run import Run
 from flashkernels.matching._search import LAST_ATOM
 from flashkernels.matching._searches import Grouping, Searches
@@ -17,7 +20,7 @@ from flashkernels.matching.result import MatchResult
 
 __all__ = ["DictionaryMatcher"]
 
-_PICKLE_FORMAT = 1
+_PICKLE_FORMAT = 2
 
 
 class DictionaryMatcher:
@@ -43,6 +46,7 @@ class DictionaryMatcher:
             score matrix to bound, and the search is always exact.
     """
 
+    @keeps_subnormals
     def __init__(
         self,
         dictionary: Array,
@@ -57,7 +61,7 @@ class DictionaryMatcher:
         prune: float | None = None,
     ) -> None:
         rank, self._chunk_size, _ = (
-            None if value is None else positive_integer(name, value)
+            None if value is None else whole_number(name, value, least=1)
             for name, value in (
                 ("rank", rank),
                 ("query_chunk_size", query_chunk_size),
@@ -67,11 +71,11 @@ class DictionaryMatcher:
         if isinstance(groups, str) and groups != "auto":
             raise ValueError(f"groups must be 'auto', a whole number or None, not {groups!r}")
         is_count = groups is not None and not isinstance(groups, str)
-        self._groups = positive_integer("groups", groups) if is_count else groups
+        self._groups = whole_number("groups", groups, least=1) if is_count else groups
         self._home, self._chosen = home_device(device, dictionary=dictionary), device is not None
         atoms = _checked_dictionary(dictionary)
-        n, self._length = atoms.shape
-        self._top_k = positive_integer("top_k", top_k)
+        (n, self._length), self._column_names = atoms.shape, column_names(dictionary)
+        self._top_k = whole_number("top_k", top_k, least=1)
         if self._top_k > n:
             raise ValueError(f"top_k is {top_k}, but the dictionary has only {n} atoms")
         if rank is not None and rank > min(atoms.shape):
@@ -91,9 +95,23 @@ class DictionaryMatcher:
 
     @property
     def basis(self) -> Tensor | None:
-        """With `rank`, the (t, rank) matrix that compresses a vector x to `x @ basis`."""
+        """With `rank`, the (t, rank) matrix by which `compress` multiplies."""
         return None if self._basis is None else self._basis.clone()
 
+    @keeps_subnormals
+    def compress(self, vectors: Array) -> Tensor:
+        """Atoms or signals, (..., t), as a matcher with a `rank` compares them: (..., rank).
+
+        This is their product with `basis`, in double precision and on their own device.
+        """
+        if self._basis is None:
+            raise ValueError("this matcher compresses nothing: it was made without a rank")
+        volume = self._volume(vectors, None)
+        rows = volume.read(slice(0, volume.count), volume.dtype, pinned=False)
+        rows = compressed(rows.to(self._basis.device), self._basis)
+        return volume.shaped(delivered(rows, volume.device))
+
+    @keeps_subnormals
     def match(
         self, signals: Array, mask: Array | None = None, *, progress: bool = False
     ) -> MatchResult:
@@ -107,7 +125,7 @@ class DictionaryMatcher:
             mask: True for the signals to match, of shape (...). The others get index -1 and NaN.
             progress: Whether to show a progress bar.
         """
-        volume = Volume(signals, mask, self._length)
+        volume = self._volume(signals, mask)
         follows = volume.device.type == "cuda" and not self._chosen
         searches = self._search_on(compute_device(volume.device if follows else self._home))
         search = searches.choose(self._groups, self._top_k, volume.count, self._chunk_size)
@@ -141,6 +159,12 @@ class DictionaryMatcher:
         self._basis = None if self._basis is None else self._basis.to(place)
         return self
 
+    def _volume(self, signals: Array, mask: Array | None) -> Volume:
+        volume = Volume(signals, mask, self._length)
+        names = column_names(signals) or entry_names(signals)
+        require_same_order("signals", names, "the dictionary", self._column_names)
+        return volume
+
     def _search_on(self, device: torch.device) -> Searches:
         device = torch.empty(0, device=device).device  # "cuda" gets its index
         if device not in self._searches:
@@ -163,10 +187,14 @@ class DictionaryMatcher:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values and host tensors, so that a pickle opens on any machine."""
+        atoms = self._any_search.atoms
         return {
             "format": _PICKLE_FORMAT,
-            "atoms": self._any_search.atoms.to(CPU)._asdict(),
-            "unit": self._any_search.unit().cpu(),
+            "unit_atoms": self._any_search.unit().cpu(),
+            "is_complex": atoms.is_complex,
+            "inverse_root_norms": atoms.inverse_roots.cpu(),
+            "parameters": atoms.parameters.cpu(),
+            "column_names": self._column_names,
             "basis": None if self._basis is None else self._basis.cpu(),
             "length": self._length,
             "precision": self._precision,
@@ -183,15 +211,31 @@ class DictionaryMatcher:
                 f"this matcher was pickled in format {state['format']}, "
                 f"and this release reads format {_PICKLE_FORMAT}: upgrade flashkernels"
             )
+        if state["format"] == 1:
+            state = _from_format_1(state)
         self._basis, self._length = state["basis"], state["length"]
+        self._column_names = state["column_names"]
         self._precision, self._top_k = state["precision"], state["top_k"]
         self._chunk_size, self._groups = state["query_chunk_size"], state["groups"]
         try:
             self._home, self._chosen = home_device(state["device"]), state["device_chosen"]
         except ValueError:  # this machine lacks the device
             self._home, self._chosen = home_device(None), False
-        atoms = Atoms(**state["atoms"]).to(compute_device(self._home))
-        self._searches = {atoms.device: Searches(atoms, state["unit"].to(atoms.device))}
+        unit, roots = state["unit_atoms"], state["inverse_root_norms"]
+        atoms = Atoms(unit.shape[1], state["is_complex"], roots, state["parameters"])
+        atoms = atoms.to(compute_device(self._home))
+        self._searches = {atoms.device: Searches(atoms, unit.to(atoms.device))}
+
+
+def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+    atoms = state["atoms"]
+    return state | {
+        "unit_atoms": state["unit"],
+        "is_complex": atoms["is_complex"],
+        "inverse_root_norms": atoms["inverse_roots"],
+        "parameters": atoms["parameters"],
+        "column_names": None,
+    }
 
 
 def _checked_dictionary(dictionary: Array) -> Tensor:

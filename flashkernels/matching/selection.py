@@ -4,11 +4,13 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array, real_tensor
-from flashkernels.matching._inputs import positive_integer
+from flashkernels._runtime.options import whole_number
+from flashkernels._runtime.subnormals import keeps_subnormals
 
 __all__ = ["best_of"]
 
 
+@keeps_subnormals
 def best_of(scores: Array, k: int) -> tuple[Tensor, Tensor]:
     """The values and indices of the k largest scores along the last axis, (..., k), best first.
 
@@ -18,7 +20,7 @@ def best_of(scores: Array, k: int) -> tuple[Tensor, Tensor]:
     checked = real_tensor("scores", scores)
     if checked.ndim == 0:
         raise ValueError("scores must have shape (..., n), and is a single number")
-    k, n = positive_integer("k", k), checked.shape[-1]
+    k, n = whole_number("k", k, least=1), checked.shape[-1]
     if k > n:
         raise ValueError(f"k is {k}, but the last axis of scores has only {n} entries")
     source = scores if isinstance(scores, Tensor) else checked  # keeps a tensor's gradient

@@ -1,5 +1,6 @@
 """How a trace is laid out, and what is refused."""
 
+import io
 import pickle
 
 import numpy as np
@@ -92,6 +93,38 @@ def test_a_trace_moves_and_pickles():
         assert gkr.evaluate_columns(copy, point).tolist() == expected
 
 
+def test_the_field_travels_with_a_layout_and_with_tables():
+    trace = JaggedTrace.from_tables({}, {"a": TABLE * 10**8}, BABYBEAR, device="cpu")
+    torch.save(trace.tables, saved := io.BytesIO())
+    main, point = trace.tables[1], POINT % BABYBEAR.p
+    for copy in (
+        JaggedTrace.from_buffer(trace.buffer, *trace.layout),
+        JaggedTrace.from_buffer(trace.buffer, *pickle.loads(pickle.dumps(trace.layout))),
+        JaggedTrace.from_tables(*torch.load(io.BytesIO(saved.getvalue()))),
+        *(JaggedTrace.from_tables({}, x) for x in (main.copy(), main | {}, {} | main)),
+    ):
+        expected = definition.evaluate([TABLE * 10**8], point, BABYBEAR)
+        assert gkr.evaluate_columns(copy, point).tolist() == expected
+    other = JaggedTrace.from_buffer(trace.buffer, *trace.layout, KOALABEAR)
+    assert other.field == KOALABEAR
+    with pytest.raises(ValueError, match="different fields, BabyBear and KoalaBear"):
+        JaggedTrace.from_tables(main, other.tables[1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: gkr.eq_table(POINT),
+        lambda: gkr.fix_last_variable(TABLE, POINT[0]),
+        lambda: gkr.reference.eq_table(POINT),
+        lambda: gkr.reference.evaluate(TABLE, POINT),
+    ],
+)
+def test_bare_tensors_need_their_field(call):
+    with pytest.raises(TypeError, match="'field'"):
+        call()
+
+
 @pytest.mark.parametrize(
     ("main", "message"),
     [
@@ -161,10 +194,16 @@ TRACE = JaggedTrace.from_tables({}, {"a": TABLE, "b": TABLE[:, :1]})
         (lambda: gkr.evaluate_columns(TABLE, POINT), "JaggedTrace"),
         (lambda: gkr.eq_table(POINT, BABYBEAR), "outside the field"),
         (lambda: gkr.eq_table(POINT, "KoalaBear"), "gkr.KOALABEAR"),
-        (lambda: gkr.eq_table(POINT.repeat(20, 1)), "40 coordinates"),
-        (lambda: gkr.fix_last_variable(TABLE[0], POINT[0]), r"\(width, height\)"),
-        (lambda: gkr.fix_last_variable(TABLE, POINT), r"shape \(4,\)"),
-        (lambda: gkr.fix_last_variable(TABLE - 1, POINT[0]), "outside the field"),
+        (lambda: gkr.eq_table(POINT.repeat(20, 1), KOALABEAR), "40 coordinates"),
+        (lambda: gkr.eq_table(POINT.repeat(999, 16, 1), KOALABEAR), "63,936 GiB, and the limit"),
+        (lambda: gkr.reference.eq_table(POINT.repeat(20, 1), KOALABEAR), "the limit is"),
+        (lambda: gkr.Field("m31", 2**31 - 1, 5), r"X\^4 - 5 factors"),
+        (lambda: gkr.Field("a square", P, 4), r"X\^4 - 4 factors"),
+        (lambda: gkr.Field("passes Fermat's test", 23497 * 46993, 3), "must be a prime"),
+        (lambda: gkr.Field("a float", P, 3.0), "w must be an integer"),
+        (lambda: gkr.fix_last_variable(TABLE[0], POINT[0], KOALABEAR), r"\(width, height\)"),
+        (lambda: gkr.fix_last_variable(TABLE, POINT, KOALABEAR), r"shape \(4,\)"),
+        (lambda: gkr.fix_last_variable(TABLE - 1, POINT[0], KOALABEAR), "outside the field"),
         (lambda: KOALABEAR.to_montgomery([P]), "outside the field"),
         (lambda: JaggedTrace.from_tables({}, {}, KOALABEAR, 1 << 21), "logarithm"),
     ],

@@ -196,7 +196,8 @@ def test_more_than_two_billion_cells(method):
     width, height, point = 2050, 1 << 20, torch.randint(KOALABEAR.p, (20, 4), device="cuda")
     buffer = torch.randint(KOALABEAR.p, (width * height,), dtype=torch.int32, device="cuda")
     trace = JaggedTrace.from_buffer(buffer, {}, {"wide": (0, width, height)})
-    expected = gkr.reference.evaluate(buffer.view(width, -1)[-3:], gkr.reference.eq_table(point))
+    eq = gkr.reference.eq_table(point, KOALABEAR)
+    expected = gkr.reference.evaluate(buffer.view(width, -1)[-3:], eq, KOALABEAR)
     assert torch.equal(gkr.evaluate_columns(trace, point, method=method)[-3:], expected)
     del trace, buffer
     torch.cuda.empty_cache()
@@ -208,6 +209,13 @@ def test_eq_table(device, field, n):
     point = draw(field, n, 4)
     expected = [definition.eq(point.tolist(), row, field) for row in range(1 << n)]
     assert gkr.eq_table(point, field, device=device).tolist() == expected
+
+
+def test_an_eq_table_of_several_blocks():
+    points = draw(KOALABEAR, 2, 18, 4)
+    tables, rows = gkr.eq_table(points, KOALABEAR), [0, 65535, 65536, 200_001, 262_143]
+    for point, table in zip(points.tolist(), tables, strict=True):
+        assert table[rows].tolist() == [definition.eq(point, row, KOALABEAR) for row in rows]
 
 
 @fields

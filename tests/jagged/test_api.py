@@ -14,6 +14,7 @@ from torch.utils import _pytree as pytree
 
 from flashkernels import JaggedTensor, KeyedJaggedTensor
 from flashkernels.jagged import _ops, reference
+from flashkernels.jagged._layout import Layout
 from tests.conftest import HAS_GPU
 
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
@@ -104,6 +105,32 @@ def test_joining_an_empty_container_keeps_the_type():
     assert joined.values().tolist() == ids.tolist()
 
 
+def test_joining_fixed_and_variable_strides():
+    def rebuilt(keys, strides):
+        lengths, per_rank = torch.ones(sum(strides)).int(), [[size] for size in strides]
+        arguments = {"values": lengths.cumsum(0), "stride_per_key_per_rank": per_rank}
+        return KeyedJaggedTensor.from_jt_dict(
+            keyed(keys=keys, lengths=lengths, **arguments).to_dict()
+        )
+
+    joined = KeyedJaggedTensor.concat([rebuilt(["a", "b"], [2, 3]), rebuilt(["c", "d"], [2, 2])])
+    assert joined.stride_per_key() == [2, 3, 2, 2]
+    assert (rows(joined["b"]), rows(joined["d"])) == ([[3], [4], [5]], [[3], [4]])
+
+
+def test_a_key_may_repeat_with_the_same_rows():
+    repeated = keyed().permute([1, 0, 1])
+    for container in (repeated, copy.deepcopy(repeated)):
+        assert rows(container.to_dict()["b"]) == rows(container["b"]) == [[2], [3, 4, 5]]
+
+
+def test_reading_a_key_does_not_walk_all_keys(monkeypatch):
+    container = keyed()
+    container["a"]
+    monkeypatch.setattr(Layout, "strides", None)
+    assert rows(container["b"]) == [[2], [3, 4, 5]]
+
+
 def test_an_entry_copies_as_a_plain_container():
     entry = copy.deepcopy(keyed().to_dict()["b"])
     assert (type(entry), rows(entry)) == (JaggedTensor, [[2], [3, 4, 5]])
@@ -172,7 +199,7 @@ def test_no_offsets_reach_outside_the_values(device, offsets):
     "changes",
     [
         {"lengths": tensor([2, 0, 1, 99])},
-        {"lengths": tensor([-5, 0, 1, 10])},
+        {"lengths": tensor([-5, 0, 1, 10]), "length_per_key": [-5, 11]},
         {"length_per_key": [2, 400]},
     ],
 )
@@ -181,6 +208,29 @@ def test_wrong_totals_reach_no_kernel(changes, use):
     container = keyed(**changes)
     with pytest.raises(ValueError, match="add up to"):
         use(container)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"lengths": tensor([3, -1, 1, 1])}, "row 1 has the negative length -1"),
+        ({"offsets": tensor([0, 3, 2, 3, 4])}, "row 1 has the negative length -1"),
+        ({"offsets": tensor([1, 2, 3, 4, 5])}, "offset 0"),
+        ({"lengths": tensor([3, 1, 1, 1])}, "add up to 6, but there are 4"),
+    ],
+)
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda **x: KeyedJaggedTensor(["a", "b"], **x).sync(),
+        lambda **x: KeyedJaggedTensor(["a", "b"], stride_per_key_per_rank=[[3], [1]], **x)["a"],
+        lambda **x: JaggedTensor(**x).to_dense(),
+        lambda **x: JaggedTensor(**x).to_padded_dense(),
+    ],
+)
+def test_a_call_that_waits_anyway_checks_the_rows(changes, message, use):
+    with pytest.raises(ValueError, match=message):
+        use(values=torch.arange(4), **changes)
 
 
 @pytest.mark.parametrize(
@@ -236,8 +286,13 @@ def test_validate_finds_bad_contents(changes, message):
         (lambda x: x.weights(), "no weights"),
         (lambda x: x["a"].to_padded_dense(-1), "desired_length"),
         (lambda x: x.concat([]), "nothing to join"),
-        (lambda x: x.concat([x, keyed(weights=torch.ones(6))]), "with weights"),
+        (lambda x: x.concat([x, keyed(keys=["c", "d"], weights=torch.ones(6))]), "with weights"),
         (lambda x: x.concat([x, keyed(keys=["c"])]), "strides differ"),
+        (lambda x: x.concat([x, keyed(keys=["c", "a"])]), "share the key 'a'"),
+        (lambda x: x.concat([x, keyed(keys=["c"], stride_per_key_per_rank=[[1, 3]])]), "ranks"),
+        (lambda x: keyed(keys=["a", "a"]).to_dict(), "'a' has different rows"),
+        (lambda x: keyed(keys=["a", "a"]).permute([1, 0])["a"], "'a' has different rows"),
+        (lambda x: x["a"].to_padded_dense(10**12), "14,901 GiB, and the limit is"),
     ],
 )
 def test_bad_calls(call, message):

@@ -68,6 +68,20 @@ def both(arguments, device):
     return KeyedJaggedTensor(**arguments).to(device), torchrec.KeyedJaggedTensor(**arguments)
 
 
+def renamed(keyed):
+    """The same rows under other keys, in a container of the same library."""
+    keys, inverse = keyed.keys(), keyed.inverse_indices_or_none()
+    suffix = "'" * (1 + max(map(len, keys)))
+    return type(keyed)(
+        [key + suffix for key in keys],
+        keyed.values(),
+        keyed.weights_or_none(),
+        keyed.lengths(),
+        stride_per_key_per_rank=keyed.stride_per_key_per_rank() or None,
+        inverse_indices=inverse and ([key + suffix for key in inverse[0]], inverse[1]),
+    )
+
+
 @given(batches())
 def test_accessors_before_and_after_a_sync(device, arguments):
     ours, theirs = both(arguments, device)
@@ -108,7 +122,7 @@ def test_chains_of_operations(device, arguments, data):
                     lambda x, order=order: x.permute(order),
                     lambda x, cut=cut, keys=keys: x.split([cut, keys - cut])[0],
                     lambda x, cut=cut, keys=keys: x.split([keys - cut, 0, cut])[2],
-                    lambda x: type(x).concat([x, x]),
+                    lambda x: type(x).concat([x, renamed(x)]),
                     lambda x: type(x).from_jt_dict(x.to_dict()),
                     lambda x: pickle.loads(pickle.dumps(x)),
                     lambda x: x.to(x.device(), dtype=torch.float64),

@@ -4,12 +4,13 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 from flashkernels import DictionaryMatcher
 from flashkernels.matching import best_of, reference
-from tests.conftest import HAS_GPU
+from tests.conftest import HAS_GPU, flushing_subnormals
 from tests.matching.contract import assert_contract
 
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
@@ -160,8 +161,82 @@ def test_a_pickle_opens_without_its_device(device):
     moved = DictionaryMatcher.__new__(DictionaryMatcher)
     moved.__setstate__(matcher.__getstate__() | {"device": "cuda:99"})
     assert torch.equal(moved.match(VOLUME).indices, expected.indices)
-    with pytest.raises(ValueError, match="format 2"):
-        moved.__setstate__(matcher.__getstate__() | {"format": 2})
+    with pytest.raises(ValueError, match="format 3"):
+        moved.__setstate__(matcher.__getstate__() | {"format": 3})
+
+
+@pytest.mark.parametrize("dtype", ["Float64", "double[pyarrow]", {0: "Int64", 1: "bool"}])
+def test_frames_of_any_numeric_type(dtype):
+    numbers = np.array([[1, 0], [2, 1], [0, 1]])
+    frame = pd.DataFrame(numbers).astype(dtype)
+    result = DictionaryMatcher(frame, frame).match(frame.iloc[::-1])
+    assert result.parameters[:, 0].tolist() == numbers[::-1].tolist()
+
+
+def test_a_missing_entry_is_nan():
+    signals = pd.DataFrame([[0, 1], [None, 1]], dtype="Int64")
+    assert DictionaryMatcher(np.eye(2)).match(signals).indices.tolist() == [[1], [-1]]
+
+
+def test_columns_in_another_order_are_refused():
+    frame = pd.DataFrame(ATOMS, columns=list("abcd"))
+    matcher = pickle.loads(pickle.dumps(DictionaryMatcher(frame, rank=4)))
+    assert matcher.match(frame.iloc[7]).indices.tolist() == [7]
+    for call in (matcher.match, matcher.compress):
+        for signals in (frame[list("abdc")], frame[list("abdc")].iloc[0]):
+            with pytest.raises(ValueError, match="column 2 is 'd' in signals and 'c' in the dict"):
+                call(signals)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
+@pytest.mark.parametrize("kind", [np.asfortranarray, torch.from_numpy])
+def test_results_are_those_of_the_compressed_vectors(kind, dtype):
+    atoms, signals = ATOMS.astype(np.float32), kind(VOLUME.astype(dtype))
+    matcher = DictionaryMatcher(atoms, rank=3)
+    compressed = matcher.compress(signals)
+    np.testing.assert_allclose(compressed, np.asarray(signals) @ matcher.basis.cpu().numpy())
+    assert_contract(matcher.match(signals), matcher.compress(atoms), compressed, 1)
+    with pytest.raises(ValueError, match="without a rank"):
+        DictionaryMatcher(atoms).compress(signals)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_compressing_a_few_long_atoms(dtype):
+    """The square of their length would take 80 GB."""
+    atoms = torch.randn(12, 100_000, dtype=dtype)
+    unit = atoms / atoms.norm(dim=1, keepdim=True)
+    basis = DictionaryMatcher(atoms, rank=5).basis
+    torch.testing.assert_close(basis.mH @ basis, torch.eye(5, dtype=dtype))
+    energies = torch.linalg.eigvalsh(unit @ unit.mH).flip(0)[:5]
+    torch.testing.assert_close((unit @ basis).norm(dim=0).square(), energies)
+
+
+@pytest.mark.parametrize("size", [2.0**-1070, 2.0**1020])
+def test_signals_of_any_size_are_compressed(device, size):
+    signals = torch.randint(8, 16, (40, 4)).double()
+    matcher = DictionaryMatcher(ATOMS.astype(float) * size**0.5, rank=3, device=device)
+    result, expected = matcher.match(signals * size), matcher.match(signals)
+    assert torch.equal(result.indices, expected.indices)
+    for name in ("scales", "densities"):
+        found, wanted = getattr(result, name), getattr(expected, name) * size
+        torch.testing.assert_close(found, wanted, atol=0, rtol=1e-12)
+
+
+def test_subnormals_count_where_the_processor_flushes_them(device):
+    signal = torch.tensor([0, 1e-40])
+    with flushing_subnormals():
+        found = [
+            DictionaryMatcher(torch.eye(2), device=device).match(signal).indices,
+            DictionaryMatcher(torch.eye(2), rank=2, device=device).match(signal).indices,
+            DictionaryMatcher(torch.stack([signal.flip(0), signal])).match([0, 1]).indices,
+            best_of(signal, 1)[1],
+        ]
+    assert [x.item() for x in found] == [1] * 4
+
+
+def test_results_too_large_for_memory_are_refused():
+    with pytest.raises(ValueError, match=r"the matches would take .* GiB"):
+        DictionaryMatcher(ATOMS).match(np.broadcast_to(ATOMS[0], (10**12, 4)))
 
 
 def with_row(row, value):

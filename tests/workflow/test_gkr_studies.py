@@ -77,7 +77,7 @@ def test_the_baselines_are_exact(triton_device):
 
     trace = shards.random_trace(TABLES, torch.Generator(triton_device))
     tables, point = peers.filled_tables(trace), torch.randint(trace.field.p, (15, 4))
-    eq = gkr.reference.eq_table(point).to(triton_device)
+    eq = gkr.reference.eq_table(point, trace.field).to(triton_device)
     assert table_dots(tables, eq, trace.field).tolist() == definition.evaluate(
         tables, point, trace.field
     )

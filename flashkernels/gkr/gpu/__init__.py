@@ -5,7 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._runtime.launch import mailbox
+from flashkernels._runtime.devices import on_device_of
+from flashkernels._runtime.mailbox import mailbox
 from flashkernels.gkr._chunks import CHUNK, Columns
 from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu.arithmetic import constants
@@ -33,26 +34,25 @@ def eq_table(points: Tensor, field: Field) -> Tensor:
     batch, length = len(points), 1 << points.shape[1]
     high_rows = -(-length // CHUNK)
     low, table = (points.new_empty(batch, rows, 4, dtype=torch.int32) for rows in (CHUNK, length))
-    with torch.cuda.device(points.get_device()):
+    with on_device_of(points):
         high = _factors(points, low, None, high_rows, field, CHUNK)
         outer_product.launch(
             (batch * high_rows, 1),
-            (low, high, table),
-            (high_rows, length),
-            (constants(field), CHUNK),
-        )
+            low=low, high=high, table=table, high_rows=high_rows, length=length,
+            FIELD=constants(field), LOW=CHUNK,
+        )  # fmt: skip
     return table
 
 
 def fold(values: Tensor, columns: Columns, z: Tensor, field: Field) -> Tensor:
     chunks, folded = columns.chunks(), values.new_empty(columns.folded.elements, 4)
-    with torch.cuda.device(values.get_device()):
+    with on_device_of(values):
         fold_chunks.launch(
             (len(chunks.starts), 1),
-            (values, chunks.starts, chunks.sizes, columns.targets, z, folded),
-            (),
-            (constants(field), values.ndim == 1, values.data_ptr() % 16 == 0, CHUNK),
-        )
+            values=values, starts=chunks.starts, sizes=chunks.sizes, targets=columns.targets,
+            coordinate=z, folded=folded, FIELD=constants(field),
+            CELLS=values.ndim == 1, ALIGNED=values.data_ptr() % 16 == 0, CHUNK=CHUNK,
+        )  # fmt: skip
     return folded
 
 
@@ -63,7 +63,7 @@ def dot(
     alignment = chunks.alignment if cells.data_ptr() % 16 == 0 else 1
     count, high_rows = len(chunks.starts), -(-columns.tallest // chunk)
     tiles = tiles_for(batch, alignment)
-    with torch.cuda.device(device):
+    with on_device_of(cells):
         reply, digits = (
             mailbox(device, batch),
             cells.new_empty(batch, 16, 4 * chunk, dtype=torch.int8),
@@ -73,19 +73,18 @@ def dot(
         terms = cells.new_empty(batch, count, 4)
         chunk_terms.launch(
             (-(-count // tiles.chunks) * -(-batch // tiles.points), 1),
-            (cells, chunks.starts, chunks.sizes, chunks.places, digits, high, terms),
-            (count, high_rows, batch),
-            (constants(field), chunk, alignment, *tiles[:3]),
-            tiles.warps,
-            tiles.stages,
-        )
+            cells=cells, starts=chunks.starts, sizes=chunks.sizes, places=chunks.places,
+            digits=digits, high=high, terms=terms, chunks=count, high_rows=high_rows, batch=batch,
+            FIELD=constants(field), LOW=chunk, ALIGNMENT=alignment,
+            POINTS=tiles.points, CHUNKS=tiles.chunks, STEP=tiles.step,
+            num_warps=tiles.warps, num_stages=tiles.stages,
+        )  # fmt: skip
         values = cells.new_empty(batch, columns.count, 4)
         column_sums.launch(
             (batch * columns.count, 1),
-            (terms, chunks.bounds, values),
-            (count, columns.count),
-            (field.p, 512),
-        )
+            terms=terms, bounds=chunks.bounds, values=values, chunks=count, columns=columns.count,
+            P=field.p, STEP=512,
+        )  # fmt: skip
     return values, not any(reply.collect(batch))
 
 
@@ -97,8 +96,7 @@ def _factors(
     high = low.new_empty(batch, high_rows, 4, dtype=torch.int32)
     factors.launch(
         (batch * -(-(length + high_rows) // FACTOR_ROWS.value), 1),
-        (points, low, high, outside),
-        (n, high_rows),
-        (constants(field), length.bit_length() - 1),
-    )
+        points=points, low=low, high=high, outside=outside, n=n, high_rows=high_rows,
+        FIELD=constants(field), LOW_BITS=length.bit_length() - 1,
+    )  # fmt: skip
     return high

@@ -1,8 +1,8 @@
 """The CUDA back end. `_ops.Backend` describes its functions. None waits for the device."""
 
-import torch
 from torch import Tensor
 
+from flashkernels._runtime.devices import on_device_of
 from flashkernels.jagged.gpu import kernels
 
 _SCAN = 4096  # lengths in one step of a key's running sum
@@ -16,16 +16,19 @@ def upload(table: Tensor, like: Tensor) -> Tensor:
 
 
 def key_offsets(lengths: Tensor, table: Tensor | None, keys: int, offsets: Tensor) -> None:
-    with torch.cuda.device(lengths.get_device()):
-        stride = lengths.shape[0] // keys
-        kernels.key_offsets.launch((keys, 1), (lengths, table, offsets), (stride,), (_SCAN,), 8)
+    with on_device_of(lengths):
+        kernels.key_offsets.launch(
+            (keys, 1),
+            lengths=lengths, bounds=table, offsets=offsets, stride=lengths.shape[0] // keys,
+            STEP=_SCAN, num_warps=8,
+        )  # fmt: skip
 
 
 def copy_segments(source: Tensor, target: Tensor, table: Tensor, unit: int, longest: int) -> None:
     shares = min(-(-longest * unit // _TILE), max(_PROGRAMS // len(table), 256))
-    with torch.cuda.device(source.get_device()):
+    with on_device_of(source):
         kernels.copy_segments.launch(
-            (len(table), shares), (source, target, table), (unit,), (_TILE,)
+            (len(table), shares), source=source, target=target, table=table, unit=unit, STEP=_TILE
         )
 
 
@@ -33,7 +36,10 @@ def pad(values: Tensor, offsets: Tensor, dense: Tensor, unit: int, padding: int 
     rows, words = dense.shape
     columns = 8 if words <= 8 else 32 if words <= 64 else 256
     grid = (-(-rows * columns // _TILE), min(-(-words // columns), 1024))
-    sizes = (len(values) // unit, rows, words, unit, padding or 0)
-    with torch.cuda.device(values.get_device()):
-        constants = (padding is None, _TILE // columns, columns)
-        kernels.pad.launch(grid, (values, offsets, dense), sizes, constants)
+    with on_device_of(values):
+        kernels.pad.launch(
+            grid,
+            values=values, offsets=offsets, dense=dense,
+            count=len(values) // unit, rows=rows, words=words, unit=unit, padding=padding or 0,
+            BACKWARD=padding is None, ROWS=_TILE // columns, COLUMNS=columns,
+        )  # fmt: skip

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-import numpy as np
+import torch
 
 from flashkernels.kde._bounds import direct_rounding
 from flashkernels.kde._problem import Method, Precision, Tuning
@@ -13,7 +13,7 @@ __all__ = ["grid", "methods"]
 
 def methods(d: int, precision: Precision, tuning: Tuning | None) -> list[Method]:
     """The ways to sum over all pairs, fastest first. They have nothing to tune."""
-    exact = Method(partial(direct.run, dtype=np.float64), None)
+    exact = Method(partial(direct.run, dtype=torch.float64), None)
     if precision == "float64":
         return [exact]
-    return [Method(partial(direct.run, dtype=np.float32), direct_rounding(d)), exact]
+    return [Method(partial(direct.run, dtype=torch.float32), direct_rounding(d)), exact]

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel
 from flashkernels._runtime.simd import (
     exp2,
@@ -54,7 +55,7 @@ Floats = NDArray[Any]
 _inline = numba.njit(inline="always")
 
 
-def run(problem: Problem, dtype: type[np.floating[Any]]) -> Sums:
+def run(problem: Problem, dtype: torch.dtype) -> Sums:
     (n, d), m = problem.data.shape, len(problem.queries)
     scale = problem.scale().numpy()
     centre = _centre((problem.queries if problem.transposed else problem.data).numpy())
@@ -64,12 +65,12 @@ def run(problem: Problem, dtype: type[np.floating[Any]]) -> Sums:
     if not math.isfinite(farthest):
         problem.require_finite()
 
-    log_weights = np.full((len(samples), BLOCK), -np.inf, dtype)  # padding has no weight
+    log_weights = np.full((len(samples), BLOCK), -np.inf, samples.dtype)  # padding has no weight
     log_weights.flat[:n] = 0 if problem.weights.log2 is None else problem.weights.log2.numpy()
-    peak = np.full((len(queries), BLOCK), np.finfo(dtype).min)
+    peak = np.full((len(queries), BLOCK), np.finfo(samples.dtype).min)
     total = np.zeros((len(queries), BLOCK))
     moment = np.zeros((len(queries), problem.columns, BLOCK))
-    skipped = np.empty(0, np.int64) if problem.skipped is None else problem.skipped.numpy()
+    skipped = np.zeros(0, np.int64) if problem.skipped is None else problem.skipped.numpy()
     arrays = (queries, samples, log_weights, skipped, scale, peak, total, moment)
     job = (KERNELS.index(problem.kernel), problem.moment == "energy", problem.moment == "offset")
     sweep = partial(_sweep, *arrays, *job)
@@ -97,19 +98,14 @@ def _centre(data: Floats) -> Floats:
 
 
 def _packed(
-    points: Floats, centre: Floats, scale: Floats, dtype: type[np.floating[Any]]
+    points: Floats, centre: Floats, scale: Floats, dtype: torch.dtype
 ) -> tuple[Floats, Floats]:
     """The points in blocks, and the distance of each from the centre."""
     rows, d = points.shape
-    blocks = _aligned((math.ceil(rows / BLOCK), d, BLOCK), dtype)
-    radius = np.empty(rows)
+    blocks = host_buffer((math.ceil(rows / BLOCK), d, BLOCK), dtype)
+    radius = host_buffer(rows, torch.float64)
     for_ranges(partial(_pack, points, centre, scale, blocks, radius), len(blocks), BLOCK * d * 64)
     return blocks, radius
-
-
-def _aligned(shape: tuple[int, ...], dtype: type[np.floating[Any]]) -> Floats:
-    """An empty array that starts a cache line, so that no vector load straddles two."""
-    return torch.empty(shape, dtype=getattr(torch, dtype.__name__), device="cpu").numpy()
 
 
 @cached_kernel()
@@ -216,8 +212,8 @@ def _sweep(
     matters underflows. Sums within a block are in the working type, and across blocks in float64.
     """
     width = lanes(queries)
-    terms = np.empty(BLOCK * width, queries.dtype)  # holds u, then p
-    shapes, compact = np.empty_like(terms), kernel != _GAUSSIAN and kernel != _EXPONENTIAL
+    terms = np.zeros(BLOCK * width, queries.dtype)  # holds u, then p
+    shapes, compact = np.zeros_like(terms), kernel != _GAUSSIAN and kernel != _EXPONENTIAL
     zero, lowest = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min)
     for block in range(start, stop):
         q, sums = queries[block], moment[block]

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.threads import for_ranges
 from flashkernels.kde._grid import STEP, WINDOW, Costs, Grid
@@ -29,12 +30,12 @@ _BELL = np.exp(-((STEP * _DISTANCES) ** 2))
 def convolve(problem: Problem, grid: Grid) -> Tensor:
     (n, d), m, log2 = problem.data.shape, len(problem.queries), problem.weights.log2
     nodes, frame = np.zeros((1,) * (3 - d) + grid.shape), grid.frame.numpy()
-    weights = np.empty(0) if log2 is None else log2.exp2().numpy()
+    weights = np.zeros(0) if log2 is None else log2.exp2().numpy()
     # More slabs share an uneven load better, but a window that spans two is computed by both.
     slabs = min(2 * torch.get_num_threads(), -(-grid.shape[0] // WINDOW))
     spread = partial(_spread, problem.data.numpy(), weights, frame, nodes, slabs)
     for_ranges(spread, slabs, 64 * n * WINDOW**d // slabs)
-    found = np.empty((m, 1 + problem.columns))
+    found = host_buffer((m, 1 + problem.columns), torch.float64)
     gather = partial(
         _gather, problem.queries.numpy(), frame, nodes, found, problem.moment == "energy"
     )
@@ -111,7 +112,7 @@ def _gather(
     stop: int,
 ) -> None:
     firsts, fractions, windows = np.zeros(3, np.int64), np.zeros(3), np.ones((3, WINDOW))
-    scratch = firsts, fractions, windows, np.empty((3, WINDOW))
+    scratch = firsts, fractions, windows, np.zeros((3, WINDOW))
     _gather_into(queries[start:stop], frame, nodes, found[start:stop], energy, *scratch)
 
 

@@ -23,9 +23,13 @@ def run(problem: Problem, dtype: torch.dtype, tiles: Tiles | None = None) -> Sum
     packed = problem.data.new_empty(padded_m * d + padded_n * (d + 1), dtype=dtype)
     axes = 1 if d == 1 else 4 if d <= 4 else 16
     radius, farthest = packing.pack(
-        _pack, problem, padded, (problem.weights.log2, packed), (tiles.queries, tiles.samples, axes)
+        _pack, problem, padded,
+        log_weights=problem.weights.log2, packed=packed,
+        BM=tiles.queries, BN=tiles.samples, AXES=axes,
+    )  # fmt: skip
+    sums = parts.sweep(
+        _sweep, problem, tiles, padded, dtype, packed=packed, scale=problem.scale(), D=d
     )
-    sums = parts.sweep(_sweep, problem, tiles, padded, (packed, problem.scale()), (d,), dtype)
     return Sums(*sums, radius, farthest())
 
 

@@ -26,20 +26,28 @@ _WINDOW, _RATE = tl.constexpr(WINDOW), tl.constexpr(-(STEP**2) * math.log2(math.
 
 def convolve(problem: Problem, grid: Grid) -> Tensor:
     data, queries, count = problem.data, problem.queries, math.prod(grid.shape)
-    (n, d), m, shape = data.shape, len(queries), (*grid.shape, 1, 1)[:3]
+    (n, d), m, (size_x, size_y, size_z) = data.shape, len(queries), (*grid.shape, 1, 1)[:3]
     copies = min(max(_COPIED_NODES // count, 1), _MOST_COPIES)
     # A node's sum is at most the total weight, which takes all but one bit of an int64.
     exponent = -math.ceil(problem.weights.log_total / math.log(2) + math.log2(QUANTUM) - 0.99)
     sums = data.new_zeros(copies, count, dtype=torch.int64)
     rows, width = SPREAD_TILES[d]
-    tensors = (data, grid.frame, problem.weights.log2, sums)
-    _spread.launch((-(-n // rows), 1), tensors, (n, *shape, copies, exponent), (d, rows, width))
+    _spread.launch(
+        (-(-n // rows), 1),
+        data=data, frame=grid.frame, log_weights=problem.weights.log2, sums=sums,
+        n=n, size_x=size_x, size_y=size_y, size_z=size_z, copies=copies, exponent=exponent,
+        D=d, ROWS=rows, WIDTH=width,
+    )  # fmt: skip
     nodes = (sums.sum(0) if copies > 1 else sums[0]).float().mul_(2.0**-exponent)
 
     found = data.new_empty(m, 1 + problem.columns, dtype=torch.float32)
     rows, width = GATHER_TILES[d]
-    tensors = (queries, grid.frame, nodes, found)
-    _gather.launch((-(-m // rows), 1), tensors, (m, *shape), (problem.moment, d, rows, width))
+    _gather.launch(
+        (-(-m // rows), 1),
+        queries=queries, frame=grid.frame, nodes=nodes, found=found,
+        m=m, size_x=size_x, size_y=size_y, size_z=size_z,
+        MOMENT=problem.moment, D=d, ROWS=rows, WIDTH=width,
+    )  # fmt: skip
     return found
 
 

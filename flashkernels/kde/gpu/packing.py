@@ -1,14 +1,16 @@
 """What the packing kernels share: centring, scaling, and measuring the input's extent."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._runtime.launch import Kernel, kernel, mailbox
+from flashkernels._runtime.launch import Launcher, kernel
+from flashkernels._runtime.mailbox import mailbox
 from flashkernels.kde._problem import CENTRE_ROWS, CENTRE_TRIM, SCALE, Problem, Tiles
 
 ROWS = 64  # of samples, and of queries, that one program packs
@@ -16,7 +18,7 @@ ROWS = 64  # of samples, and of queries, that one program packs
 _CENTRE_ROWS, _CENTRE_TRIM = tl.constexpr(CENTRE_ROWS), tl.constexpr(CENTRE_TRIM)
 _SCALE = tl.constexpr(SCALE)
 
-# Every packing kernel starts with the pointers, and has the sizes, that `pack` gives it.
+# Every packing kernel has the arguments that `pack` gives it, and some of its own.
 packing_kernel = kernel(sizes="n m padded_n padded_m", unaligned="data queries")
 
 
@@ -28,11 +30,7 @@ def padded_sizes(problem: Problem, tiles: Tiles) -> tuple[int, int]:
 
 
 def pack(
-    packer: Kernel,
-    problem: Problem,
-    padded: tuple[int, int],
-    tensors: tuple[Tensor | None, ...],
-    constants: tuple[Hashable, ...],
+    packer: Launcher, problem: Problem, padded: tuple[int, int], **arguments: Any
 ) -> tuple[Tensor, Callable[[], float]]:
     """Launch a packing kernel: each query's radius, and a function that waits for the largest.
 
@@ -44,10 +42,10 @@ def pack(
     extents = mailbox(data.get_device(), programs)
     packer.launch(
         (programs, 1),
-        (data, queries, problem.scale(), radius, extents.tensor, *tensors),
-        (n, m, *padded),
-        (d, ROWS, problem.transposed, *constants),
-    )
+        data=data, queries=queries, scale=problem.scale(), radius=radius, extents=extents.tensor,
+        n=n, m=m, padded_n=padded[0], padded_m=padded[1],
+        D=d, ROWS=ROWS, TRANSPOSED=problem.transposed, **arguments,
+    )  # fmt: skip
     extents.post()
 
     def farthest() -> float:

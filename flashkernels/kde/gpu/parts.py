@@ -6,15 +6,15 @@ and in a fixed order, so results are the same from run to run.
 """
 
 import math
-from collections.abc import Hashable
 from functools import lru_cache
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._runtime.launch import Kernel, kernel
+from flashkernels._runtime.launch import Launcher, kernel
 from flashkernels.kde._problem import Problem, Tiles
 
 # No float32 sum runs over more tiles than this, which bounds its rounding.
@@ -27,19 +27,18 @@ PARTIAL_BYTES = 256 << 20
 _MERGE_ROWS = 32
 _LN2 = tl.constexpr(math.log(2))
 
-# Every sweep kernel starts with the pointers, and has the sizes, that `sweep` gives it.
+# Every sweep kernel has the arguments that `sweep` gives it, and some of its own.
 sweep_kernel = kernel(sizes="m padded_n padded_m first_tile row_tiles per_part")
 
 
 def sweep(
-    sweeper: Kernel,
+    sweeper: Launcher,
     problem: Problem,
     tiles: Tiles,
     padded: tuple[int, int],
-    tensors: tuple[Tensor | None, ...],
-    constants: tuple[Hashable, ...],
     dtype: torch.dtype = torch.float32,
     slices: int = 1,
+    **arguments: Any,
 ) -> tuple[Tensor, Tensor]:
     """Run a sweep kernel that sums in `dtype`, and merge its parts: the log-sums and values."""
     data, columns = problem.data, problem.columns
@@ -54,26 +53,26 @@ def sweep(
     log_sum = data.new_empty(m, dtype=torch.float64)
     value = data.new_empty((m, columns) if columns else m, dtype=problem.dtype)
     origin = None if problem.gain is None else problem.queries
-    job = (problem.kernel, problem.moment, columns, problem.anchored)
-    constants = (*job, tiles.queries, tiles.samples, *constants)
     width = 1 if columns <= 1 else 16
 
     for first_tile in range(0, height, batch):
         row_tiles = min(batch, height - first_tile)
         sweeper.launch(
             (parts * row_tiles, slices),
-            (partials, problem.skipped, *tensors),
-            (m, *padded, first_tile, row_tiles, per_part),
-            constants,
-            tiles.warps,
-            tiles.stages,
-        )
+            partials=partials, skipped=problem.skipped,
+            m=m, padded_n=padded[0], padded_m=padded[1],
+            first_tile=first_tile, row_tiles=row_tiles, per_part=per_part,
+            KERNEL=problem.kernel, MOMENT=problem.moment, COLUMNS=columns,
+            ANCHORED=problem.anchored, BM=tiles.queries, BN=tiles.samples,
+            num_warps=tiles.warps, num_stages=tiles.stages, **arguments,
+        )  # fmt: skip
         _merge.launch(
             (row_tiles * tiles.queries // _MERGE_ROWS, -(-columns // width) or 1),
-            (partials, log_sum, value, problem.coefficients(), origin),
-            (m, first_tile, row_tiles, parts),
-            (columns, tiles.queries, _MERGE_ROWS, width),
-        )
+            partials=partials, log_sum=log_sum, value=value,
+            coefficients=problem.coefficients(), origin=origin,
+            m=m, first_tile=first_tile, row_tiles=row_tiles, parts=parts,
+            COLUMNS=columns, BM=tiles.queries, ROWS=_MERGE_ROWS, WIDTH=width,
+        )  # fmt: skip
     return log_sum, value
 
 

@@ -50,18 +50,16 @@ def run(problem: Problem, split: bool, tiles: Tiles | None = None) -> Sums:
     weights = problem.weights.log2
     log_weights = None if weights is None else packed.new_empty(padded_n, dtype=torch.float32)
     radius, farthest = packing.pack(
-        _pack,
-        problem,
-        padded,
-        (packed, weights, log_weights),
-        (chunks, depth, offset, problem.anchored),
-    )
+        _pack, problem, padded,
+        packed=packed, given_weights=weights, log_weights=log_weights,
+        CHUNKS=chunks, K=depth, VALUES=offset, ANCHORED=problem.anchored,
+    )  # fmt: skip
 
     width = min(AXIS_CHUNK << (chunks - 1).bit_length(), WIDEST_SLICE)
-    tensors, slices = (packed, log_weights), -(-d // width) if offset else 1
     sums = parts.sweep(
-        _sweep, problem, tiles, padded, tensors, (chunks, depth, width), slices=slices
-    )
+        _sweep, problem, tiles, padded, slices=-(-d // width) if offset else 1,
+        packed=packed, log_weights=log_weights, CHUNKS=chunks, K=depth, WIDTH=width,
+    )  # fmt: skip
     return Sums(*sums, radius, farthest())
 
 

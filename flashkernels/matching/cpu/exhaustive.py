@@ -41,14 +41,15 @@ class ExhaustiveSearch:
         arrays = [real_columns(tensor).numpy() for tensor in tensors]
         fields = tuple(real_columns(field).numpy() for field in outputs)
         error, cells = float32_error(atoms.width, GROUP, kind), np.arange(len(self._quads))
+        task_rows = TASK_ROWS if self.work < 1 << 26 else LANES  # so that Ctrl-C need not wait
 
         def search(start: int, stop: int) -> None:
             scratch = steps.new_scratch(1 if kind == REAL else 2, atoms.width, len(cells), k)
-            rows = start * TASK_ROWS, min(stop * TASK_ROWS, m)
+            rows = start * task_rows, min(stop * task_rows, m)
             _search(*arrays, self._quads, self._members, cells, fields, scratch, kind, error, *rows)
 
-        operations = TASK_ROWS * (atoms.n + 1024) * atoms.width // 16
-        for_ranges(search, math.ceil(m / TASK_ROWS), operations)
+        operations = task_rows * (atoms.n + 1024) * atoms.width // 16
+        for_ranges(search, math.ceil(m / task_rows), operations)
 
 
 @cached_kernel()

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import at_least, larger, load, splat, sqrt, store, where_above
 from flashkernels._runtime.threads import for_ranges
@@ -42,7 +43,7 @@ class GroupedSearch:
         columns, *dictionary = (real_columns(tensor).numpy() for tensor in tensors)
         fields = tuple(real_columns(field).numpy() for field in outputs)
         parts, error = 1 if kind == REAL else 2, float32_error(atoms.width, GROUP, kind)
-        homes, reaches = np.empty(m, np.int16), np.empty((m, 2), np.float32)
+        homes, reaches = host_buffer(m, torch.int16), host_buffer((m, 2), torch.float32)
         shares = np.zeros(m, np.float32)
 
         def locate(start: int, stop: int) -> None:
@@ -57,7 +58,8 @@ class GroupedSearch:
 
         def search(start: int, stop: int) -> None:
             scratch = steps.new_scratch(parts, atoms.width, len(self._quads) + 2, k)
-            cells, rows = np.empty(len(self._quads), np.int64), order[start * LANES : stop * LANES]
+            cells = host_buffer(len(self._quads), torch.int64)
+            rows = order[start * LANES : stop * LANES]
             groups = (self._quads, self._members, cells, self._centres, self._radii, reaches)
             _search(columns, *dictionary, *groups, fields, shares, scratch, kind, error, rows)
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import hardshrink, pad
 
+from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import subroutine
 from flashkernels._runtime.simd import (
     VECTOR_BYTES,
@@ -58,19 +59,16 @@ class Scratch(NamedTuple):
 
 
 def new_scratch(parts: int, width: int, cells: int, k: int) -> Scratch:
-    def vectors(*shape: int) -> Array:  # torch starts them on a cache line
-        return torch.empty(*shape, LANES, dtype=torch.float32, device="cpu").numpy()
-
-    rounded = vectors(parts, width)
+    rounded = host_buffer((parts, width, LANES), torch.float32)
     rounded[:] = 0  # for the lanes that stay unused
     return Scratch(
-        np.empty(LANES, np.int64),
-        np.empty(LANES),
-        np.empty((LANES, parts, width)),
-        rounded,
-        vectors(cells),
-        vectors(min(k, cells + 1)),
-        np.empty((LANES, k), np.int64),
+        rows=host_buffer(LANES, torch.int64),
+        roots=host_buffer(LANES, torch.float64),
+        exact=host_buffer((LANES, parts, width), torch.float64),
+        rounded=rounded,
+        maxima=host_buffer((cells, LANES), torch.float32),
+        tops=host_buffer((min(k, cells + 1), LANES), torch.float32),
+        heaps=host_buffer((LANES, k), torch.int64),
     )
 
 

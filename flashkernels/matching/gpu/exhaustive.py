@@ -6,6 +6,8 @@ import torch
 import triton
 from torch import Tensor
 
+from flashkernels._pairs.tensor_cores import tensor_cores_of
+from flashkernels._runtime.devices import on_device_of
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._inputs import real_columns
 from flashkernels.matching._search import REAL, Outputs, pairing, tensor_error
@@ -60,7 +62,9 @@ class Planned(NamedTuple):
     """What `settle` needs of a grouped search. The defaults stand for none."""
 
     unit: Tensor | None = None
-    lists: tuple[Tensor | None, ...] = (None,) * 3  # the order, the plans and the labels
+    order: Tensor | None = None
+    plans: Tensor | None = None
+    labels: Tensor | None = None
     pitch: int = 0
     signals_in_block: int = 0
     tiles_in_group: int = 0
@@ -84,17 +88,17 @@ class ExhaustiveSearch:
 
     def __call__(self, signals: Tensor, outputs: Outputs) -> None:
         (segments, cell, _, lanes, _), (vectors, depth, stages) = self._tiles.shape, self._screening
-        with torch.cuda.device(signals.get_device()):
+        with on_device_of(signals):
             packed = self.pack(signals)
             padded, parts, chunks, _ = packed.halves.shape
             maxima = signals.new_empty(padded, segments * lanes, dtype=torch.float32)
             screen.launch(
                 (padded * parts // vectors, segments),
-                (packed.halves, packed.inverse_norms, self._tiles, maxima),
-                (cell, segments),
-                (parts, chunks, vectors // parts, depth, self._settling.rows),
-                stages=stages,
-            )
+                halves=packed.halves, inverse_norms=packed.inverse_norms, tiles=self._tiles,
+                maxima=maxima, cell=cell, segments=segments,
+                PARTS=parts, CHUNKS=chunks, ROWS=vectors // parts, DEPTH=depth,
+                GROUP=self._settling.rows, num_stages=stages,
+            )  # fmt: skip
             self.settle(packed, maxima, outputs, self._settling, Planned())
 
     def pack(self, signals: Tensor) -> Packed:
@@ -108,33 +112,39 @@ class ExhaustiveSearch:
         shape = (padded, parts, triton.cdiv(width, depth), 2 * depth)
         halves = columns.new_empty(shape, dtype=torch.float16)
         gains, inverse_norms = (columns.new_empty(padded, dtype=torch.float64) for _ in range(2))
-        tensors = (columns, halves, gains, inverse_norms)
-        pack_signals.launch((padded // rows, 1), tensors, (m,), (width, kind, rows, depth))
-        return Packed(*tensors, kind, tensor_error(width, depth, kind))
+        pack_signals.launch(
+            (padded // rows, 1),
+            signals=columns, halves=halves, gains=gains, inverse_norms=inverse_norms, m=m,
+            WIDTH=width, PAIRING=kind, ROWS=rows, DEPTH=depth,
+        )  # fmt: skip
+        error = tensor_error(width, depth, kind, tensor_cores_of(signals.device))
+        return Packed(columns, halves, gains, inverse_norms, kind, error)
 
     def settle(
         self, packed: Packed, maxima: Tensor, outputs: Outputs, tiles: SettleTiles, planned: Planned
     ) -> None:
         """Fill the outputs from the screened maxima."""
         atoms, (m, k), (segments, cell, *_) = self.atoms, outputs.indices.shape, self._tiles.shape
-        signals, kind = (packed.columns, packed.gains, packed.inverse_norms), packed.pairing
-        unit, lists, pitch, *grouping = planned
-        best = min(triton.next_power_of_2(k), BEST_IN_A_PASS.value)
         settle.launch(
             (triton.cdiv(m, tiles.rows), 1),
-            (*signals, maxima, self._unit if unit is None else unit, outputs.indices, *lists),
-            (m, k, cell // 2, segments, pitch),
-            (atoms.width, kind, packed.error, best, *tiles, *grouping),
-            warps=1,
-            stages=1,
-        )
+            signals=packed.columns, gains=packed.gains, inverse_norms=packed.inverse_norms,
+            maxima=maxima, unit=self._unit if planned.unit is None else planned.unit,
+            indices=outputs.indices,
+            order=planned.order, plans=planned.plans, labels=planned.labels,
+            m=m, k=k, half_cell=cell // 2, segments=segments, pitch=planned.pitch,
+            WIDTH=atoms.width, PAIRING=packed.pairing, ERROR=packed.error,
+            BEST=min(triton.next_power_of_2(k), BEST_IN_A_PASS.value),
+            CELLS=tiles.cells, ROWS=tiles.rows, ATOMS=tiles.atoms, SPAN=tiles.span,
+            PLANNED=planned.signals_in_block, GROUP_TILES=planned.tiles_in_group,
+            num_warps=1, num_stages=1,
+        )  # fmt: skip
         matches, span = (128, 1) if atoms.width <= 64 else (1, 32)
-        dictionary = (self._unit, atoms.inverse_roots, atoms.parameters)
         report.launch(
             (triton.cdiv(m * k, matches), 1),
-            (*signals, *dictionary, *map(real_columns, outputs)),
-            (m, k),
-            (atoms.width, kind, atoms.parameters.shape[1], matches, span),
-            warps=matches * span // 32,
-            stages=1,
-        )
+            signals=packed.columns, gains=packed.gains, inverse_norms=packed.inverse_norms,
+            unit=self._unit, inverse_roots=atoms.inverse_roots, parameters=atoms.parameters,
+            matched=outputs.parameters, indices=outputs.indices, scores=outputs.scores,
+            scales=real_columns(outputs.scales), densities=outputs.densities, m=m, k=k,
+            WIDTH=atoms.width, PAIRING=packed.pairing, PARAMETERS=atoms.parameters.shape[1],
+            MATCHES=matches, SPAN=span, num_warps=matches * span // 32, num_stages=1,
+        )  # fmt: skip

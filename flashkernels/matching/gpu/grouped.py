@@ -1,12 +1,13 @@
 """Signals sorted by their nearest centre, and for each block of them the groups that it needs."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
 from torch import Tensor
 from torch.nn.functional import pad
 
+from flashkernels._runtime.devices import on_device_of
 from flashkernels.matching._groups import SLACK, TILE, Groups
 from flashkernels.matching._search import LAST_ATOM, Outputs
 from flashkernels.matching.gpu import pruning
@@ -55,33 +56,47 @@ class GroupedSearch:
 
     def __call__(self, signals: Tensor, outputs: Outputs) -> Tensor:
         """Returns the share of the groups that each block was screened against."""
-        with torch.cuda.device(signals.get_device()):
+        with on_device_of(signals):
             packed = self._exhaustive.pack(signals)
             padded, parts, chunks, _ = packed.halves.shape
             rows, warps, stages, settling = tiles_for(self.atoms.width, parts)
             grid, pitch, slots = (padded // rows, 1), self._groups + 1, settling.cells // _QUARTERS
-            shape, error = (parts, chunks, rows, self._exhaustive.depth), packed.error + SLACK
+            error = packed.error + SLACK
+            shared: dict[str, Any] = {
+                "halves": packed.halves,
+                "PARTS": parts,
+                "CHUNKS": chunks,
+                "ROWS": rows,
+                "DEPTH": self._exhaustive.depth,
+                "num_warps": warps,
+                "num_stages": stages,
+            }
 
             homes = signals.new_empty(padded, dtype=torch.int16)
             reaches = signals.new_empty(padded, 2, dtype=torch.float32)
             bands = signals.new_empty(padded, dtype=torch.int32)
-            given = (packed.halves, packed.inverse_norms, self._centres, self._cores, self._widest)
-            locating = (*given, homes, reaches, bands), (self._groups,), (*shape, error)
-            pruning.locate.launch(grid, *locating, warps, stages)
+            pruning.locate.launch(
+                grid,
+                inverse_norms=packed.inverse_norms, centres=self._centres, cores=self._cores,
+                widest=self._widest, homes=homes, reaches=reaches, bands=bands,
+                groups=self._groups, ERROR=error, **shared,
+            )  # fmt: skip
             order = homes.argsort(stable=True)  # so the padding stays last
 
             plans = signals.new_empty(grid[0], pitch, dtype=torch.int16)
-            tensors = (packed.halves, order, self._centres, self._radii, reaches, bands, plans)
             pruning.plan.launch(
-                grid, tensors, (self._groups, pitch), (*shape, error), warps, stages
-            )
+                grid,
+                order=order, centres=self._centres, radii=self._radii, reaches=reaches,
+                bands=bands, plans=plans, groups=self._groups, pitch=pitch, ERROR=error, **shared,
+            )  # fmt: skip
 
             maxima = signals.new_empty(padded, settling.cells, dtype=torch.float32)
-            screening = (packed.halves, order, self._tiles, plans, maxima), (pitch,)
             pruning.screen_planned.launch(
-                grid, *screening, (*shape, self._span, slots), warps, stages
-            )
-            planned = Planned(self._unit, (order, plans, self._labels), pitch, rows, self._span)
+                grid,
+                order=order, tiles=self._tiles, plans=plans, maxima=maxima, pitch=pitch,
+                SPAN=self._span, SLOTS=slots, **shared,
+            )  # fmt: skip
+            planned = Planned(self._unit, order, plans, self._labels, pitch, rows, self._span)
             self._exhaustive.settle(packed, maxima, outputs, settling, planned)
         return plans[: triton.cdiv(len(signals), rows), 0] / self._groups
 

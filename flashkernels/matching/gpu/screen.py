@@ -8,9 +8,10 @@ import triton
 import triton.language as tl
 
 from flashkernels._runtime.launch import kernel
+from flashkernels._runtime.triton_internals import INTERPRETED
 from flashkernels.matching.gpu.operands import LANES, NARROW
 
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+_INTERPRETED = tl.constexpr(INTERPRETED)
 
 
 @triton.jit

@@ -1,0 +1,1 @@
+"""What the families that work on pairs of points share."""

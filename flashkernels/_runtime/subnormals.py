@@ -1,0 +1,36 @@
+"""Arithmetic that keeps subnormal numbers, even under `torch.set_flush_denormal(True)`."""
+
+import sys
+from collections.abc import Callable
+from functools import wraps
+from typing import ParamSpec, TypeVar
+
+import torch
+
+from flashkernels._runtime.forks import end_openmp_threads
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+_SMALLEST_NORMAL = sys.float_info.min
+
+
+def keeps_subnormals(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """For a function that reads users' floats, which a flushing processor would take for zeros."""
+
+    @wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if _SMALLEST_NORMAL / 2 > 0 or torch.compiler.is_compiling():
+            return function(*args, **kwargs)
+        _set_flushing(False)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _set_flushing(True)
+
+    return call
+
+
+def _set_flushing(flushes: bool) -> None:
+    """Each thread has its own setting, which it took from the thread that started it."""
+    torch.set_flush_denormal(flushes)
+    end_openmp_threads()

@@ -1,0 +1,87 @@
+"""Every use of torch's private API. tests/runtime fails if a release changes one of them."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils import _pytree
+
+
+def is_transformed() -> bool:
+    """Whether a tracer, a dispatch mode, `torch.func` or forward-mode autograd is watching.
+
+    None of them can see into a kernel.
+    """
+    return bool(
+        torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_dual_or_wrapped(tensor: torch.Tensor) -> bool:
+    """Whether it carries a forward-mode tangent, or belongs to a `torch.func` transform."""
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return True
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def require_when_run(condition: bool) -> None:
+    """Under `torch.compile`, where the condition may be on numbers that are not known yet."""
+    torch._check(condition)
+
+
+def cuda_was_forked() -> bool:
+    """Whether this process was forked from one that had started CUDA, and so cannot use it."""
+    return bool(torch.cuda._is_in_bad_fork())
+
+
+@cache
+def openmp_function(name: str) -> Callable[..., int] | None:
+    """From the OpenMP library that torch is linked to, of which a process may hold several."""
+    return getattr(ctypes.CDLL(torch._C.__file__), name, None)
+
+
+def register_pytree_node(
+    node_type: type,
+    name: str,
+    flatten: Callable[[Any], tuple[dict[str, Any], Any]],
+    rebuild: Callable[[dict[str, Any], Any], Any],
+) -> None:
+    """Make a class a node of torch's pytrees, under a `name` that saved programs will hold.
+
+    `flatten` gives a node's leaves by name, and the rest of it as nested tuples. `rebuild` is its
+    inverse. The leaf "x" must be the node's attribute `_x`.
+    """
+
+    def leaves_and_context(node: Any) -> tuple[list[Any], Any]:
+        leaves, rest = flatten(node)
+        return list(leaves.values()), (tuple(leaves), rest)
+
+    def keyed_leaves_and_context(node: Any) -> tuple[list[Any], Any]:
+        leaves, context = leaves_and_context(node)
+        keys = (_pytree.GetAttrKey(f"_{leaf}") for leaf in context[0])
+        return list(zip(keys, leaves, strict=True)), context
+
+    def unflatten(leaves: Any, context: Any) -> Any:
+        names, rest = context
+        return rebuild(dict(zip(names, leaves, strict=True)), rest)
+
+    _pytree.register_pytree_node(
+        node_type,
+        leaves_and_context,
+        unflatten,
+        serialized_type_name=name,
+        to_dumpable_context=lambda context: context,
+        from_dumpable_context=_as_tuples,
+        flatten_with_keys_fn=keyed_leaves_and_context,
+    )
+
+
+def _as_tuples(value: Any) -> Any:
+    """JSON turns tuples into lists."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
