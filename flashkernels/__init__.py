@@ -22,7 +22,7 @@ __all__ = [
     "kde",
     "matching",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __getattr__ = _lazy_names(
     __name__,

@@ -11,7 +11,6 @@ from flashkernels._runtime.forks import end_openmp_threads
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_SMALLEST_NORMAL = sys.float_info.min
 
 
 def keeps_subnormals(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -19,7 +18,7 @@ def keeps_subnormals(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if _SMALLEST_NORMAL / 2 > 0 or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or sys.float_info.min / 2 > 0:
             return function(*args, **kwargs)
         _set_flushing(False)
         try:

@@ -25,7 +25,9 @@ def is_transformed() -> bool:
 
 def is_dual_or_wrapped(tensor: torch.Tensor) -> bool:
     """Whether it carries a forward-mode tangent, or belongs to a `torch.func` transform."""
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if not torch.compiler.is_compiling() and torch._C._functorch.is_functorch_wrapped_tensor(
+        tensor
+    ):
         return True
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,6 +51,7 @@ def frame_of(name: str, value: Bandwidth, data: Tensor) -> Frame:
     d = data.shape[1]
     if type(value) is float:
         return Frame(_checked(name, [value]) * d)
+    require_unambiguous(name, value, d)
     given = real_tensor(name, value)
     if given.dtype == torch.bool or given.shape not in ((), (1,), (d,), (d, d)):
         raise ValueError(
@@ -57,7 +59,7 @@ def frame_of(name: str, value: Bandwidth, data: Tensor) -> Frame:
             f"{d} x {d} covariance matrix, not {given.dtype} of shape {tuple(given.shape)}"
         )
     if given.ndim < 2:
-        widths = _checked(name, given.flatten().tolist())
+        widths = _checked(name, given.cpu().flatten().tolist())
         return Frame(widths * (d // len(widths)))
     factor = cholesky(name, given.cpu().double())
     if factor is None:
@@ -68,6 +70,15 @@ def frame_of(name: str, value: Bandwidth, data: Tensor) -> Frame:
     identity = torch.eye(d, dtype=factor.dtype, device=factor.device)
     inverse = torch.linalg.solve_triangular(factor / factor.diag(), identity, upper=False)
     return Frame(widths, inverse.T.to(data.device))
+
+
+def require_unambiguous(name: str, value: Bandwidth, d: int) -> None:
+    """`torch.compile` cannot tell a NumPy scalar from such an array, so it breaks its graph."""
+    if d == 1 and isinstance(value, np.ndarray) and value.ndim == 0:
+        raise ValueError(
+            f"{name} is an array with no axes, as np.cov gives in one dimension, so it could be a "
+            "variance or a length: pass [[variance]] or float(length)"
+        )
 
 
 def cholesky(name: str, matrix: Tensor) -> Tensor | None:

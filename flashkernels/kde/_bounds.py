@@ -5,12 +5,12 @@ it bounds the mean u of the query's terms, and it exceeds the smallest u by `log
 """
 
 import math
-from typing import TypeVar
 
 from torch import Tensor
 
+from flashkernels._pairs.tensor_cores import TensorCores
 from flashkernels.kde._kernels import COMPACT, EDGE, POINTED, TOPHAT_EDGE
-from flashkernels.kde._problem import SCALE, Problem, Rounding, Sums
+from flashkernels.kde._problem import SCALE, Number, Problem, Rounding, Sums
 
 # The "float32" contract: the log-density errs by at most ABSOLUTE + RELATIVE * u_min.
 ABSOLUTE, RELATIVE = 1e-3, 1e-5
@@ -32,7 +32,9 @@ DIRECT_CLIP, TENSOR_CLIP = 1e15, 60.0
 # The tensor cores take no root of a distance under this.
 TENSOR_NEAREST = 0.25
 
-_Number = TypeVar("_Number", float, Tensor)
+_HALF_SPACING = 2.0**-24  # between subnormal float16 numbers
+# When debiasing, the tensor cores add up to this much to -u, and round it at that size.
+_DEBIASING_BIAS = 11
 
 
 def direct_rounding(d: int) -> Rounding:
@@ -41,10 +43,19 @@ def direct_rounding(d: int) -> Rounding:
     return Rounding(0.0, 2**-23, steps * 2**-24, DIRECT_CLIP / SCALE)
 
 
-def tensor_rounding(d: int) -> Rounding:
+def tensor_rounding(d: int, cores: TensorCores) -> Rounding:
     """Split float16 products, whose partial sums the tensor cores truncate."""
-    steps = math.ceil(d / AXIS_CHUNK) + 8
-    return Rounding(2**-20, 2**-22, steps * 2**-24, TENSOR_CLIP / SCALE, TENSOR_NEAREST)
+    chunks = math.ceil(d / AXIS_CHUNK)
+    low_halves, high_halves, norms = 2**-22, cores.step_error, 4 * cores.term_error
+    return Rounding(
+        product=low_halves + high_halves + norms,
+        position=2**-22,
+        relative=(chunks + 8) * 2**-24,
+        clip=TENSOR_CLIP / SCALE,
+        nearest=TENSOR_NEAREST,
+        grain=_HALF_SPACING * math.sqrt(d) / SCALE,
+        floor=_HALF_SPACING * chunks * 0.7,  # a little over log 2, which turns an exponent into u
+    )
 
 
 def all_trusted(rounding: Rounding, problem: Problem, farthest: float) -> bool:
@@ -56,20 +67,19 @@ def all_trusted(rounding: Rounding, problem: Problem, farthest: float) -> bool:
     if problem.kernel in COMPACT:
         return _edge_error(rounding, problem, farthest) <= EDGE_SHIFT
     if problem.kernel == "exponential":
-        error = rounding.position * farthest * problem.unit + SUMMATION
+        error = rounding.displacement(farthest) * problem.unit + SUMMATION
         return error <= SHARE * (ABSOLUTE - RELATIVE * problem.weights.log_range) and (
             rounding.relative <= SHARE * RELATIVE
         )
     if problem.moment == "offset" and problem.use == "result":
         return False
     share = SHARE / max(_leverage(problem, farthest), 1)
-    # The worst depth is eliminated by: position R r <= (position R)^2 / (2 slope) + slope u.
+    # The worst depth is eliminated by: displacement r <= displacement^2 / (2 slope) + slope u.
     slope = share * RELATIVE - rounding.relative
     room = share * (ABSOLUTE - RELATIVE * problem.weights.log_range) - SUMMATION
-    return (
-        slope > 0
-        and farthest * farthest * (rounding.product + rounding.position**2 / (2 * slope)) <= room
-    )
+    moved = rounding.displacement(farthest)
+    fixed = rounding.product * farthest * farthest + rounding.floor
+    return slope > 0 and fixed + moved * moved / (2 * slope) <= room
 
 
 def trusted(rounding: Rounding, problem: Problem, sums: Sums) -> Tensor:
@@ -92,8 +102,9 @@ def trusted(rounding: Rounding, problem: Problem, sums: Sums) -> Tensor:
     reach = (2 * depth).sqrt()
     error = (
         rounding.product * (radius * (radius + reach) + depth)
-        + rounding.position * radius * reach
+        + rounding.displacement(radius) * reach
         + rounding.relative * depth
+        + rounding.floor
         + SUMMATION
     )
     allowed = SHARE * (ABSOLUTE + RELATIVE * (depth - problem.weights.log_range).clamp(min=0))
@@ -117,28 +128,32 @@ def _trusted_exponential(
 ) -> Tensor:
     """Here a term is exp(-r), the depth bounds the mean r, and r errs by u's error over r."""
     nearest = (depth - problem.weights.log_range).clamp(min=0)
-    error = rounding.position * radius + rounding.relative * depth + SUMMATION
+    moved = rounding.displacement(radius / problem.unit) * problem.unit
+    error = moved + rounding.relative * depth + SUMMATION
     if rounding.product:
-        squares = radius * radius / nearest.clamp(min=rounding.nearest) + radius + depth / 2
-        error += rounding.product * squares
+        fixed = rounding.product * radius * radius + rounding.floor * problem.unit**2
+        error += fixed / nearest.clamp(min=rounding.nearest)
+        error += rounding.product * (radius + depth / 2)
     unclipped = radius + depth + 25 <= rounding.clip * problem.unit
     return unclipped & (error <= SHARE * (ABSOLUTE + RELATIVE * nearest))
 
 
-def _edge_error(rounding: Rounding, problem: Problem, radius: _Number) -> _Number:
+def _edge_error(rounding: Rounding, problem: Problem, radius: Number) -> Number:
     """The error in r at r = 1, and the margin that is left there."""
     squares = radius * (radius + 1) + 0.5
     margin = TOPHAT_EDGE / 2 if problem.kernel == "tophat" else EDGE
-    return rounding.product * squares + rounding.position * radius + rounding.relative / 2 + margin
+    fixed = rounding.relative / 2 + rounding.floor + margin
+    return rounding.product * squares + rounding.displacement(radius) + fixed
 
 
-def _leverage(problem: Problem, radius: _Number) -> _Number:
+def _leverage(problem: Problem, radius: Number) -> Number:
     """A second moment multiplies each gradient by its point's radius, and is at least d in size."""
     return radius * (problem.use == "second moment") / (2 * math.sqrt(len(problem.bandwidth)))
 
 
-def _shift_error(rounding: Rounding, problem: Problem, radius: _Number) -> _Number:
+def _shift_error(rounding: Rounding, problem: Problem, radius: Number) -> Number:
     """The error in u between a sample and the neighbours that move it."""
     depth = problem.weights.log_range + 1
-    linear = rounding.position * math.sqrt(2 * depth)
-    return (rounding.product * radius + linear) * radius + rounding.relative * depth
+    fixed = rounding.relative * max(depth, _DEBIASING_BIAS) + rounding.floor
+    moved = rounding.displacement(radius) * math.sqrt(2 * depth)
+    return rounding.product * radius * radius + moved + fixed

@@ -1,11 +1,13 @@
 """The log-density of checked inputs, which every public function and the gradients share."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from flashkernels._runtime.options import require_choice
+from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth import Frame
 from flashkernels.kde._inputs import Inputs
 from flashkernels.kde._kernels import KERNELS, Kernel
@@ -22,6 +24,7 @@ class Estimate(NamedTuple):
     kernel: Kernel = "gaussian"
     laplace: bool = False
     leave_one_out: bool = False  # the queries are the samples, and each skips its own term
+    held_in: torch.dtype | None = None  # the type of the densities, unless only logs are wanted
 
     def check(self) -> None:
         require_choice("kernel", self.kernel, KERNELS)
@@ -55,15 +58,44 @@ def signed_log(
     """
     if not estimate.laplace:
         problem = problem_of(inputs, frame, estimate, "none", dtype)
-        return solve(problem, inputs.precision, tuning).value, None
+        size = solve(problem, inputs.precision, tuning).value
+        require_held(size, problem, estimate.held_in)
+        return size, None
     problem = problem_of(inputs, frame, estimate, "energy", torch.float64)
     sums = solve(problem, inputs.precision, tuning)
     # Where every u overflows the mean is NaN, but the sum is 0 whatever multiplies it.
     correction = (1 + len(frame.widths) / 2 - sums.value[:, 0]).nan_to_num(nan=-1)
     size = sums.log_sum - problem.log_constant + correction.abs().log()
+    require_held(size, problem, estimate.held_in)
     return size.to(dtype), correction.sign().to(dtype)
 
 
+def require_held(logs: Tensor, problem: Problem, dtype: torch.dtype | None) -> None:
+    """Refuse densities that overflow `dtype`, or underflow it for another reason than distance.
+
+    That is so if the type cannot hold all digits of a lone sample's term at a usual distance,
+    where u is about d. The logs are read only if the kernel's height leaves that in doubt.
+    """
+    if dtype is None or not len(logs):
+        return
+    limits, (n, d) = torch.finfo(dtype), problem.data.shape
+    log_height = problem.weights.log_total - problem.log_constant
+    low, high = math.log(limits.tiny), math.log(limits.max)
+    if log_height + math.log(2 + d) > high and (extreme := float(logs.max())) > high:
+        fault = "overflows"
+    elif log_height - math.log(n) - d + math.log(limits.eps) < low and (
+        (extreme := float(logs.nan_to_num(neginf=0).min())) < low
+    ):
+        fault = "underflows"
+    else:
+        return
+    raise ValueError(
+        f"a density of exp({extreme:.4g}) {fault} {str(dtype).removeprefix('torch.')}, as it "
+        f"easily does in {d} dimensions with this bandwidth: use kde.log_density"
+    )
+
+
+@keeps_subnormals
 def log_share_of_others(weights: Tensor) -> Tensor:
     """log(1 - w / sum w), which for the largest weight cannot be found by subtracting."""
     w = weights.double() / weights.detach().max()

@@ -11,10 +11,10 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite, require_unmasked
-from flashkernels._runtime.devices import Device
+from flashkernels._runtime.devices import Device, is_present
 from flashkernels.kde import _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
-from flashkernels.kde._inputs import Inputs, checked_weights, read
+from flashkernels.kde._inputs import Inputs, checked_weights, read, require_same_columns
 from flashkernels.kde._kernels import Kernel
 from flashkernels.kde._problem import Precision
 
@@ -26,6 +26,7 @@ _PICKLE_FORMAT = 1
 class Estimator(DensityMixin, BaseEstimator):
     """A fit holds NumPy arrays alone, so its pickle opens on any machine."""
 
+    bandwidth: Bandwidth
     device: Device | None
     precision: Precision | None
     samples_: Floats
@@ -51,6 +52,7 @@ class Estimator(DensityMixin, BaseEstimator):
     def _begin_fit(self, X: Array, sample_weight: Array | None) -> tuple[Floats, Inputs]:
         """Check the data, and set `sample_weight_`. The samples returned are a copy."""
         self.__dict__.pop("samples_", None)  # a fit that fails must not leave half of the last one
+        require_same_columns(X, bandwidth=self.bandwidth)
         samples = self._validated(X, fitting=True).copy()
         self.sample_weight_: Floats | None = None
         if sample_weight is not None:
@@ -74,7 +76,7 @@ class Estimator(DensityMixin, BaseEstimator):
     def _options(self) -> dict[str, Any]:
         """For a function that evaluates the fit, here or on a machine without the fit's GPU."""
         device = None if self.device is None else torch.device(self.device)
-        if device and device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        if device and not is_present(device):
             message = f"device {self.device!r} is not available here, so the default one is used"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
             device = None

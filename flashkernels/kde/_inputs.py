@@ -3,11 +3,13 @@
 import math
 from typing import NamedTuple, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
-from flashkernels._runtime.devices import Device, compute_device, home_device
+from flashkernels._runtime.columns import column_names, entry_names, require_same_order
+from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
 from flashkernels._runtime.options import require_choice
 from flashkernels.kde._problem import Precision, Weights
 
@@ -29,7 +31,7 @@ class Inputs(NamedTuple):
         """`result` on the caller's device, and flat if it has a vector for each flat query."""
         if self.flat and result.ndim == 2:
             result = result[:, 0]
-        return result if result.device == self.home else result.to(self.home)
+        return delivered(result, self.home)
 
 
 def read(
@@ -58,6 +60,16 @@ def read(
         )
     flat = points.ndim == 1 and d == 1
     return Inputs(x, q, _weights(weights, x), precision, dtype, home, flat)
+
+
+def require_same_columns(data: object, queries: object = None, **bandwidths: object) -> None:
+    """If `data` is a table with named columns, the others may not have them in another order."""
+    if isinstance(data, Tensor | np.ndarray):
+        return
+    expected = column_names(data)
+    require_same_order("queries", column_names(queries), "data", expected)
+    for name, value in bandwidths.items():
+        require_same_order(name, column_names(value) or entry_names(value), "data", expected)
 
 
 def types_of(
@@ -97,7 +109,7 @@ def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:
         raise ValueError(f"{name} must have shape (rows, d) or (rows,), not {tuple(points.shape)}")
     dtype = _working(points.dtype)
     if points.dtype != dtype or points.device != device:
-        points = points.to(device, dtype)
+        points = points.to(device).to(dtype)  # in this order, since the source may have no float64
     return (points[:, None] if points.ndim == 1 else points).contiguous()
 
 

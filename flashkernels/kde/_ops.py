@@ -7,17 +7,18 @@ as a small sweep.
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, NoReturn, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from flashkernels._runtime.arrays import Array, real_tensor
-from flashkernels._runtime.devices import Device, home_device
+from flashkernels._runtime.devices import Device, float64_device, home_device
+from flashkernels._runtime.subnormals import keeps_subnormals
+from flashkernels._runtime.torch_internals import is_dual_or_wrapped
 from flashkernels.kde import _gradients, _rules
-from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of
-from flashkernels.kde._density import Estimate, problem_of, signed_log
+from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of, require_unambiguous
+from flashkernels.kde._density import Estimate, problem_of, require_held, signed_log
 from flashkernels.kde._gradients import Needs, Saved
 from flashkernels.kde._inputs import Inputs, checked_weights, read, types_of
 from flashkernels.kde._kernels import Kernel
@@ -31,11 +32,12 @@ _WIDE = torch.float64
 
 def is_recorded(*arguments: object) -> bool:
     """Whether autograd or the compiler is watching a call with these arguments."""
-    return torch.compiler.is_compiling() or any(map(_needs_gradient, arguments))
+    return any(map(_needs_gradient, arguments)) or torch.compiler.is_compiling()
 
 
 def untraced(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
     """For a function that is no operator: it refuses gradients, and breaks a compiler's graph."""
+    function = keeps_subnormals(function)
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
@@ -56,10 +58,11 @@ def recorded_signed_log(
     precision: Precision | None,
     device: Device | None,
     estimate: Estimate,
-) -> tuple[Tensor, Tensor | None, torch.dtype]:
-    """The log of each density's size and any sign in float64, and the type to give them in."""
+) -> tuple[Tensor, Tensor | None, torch.device, torch.dtype]:
+    """The log of each density's size and any sign in float64, and the result's device and type."""
     home = home_device(device, data=data, queries=queries)
-    x, q = tensor("data", data).to(home), tensor("queries", queries).to(home)
+    place = float64_device(home)
+    x, q = tensor("data", data).to(place), tensor("queries", queries).to(place)
     w = None if weights is None else tensor("weights", weights)
     precision, dtype = types_of(x.dtype, q.dtype, precision)
     if isinstance(bandwidth, str):
@@ -67,15 +70,17 @@ def recorded_signed_log(
     elif isinstance(bandwidth, float):
         h = torch.ones((), dtype=torch.float64, device="cpu") * bandwidth  # which may stay symbolic
     else:
+        require_unambiguous("bandwidth", bandwidth, _width(x))
         h = tensor("bandwidth", bandwidth)
     needs = [_needs_gradient(argument) for argument in (x, q, h, w)]
     if any(needs) and (estimate.laplace or estimate.kernel != "gaussian"):
         raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {_REMEDY}")
     if any(needs):
         q = q.view_as(q) if q is x else q  # the compiler refuses one tensor in two places
-        return _LogDensity.apply(x, q, h, w, precision, estimate.leave_one_out, needs), None, dtype
+        options = precision, estimate.leave_one_out, estimate.held_in, needs
+        return _LogDensity.apply(x, q, h, w, *options), None, home, dtype
     size, sign = _signed_log(x, q, h, w, precision, *estimate)
-    return size, sign, dtype
+    return size, sign, home, dtype
 
 
 def tensor(name: str, value: Array) -> Tensor:
@@ -89,7 +94,15 @@ def tensor(name: str, value: Array) -> Tensor:
 
 
 def _needs_gradient(argument: object) -> bool:
-    return isinstance(argument, Tensor) and argument.requires_grad and torch.is_grad_enabled()
+    """In reverse mode. The other kinds would silently get zeros, and are refused."""
+    if not isinstance(argument, Tensor):
+        return False
+    if is_dual_or_wrapped(argument):
+        raise NotImplementedError(
+            "KDE supports neither forward-mode derivatives nor torch.func's transforms: use "
+            "backward() or torch.autograd.grad, or kde.score for the queries' gradient"
+        )
+    return argument.requires_grad and torch.is_grad_enabled()
 
 
 def _read(
@@ -108,6 +121,7 @@ def _operator(fake: Callable[..., Any]) -> Callable[[Callable[_P, _R]], Callable
 
     def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
         name, tags = f"flashkernels::kde{function.__name__}", (torch.Tag.cudagraph_unsafe,)
+        function = keeps_subnormals(function)
         operator = torch.library.custom_op(name, function, mutates_args=(), tags=tags)
         operator.register_fake(fake)
 
@@ -138,10 +152,10 @@ def _fake_signed_log(data: Tensor, queries: Tensor, *_: Any) -> list[Tensor]:
 @_operator(_fake_signed_log)
 def _signed_log(
     data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
-    precision: str, kernel: str, laplace: bool, leave_one_out: bool,
+    precision: str, kernel: str, laplace: bool, leave_one_out: bool, held_in: torch.dtype | None,
 ) -> list[Tensor]:  # fmt: skip
     inputs, frame = _read(data, queries, bandwidth, weights, precision)
-    estimate = Estimate(cast(Kernel, kernel), laplace, leave_one_out)
+    estimate = Estimate(cast(Kernel, kernel), laplace, leave_one_out, held_in)
     size, sign = signed_log(inputs, frame, estimate, _WIDE, None)
     return [x.to(inputs.home) for x in (size, torch.ones_like(size) if sign is None else sign)]
 
@@ -156,14 +170,16 @@ def _fake_forward(data: Tensor, queries: Tensor, bandwidth: Tensor, *rest: Any) 
 @_operator(_fake_forward)
 def _forward(
     data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
-    precision: str, leave_one_out: bool, needs: list[bool],
+    precision: str, leave_one_out: bool, held_in: torch.dtype | None, needs: list[bool],
 ) -> list[Tensor]:  # fmt: skip
     """The log-density, and then the fields of `Saved`."""
     inputs, frame = _read(data, queries, bandwidth, weights, precision)
     wanted, estimate = Needs(*needs), Estimate(leave_one_out=leave_one_out)
     problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
     saved = _gradients.forward(problem, inputs.precision, wanted)
-    return [x.to(inputs.home) for x in (saved.log_sum - problem.log_constant, *saved)]
+    log_density = saved.log_sum - problem.log_constant
+    require_held(log_density, problem, held_in)
+    return [x.to(inputs.home) for x in (log_density, *saved)]
 
 
 def _fake_backward(g: Tensor, saved: list[Tensor], *rest: Any) -> list[Tensor]:
@@ -200,19 +216,42 @@ class _LogDensity(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
-        precision: str, leave_one_out: bool, needs: list[bool],
+        precision: str, leave_one_out: bool, held_in: torch.dtype | None, needs: list[bool],
     ) -> Tensor:  # fmt: skip
         ctx.options = precision, leave_one_out, needs
         on_host = bandwidth.cpu()  # kept, or the backward pass would wait for the device to read it
-        log_density, *saved = _forward(data, queries, on_host, weights, *ctx.options)
+        log_density, *saved = _forward(
+            data, queries, on_host, weights, precision, leave_one_out, held_in, needs
+        )
         ctx.save_for_backward(data, queries, bandwidth, weights, on_host, *saved)
         return log_density
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
         data, queries, bandwidth, weights, on_host, *saved = ctx.saved_tensors
-        found = _backward(g, saved, data, queries, on_host, weights, *ctx.options)
         needs, arguments = ctx.options[-1], (data, queries, bandwidth, weights)
-        gradients = [found[sum(needs[:i])].to(arguments[i]) if needs[i] else None for i in range(4)]
-        return *gradients, None, None, None
+        with torch.no_grad():
+            found = _backward(g, saved, data, queries, on_host, weights, *ctx.options)
+            wanted = [x for x, needed in zip(arguments, needs, strict=True) if needed]
+            found = [
+                x.to(like.dtype).to(like.device) for x, like in zip(found, wanted, strict=True)
+            ]
+        if torch.is_grad_enabled():  # with create_graph=True
+            found = [_FirstDerivative.apply(x, g, *wanted) for x in found]
+        gradients = [found[sum(needs[:i])] if needs[i] else None for i in range(4)]
+        return *gradients, None, None, None, None
+
+
+class _FirstDerivative(torch.autograd.Function):
+    """Ties a gradient to all that it depends on, so that autograd cannot take it for a constant."""
+
+    @staticmethod
+    def forward(ctx: Any, gradient: Tensor, *sources: Tensor) -> Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> NoReturn:
+        raise NotImplementedError(
+            "KDE has no second derivative, which a Hessian, a gradient penalty or "
+            "autograd.functional.jvp needs: for small inputs, use kde.reference"
+        )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,6 +13,8 @@ from flashkernels._runtime.arrays import require_finite
 from flashkernels.kde._kernels import EXPONENTIAL_UNIT, Kernel, log_volume
 
 Precision = Literal["float64", "float32", "fast"]
+
+Number = TypeVar("Number", float, Tensor)
 
 # The mean, over a query's terms w exp(-u), to find beside their sum: of nothing, of u (for the
 # Laplace correction), or of (sample - query) / h (for the score).
@@ -126,11 +128,12 @@ class Sums(NamedTuple):
     radius: Tensor  # (m,): each query's distance from the centre
     farthest: float  # the largest such distance among queries and samples
     tier: Tensor | None = None  # (m,): the index of each query's method, unless all took the first
+    centre: float = math.nan  # its distance from the origin
 
 
 @dataclass(frozen=True)
 class Rounding:
-    """A method's error in u is at most `product * M + position * R * r + relative * u`.
+    """A method's error in u is at most `product * M + displacement(R) * r + relative * u + floor`.
 
     R is the query's distance from the centre, r = sqrt(2 u) its distance from the sample, and M the
     mean of the two points' squared distances from the centre. Coordinates are cut off at `clip`.
@@ -142,6 +145,13 @@ class Rounding:
     relative: float
     clip: float
     nearest: float = 0.0
+    # Subnormal numbers have a fixed spacing. These are its cost in the points, and in their norms.
+    grain: float = 0.0
+    floor: float = 0.0
+
+    def displacement(self, radius: Number) -> Number:
+        """How far rounding can move one point from another, this far from the centre."""
+        return self.position * radius + self.grain
 
 
 class Method(NamedTuple):

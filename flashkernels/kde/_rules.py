@@ -1,12 +1,11 @@
 """Bandwidths that are chosen from the data."""
 
-import warnings
-
 import torch
 from torch import Tensor
 
-from flashkernels._runtime.arrays import require_finite
+from flashkernels._runtime.arrays import require_finite, running_sums
 from flashkernels._runtime.options import require_choice
+from flashkernels.kde import _ties
 from flashkernels.kde._bandwidth import Bandwidth, Frame, cholesky, frame_of
 from flashkernels.kde._cross_validation import best_width
 from flashkernels.kde._inputs import Inputs
@@ -14,6 +13,9 @@ from flashkernels.kde._kernels import Kernel
 
 MATRIX_RULES = ("covariance", "covariance_silverman")
 RULES = ("silverman", "scott", "cv", *MATRIX_RULES)
+
+_NO_WEIGHT = 2.0**-40  # samples with no more than this share between them make no axis vary
+_TRANSPOSE = "rows are samples, so transpose data that is laid out as SciPy's, (d, n)"
 
 
 def resolve(
@@ -28,61 +30,85 @@ def resolve(
 def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tensor:
     """The number, or the matrix on the CPU, that `rule` gives."""
     require_choice(name, rule, RULES)
-    data, log2 = inputs.data, inputs.weights.log2
+    data, log2, asked = inputs.data, inputs.weights.log2, f"{name}={rule!r}"
     require_finite("data", data)
-    n, d = data.shape
-    w = data.new_ones(n, dtype=torch.float64) if log2 is None else log2.exp2()
-    x, w = data[w > 0].double(), w[w > 0] / w.sum()
-    # From the first sample, a constant axis is exactly 0; scaled, no square overflows.
-    x = x - x[0]
-    extent = float(x.abs().max())
-    if extent == 0:
+    w = data.new_ones(len(data), dtype=torch.float64) if log2 is None else log2.exp2()
+    if log2 is not None:
+        data, w = data[w > 0], w[w > 0]
+    (n, d), w = data.shape, w / w.sum()
+    varies = _varying_axes(data[w > _NO_WEIGHT / n] if log2 is not None else data)
+    if not varies.any():
         raise ValueError(
-            f"{name}={rule!r} needs samples that differ, and these (n_samples={len(x)}) are all "
-            "the same point: pass a number"
+            f"{asked} needs samples that differ, and these (n_samples={n}) are all the same point, "
+            "apart from rounding and from samples of next to no weight: pass a number"
         )
-    x /= extent
     if rule == "cv":
-        diameter = extent * float((x.amax(0) - x.amin(0)).norm())
-        width = best_width(name, inputs._replace(queries=data), kernel, diameter)
-        gaps = x.sort(0).values.diff(dim=0)
-        if (gaps == 0).any() and width < extent * float(gaps[gaps > 0].min()) / 3:
-            warnings.warn(
-                f"{name}='cv' chose {width:.3g}, which is finer than the data's rounding and only "
-                "describes its copies: add noise as wide as the rounding, or use another rule",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-        return width
+        return best_width(name, data, w, kernel)
 
-    size, deviations = 1 / float(w.square().sum()), x - w @ x
+    # In units of a power of two for each axis, nothing is rounded and no square overflows.
+    units = data.abs().amax(0).double().log2().floor().clamp(-1022, 1023).exp2()
+    deviations = data / units
+    for _ in range(2):  # the second time for the first mean's rounding
+        deviations -= w @ deviations
+    size = 1 / float(w.square().sum())
     if rule in MATRIX_RULES:
-        count = size * (d + 2) / 4 if rule == "covariance_silverman" else size
-        covariance = ((deviations.T * w) @ deviations / (1 - 1 / size)).cpu()
-        factor = cholesky(name, covariance) if covariance.isfinite().all() else None
-        rounding = torch.finfo(data.dtype).eps * data.abs().mean(0).cpu()
-        if factor is None or (factor.diag() * extent <= rounding).any():
+        rounding = torch.finfo(data.dtype).eps * (w @ (data / units).abs())
+        covariance = _covariance(deviations, w, rounding) if n > d and varies.all() else None
+        if covariance is None:
             raise ValueError(
-                f"{name}={rule!r} needs samples that span all {d} axes, and these "
-                f"(n_samples={len(x)}) do not: drop constant or dependent axes, or use another rule"
+                f"{asked} needs samples that span all {d} axes, and these (n_samples={n}) do not: "
+                + (_TRANSPOSE if n <= d else "drop constant or dependent axes, or use another rule")
             )
-        return (covariance + covariance.T) * (count ** (-2 / (d + 4)) / 2) * extent * extent
-    spread = (w @ deviations.square()).sqrt()
+        count = size * (d + 2) / 4 if rule == "covariance_silverman" else size
+        matrix = covariance * count ** (-2 / (d + 4)) * units.outer(units).cpu()
+        frame_of(name, matrix, data)  # which refuses one beyond float64's range
+        return matrix
+
+    spread = (w @ deviations.square()).sqrt() * units * varies
     if rule == "silverman":
-        robust = _interquartile_range(x, w) / 1.34
+        robust = _interquartile_range(data, w) / 1.34
         spread = 0.9 * torch.where(robust > 0, spread.minimum(robust), spread)
-    return extent * float(spread.mean()) * size ** (-1 / (d + 4))
+    return float((spread / d).sum()) * size ** (-1 / (d + 4))
 
 
-def _interquartile_range(x: Tensor, w: Tensor) -> Tensor:
-    """For each axis. With equal weights, the quartiles are NumPy's linear ones."""
-    values, order = x.T.contiguous().sort(stable=True)
-    ranks = w[order].cumsum(1) - w[order] / 2
+def _varying_axes(data: Tensor) -> Tensor:
+    """For each axis, whether its values differ by more than rounding."""
+    low, high = (end.double() for end in data.aminmax(dim=0))
+    varies = low < high
+    doubtful = varies & _ties.could_be_rounding(low, high, high.maximum(-low))
+    if doubtful.any():
+        values = data.T[doubtful].double().sort().values
+        values = _ties.merged(values, torch.finfo(data.dtype).eps)
+        varies[doubtful] = values[:, 0] < values[:, -1]
+    return varies
+
+
+def _covariance(deviations: Tensor, w: Tensor, rounding: Tensor) -> Tensor | None:
+    """On the CPU. None if the other axes explain one to within its `rounding`."""
+    covariance = ((deviations.T * w) @ deviations / (1 - w.square().sum())).cpu()
+    covariance = (covariance + covariance.T) / 2
+    factor = cholesky("the covariance", covariance) if covariance.isfinite().all() else None
+    return None if factor is None or (factor.diag() <= rounding.cpu()).any() else covariance
+
+
+def _interquartile_range(data: Tensor, w: Tensor) -> Tensor:
+    """For each axis, or 0 if it is only rounding. With equal weights, quartiles are NumPy's."""
+    values, order = data.T.contiguous().sort(stable=True)
+    values, ranks = values.double(), running_sums(w[order], 1) - w[order] / 2
     ranks = (ranks - ranks[:, :1]) / (ranks[:, -1:] - ranks[:, :1])
     quartiles = ranks.new_tensor([0.25, 0.75]).repeat(len(ranks), 1)
-    above = torch.searchsorted(ranks, quartiles)
-    low, high = ranks.gather(1, above - 1), ranks.gather(1, above)
-    ends = values.gather(1, above - 1).lerp(
-        values.gather(1, above), (quartiles - low) / (high - low)
-    )
-    return ends[:, 1] - ends[:, 0]
+    above = torch.searchsorted(ranks.contiguous(), quartiles)
+    before, after = ranks.gather(1, above - 1), ranks.gather(1, above)
+    fractions = (quartiles - before) / (after - before)
+
+    def ends(rows: Tensor | slice, values: Tensor) -> tuple[Tensor, ...]:
+        lower, upper = values.gather(1, above[rows] - 1), values.gather(1, above[rows])
+        return lower.lerp(upper, fractions[rows]).unbind(1)
+
+    low, high = ends(slice(None), values)
+    ranges, largest = high - low, values[:, -1].maximum(-values[:, 0])
+    doubtful = (ranges > 0) & _ties.could_be_rounding(low, high, largest)
+    if doubtful.any():
+        low, high = ends(doubtful, _ties.merged(values[doubtful], torch.finfo(data.dtype).eps))
+        ranges[doubtful] *= low < high
+    return ranges

@@ -38,7 +38,7 @@ def solve_by(problem: Problem, precision: Precision, tier: int) -> Sums:
 
 def _methods(problem: Problem, precision: Precision, tuning: Tuning | None) -> Sequence[Method]:
     methods = back_end("kde", problem.data.device).methods
-    return methods(len(problem.bandwidth), precision, tuning)
+    return methods(len(problem.bandwidth), precision, tuning, problem.data.device)
 
 
 def _by_grids(problem: Problem, methods: Sequence[Method], forced: bool) -> Sums:

@@ -1,7 +1,8 @@
 """The three kernel functions of flash-sd-kde, with its arguments and float32 results.
 
-They take any dimension and device, and keep the "float32" contract. The tile arguments are accepted
-and ignored. The default device, "cuda", means the CPU on a machine without a GPU.
+They take any dimension and device, and keep the "float32" contract. A result that float32 cannot
+hold raises a ValueError. The tile arguments are accepted and ignored. The default device, "cuda",
+means the CPU on a machine without a GPU.
 """
 
 import numpy as np
@@ -10,14 +11,20 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array
-from flashkernels._runtime.devices import Device
-from flashkernels.kde._bandwidth import frame_of
+from flashkernels._runtime.devices import Device, home_device
+from flashkernels._runtime.forks import cuda_is_usable
+from flashkernels._runtime.subnormals import keeps_subnormals
+from flashkernels.kde._bandwidth import frame_of, require_unambiguous
 from flashkernels.kde._inputs import read
+from flashkernels.kde._offsets import float32_error
 from flashkernels.kde._problem import Problem
+from flashkernels.kde._rules import resolve
 from flashkernels.kde._solve import solve
 from flashkernels.kde.functional import debias, density
 
 __all__ = ["emp_score_16d_flash_sd_kde", "empirical_sd_kde_triton_nd", "gaussian_kde_triton_nd"]
+
+_LARGEST_ERROR = 1.4e-4  # of a debiased sample, in bandwidths, that the contract allows
 
 
 def gaussian_kde_triton_nd(
@@ -34,11 +41,13 @@ def gaussian_kde_triton_nd(
     """The density at each query, (m,)."""
     with torch.no_grad():
         densities = density(
-            data, queries, bandwidth, precision="float32", device=_available(device)
-        )
+            data, queries, bandwidth,
+            precision="float32", device=_available(device), _dtype=torch.float32,
+        )  # fmt: skip
     return _finished(densities, synchronize)
 
 
+@keeps_subnormals
 def emp_score_16d_flash_sd_kde(
     data: Array,
     bandwidth: float,
@@ -51,6 +60,7 @@ def emp_score_16d_flash_sd_kde(
 ) -> tuple[Tensor, Tensor]:
     """For each sample, sum exp(-u), (n,), and sum exp(-u) x_j, (n, d), over all samples x_j."""
     inputs = read(data, data, None, "float32", _available(device))
+    require_unambiguous("bandwidth", bandwidth, inputs.data.shape[1])
     x, h = inputs.data, frame_of("bandwidth", float(bandwidth), inputs.data).widths
     sums = solve(Problem(x, x, h, inputs.weights, "offset", torch.float64, h), "float32", None)
     total = sums.log_sum.exp()
@@ -72,16 +82,25 @@ def empirical_sd_kde_triton_nd(
     """The debiased samples, as an array unless `return_tensor`, and the bandwidth."""
     with torch.no_grad():
         moved = debias(data, bandwidth, precision="float32", device=_available(device))
-    moved = _finished(moved, synchronize)
+    if moved.dtype == torch.float64:
+        inputs = read(data, data, None, "float32", moved.device)
+        if (
+            float32_error(moved.view(inputs.data.shape), resolve(inputs, bandwidth))
+            > _LARGEST_ERROR
+        ):
+            raise ValueError(
+                "float32 cannot hold the debiased samples, which lie thousands of bandwidths from "
+                "the origin: centre the data, or use kde.debias, which returns float64 for them"
+            )
+    moved = _finished(moved.float().to(home_device(_available(device))), synchronize)
     return moved if return_tensor else moved.cpu().numpy(), bandwidth
 
 
 def _available(device: Device) -> Device:
-    return "cpu" if str(device) == "cuda" and not torch.cuda.is_available() else device
+    return "cpu" if str(device) == "cuda" and not cuda_is_usable() else device
 
 
 def _finished(result: Tensor, synchronize: bool) -> Tensor:
-    result = result.float()
     if synchronize and result.is_cuda:
         torch.cuda.synchronize(result.device)
     return result

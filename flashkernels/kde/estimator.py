@@ -7,6 +7,7 @@ import numpy as np
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
+from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator import Estimator, Floats
 from flashkernels.kde._problem import Precision
@@ -48,6 +49,7 @@ class FlashSDKDE(Estimator):
         self.device = device
         self.precision = precision
 
+    @keeps_subnormals
     def fit(self, X: Array, y: object = None, sample_weight: Array | None = None) -> Self:
         """Choose the bandwidth and store the samples `X`, (n, d). `y` is ignored."""
         require_choice("mode", self.mode, get_args(_Mode))

@@ -1,21 +1,20 @@
 """Densities, scores and debiasing as functions of tensors or arrays."""
 
 import math
-from functools import lru_cache
 from typing import Literal, overload
 
 import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array
-from flashkernels._runtime.devices import Device
-from flashkernels.kde import _ops, _rules
-from flashkernels.kde._bandwidth import Bandwidth, Frame
+from flashkernels._runtime.devices import Device, delivered
+from flashkernels._runtime.subnormals import keeps_subnormals
+from flashkernels.kde import _offsets, _ops, _rules
+from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._density import Estimate, log_share_of_others, signed_log
-from flashkernels.kde._inputs import Inputs, read
+from flashkernels.kde._inputs import read, require_same_columns
 from flashkernels.kde._kernels import Kernel
-from flashkernels.kde._problem import Precision, Problem, Tuning
-from flashkernels.kde._solve import solve
+from flashkernels.kde._problem import Precision, Tuning
 
 __all__ = ["debias", "density", "leave_one_out", "log_density", "score", "select_bandwidth"]
 
@@ -88,7 +87,7 @@ def log_density(
         ValueError: For NaN or infinity, empty data, mismatched shapes, or a bad option.
     """
     estimate = Estimate(kernel, bool(laplace))
-    size, sign, _ = _signed_log(
+    size, sign, _, _ = _signed_log(
         data, queries, bandwidth, weights, precision, device, estimate, _tuning, wide=False
     )
     if return_sign:
@@ -107,17 +106,18 @@ def density(
     laplace: bool = False,
     device: Device | None = None,
     _tuning: Tuning | None = None,
+    _dtype: torch.dtype = torch.float64,
 ) -> Tensor:
-    """The density at each query, (m,). With `laplace` it can be negative.
+    """The density at each query, (m,), in float64. With `laplace` it can be negative.
 
-    The arguments are those of `log_density`, which is the better choice in many dimensions:
-    densities underflow float32 from about d = 64.
+    The arguments are those of `log_density`. A density scales as h^-d, so in hundreds of dimensions
+    it can be beyond float64's range. That raises a ValueError, and `log_density` still works.
     """
-    estimate = Estimate(kernel, bool(laplace))
-    size, sign, finish = _signed_log(
+    estimate = Estimate(kernel, bool(laplace), held_in=_dtype)
+    size, sign, home, _ = _signed_log(
         data, queries, bandwidth, weights, precision, device, estimate, _tuning, wide=True
     )
-    return (size.exp() if sign is None else size.exp() * sign).to(*finish)
+    return delivered((size.exp() if sign is None else size.exp() * sign).to(_dtype), home)
 
 
 def leave_one_out(
@@ -135,12 +135,14 @@ def leave_one_out(
     copies stay in. The arguments and gradients are those of `log_density`.
     """
     estimate = Estimate(kernel, leave_one_out=True)
-    size, _, finish = _signed_log(
+    size, _, home, dtype = _signed_log(
         data, data, bandwidth, weights, precision, device, estimate, None, wide=True
     )
     if weights is None:
-        return (size - (-1 / size.new_full((), size.shape[0])).log1p()).to(*finish)
-    return (size - log_share_of_others(_ops.tensor("weights", weights).to(size.device))).to(*finish)
+        log_share = (-1 / size.new_full((), size.shape[0])).log1p()
+    else:
+        log_share = log_share_of_others(_ops.tensor("weights", weights).to(size.device))
+    return delivered((size - log_share).to(dtype), home)
 
 
 @_ops.untraced
@@ -159,9 +161,9 @@ def score(
     The arguments are those of `log_density`. The error of h times the score is at most the
     precision's tolerance times 1 + h |score|.
     """
+    require_same_columns(data, queries, bandwidth=bandwidth)
     inputs = read(data, queries, weights, precision, device)
-    frame = _rules.resolve(inputs, bandwidth)
-    return inputs.deliver(_score(inputs, frame, _tuning).to(inputs.dtype))
+    return inputs.deliver(_offsets.score(inputs, _rules.resolve(inputs, bandwidth), _tuning))
 
 
 @_ops.untraced
@@ -179,21 +181,17 @@ def debias(
 
     The plain density of the result, at the same bandwidth, is the score-debiased estimate (SD-KDE).
     A rule would choose anew for the moved samples, so get the number from `select_bandwidth`.
-    Float32 data gives a float32 result: for data thousands of bandwidths from the origin, pass it
-    as float64 with precision="float32".
+    Float32 data gives a float32 result, unless it lies so far from the origin (some hundreds of
+    bandwidths) that float32 cannot hold the moves. The result is then float64.
 
     The score uses `score_bandwidth` if given. The other arguments are those of `log_density`.
     """
+    require_same_columns(data, bandwidth=bandwidth, score_bandwidth=score_bandwidth)
     inputs = read(data, data, weights, precision, device)
     frame = pilot = _rules.resolve(inputs, bandwidth)
     if score_bandwidth is not None:
         pilot = _rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
-    if frame.shear is not None or pilot.shear is not None:
-        return inputs.deliver(_sheared_debias(inputs, frame, pilot, _tuning))
-    step, gain = _debiasing_step(frame.widths, pilot.widths)
-    x = inputs.data
-    problem = Problem(x, x, pilot.widths, inputs.weights, "offset", inputs.dtype, step, gain)
-    return inputs.deliver(solve(problem, inputs.precision, _tuning).value)
+    return inputs.deliver(_offsets.debias(inputs, frame, pilot, _tuning))
 
 
 @overload
@@ -214,6 +212,7 @@ def select_bandwidth(
     kernel: Kernel = ...,
     device: Device | None = ...,
 ) -> float | Tensor: ...
+@keeps_subnormals
 def select_bandwidth(
     data: Array,
     rule: str = "silverman",
@@ -226,46 +225,18 @@ def select_bandwidth(
 
     "scott" is n^(-1 / (d + 4)) times the mean over axes of the standard deviation. "silverman" has
     0.9 times the mean of min(standard deviation, IQR / 1.34), where an IQR of 0 is passed over.
-    "cv" maximises the leave-one-out likelihood under `kernel`, which no other rule looks at.
+    "cv" maximises the likelihood of each sample once it and its copies are left out, under
+    `kernel`, which no other rule looks at.
     "covariance" and "covariance_silverman" give the matrix of SciPy's `gaussian_kde`, with its
     Scott's or Silverman's factor. With weights the statistics are weighted, and n is
-    (sum w)^2 / sum w^2.
+    (sum w)^2 / sum w^2. Values that differ only by rounding count as equal, and constant data
+    raises a ValueError.
     """
     Estimate(kernel).check()
     return _rules.select("rule", rule, read(data, data, weights, None, device), kernel)
 
 
-def _score(inputs: Inputs, frame: Frame, tuning: Tuning | None) -> Tensor:
-    step = tuple(1 / width for width in frame.widths)
-    dtype = inputs.dtype if frame.shear is None else torch.float64
-    problem = Problem(*frame.points(inputs), frame.widths, inputs.weights, "offset", dtype, step)
-    value = solve(problem, inputs.precision, tuning).value
-    return value if frame.shear is None else value @ frame.shear.T
-
-
-def _sheared_debias(inputs: Inputs, frame: Frame, pilot: Frame, tuning: Tuning | None) -> Tensor:
-    """x + H score / 2, from the offsets where the pilot kernel is round."""
-    device = inputs.data.device
-    factor, whitener = frame.whitener(device).inverse(), pilot.whitener(device)
-    change = whitener.T @ factor.T  # from an offset in pilot bandwidths to one in bandwidths
-    gain = 1.0 if frame is pilot else max(1.0, float(torch.linalg.matrix_norm(change, 2)))
-    x = pilot.points(inputs)[0].double()
-    widths = x.new_tensor(pilot.widths)
-    problem = Problem(x, x, pilot.widths, inputs.weights, "offset", x.dtype, pilot.widths, gain)
-    offsets = (solve(problem, inputs.precision, tuning).value - x) / widths
-    return (inputs.data + offsets @ (change @ factor / 2)).to(inputs.dtype)
-
-
-@lru_cache(maxsize=64)
-def _debiasing_step(
-    h: tuple[float, ...], pilot: tuple[float, ...]
-) -> tuple[tuple[float, ...], float]:
-    """What multiplies an offset in pilot bandwidths, and how much that magnifies its error."""
-    ratios = [width / other for width, other in zip(h, pilot, strict=True)]
-    step = tuple(width * ratio / 2 for width, ratio in zip(h, ratios, strict=True))
-    return step, max(1.0, *ratios)
-
-
+@keeps_subnormals
 def _signed_log(
     data: Array,
     queries: Array,
@@ -276,25 +247,23 @@ def _signed_log(
     estimate: Estimate,
     tuning: Tuning | None,
     wide: bool,
-) -> tuple[Tensor, Tensor | None, tuple[torch.device, torch.dtype]]:
+) -> tuple[Tensor, Tensor | None, torch.device, torch.dtype]:
     """The log of each density's size, any sign, and the device and type of the caller's result.
 
     If `wide`, the first two are left in float64 for more arithmetic.
     """
     estimate.check()
-    sign: Tensor | None
+    require_same_columns(data, queries, bandwidth=bandwidth)
     if _ops.is_recorded(data, queries, bandwidth, weights):
-        size, sign, dtype = _ops.recorded_signed_log(
+        size, sign, home, dtype = _ops.recorded_signed_log(
             data, queries, bandwidth, weights, precision, device, estimate
         )
-        finish = size.device, dtype
     else:
         inputs = read(data, queries, weights, precision, device)
         frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
-        finish = inputs.home, inputs.dtype
-        size, sign = signed_log(
-            inputs, frame, estimate, torch.float64 if wide else finish[1], tuning
-        )
-    if wide:
-        return size, sign, finish
-    return size.to(*finish), None if sign is None else sign.to(*finish), finish
+        home, dtype = inputs.home, inputs.dtype
+        size, sign = signed_log(inputs, frame, estimate, torch.float64 if wide else dtype, tuning)
+    if not wide:
+        size = delivered(size.to(dtype), home)
+        sign = None if sign is None else delivered(sign.to(dtype), home)
+    return size, sign, home, dtype

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
+from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator import Estimator, Floats
 from flashkernels.kde._kernels import KERNELS, Kernel
@@ -71,6 +72,7 @@ class KernelDensity(Estimator):
         self.precision = precision
         self.device = device
 
+    @keeps_subnormals
     def fit(self, X: Array, y: object = None, sample_weight: Array | None = None) -> Self:
         """Choose the bandwidth and store the samples `X`, (n, d). `y` is ignored."""
         require_choice("kernel", self.kernel, KERNELS)

@@ -34,7 +34,7 @@ def launch_all(n, m, cases=CASES):
         )
         if "skipped" in fields:
             fields = fields | {"skipped": torch.arange(len(inputs.queries))}
-        for method in gpu.methods(d, precision, None):
+        for method in gpu.methods(d, precision, None, data.device):
             method.run(problem._replace(**fields))
         if d <= 3:
             gpu.grid.convolve(problem, _grid.place(problem)[0])

@@ -10,8 +10,9 @@ import scipy.stats
 import torch
 
 from flashkernels import kde
-from flashkernels._runtime import devices
-from flashkernels.kde import compat, reference
+from flashkernels._runtime import devices, threads
+from flashkernels.kde import compat, cpu, reference
+from flashkernels.kde._problem import Tuning
 from tests.conftest import HAS_GPU
 from tests.kde.contract import mixture
 
@@ -95,7 +96,6 @@ def test_negative_laplace_density(device):
         ({"bandwidth": [[1, 0], [0, np.nan]]}, "bandwidth contains NaN"),
         ({"bandwidth": [[2, 1], [1, 2]], "queries": Q * np.inf}, "queries contains infinity"),
         ({"bandwidth": "covariance", "data": X[:, [0, 0]] * [1, 0.1]}, "span all 2 axes"),
-        ({"bandwidth": "cv", "data": np.tile(X, (2, 1)) * 1e3}, "every sample has a copy"),
         ({"bandwidth": "silvermann"}, "bandwidth must be one of 'silverman', 'scott'"),
         (
             {"bandwidth": "silverman", "data": Q / 10},
@@ -177,9 +177,37 @@ def test_forms_of_input(convert):
 )
 def test_result_types_and_flat_shapes(given, precision, expected):
     x = torch.arange(5).to(given)
-    results = [function(x, x, 1.0, precision=precision) for function in FUNCTIONS]
+    results = [
+        function(x, x, 1.0, precision=precision) for function in (kde.log_density, kde.score)
+    ]
+    assert kde.density(x, x, 1.0, precision=precision).dtype == torch.float64
     for result in [*results, kde.debias(x, 1.0, precision=precision)]:
         assert (result.dtype, result.shape, result.device) == (expected, (5,), x.device)
+
+
+def test_columns_in_another_order_are_refused():
+    data = pd.DataFrame(X, columns=["a", "b"])
+    swapped, h = data[["b", "a"]], torch.ones((), requires_grad=True)
+    assert torch.equal(
+        kde.log_density(data, data, data.std()), kde.log_density(X, X, X.std(0, ddof=1))
+    )
+    for call in (
+        *(lambda function=function: function(data, swapped, 1.0) for function in FUNCTIONS),
+        lambda: kde.log_density(data, swapped, h),
+        lambda: compat.gaussian_kde_triton_nd(data, swapped, 1.0),
+        lambda: kde.leave_one_out(data, swapped.std()),
+        lambda: kde.debias(data, 1.0, score_bandwidth=swapped.cov()),
+        lambda: kde.KernelDensity(bandwidth=swapped.std()).fit(data),
+    ):
+        with pytest.raises(ValueError, match=r"column 0 is 'b' in \w+ and 'a' in data"):
+            call()
+
+
+@pytest.mark.parametrize("estimator", ["FlashSDKDE", "KernelDensity"])
+def test_a_tensor_with_a_lazy_sign(estimator):
+    lazy = (torch.from_numpy(X) * -1j).conj().imag
+    found, expected = (getattr(kde, estimator)().fit(x).score_samples(x) for x in (lazy, X))
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_large_integers_are_centred_before_they_are_narrowed(device):
@@ -202,8 +230,8 @@ def test_results_repeat_and_inputs_stay(device, d):
 
 def test_threads_do_not_change_the_result(monkeypatch):
     data, results = mixture(5000, 8), []
-    for threads in (1, 3):
-        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+    for count in (1, 3):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=count: count)
         results.append(kde.debias(data, 1.0))
     assert torch.equal(*results)
     torch.testing.assert_close(
@@ -212,6 +240,18 @@ def test_threads_do_not_change_the_result(monkeypatch):
         atol=1e-5,
         rtol=0,
     )
+
+
+@pytest.mark.parametrize("grid", [False, True])
+def test_stages_do_not_change_the_result(monkeypatch, grid):
+    """Ctrl-C is noticed between them."""
+    data, weights, tuning = mixture(300, 2), torch.rand(300), Tuning(grid=grid)
+    whole = kde.score(data, data, 1.0, weights=weights, _tuning=tuning)
+    calls, module = [], cpu.grid if grid else cpu.direct
+    monkeypatch.setattr(threads, "_STAGE_OPERATIONS", 50_000)
+    monkeypatch.setattr(module, "for_ranges", lambda *x: calls.append(threads.for_ranges(*x)))
+    assert torch.equal(kde.score(data, data, 1.0, weights=weights, _tuning=tuning), whole)
+    assert len(calls) >= 7
 
 
 def test_rules_follow_their_formulas():

@@ -98,9 +98,110 @@ def test_cv_passes_over_the_spike_that_rounding_makes():
     assert kde.select_bandwidth(rounded, "cv") > 0.1
 
 
-def test_cv_warns_where_it_has_fitted_the_rounding():
-    with pytest.warns(RuntimeWarning, match="finer than the data's rounding"):
-        kde.select_bandwidth([*[0, 1, 2, 3] * 100, 4], "cv")
+def test_cv_leaves_copies_out_together():
+    rng = np.random.default_rng(0)
+    x, held_out = rng.normal(size=(2, 1000, 4))
+    data = np.r_[x, x[:950]]
+    h = kde.select_bandwidth(data, "cv")
+    assert h == pytest.approx(kde.select_bandwidth(x, "cv"), rel=0.03)
+    assert h == pytest.approx(0.49, abs=0.02)
+    assert kde.log_density(data, held_out, h).mean() > -5.9
+    assert h == pytest.approx(kde.select_bandwidth(x, "cv", weights=[2] * 950 + [1] * 50))
+    assert kde.select_bandwidth([0, 3] * 50, "cv") == pytest.approx(3, rel=5e-3)
+
+
+def intervals(start=0, dtype=np.float64):
+    """Between times 0.1 apart, of which a fifth are missing."""
+    times = (start + np.arange(3000) * 0.1).astype(dtype)
+    return np.diff(times[np.random.default_rng(0).random(3000) > 0.2])[:, None]
+
+
+@pytest.mark.parametrize("rule", ["silverman", "scott", "cv", "covariance"])
+@pytest.mark.parametrize(
+    "noisy",
+    [
+        intervals(),
+        intervals(1.7e9),
+        intervals(0, np.float32),
+        intervals() - 0.1,
+        -intervals() * 1e12,
+    ],
+)
+def test_a_spread_within_the_rounding_counts_as_none(rule, noisy):
+    unit = abs(np.ptp(noisy)) / np.ptp(intervals())
+    clean = (noisy.astype(float) / unit).round(3) * unit
+    np.testing.assert_allclose(*(kde.select_bandwidth(x, rule) for x in (noisy, clean)), rtol=5e-3)
+
+
+def test_the_default_estimator_on_intervals():
+    assert FlashSDKDE().fit(intervals()).bandwidth_ == pytest.approx(0.0105, abs=1e-4)
+
+
+@pytest.mark.parametrize("rule", ["silverman", "scott", "cv", "covariance"])
+@pytest.mark.parametrize(
+    ("data", "weights"),
+    [
+        ([0.3, 0.1 + 0.2] * 20, None),
+        ([[0.3, 5], [0.1 + 0.2, 5]], None),
+        (np.diff(np.arange(3000) * 0.1), None),
+        (np.nextafter(np.float32(7), np.float32([0, 7, 9])), None),
+        (np.arange(50), [1] + [1e-30] * 49),
+    ],
+)
+def test_data_that_is_constant_but_for_rounding_is_refused(rule, data, weights):
+    with pytest.raises(ValueError, match="needs samples that differ"):
+        kde.select_bandwidth(data, rule, weights=weights)
+
+
+NORMAL = np.random.default_rng(0).normal(size=400)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        np.r_[0, 1.7e9 + 1e-3 * NORMAL],
+        np.r_[0, 1.7e12 + NORMAL.round()],
+        np.r_[1e30, NORMAL.round(1)],
+        np.float32(4.6e6 + 30 * NORMAL),
+        1e-200 * NORMAL,
+        1e200 * NORMAL,
+    ],
+)
+def test_a_real_spread_counts_however_small_beside_the_values(data):
+    exact = data.astype(float)
+    spread = min(np.std(exact / exact.max()) * exact.max(), scipy.stats.iqr(exact) / 1.34)
+    expected = 0.9 * spread * len(data) ** -0.2
+    assert kde.select_bandwidth(data) == pytest.approx(expected, rel=1e-3, abs=0)
+
+
+def test_scipys_layout_is_refused_at_once():
+    """Its covariance would take 320 GB."""
+    with pytest.raises(ValueError, match="rows are samples"):
+        kde.select_bandwidth(np.random.default_rng(0).normal(size=(2, 200_000)), "covariance")
+
+
+def test_a_lone_covariance_is_refused():
+    x = NORMAL[:20, None]
+    h, leaf = np.cov(x[:, 0]), torch.tensor(x, requires_grad=True)
+    for call in (
+        lambda: kde.log_density(x, x, h),
+        lambda: kde.density(leaf, leaf, h),
+        lambda: kde.debias(x, 1.0, score_bandwidth=h),
+        lambda: kde.compat.emp_score_16d_flash_sd_kde(x, h),
+        lambda: KernelDensity(bandwidth=h).fit(x),
+    ):
+        with pytest.raises(ValueError, match=r"pass \[\[variance\]\] or float\(length\)"):
+            call()
+    for length in (np.float32(0.5), torch.tensor(0.5), [[0.25]]):
+        assert torch.equal(kde.log_density(x, x, length), kde.log_density(x, x, 0.5))
+
+
+def test_a_numpy_scalar_under_the_compiler():
+    torch.compiler.reset()
+    x, compiled = torch.randn(9), torch.compile(kde.log_density, backend="eager")
+    assert torch.equal(compiled(x, x, np.float64(0.5)), kde.log_density(x, x, 0.5))
+    with pytest.raises(ValueError, match="variance or a length"):
+        compiled(x, x, np.array(0.5))
 
 
 def test_the_covariance_rule_sees_dependence_through_float32_rounding():

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flashkernels import kde
+from flashkernels._pairs import tensor_cores
 from flashkernels.kde import _solve, reference
 from flashkernels.kde._problem import Tiles, Tuning
 from tests.conftest import HAS_GPU
@@ -237,6 +238,7 @@ def test_queries_in_several_batches(triton_device, monkeypatch, check, d):
 
 @pytest.mark.parametrize("d", [1, 16, 64])
 def test_the_benchmark_needs_no_second_method(device, monkeypatch, d):
+    monkeypatch.setattr(tensor_cores, "capability", lambda device: (9, 0))
     """Every other test would pass if the fast methods were broken and always redone."""
     cascade, calls = _solve._cascade, []
     monkeypatch.setattr(_solve, "_cascade", lambda *args: calls.append(args) or cascade(*args))

@@ -3,6 +3,8 @@
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
+from torch.autograd.functional import hessian, hvp, jvp
 
 from flashkernels import kde
 from flashkernels.kde import _solve, reference
@@ -172,12 +174,12 @@ def test_debiasing_breaks_the_graph_cleanly():
 
 def test_the_operators_describe_themselves():
     arguments, needs, ops = benchmark(3, "cpu", 1).values(), [True] * 4, torch.ops.flashkernels
-    forward = (*arguments, "float32", False, needs)
+    forward = (*arguments, "float32", False, None, needs)
     g, *saved = ops.kde_forward(*forward)
     for operator, given in [
         (ops.kde_forward, forward),
-        (ops.kde_backward, (g, saved, *forward)),
-        (ops.kde_signed_log, (*arguments, "float32", "gaussian", True, False)),
+        (ops.kde_backward, (g, saved, *arguments, "float32", False, needs)),
+        (ops.kde_signed_log, (*arguments, "float32", "gaussian", True, False, torch.float64)),
         (ops.kde_select, (forward[0], None, "covariance", "gaussian")),
     ]:
         assert set(torch.library.opcheck(operator, given).values()) == {"SUCCESS"}
@@ -192,6 +194,55 @@ def test_what_has_no_gradient_says_so():
         kde.debias(x.detach(), bandwidth=x[0])
     with pytest.raises(ValueError, match="bandwidth must be positive"):
         kde.log_density(x, x, -1.0)
-    (gradient,) = torch.autograd.grad(kde.density(x, x, 1.0).sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="differentiate twice"):
-        gradient[0].backward()
+
+
+POINTS = torch.tensor([[0.0], [1.0]])
+OF_ONE_NUMBER = [
+    lambda t: kde.log_density(POINTS, t, 1.0),
+    lambda t: kde.density(t, POINTS, 1.0),
+    lambda t: kde.leave_one_out(POINTS, t),
+    lambda t: kde.log_density(POINTS, POINTS[:1], 1.0, weights=t.expand(2).cumsum(0)),
+]
+
+
+def penalty(function, t):
+    (gradient,) = torch.autograd.grad(function(t.requires_grad_()), t, create_graph=True)
+    (gradient.square().sum() + t.sum()).backward()
+
+
+@pytest.mark.parametrize("function", OF_ONE_NUMBER)
+@pytest.mark.parametrize(
+    "twice",
+    [hessian, penalty, lambda f, t: jvp(f, t, t), lambda f, t: hvp(f, t, t)],
+)
+def test_a_second_derivative_is_refused(function, twice):
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        twice(lambda t: function(t).sum(), torch.tensor([0.3]))
+
+
+def test_a_compiled_call_gives_no_false_derivative():
+    torch.compiler.reset()
+    backend = "inductor" if HAS_GPU else "aot_eager"
+    function, t = OF_ONE_NUMBER[0], torch.tensor([0.3])
+    with pytest.raises(RuntimeError, match=r"second derivative|double backward"):
+        penalty(torch.compile(function, backend=backend), t.clone())
+    with pytest.raises(RuntimeError, match="forward-mode"):
+        torch.compile(lambda t: torch.func.jvp(function, (t,), (t,)), backend=backend)(t)
+
+
+def test_a_gradient_with_a_graph_is_still_right():
+    t = torch.tensor([0.3], requires_grad=True)
+    (gradient,) = torch.autograd.grad(OF_ONE_NUMBER[0](t), t, create_graph=True)
+    assert gradient.item() == pytest.approx(reference.score(POINTS, t[None], 1.0).item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function", [*OF_ONE_NUMBER, lambda t: kde.score(POINTS, t, 1.0), lambda t: kde.debias(t, 1.0)]
+)
+def test_forward_mode_and_transforms_are_refused(function):
+    t = torch.tensor([0.3])
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
+        function(forward_ad.make_dual(t, t))
+    for transform in (torch.func.jacfwd, torch.func.jacrev):
+        with pytest.raises(NotImplementedError, match=r"torch\.func"):
+            transform(function)(t)

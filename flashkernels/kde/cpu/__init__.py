@@ -11,7 +11,9 @@ from flashkernels.kde.cpu import direct, grid
 __all__ = ["grid", "methods"]
 
 
-def methods(d: int, precision: Precision, tuning: Tuning | None) -> list[Method]:
+def methods(
+    d: int, precision: Precision, tuning: Tuning | None, device: torch.device
+) -> list[Method]:
     """The ways to sum over all pairs, fastest first. They have nothing to tune."""
     exact = Method(partial(direct.run, dtype=torch.float64), None)
     if precision == "float64":

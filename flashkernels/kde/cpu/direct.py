@@ -26,7 +26,7 @@ from flashkernels._runtime.simd import (
     store,
     where_above,
 )
-from flashkernels._runtime.threads import for_ranges
+from flashkernels._runtime.threads import for_ranges, stages
 from flashkernels.kde._bounds import AXIS_GROUP, DIRECT_CLIP
 from flashkernels.kde._kernels import (
     COSINE_SERIES,
@@ -73,8 +73,9 @@ def run(problem: Problem, dtype: torch.dtype) -> Sums:
     skipped = np.zeros(0, np.int64) if problem.skipped is None else problem.skipped.numpy()
     arrays = (queries, samples, log_weights, skipped, scale, peak, total, moment)
     job = (KERNELS.index(problem.kernel), problem.moment == "energy", problem.moment == "offset")
-    sweep = partial(_sweep, *arrays, *job)
-    for_ranges(sweep, len(queries), BLOCK * n * (d + 8))
+    each = BLOCK * BLOCK * (d + 8)  # the operations for a block of queries and one of samples
+    for first, last in stages(len(samples), each):
+        for_ranges(partial(_sweep, *arrays, *job, first, last), len(queries), (last - first) * each)
 
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # where every u overflows
         log_sum = (np.log2(total) + peak).ravel()[:m] * math.log(2)
@@ -85,8 +86,11 @@ def run(problem: Problem, dtype: torch.dtype) -> Sums:
                 value += problem.queries.numpy()
         else:
             value = log_sum - problem.log_constant
+        distance = math.hypot(*(centre * scale).tolist()) / SCALE
     finished = torch.from_numpy(value).to(problem.dtype)
-    return Sums(torch.from_numpy(log_sum), finished, torch.from_numpy(radius), farthest)
+    return Sums(
+        torch.from_numpy(log_sum), finished, torch.from_numpy(radius), farthest, centre=distance
+    )
 
 
 def _centre(data: Floats) -> Floats:
@@ -203,6 +207,8 @@ def _sweep(
     kernel: int,
     energy: bool,
     offset: bool,
+    first_tile: int,
+    last_tile: int,
     start: int,
     stop: int,
 ) -> None:
@@ -217,7 +223,7 @@ def _sweep(
     zero, lowest = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min)
     for block in range(start, stop):
         q, sums = queries[block], moment[block]
-        for tile in range(len(samples)):
+        for tile in range(first_tile, last_tile):
             x, log_weight = samples[tile], log_weights[tile]
             for lane in range(0, BLOCK, width):
                 _fill_energies(terms, q, lane, x, scale)

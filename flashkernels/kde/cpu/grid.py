@@ -15,7 +15,7 @@ from torch import Tensor
 
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
-from flashkernels._runtime.threads import for_ranges
+from flashkernels._runtime.threads import for_ranges, stages
 from flashkernels.kde._grid import STEP, WINDOW, Costs, Grid
 from flashkernels.kde._problem import Problem
 
@@ -33,8 +33,10 @@ def convolve(problem: Problem, grid: Grid) -> Tensor:
     weights = np.zeros(0) if log2 is None else log2.exp2().numpy()
     # More slabs share an uneven load better, but a window that spans two is computed by both.
     slabs = min(2 * torch.get_num_threads(), -(-grid.shape[0] // WINDOW))
-    spread = partial(_spread, problem.data.numpy(), weights, frame, nodes, slabs)
-    for_ranges(spread, slabs, 64 * n * WINDOW**d // slabs)
+    data = problem.data.numpy()
+    for first, last in stages(n, 16 * (WINDOW**d + 256)):
+        spread = partial(_spread, data[first:last], weights[first:last], frame, nodes, slabs)
+        for_ranges(spread, slabs, 64 * (last - first) * WINDOW**d // slabs + 1)
     found = host_buffer((m, 1 + problem.columns), torch.float64)
     gather = partial(
         _gather, problem.queries.numpy(), frame, nodes, found, problem.moment == "energy"

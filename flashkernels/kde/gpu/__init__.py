@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 
 import torch
 
+from flashkernels._pairs.tensor_cores import TensorCores, tensor_cores_of
 from flashkernels.kde._bounds import direct_rounding, tensor_rounding
 from flashkernels.kde._problem import Method, Precision, Rounding, Sums, Tuning
 from flashkernels.kde.gpu import direct, grid, tensor
@@ -19,16 +20,25 @@ __all__ = ["grid", "methods"]
 TENSOR_CORES_FROM = 4
 
 
-@lru_cache(maxsize=64)
-def methods(d: int, precision: Precision, tuning: Tuning | None) -> tuple[Method, ...]:
+def methods(
+    d: int, precision: Precision, tuning: Tuning | None, device: torch.device
+) -> tuple[Method, ...]:
     """The ways to sum over all pairs, fastest first."""
+    return _methods(d, precision, tuning, tensor_cores_of(device))
+
+
+@lru_cache(maxsize=64)
+def _methods(
+    d: int, precision: Precision, tuning: Tuning | None, cores: TensorCores
+) -> tuple[Method, ...]:
     tiles, tensor_cores, _ = tuning or Tuning()
     if tensor_cores is None:
         tensor_cores = d >= TENSOR_CORES_FROM
     ladder: list[tuple[Callable[..., Sums], Rounding | None]] = []
     if precision != "float64":
         if tensor_cores:
-            ladder.append((partial(tensor.run, split=precision != "fast"), tensor_rounding(d)))
+            product = partial(tensor.run, split=precision != "fast")
+            ladder.append((product, tensor_rounding(d, cores)))
         ladder.append((partial(direct.run, dtype=torch.float32), direct_rounding(d)))
     ladder.append((partial(direct.run, dtype=torch.float64), None))
     (first, rounding), *rest = ladder

@@ -7,7 +7,13 @@ import triton.language as tl
 from flashkernels.kde._bounds import AXIS_GROUP, DIRECT_CLIP
 from flashkernels.kde._problem import Problem, Sums, Tiles
 from flashkernels.kde.gpu import packing, parts
-from flashkernels.kde.gpu.packing import centre_of, load_points, report_extent, standardise
+from flashkernels.kde.gpu.packing import (
+    centre_of,
+    load_points,
+    report_extent,
+    squared_norm,
+    standardise,
+)
 from flashkernels.kde.gpu.parts import assignment, place_in_tile, skipped_by
 from flashkernels.kde.gpu.terms import decay_and_shape
 
@@ -22,7 +28,7 @@ def run(problem: Problem, dtype: torch.dtype, tiles: Tiles | None = None) -> Sum
     padded = padded_n, padded_m = packing.padded_sizes(problem, tiles)
     packed = problem.data.new_empty(padded_m * d + padded_n * (d + 1), dtype=dtype)
     axes = 1 if d == 1 else 4 if d <= 4 else 16
-    radius, farthest = packing.pack(
+    with_extent = packing.pack(
         _pack, problem, padded,
         log_weights=problem.weights.log2, packed=packed,
         BM=tiles.queries, BN=tiles.samples, AXES=axes,
@@ -30,7 +36,7 @@ def run(problem: Problem, dtype: torch.dtype, tiles: Tiles | None = None) -> Sum
     sums = parts.sweep(
         _sweep, problem, tiles, padded, dtype, packed=packed, scale=problem.scale(), D=d
     )
-    return Sums(*sums, radius, farthest())
+    return with_extent(*sums)
 
 
 @triton.jit
@@ -56,9 +62,11 @@ def _pack(
     packed_queries, packed_samples = _sections(packed, padded_m, D, BM)
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     sample_squares, query_squares = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.float64)
+    centre_square = tl.zeros((), tl.float64)
     for first in range(0, D, AXES):
         axes = first + tl.arange(0, AXES)
         centre = centre_of(data, queries, n, m, axes, D, TRANSPOSED)
+        centre_square += squared_norm(centre, scale, axes, D)
         row, axis = rows[:, None], axes[None, :]
 
         x, inside = load_points(data, n, rows, axes, D)
@@ -82,7 +90,7 @@ def _pack(
     else:
         log_weight = tl.load(log_weights + rows, rows < n, other=-float("inf"))
     tl.store(packed_samples + _slot(rows, D, D + 1, BN), log_weight, rows < padded_n)
-    report_extent(radius, extents, m, rows, sample_squares, query_squares)
+    report_extent(radius, extents, m, rows, sample_squares, query_squares, centre_square)
 
 
 @triton.jit

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flashkernels._runtime.launch import Launcher, kernel
 from flashkernels._runtime.mailbox import mailbox
-from flashkernels.kde._problem import CENTRE_ROWS, CENTRE_TRIM, SCALE, Problem, Tiles
+from flashkernels.kde._problem import CENTRE_ROWS, CENTRE_TRIM, SCALE, Problem, Sums, Tiles
 
 ROWS = 64  # of samples, and of queries, that one program packs
 
@@ -31,15 +31,15 @@ def padded_sizes(problem: Problem, tiles: Tiles) -> tuple[int, int]:
 
 def pack(
     packer: Launcher, problem: Problem, padded: tuple[int, int], **arguments: Any
-) -> tuple[Tensor, Callable[[], float]]:
-    """Launch a packing kernel: each query's radius, and a function that waits for the largest.
+) -> Callable[[Tensor, Tensor], Sums]:
+    """Launch a packing kernel. Returns a function that adds its measurements to a sweep's results.
 
     That function waits for this kernel alone, so queue the sweep first and the GPU never idles.
     """
     data, queries = problem.data, problem.queries
     (n, d), m, programs = data.shape, queries.shape[0], max(padded) // ROWS
     radius = data.new_empty(m, dtype=torch.float32)
-    extents = mailbox(data.get_device(), programs)
+    extents = mailbox(data.get_device(), programs + 1)
     packer.launch(
         (programs, 1),
         data=data, queries=queries, scale=problem.scale(), radius=radius, extents=extents.tensor,
@@ -48,13 +48,14 @@ def pack(
     )  # fmt: skip
     extents.post()
 
-    def farthest() -> float:
-        largest: float = max(extents.collect(programs))
-        if largest == math.inf:
+    def with_extent(log_sum: Tensor, value: Tensor) -> Sums:
+        radii = extents.collect(programs + 1)
+        centre, farthest = radii.pop(), max(radii)
+        if farthest == math.inf:
             problem.require_finite()
-        return largest
+        return Sums(log_sum, value, radius, farthest, centre=centre)
 
-    return radius, farthest
+    return with_extent
 
 
 @triton.jit
@@ -85,8 +86,18 @@ def standardise(tile, inside, centre, scale, axes, D: tl.constexpr, CLIP: tl.con
 
 
 @triton.jit
-def report_extent(radius, extents, m, rows, sample_squares, query_squares):
-    """Store each query's radius and the program's largest, with NaN counted as infinity."""
+def squared_norm(centre, scale, axes, D: tl.constexpr):
+    z = centre * tl.load(scale + axes, axes < D, other=0)
+    return tl.sum(z * z, 0)
+
+
+@triton.jit
+def report_extent(radius, extents, m, rows, sample_squares, query_squares, centre_square):
+    """Store each query's radius, and the program's largest with NaN counted as infinity.
+
+    After all programs' comes the centre's distance from the origin.
+    """
+    tl.store(extents + tl.num_programs(0), tl.sqrt(centre_square) / _SCALE, tl.program_id(0) == 0)
     query_radius = (tl.sqrt(query_squares) / _SCALE).to(tl.float32)
     tl.store(radius + rows, query_radius, rows < m)
     largest = tl.maximum((tl.sqrt(sample_squares) / _SCALE).to(tl.float32), query_radius)

@@ -17,7 +17,13 @@ import triton.language as tl
 from flashkernels.kde._bounds import AXIS_CHUNK, TENSOR_CLIP, TENSOR_NEAREST
 from flashkernels.kde._problem import Problem, Sums, Tiles
 from flashkernels.kde.gpu import packing, parts
-from flashkernels.kde.gpu.packing import centre_of, load_points, report_extent, standardise
+from flashkernels.kde.gpu.packing import (
+    centre_of,
+    load_points,
+    report_extent,
+    squared_norm,
+    standardise,
+)
 from flashkernels.kde.gpu.parts import assignment, place_in_tile, skipped_by
 from flashkernels.kde.gpu.terms import decay_and_shape
 
@@ -49,7 +55,7 @@ def run(problem: Problem, split: bool, tiles: Tiles | None = None) -> Sums:
     packed = problem.data.new_empty(size, dtype=torch.float16)
     weights = problem.weights.log2
     log_weights = None if weights is None else packed.new_empty(padded_n, dtype=torch.float32)
-    radius, farthest = packing.pack(
+    with_extent = packing.pack(
         _pack, problem, padded,
         packed=packed, given_weights=weights, log_weights=log_weights,
         CHUNKS=chunks, K=depth, VALUES=offset, ANCHORED=problem.anchored,
@@ -60,7 +66,7 @@ def run(problem: Problem, split: bool, tiles: Tiles | None = None) -> Sums:
         _sweep, problem, tiles, padded, slices=-(-d // width) if offset else 1,
         packed=packed, log_weights=log_weights, CHUNKS=chunks, K=depth, WIDTH=width,
     )  # fmt: skip
-    return Sums(*sums, radius, farthest())
+    return with_extent(*sums)
 
 
 @triton.jit
@@ -137,9 +143,11 @@ def _pack(
         tl.store(values + 2 * CHUNKS * _CHUNK, f[:, None], first_row < padded_n)
 
     sample_squares, query_squares = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), tl.float64)
+    centre_square = tl.zeros((), tl.float64)
     for chunk in range(CHUNKS):
         axes = chunk * _CHUNK + tl.arange(0, _CHUNK)
         centre = centre_of(data, queries, n, m, axes, D, TRANSPOSED)
+        centre_square += squared_norm(centre, scale, axes, D)
         offsets = (rows * CHUNKS + chunk) * K
         if first_row < padded_n:
             x, inside = load_points(data, n, rows, axes, D)
@@ -159,7 +167,7 @@ def _pack(
                 packed_queries + offsets, z, tl.where(chunk == 0, query_bias, 0), K, QUERY=True
             )
             query_squares += squares
-    report_extent(radius, extents, m, rows, sample_squares, query_squares)
+    report_extent(radius, extents, m, rows, sample_squares, query_squares, centre_square)
 
 
 @triton.jit

@@ -155,7 +155,8 @@ def plan(
             margins = tl.max(_margins(scores, cos, sin, radii + 2 * group, 0), 1)
             needed = ((margins >= -ERROR * _GAIN) & (group < groups)).to(tl.int32)
             tl.store(plans + count + tl.cumsum(needed, 0), group, needed > 0)
-            count += tl.sum(needed, 0)
+            # Without the reshape, Triton 3.6 and 3.7 cannot lay this sum out for Blackwell.
+            count += tl.sum(needed.reshape(TILE, can_reorder=True), 0)
     tl.store(plans, count)
 
 

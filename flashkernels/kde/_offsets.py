@@ -1,0 +1,86 @@
+"""Scores and debiased samples. Both come from the mean offset from a point to the samples."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from flashkernels.kde._bandwidth import Frame
+from flashkernels.kde._inputs import Inputs
+from flashkernels.kde._problem import Problem, Sums, Tuning
+from flashkernels.kde._solve import solve
+
+# In bandwidths: how far rounding to float32 may move a debiased sample, beside its own error.
+_ROUNDING = 3e-5
+# Lengths between this and its inverse, and their ratios to a bandwidth, are well within float32.
+_ORDINARY = 1e30
+
+
+def score(inputs: Inputs, frame: Frame, tuning: Tuning | None) -> Tensor:
+    step = tuple(1 / width for width in frame.widths)
+    dtype = inputs.dtype if frame.shear is None else torch.float64
+    problem = Problem(*frame.points(inputs), frame.widths, inputs.weights, "offset", dtype, step)
+    sums = solve(problem, inputs.precision, tuning)
+    scores = sums.value if frame.shear is None else (sums.value @ frame.shear.T).to(inputs.dtype)
+    if frame.shear is not None or not _is_ordinary(sums, frame):
+        _require_in_range("the score of query", scores)
+    return scores
+
+
+def debias(inputs: Inputs, frame: Frame, pilot: Frame, tuning: Tuning | None) -> Tensor:
+    """x + H score / 2, in the inputs' type if that holds it. The score is that of `pilot`."""
+    if frame.shear is None and pilot.shear is None:
+        (step, gain), x = _step(frame.widths, pilot.widths), inputs.data
+        problem = Problem(x, x, pilot.widths, inputs.weights, "offset", torch.float64, step, gain)
+        sums = solve(problem, inputs.precision, tuning)
+        moved, largest_rounding = sums.value, (sums.centre + sums.farthest) * 2**-24
+        # What the packing measured usually settles it, and a GPU then need not be waited for.
+        is_held = inputs.dtype == torch.float64 or largest_rounding <= _ROUNDING
+        if frame is pilot and is_held and _is_ordinary(sums, frame):
+            return moved.to(inputs.dtype)
+    else:
+        moved = _sheared_debias(inputs, frame, pilot, tuning)
+    _require_in_range("the move of sample", moved)
+    is_held = inputs.dtype == torch.float64 or float32_error(moved, frame) <= _ROUNDING
+    return moved.to(inputs.dtype) if is_held else moved
+
+
+def float32_error(points: Tensor, frame: Frame) -> float:
+    """The farthest that rounding to float32 moves one of these float64 points, in bandwidths."""
+    errors = points.float() - points
+    errors = errors if frame.shear is None else errors @ frame.shear
+    return float((errors / errors.new_tensor(frame.widths)).norm(dim=1).max())
+
+
+def _sheared_debias(inputs: Inputs, frame: Frame, pilot: Frame, tuning: Tuning | None) -> Tensor:
+    """From the offsets where the pilot kernel is round."""
+    device = inputs.data.device
+    factor, whitener = frame.whitener(device).inverse(), pilot.whitener(device)
+    change = whitener.T @ factor.T  # from an offset in pilot bandwidths to one in bandwidths
+    gain = 1.0 if frame is pilot else max(1.0, float(torch.linalg.matrix_norm(change, 2)))
+    x = pilot.points(inputs)[0].double()
+    widths = x.new_tensor(pilot.widths)
+    problem = Problem(x, x, pilot.widths, inputs.weights, "offset", x.dtype, pilot.widths, gain)
+    offsets = (solve(problem, inputs.precision, tuning).value - x) / widths
+    return inputs.data + offsets @ (change @ factor / 2)
+
+
+@lru_cache(maxsize=64)
+def _step(h: tuple[float, ...], pilot: tuple[float, ...]) -> tuple[tuple[float, ...], float]:
+    """What multiplies an offset in pilot bandwidths, and how much that magnifies its error."""
+    ratios = [width / other for width, other in zip(h, pilot, strict=True)]
+    step = tuple(width * ratio / 2 for width, ratio in zip(h, ratios, strict=True))
+    return step, max(1.0, *ratios)
+
+
+def _is_ordinary(sums: Sums, frame: Frame) -> bool:
+    """Whether the input's extent shows that nothing overflowed. A grid's is NaN, and does not."""
+    return (sums.farthest + 1) * max(1 / min(frame.widths), *frame.widths) < _ORDINARY
+
+
+def _require_in_range(what: str, vectors: Tensor) -> None:
+    if len(rows := (~vectors.isfinite().all(1)).nonzero()):
+        raise ValueError(
+            f"{what} {int(rows[0])} overflows {str(vectors.dtype).removeprefix('torch.')}: the "
+            "points lie too far apart for this bandwidth. Is one a code for a missing value?"
+        )
