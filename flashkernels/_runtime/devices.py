@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flashkernels._runtime.forks import cuda_is_usable
+from flashkernels._runtime.forks import cuda_is_usable, prepare_for_forks
 
 Device = str | int | torch.device
 CPU = torch.device("cpu")
@@ -24,6 +24,8 @@ CPU = torch.device("cpu")
 _WITHOUT_FLOAT64 = ("mps",)
 _NO_SWITCH = nullcontext()
 _cached_import = cache(import_module)
+
+prepare_for_forks()  # here, because every family imports this module
 
 
 def home_device(device: Device | None, **inputs: object) -> torch.device:

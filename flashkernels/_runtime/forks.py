@@ -12,7 +12,7 @@ _SOFT_PAUSE = 1  # OpenMP's omp_pause_soft
 def end_openmp_threads() -> None:
     """End the threads that torch keeps for this one. Its next large operation starts new ones."""
     pause = torch_internals.openmp_function("omp_pause_resource_all")
-    if pause is not None and torch.get_num_threads() > 1:
+    if pause is not None:
         pause(_SOFT_PAUSE)
 
 
@@ -22,6 +22,7 @@ def cuda_is_usable() -> bool:
     return not is_lost and torch.cuda.is_available()
 
 
-# A child inherits OpenMP's list of threads but not the threads, and would wait for them for ever.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=end_openmp_threads)
+def prepare_for_forks() -> None:
+    """A child inherits OpenMP's list of threads but not the threads, and would wait for ever."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=end_openmp_threads)

@@ -18,7 +18,7 @@ def keeps_subnormals(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if torch.compiler.is_compiling() or sys.float_info.min / 2 > 0:
+        if torch.compiler.is_compiling() or not _is_flushing():
             return function(*args, **kwargs)
         _set_flushing(False)
         try:
@@ -27,6 +27,10 @@ def keeps_subnormals(function: Callable[_P, _R]) -> Callable[_P, _R]:
             _set_flushing(True)
 
     return call
+
+
+def _is_flushing() -> bool:
+    return sys.float_info.min / 2 == 0
 
 
 def _set_flushing(flushes: bool) -> None:

@@ -1,7 +1,9 @@
 """A prover's tables in one buffer."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import astuple
+from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -20,6 +22,10 @@ __all__ = ["JaggedTrace", "Placement"]
 
 _SECTIONS = ("preprocessed", "main")
 _Value = TypeVar("_Value")
+# The attribute in which each entry of `layout` and `tables` tells a new trace its field. It holds
+# plain values, so that saved tables open without this package.
+_FIELD_TAG = "gkr_field"
+_known_field = cache(Field)
 
 
 class Placement(NamedTuple):
@@ -37,27 +43,8 @@ class Placement(NamedTuple):
 _Layout = tuple[dict[str, Placement], ...]
 
 
-class Section(dict[str, _Value]):
-    """A trace's preprocessed or main tables by name. It tells a new trace their `field`."""
-
-    def __init__(self, entries: Mapping[str, _Value], field: Field) -> None:
-        super().__init__(entries)
-        self.field = field
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Section, (dict(self), self.field)
-
-    def copy(self) -> "Section[_Value]":
-        return Section(self, self.field)
-
-    def __or__(self, other: Any) -> Any:
-        return Section(super().__or__(other), _field_of(None, self, other))
-
-    def __ror__(self, other: Any) -> Any:
-        return Section(dict(other) | dict(self), self.field)
-
-
-torch.serialization.add_safe_globals([Section, Field])  # so that `torch.load` opens saved tables
+class _Placed(Placement):
+    """The same three numbers, which unlike a named tuple can also take an attribute."""
 
 
 class JaggedTrace:
@@ -180,19 +167,14 @@ class JaggedTrace:
         return self._buffer.device
 
     @property
-    def layout(self) -> tuple[Section[Placement], Section[Placement]]:
+    def layout(self) -> tuple[dict[str, Placement], dict[str, Placement]]:
         """Where the preprocessed and the main tables lie, as `from_buffer` takes it."""
-        preprocessed, main = self._layout
-        return Section(preprocessed, self._field), Section(main, self._field)
+        return self._tagged(lambda at: _Placed(*at))
 
     @property
-    def tables(self) -> tuple[Section[Tensor], Section[Tensor]]:
+    def tables(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The preprocessed and the main tables, as (width, height) views of the buffer."""
-        preprocessed, main = (
-            Section({name: _view(self._buffer, at) for name, at in section.items()}, self._field)
-            for section in self._layout
-        )
-        return preprocessed, main
+        return self._tagged(lambda at: _view(self._buffer, at))
 
     def to(self, device: Device) -> Self:
         """This trace on `device`. The buffer is copied unless it is there already."""
@@ -209,6 +191,15 @@ class JaggedTrace:
             f"{self._columns.elements} {self._field.name} cells, on {self.device}>"
         )
 
+    def _tagged(
+        self, entry: Callable[[Placement], _Value]
+    ) -> tuple[dict[str, _Value], dict[str, _Value]]:
+        preprocessed, main = ({name: entry(at) for name, at in x.items()} for x in self._layout)
+        tag = astuple(self._field)
+        for value in (*preprocessed.values(), *main.values()):
+            setattr(value, _FIELD_TAG, tag)
+        return preprocessed, main
+
     def _require_room(self, variables: int) -> None:
         if self._columns.tallest > 1 << variables:
             label, at = max(_labelled(self._layout), key=lambda t: t[1].height * bool(t[1].width))
@@ -221,11 +212,12 @@ class JaggedTrace:
 def _field_of(given: Field | None, *sections: object) -> Field:
     if given is not None:
         return checked_field(given)
-    carried = {section.field for section in sections if isinstance(section, Section)}
+    tables = (x for section in sections if isinstance(section, Mapping) for x in section.values())
+    carried = {getattr(table, _FIELD_TAG) for table in tables if hasattr(table, _FIELD_TAG)}
     if len(carried) > 1:
-        names = " and ".join(sorted(field.name for field in carried))
+        names = " and ".join(sorted(name for name, _, _ in carried))
         raise ValueError(f"the tables come from traces in different fields, {names}")
-    return carried.pop() if carried else KOALABEAR
+    return _known_field(*carried.pop()) if carried else KOALABEAR
 
 
 def _sorted(*sections: Mapping[str, _Value]) -> tuple[dict[str, _Value], ...]:

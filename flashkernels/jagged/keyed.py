@@ -110,7 +110,10 @@ class KeyedJaggedTensor(Rows):
     @staticmethod
     def from_jt_dict(jt_dict: Mapping[str, JaggedTensor]) -> "KeyedJaggedTensor":
         """Synced, with no wait. The strides are variable if the entries' numbers of rows differ."""
-        return KeyedJaggedTensor(**_joining.of_entries(jt_dict)).sync()
+        joined = KeyedJaggedTensor(**_joining.of_entries(jt_dict)).sync()
+        if joined.device().type == "cpu" and not torch.compiler.is_compiling():
+            joined._require_true_sizes()  # where that needs no wait
+        return joined
 
     @staticmethod
     def concat(kjt_list: Sequence["KeyedJaggedTensor"]) -> "KeyedJaggedTensor":
@@ -214,12 +217,7 @@ class KeyedJaggedTensor(Rows):
 
     def validate(self) -> Self:
         super().validate()
-        claimed, counted = self._length_per_key, self._counted()
-        for key, given, found in zip(self._layout.keys, claimed or counted, counted, strict=True):
-            if given != found:
-                raise ValueError(
-                    f"length_per_key has {given} for {key!r}, whose lengths add up to {found}"
-                )
+        self._require_true_sizes()
         if self._inverse is not None and self._inverse[1].numel():
             names, indices = self._inverse
             require_beside(self._values, "inverse_indices", indices)
@@ -351,6 +349,14 @@ class KeyedJaggedTensor(Rows):
         tensors = (self._values, self._weights, self.lengths())
         return Split(*tensors, self.sync().length_per_key(), self._layout)
 
+    def _require_true_sizes(self) -> None:
+        claimed, counted = self._length_per_key, self._counted()
+        for key, given, found in zip(self._layout.keys, claimed or counted, counted, strict=True):
+            if given != found:
+                raise ValueError(
+                    f"length_per_key has {given} for {key!r}, whose lengths add up to {found}"
+                )
+
     def _require_repeats_agree(self) -> None:
         """A look-up by key shows one of the key's places, and must not hide another's rows."""
         if self._repeats_agree:
@@ -360,7 +366,7 @@ class KeyedJaggedTensor(Rows):
             if (last := last_places[key]) == place:
                 continue
             pairs = zip(self._sliced(place, place + 1), self._sliced(last, last + 1), strict=True)
-            if not all(x is None or y is None or torch.equal(x, y) for x, y in pairs):
+            if not all(x is None or y is None or _same(x, y) for x, y in pairs):
                 raise ValueError(
                     f"the key {key!r} has different rows in the places {place} and {last}, so a "
                     "look-up by key would lose some: give them different keys"
@@ -410,6 +416,10 @@ class KeyedJaggedTensor(Rows):
 
 
 register(KeyedJaggedTensor)
+
+
+def _same(x: Tensor, y: Tensor) -> bool:
+    return x.shape == y.shape and bool(((x == y) | (x.isnan() & y.isnan())).all())
 
 
 def _arguments(keyed: Any, tensors: Sequence[Tensor | None]) -> tuple[Any, ...]:

@@ -53,6 +53,11 @@ def _distinct(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     """One of each set of samples that differ only by rounding, with their total weight."""
     values, order = data.T.double().sort()
     values = _ties.merged(values.contiguous(), torch.finfo(data.dtype).eps)
+    # A copy may have passed through float32 or through text, so only 24 bits are compared. On an
+    # axis far from 0, where those would tell few samples apart, they are counted from the median.
+    low, median, high = (values[:, [k * (len(data) - 1) // 4]] for k in (1, 2, 3))
+    fractions, powers = (values - median * (median.abs() > 1024 * (high - low))).frexp()
+    values = fractions.float().double().ldexp(powers)
     rows = values.scatter(1, order, values).T.cpu().numpy()
     _, firsts, sets = np.unique(rows, axis=0, return_index=True, return_inverse=True)
     totals = np.bincount(sets.ravel(), w.cpu().numpy())

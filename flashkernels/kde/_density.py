@@ -16,6 +16,8 @@ from flashkernels.kde._solve import solve
 
 # A weight under 2 to this power of the largest is lost in float64 sums of weights.
 _LEAST_LOG2_WEIGHT = -1000
+# From this u for each axis, a query is far from every sample, and its density may round to 0.
+_FAR = 16
 
 
 class Estimate(NamedTuple):
@@ -71,27 +73,29 @@ def signed_log(
 
 
 def require_held(logs: Tensor, problem: Problem, dtype: torch.dtype | None) -> None:
-    """Refuse densities that overflow `dtype`, or underflow it for another reason than distance.
+    """Refuse densities that overflow `dtype`, or mostly underflow it though the queries are near.
 
-    That is so if the type cannot hold all digits of a lone sample's term at a usual distance,
-    where u is about d. The logs are read only if the kernel's height leaves that in doubt.
+    The logs are read only where the height of the kernel leaves that in doubt.
     """
     if dtype is None or not len(logs):
         return
     limits, (n, d) = torch.finfo(dtype), problem.data.shape
-    log_height = problem.weights.log_total - problem.log_constant
     low, high = math.log(limits.tiny), math.log(limits.max)
-    if log_height + math.log(2 + d) > high and (extreme := float(logs.max())) > high:
-        fault = "overflows"
-    elif log_height - math.log(n) - d + math.log(limits.eps) < low and (
-        (extreme := float(logs.nan_to_num(neginf=0).min())) < low
-    ):
-        fault = "underflows"
-    else:
-        return
-    raise ValueError(
-        f"a density of exp({extreme:.4g}) {fault} {str(dtype).removeprefix('torch.')}, as it "
-        f"easily does in {d} dimensions with this bandwidth: use kde.log_density"
+    height = problem.weights.log_total - problem.log_constant
+    if height + math.log(2 + d) > high and float(logs.max()) > high:
+        raise _beyond(float(logs.max()), "overflows", dtype, d)
+    # A lone sample's term, at u = d as is usual among the samples, and at the u that counts as far.
+    usual, far = (height - math.log(n) - u for u in (d, _FAR * d))
+    if far < low:
+        median = float(logs.masked_fill(logs == -math.inf, math.nan).nanmedian())
+        if median < low and (median > far or usual < low):
+            raise _beyond(median, "underflows", dtype, d)
+
+
+def _beyond(log: float, fault: str, dtype: torch.dtype, d: int) -> ValueError:
+    return ValueError(
+        f"a density of exp({log:.4g}) {fault} {str(dtype).removeprefix('torch.')}, as it easily "
+        f"does in {d} dimensions with this bandwidth: use kde.log_density"
     )
 
 

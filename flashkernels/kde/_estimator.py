@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite, require_unmasked
+from flashkernels._runtime.columns import Names, column_names, require_same_order
 from flashkernels._runtime.devices import Device, is_present
 from flashkernels.kde import _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
@@ -30,6 +31,7 @@ class Estimator(DensityMixin, BaseEstimator):
     device: Device | None
     precision: Precision | None
     samples_: Floats
+    _column_names: Names | None = None  # scikit-learn checks them only if they are strings
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "samples_")
@@ -84,6 +86,9 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def _validated(self, X: Array, fitting: bool) -> Floats:
         require_unmasked("X", X)
+        if _holds_times(X):
+            raise ValueError("X holds dates or durations: convert them to numbers in one unit")
+        names = column_names(X)
         if isinstance(X, torch.Tensor):
             X = real_tensor("X", X).cpu()
             X = (X.float() if X.dtype == torch.bfloat16 else X).numpy()
@@ -95,7 +100,16 @@ class Estimator(DensityMixin, BaseEstimator):
             ensure_all_finite=False,
             ensure_min_samples=0,
         )
+        if fitting:
+            self._column_names = names
+        require_same_order("X", names, "the fitted data", self._column_names)
         if fitting and not len(points):
             raise ValueError(f"X is empty: its shape is {points.shape}")
         require_finite("X", real_tensor("X", points))
         return points
+
+
+def _holds_times(X: Any) -> bool:
+    """scikit-learn would read them as counts of whatever unit they have, and NaT as -9e18."""
+    dtypes = [X.dtype] if hasattr(type(X), "dtype") else getattr(X, "dtypes", [])
+    return any(getattr(dtype, "kind", None) in ("m", "M") for dtype in dtypes)

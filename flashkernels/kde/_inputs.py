@@ -26,6 +26,7 @@ class Inputs(NamedTuple):
     dtype: torch.dtype  # of the result
     home: torch.device  # of the result
     flat: bool  # whether the queries came as (m,)
+    origin: Tensor | None  # what was taken off all points, if they are large integers
 
     def deliver(self, result: Tensor) -> Tensor:
         """`result` on the caller's device, and flat if it has a vector for each flat query."""
@@ -47,6 +48,9 @@ def read(
     points = samples if queries is data else real_tensor("queries", queries)
     precision, dtype = types_of(samples.dtype, points.dtype, precision)
 
+    origin = None
+    if samples.dtype == points.dtype == torch.int64 and samples.shape[1:] == points.shape[1:]:
+        samples, points, origin = _shifted_into_float64(samples, points)
     x = _matrix("data", samples, compute_device(home))
     n, d = x.shape
     if not n or not d:
@@ -59,7 +63,7 @@ def read(
             f"queries must have shape (m, {d}) to match data, not {tuple(points.shape)}"
         )
     flat = points.ndim == 1 and d == 1
-    return Inputs(x, q, _weights(weights, x), precision, dtype, home, flat)
+    return Inputs(x, q, _weights(weights, x), precision, dtype, home, flat, origin)
 
 
 def require_same_columns(data: object, queries: object = None, **bandwidths: object) -> None:
@@ -102,6 +106,16 @@ def checked_weights(name: str, weights: Array, n: int) -> Tensor:
 def _working(dtype: torch.dtype) -> torch.dtype:
     """Integers go to float64, because float32 would round them before they are centred."""
     return torch.float32 if dtype.is_floating_point and dtype != torch.float64 else torch.float64
+
+
+def _shifted_into_float64(samples: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Float64 would round integers beyond 2^53, such as times in nanoseconds, before centring."""
+    if not (samples.ndim and samples.numel() and points.numel()):
+        return samples, points, None
+    origin = samples.amin(0).cpu().minimum(points.amin(0).cpu())
+    origin = origin.where(origin >= 1 << 52, 0)
+    shifted = samples - origin.to(samples.device)
+    return shifted, shifted if points is samples else points - origin.to(points.device), origin
 
 
 def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:

@@ -1,5 +1,6 @@
 """Scores and debiased samples. Both come from the mean offset from a point to the samples."""
 
+import math
 from functools import lru_cache
 
 import torch
@@ -35,8 +36,8 @@ def debias(inputs: Inputs, frame: Frame, pilot: Frame, tuning: Tuning | None) ->
         sums = solve(problem, inputs.precision, tuning)
         moved, largest_rounding = sums.value, (sums.centre + sums.farthest) * 2**-24
         # What the packing measured usually settles it, and a GPU then need not be waited for.
-        is_held = inputs.dtype == torch.float64 or largest_rounding <= _ROUNDING
-        if frame is pilot and is_held and _is_ordinary(sums, frame):
+        is_settled = inputs.dtype == torch.float64 or largest_rounding <= _ROUNDING
+        if frame is pilot and is_settled and _is_ordinary(sums, frame):
             return moved.to(inputs.dtype)
     else:
         moved = _sheared_debias(inputs, frame, pilot, tuning)
@@ -74,8 +75,9 @@ def _step(h: tuple[float, ...], pilot: tuple[float, ...]) -> tuple[tuple[float, 
 
 
 def _is_ordinary(sums: Sums, frame: Frame) -> bool:
-    """Whether the input's extent shows that nothing overflowed. A grid's is NaN, and does not."""
-    return (sums.farthest + 1) * max(1 / min(frame.widths), *frame.widths) < _ORDINARY
+    """Whether the input's extent shows that nothing overflowed. A grid measures none."""
+    largest = (sums.farthest + 1) * max(1 / min(frame.widths), *frame.widths)
+    return not math.isnan(largest) and largest < _ORDINARY
 
 
 def _require_in_range(what: str, vectors: Tensor) -> None:

@@ -97,6 +97,8 @@ def _needs_gradient(argument: object) -> bool:
     """In reverse mode. The other kinds would silently get zeros, and are refused."""
     if not isinstance(argument, Tensor):
         return False
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]  # it is public
+        raise NotImplementedError("torch.jit.trace cannot see into KDE: use torch.compile")
     if is_dual_or_wrapped(argument):
         raise NotImplementedError(
             "KDE supports neither forward-mode derivatives nor torch.func's transforms: use "

@@ -45,37 +45,28 @@ def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tens
     if rule == "cv":
         return best_width(name, data, w, kernel)
 
-    # In units of a power of two for each axis, nothing is rounded and no square overflows.
-    units = data.abs().amax(0).double().log2().floor().clamp(-1022, 1023).exp2()
-    deviations = data / units
-    for _ in range(2):  # the second time for the first mean's rounding
-        deviations -= w @ deviations
-    size = 1 / float(w.square().sum())
     if rule in MATRIX_RULES:
-        rounding = torch.finfo(data.dtype).eps * (w @ (data / units).abs())
-        covariance = _covariance(deviations, w, rounding) if n > d and varies.all() else None
-        if covariance is None:
+        if n <= d or not varies.all() or (matrix := _covariance_rule(rule, data, w)) is None:
             raise ValueError(
                 f"{asked} needs samples that span all {d} axes, and these (n_samples={n}) do not: "
                 + (_TRANSPOSE if n <= d else "drop constant or dependent axes, or use another rule")
             )
-        count = size * (d + 2) / 4 if rule == "covariance_silverman" else size
-        matrix = covariance * count ** (-2 / (d + 4)) * units.outer(units).cpu()
         frame_of(name, matrix, data)  # which refuses one beyond float64's range
         return matrix
 
+    deviations, units = _deviations(data, w)
     spread = (w @ deviations.square()).sqrt() * units * varies
     if rule == "silverman":
         robust = _interquartile_range(data, w) / 1.34
         spread = 0.9 * torch.where(robust > 0, spread.minimum(robust), spread)
-    return float((spread / d).sum()) * size ** (-1 / (d + 4))
+    return float((spread / d).sum()) * _effective_count(w) ** (-1 / (d + 4))
 
 
 def _varying_axes(data: Tensor) -> Tensor:
     """For each axis, whether its values differ by more than rounding."""
     low, high = (end.double() for end in data.aminmax(dim=0))
     varies = low < high
-    doubtful = varies & _ties.could_be_rounding(low, high, high.maximum(-low))
+    doubtful = varies & (high - low <= _ties.widest_run(high.maximum(-low)))
     if doubtful.any():
         values = data.T[doubtful].double().sort().values
         values = _ties.merged(values, torch.finfo(data.dtype).eps)
@@ -83,12 +74,30 @@ def _varying_axes(data: Tensor) -> Tensor:
     return varies
 
 
-def _covariance(deviations: Tensor, w: Tensor, rounding: Tensor) -> Tensor | None:
-    """On the CPU. None if the other axes explain one to within its `rounding`."""
-    covariance = ((deviations.T * w) @ deviations / (1 - w.square().sum())).cpu()
+def _effective_count(w: Tensor) -> float:
+    return 1 / float(w.square().sum())
+
+
+def _deviations(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
+    """From the mean, and each axis's unit for them: a power of two at which no square overflows."""
+    units = data.abs().amax(0).double().log2().floor().clamp(-1022, 1023).exp2()
+    deviations = data / units
+    for _ in range(2):  # the second time for the first mean's rounding
+        deviations -= w @ deviations
+    return deviations, units
+
+
+def _covariance_rule(rule: str, data: Tensor, w: Tensor) -> Tensor | None:
+    """SciPy's matrix, on the CPU. None if the other axes explain one to within its rounding."""
+    (deviations, units), count, d = _deviations(data, w), _effective_count(w), data.shape[1]
+    covariance = ((deviations.T * w) @ deviations / (1 - 1 / count)).cpu()
     covariance = (covariance + covariance.T) / 2
     factor = cholesky("the covariance", covariance) if covariance.isfinite().all() else None
-    return None if factor is None or (factor.diag() <= rounding.cpu()).any() else covariance
+    last_bits = torch.finfo(data.dtype).eps * (w @ (data / units).abs()).cpu()
+    if factor is None or (factor.diag() <= last_bits).any():
+        return None
+    count *= (d + 2) / 4 if rule == "covariance_silverman" else 1
+    return covariance * count ** (-2 / (d + 4)) * units.outer(units).cpu()
 
 
 def _interquartile_range(data: Tensor, w: Tensor) -> Tensor:
@@ -100,15 +109,14 @@ def _interquartile_range(data: Tensor, w: Tensor) -> Tensor:
     above = torch.searchsorted(ranks.contiguous(), quartiles)
     before, after = ranks.gather(1, above - 1), ranks.gather(1, above)
     fractions = (quartiles - before) / (after - before)
-
-    def ends(rows: Tensor | slice, values: Tensor) -> tuple[Tensor, ...]:
-        lower, upper = values.gather(1, above[rows] - 1), values.gather(1, above[rows])
-        return lower.lerp(upper, fractions[rows]).unbind(1)
-
-    low, high = ends(slice(None), values)
-    ranges, largest = high - low, values[:, -1].maximum(-values[:, 0])
-    doubtful = (ranges > 0) & _ties.could_be_rounding(low, high, largest)
+    low, high = values.gather(1, above - 1).lerp(values.gather(1, above), fractions).unbind(1)
+    ranges = high - low
+    doubtful = (ranges > 0) & (ranges <= _ties.widest_run(high.maximum(-low)))
     if doubtful.any():
-        low, high = ends(doubtful, _ties.merged(values[doubtful], torch.finfo(data.dtype).eps))
-        ranges[doubtful] *= low < high
+        levels, places = (
+            _ties.merged(values[doubtful], torch.finfo(data.dtype).eps),
+            above[doubtful],
+        )
+        ends = levels.gather(1, places - 1).lerp(levels.gather(1, places), fractions[doubtful])
+        ranges[doubtful] *= ends[:, 0] < ends[:, 1]
     return ranges

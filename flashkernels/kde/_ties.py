@@ -1,62 +1,52 @@
 """Values that differ only by rounding, which a bandwidth rule must not take for a spread.
 
 0.1 + 0.2 is one bit from 0.3. A difference of larger numbers, such as the interval between two
-times, is much farther from its true value. Its size alone does not tell it from a real spread, but
-it takes only a few values, again and again.
+times, is much farther from its true value. Its size alone does not tell that from a real spread.
+Its pattern does: the same few levels come again and again, a *rounding step* apart.
 """
-
-import math
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 _LAST_BITS = 2  # values within this many of their type's eps are always the same value
-# A wider run of values is one value only if it has no more levels than this, and repeats them.
-_MOST_LEVELS = 64
-# Its width must also be under the first share of its size, or under the second share of both its
-# size and its distance from the other values.
-_NEGLIGIBLE, _SMALL = 2.0**-36, 2.0**-10
-# Near 0 the axis's largest value stands for the size. It is capped, since it may be an outlier.
-_LARGEST_OPERAND = 2.0**16
-
-
-def could_be_rounding(low: Tensor, high: Tensor, largest: Tensor) -> Tensor:
-    """A quick test that all values which `merged` joins pass. `largest` is their axis's in size."""
-    return high - low <= (_SMALL * torch.maximum(low.abs(), high.abs())).maximum(
-        _near_zero(largest)
-    )
+_MOST_STEPS = 4  # the levels of one value span no more than this many of their largest step
+_BINARY_STEP, _RELATIVE_STEP = 2.0**-10, 2.0**-16  # the largest rounding steps of each kind
+_DECIMALS = 7  # a value with no more decimal places than this was recorded, and not computed
 
 
 def merged(values: Tensor, eps: float) -> Tensor:
     """Sorted rows, (axes, n), in which values that differ only by rounding are made equal.
 
-    `eps` is that of the type in which they came.
+    `eps` is that of the type in which they came. A *run* is a chain of rounding steps.
     """
-    tolerance = _LAST_BITS * eps * values.abs()
-    low, high = (values.gather(1, end) for end in _runs(values, tolerance))
-    values = low.where(high - low <= _LAST_BITS * eps * low.abs(), values)
+    steps, is_link = pad(values.diff(), (1, 0)), pad(_rounding_steps(values, eps), (1, 0))
+    run = (~is_link).cumsum(1).contiguous() - 1
 
-    near_zero = _near_zero(values.abs().amax(1, keepdim=True))
-    first, last = _runs(values, (_SMALL * values.abs()).maximum(near_zero))
-    low, high, steps = values.gather(1, first), values.gather(1, last), values.diff()
-    level = pad((steps > 0).cumsum(1), (1, 0))
-    levels = level.gather(1, last) - level.gather(1, first) + 1
-    repeats = (levels <= _MOST_LEVELS) & (last - first + 1 >= 2 * levels)
+    def over_run(terms: Tensor, reduction: str) -> Tensor:
+        return terms.scatter_reduce(1, run, terms, reduction, include_self=False).gather(1, run)
 
-    gaps = pad(steps, (1, 1), value=math.inf)
-    isolation = gaps.gather(1, first).minimum(gaps.gather(1, last + 1)).nan_to_num(posinf=0)
-    negligible = (max(_NEGLIGIBLE, 4 * _LAST_BITS * eps) * low.abs()).maximum(near_zero)
-    widest = negligible.maximum(_SMALL * isolation.minimum(low.abs()))
-    is_whole = (low == low.round()) & (high == high.round())  # as counts and codes are, exactly
-    return low.where(repeats & (high - low <= widest) & ~is_whole, values)
+    low, high = over_run(values, "amin"), over_run(values, "amax")
+    count = over_run(torch.ones_like(run), "sum")
+    levels = 1 + over_run((is_link & (steps > 0)).long(), "sum")
+    is_narrow = high - low <= _MOST_STEPS * over_run(steps.where(is_link, 0), "amax")
+    is_one = (high - low <= _LAST_BITS * eps * low.abs()) | (is_narrow & (count >= 2 * levels))
+    return low.where(is_one, values)
 
 
-def _near_zero(largest: Tensor) -> Tensor:
-    return _NEGLIGIBLE * largest.clamp(max=_LARGEST_OPERAND)
+def widest_run(size: Tensor) -> Tensor:
+    """No wider range of values of this size is merged. Most data needs no closer look."""
+    return _MOST_STEPS * (_RELATIVE_STEP * size).clamp(min=_BINARY_STEP)
 
 
-def _runs(values: Tensor, tolerance: Tensor) -> tuple[Tensor, Tensor]:
-    """For each value, the first and last place of its run, in which no step exceeds `tolerance`."""
-    labels = pad((values.diff() > tolerance[:, 1:]).cumsum(1), (1, 0)).contiguous()
-    return torch.searchsorted(labels, labels), torch.searchsorted(labels, labels, right=True) - 1
+def _rounding_steps(values: Tensor, eps: float) -> Tensor:
+    """Whether the step from each value to the next may be rounding."""
+    steps, sizes = values.diff(), values.abs()[:, 1:].maximum(values.abs()[:, :-1])
+    in_last_bits = steps <= _LAST_BITS * eps * sizes
+    # Larger operands leave a few of their own last bits: a power of two times 1, 3, 5 or 7.
+    is_binary = (steps <= _BINARY_STEP) & ((steps.frexp().mantissa * 8).frac() == 0)
+    # A change of unit hides that pattern, but the values are then no short decimals.
+    shifted = values * 10**_DECIMALS
+    is_computed = (shifted - shifted.round()).abs() > _LAST_BITS * eps * shifted.abs()
+    is_rescaled = (steps <= _RELATIVE_STEP * sizes) & (is_computed[:, 1:] | is_computed[:, :-1])
+    return in_last_bits | is_binary | is_rescaled

@@ -64,8 +64,11 @@ def emp_score_16d_flash_sd_kde(
     x, h = inputs.data, frame_of("bandwidth", float(bandwidth), inputs.data).widths
     sums = solve(Problem(x, x, h, inputs.weights, "offset", torch.float64, h), "float32", None)
     total = sums.log_sum.exp()
-    weighted = total[:, None] * (x + sums.value)
-    return total.float().to(inputs.home), _finished(weighted.float().to(inputs.home), synchronize)
+    means = x + sums.value if inputs.origin is None else x + sums.value + inputs.origin.to(x)
+    weighted = (total[:, None] * means).float()
+    if not weighted.isfinite().all():
+        raise ValueError("the weighted sums overflow float32: centre and scale the data")
+    return total.float().to(inputs.home), _finished(weighted.to(inputs.home), synchronize)
 
 
 def empirical_sd_kde_triton_nd(

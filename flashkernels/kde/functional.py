@@ -191,7 +191,8 @@ def debias(
     frame = pilot = _rules.resolve(inputs, bandwidth)
     if score_bandwidth is not None:
         pilot = _rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
-    return inputs.deliver(_offsets.debias(inputs, frame, pilot, _tuning))
+    moved = _offsets.debias(inputs, frame, pilot, _tuning)
+    return inputs.deliver(moved if inputs.origin is None else moved + inputs.origin.to(moved))
 
 
 @overload

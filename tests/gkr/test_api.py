@@ -101,7 +101,8 @@ def test_the_field_travels_with_a_layout_and_with_tables():
         JaggedTrace.from_buffer(trace.buffer, *trace.layout),
         JaggedTrace.from_buffer(trace.buffer, *pickle.loads(pickle.dumps(trace.layout))),
         JaggedTrace.from_tables(*torch.load(io.BytesIO(saved.getvalue()))),
-        *(JaggedTrace.from_tables({}, x) for x in (main.copy(), main | {}, {} | main)),
+        JaggedTrace.from_buffer(trace.buffer, {}, dict(trace.layout[1])),
+        JaggedTrace.from_tables({}, {"renamed": main["a"]}),
     ):
         expected = definition.evaluate([TABLE * 10**8], point, BABYBEAR)
         assert gkr.evaluate_columns(copy, point).tolist() == expected

@@ -119,7 +119,7 @@ def test_joining_fixed_and_variable_strides():
 
 
 def test_a_key_may_repeat_with_the_same_rows():
-    repeated = keyed().permute([1, 0, 1])
+    repeated = keyed(weights=torch.full((6,), torch.nan)).permute([1, 0, 1])
     for container in (repeated, copy.deepcopy(repeated)):
         assert rows(container.to_dict()["b"]) == rows(container["b"]) == [[2], [3, 4, 5]]
 
@@ -285,6 +285,10 @@ def test_validate_finds_bad_contents(changes, message):
         (lambda x: JaggedTensor.from_dense_lengths(torch.ones(1, 3), tensor([4])), "width, 3"),
         (lambda x: x.weights(), "no weights"),
         (lambda x: x["a"].to_padded_dense(-1), "desired_length"),
+        (
+            lambda x: x.from_jt_dict({"a": JaggedTensor(x.values(), offsets=tensor([2, 6]))}),
+            "up to 4",
+        ),
         (lambda x: x.concat([]), "nothing to join"),
         (lambda x: x.concat([x, keyed(keys=["c", "d"], weights=torch.ones(6))]), "with weights"),
         (lambda x: x.concat([x, keyed(keys=["c"])]), "strides differ"),

@@ -204,6 +204,17 @@ def test_columns_in_another_order_are_refused():
 
 
 @pytest.mark.parametrize("estimator", ["FlashSDKDE", "KernelDensity"])
+def test_what_scikit_learn_would_misread(estimator):
+    fitted = getattr(kde, estimator)().fit(pd.DataFrame(X, columns=[400.5, 410.5]))
+    with pytest.raises(ValueError, match="same order"):
+        fitted.score_samples(pd.DataFrame(X, columns=[410.5, 400.5]))
+    times = pd.DataFrame({"t": pd.date_range("2026", periods=5)})
+    for data in (times.diff(), times.to_numpy()):
+        with pytest.raises(ValueError, match="dates or durations"):
+            fitted.fit(data)
+
+
+@pytest.mark.parametrize("estimator", ["FlashSDKDE", "KernelDensity"])
 def test_a_tensor_with_a_lazy_sign(estimator):
     lazy = (torch.from_numpy(X) * -1j).conj().imag
     found, expected = (getattr(kde, estimator)().fit(x).score_samples(x) for x in (lazy, X))

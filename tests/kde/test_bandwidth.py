@@ -107,12 +107,15 @@ def test_cv_leaves_copies_out_together():
     assert h == pytest.approx(0.49, abs=0.02)
     assert kde.log_density(data, held_out, h).mean() > -5.9
     assert h == pytest.approx(kde.select_bandwidth(x, "cv", weights=[2] * 950 + [1] * 50))
+    for copies in (x.astype(np.float32), x + 273.15 - 273.15):
+        assert kde.select_bandwidth(np.r_[x, copies[:950]], "cv") == pytest.approx(h, rel=0.01)
+    assert kde.select_bandwidth(data + 1e9, "cv") == pytest.approx(h, rel=0.01)
     assert kde.select_bandwidth([0, 3] * 50, "cv") == pytest.approx(3, rel=5e-3)
 
 
-def intervals(start=0, dtype=np.float64):
-    """Between times 0.1 apart, of which a fifth are missing."""
-    times = (start + np.arange(3000) * 0.1).astype(dtype)
+def intervals(start=0, dtype=np.float64, step=0.1):
+    """Between times a step apart, of which a fifth are missing."""
+    times = (start + np.arange(3000) * step).astype(dtype)
     return np.diff(times[np.random.default_rng(0).random(3000) > 0.2])[:, None]
 
 
@@ -123,13 +126,14 @@ def intervals(start=0, dtype=np.float64):
         intervals(),
         intervals(1.7e9),
         intervals(0, np.float32),
-        intervals() - 0.1,
-        -intervals() * 1e12,
+        intervals(1.7e9) - 0.1,
+        intervals(1.7e9) * -1e3,
+        intervals(1.7e9, step=1e-4),
     ],
 )
 def test_a_spread_within_the_rounding_counts_as_none(rule, noisy):
     unit = abs(np.ptp(noisy)) / np.ptp(intervals())
-    clean = (noisy.astype(float) / unit).round(3) * unit
+    clean = (noisy.astype(float) / unit).round(2) * unit
     np.testing.assert_allclose(*(kde.select_bandwidth(x, rule) for x in (noisy, clean)), rtol=5e-3)
 
 
@@ -143,7 +147,9 @@ def test_the_default_estimator_on_intervals():
     [
         ([0.3, 0.1 + 0.2] * 20, None),
         ([[0.3, 5], [0.1 + 0.2, 5]], None),
-        (np.diff(np.arange(3000) * 0.1), None),
+        (np.diff(np.arange(10**5) * 0.1), None),
+        (np.diff(1.7e9 + np.arange(3000) * 0.1), None),
+        (torch.linspace(0, 1, 1000).diff(), None),
         (np.nextafter(np.float32(7), np.float32([0, 7, 9])), None),
         (np.arange(50), [1] + [1e-30] * 49),
     ],
@@ -162,6 +168,11 @@ NORMAL = np.random.default_rng(0).normal(size=400)
         np.r_[0, 1.7e9 + 1e-3 * NORMAL],
         np.r_[0, 1.7e12 + NORMAL.round()],
         np.r_[1e30, NORMAL.round(1)],
+        np.r_[-9999, (1013 + 0.08 * NORMAL).round(2)],
+        np.r_[0, (47.6 + 1e-4 * NORMAL.clip(-1, 1)).round(4)],
+        np.r_[0, np.float32(47.6 + 5e-4 * NORMAL).round(4)],
+        1.7e9 + 0.0005 + 1e-3 * (4 * NORMAL).round(),
+        (9 * NORMAL).round() / 32768,
         np.float32(4.6e6 + 30 * NORMAL),
         1e-200 * NORMAL,
         1e200 * NORMAL,

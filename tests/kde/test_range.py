@@ -42,6 +42,22 @@ def test_densities_beyond_float64_are_refused(scale, fault):
             call()
 
 
+def test_densities_that_underflow_for_ordinary_queries_are_refused():
+    data, queries = torch.randn(203, 128).split([200, 3])
+    with pytest.raises(ValueError, match="underflows float64"):
+        kde.density(data, queries, 0.25)
+    queries[0] += 100
+    found = compat.gaussian_kde_triton_nd(10 * data[:, :16], 10 * queries[:, :16], 8.0)
+    assert (found > 0).tolist() == [False, True, True]
+
+
+def test_integers_beyond_float64s_digits():
+    steps = 100 * np.arange(5)
+    times = 1_700_000_000_000_000_000 + steps
+    assert torch.equal(kde.log_density(times, times[1:], 50), kde.log_density(steps, steps[1:], 50))
+    np.testing.assert_allclose(kde.debias(times, 50).cpu(), times, rtol=1e-15)
+
+
 def test_a_far_query_still_has_the_density_0():
     assert kde.density([0.0], [1e3], 1.0).item() == 0
     assert compat.gaussian_kde_triton_nd([0.0], [30.0], 1.0).item() == 0
@@ -72,6 +88,11 @@ def test_compat_refuses_moves_that_float32_cannot_hold():
     assert compat.empirical_sd_kde_triton_nd(near + 2000, 1.5)[0].dtype == np.float32
     with pytest.raises(ValueError, match=r"use kde\.debias"):
         compat.empirical_sd_kde_triton_nd(near + 4.6e6, 1.5)
+
+
+def test_compat_refuses_sums_that_overflow():
+    with pytest.raises(ValueError, match="overflow float32"):
+        compat.emp_score_16d_flash_sd_kde(np.full((9, 16), 1e38, np.float32), 1.0)
 
 
 def test_offsets_that_overflow_are_refused(device):

@@ -26,7 +26,8 @@ def use_every_family(_):
 if __name__ == "__main__":
     torch.set_num_threads(2)
     expected = use_every_family(None)
-    with multiprocessing.get_context("fork").Pool(2) as pool:
-        print(
-            pool.map(use_every_family, range(2)) == [expected] * 2 == [use_every_family(None)] * 2
-        )
+    torch.set_num_threads(1)  # which leaves the threads that torch has started
+    with multiprocessing.get_context("fork").Pool(2, torch.set_num_threads, [2]) as pool:
+        found = pool.map(use_every_family, range(2))
+    torch.set_num_threads(2)
+    print([*found, use_every_family(None)] == [expected] * 3)

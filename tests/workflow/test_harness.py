@@ -114,8 +114,8 @@ def test_the_digest_covers_the_study_and_nothing_else():
         "experiments/baselines/kde.py",
         "experiments/data/mixture.py",
         "flashkernels/kde/gpu/tensor.py",
-        "flashkernels/_simd.py",
-        "flashkernels/devices.py",
+        "flashkernels/_runtime/simd.py",
+        "flashkernels/_runtime/devices.py",
     }
     assert not [name for name in sources if "harness" in name or "outliers" in name]
 
