@@ -7,7 +7,7 @@ one dictionary look-up, and only a variant's first launch is an ordinary one.
 
 import inspect
 from collections.abc import Callable, Hashable
-from operator import itemgetter
+from functools import partial
 from typing import Any
 
 import triton
@@ -15,9 +15,28 @@ import triton
 from flashkernels._runtime.compile_notice import compiling
 from flashkernels._runtime.triton_internals import DirectLaunch, direct_launch, tolerant_cache
 
+# A kernel's `launch` is written out for its own parameters, as a dataclass's `__init__` is. Loops
+# over the arguments would take as long as the launch itself.
+_LAUNCH = """
+def launch(_grid, /, *, num_warps=4, num_stages=3, {names}):
+    _device = {first}.get_device()
+    _key = (_device, num_warps, num_stages, {variant})
+    if _direct := _variants.get(_key):
+        _direct(_grid, _device, ({values},))
+    else:
+        _ordinary_launch(_key, _grid, ({names},), num_warps=num_warps, num_stages=num_stages)
+"""
+
 
 class Launcher:
-    """A Triton kernel whose parameters are pointers, then sizes, then constexprs."""
+    """A Triton kernel whose parameters are pointers, then sizes, then constexprs.
+
+    `launch(grid, **arguments)` runs it on the current stream. Every argument goes by name, and so
+    may `num_warps` and `num_stages`. Pointers are tensors, of which all but the first may be None.
+    The caller makes their device the current one, with `devices.on_device_of`.
+    """
+
+    launch: Callable[..., None]
 
     def __init__(self, function: Any, sizes: list[str], unaligned: list[str]) -> None:
         parameters = inspect.signature(function).parameters.values()
@@ -31,42 +50,33 @@ class Launcher:
         self._jitted = triton.jit(
             function, do_not_specialize=sizes, do_not_specialize_on_alignment=unaligned
         )
-        self._in_order = itemgetter(*names)
-        self._first_size, self._first_constexpr = len(pointers), len(pointers) + len(sizes)
         self._variants: dict[Hashable, DirectLaunch | None] = {}
-
-    def launch(
-        self, grid: tuple[int, int], /, num_warps: int = 4, num_stages: int = 3, **arguments: Any
-    ) -> None:
-        """Launch on the current stream, with every argument by name.
-
-        Pointers are tensors, of which all but the first may be None. The caller makes their device
-        the current one, with `devices.on_device_of`.
-        """
-        values = self._in_order(arguments)
-        tensors, scalars = values[: self._first_size], values[self._first_size :]
-        device = tensors[0].get_device()
-        key = (
-            device, num_warps, num_stages, len(arguments), values[self._first_constexpr :],
-            *[t if t is None else t.dtype for t in tensors],
-            *[size >> 31 for size in values[self._first_size : self._first_constexpr]],
-        )  # fmt: skip
-        if variant := self._variants.get(key):
-            variant(grid, device, (*[t if t is None else t.data_ptr() for t in tensors], *scalars))
-        elif key in self._variants:  # this Triton allows no direct launch
-            self._ordinary_launch(grid, num_warps, num_stages, arguments)
-        else:
-            with compiling(), tolerant_cache():
-                compiled = self._ordinary_launch(grid, num_warps, num_stages, arguments)
-            self._variants[key] = direct_launch(compiled)
+        types = [f"None if {name} is None else {name}.dtype" for name in pointers]
+        addresses = [f"None if {name} is None else {name}.data_ptr()" for name in pointers]
+        source = _LAUNCH.format(
+            names=", ".join(names),
+            first=names[0],
+            variant=", ".join([*types, *(f"{size} >> 31" for size in sizes), *constexprs]),
+            values=", ".join(addresses + sizes + constexprs),
+        )
+        scope: dict[str, Any] = {
+            "_variants": self._variants,
+            "_ordinary_launch": self._ordinary_launch,
+        }
+        exec(source, scope)
+        self.launch = scope["launch"]
 
     def _ordinary_launch(
-        self, grid: tuple[int, int], num_warps: int, num_stages: int, arguments: dict[str, Any]
-    ) -> Any:
+        self, key: Hashable, grid: tuple[int, int], arguments: tuple[Any, ...], **options: int
+    ) -> None:
         # The kernels' speed rests on fused multiply-adds, which not every release allows unasked.
-        return self._jitted[grid](
-            **arguments, num_warps=num_warps, num_stages=num_stages, enable_fp_fusion=True
-        )
+        launch = partial(self._jitted[grid], *arguments, **options, enable_fp_fusion=True)
+        if key in self._variants:  # this Triton allows no direct launch
+            launch()
+            return
+        with compiling(), tolerant_cache():
+            compiled = launch()
+        self._variants[key] = direct_launch(compiled)
 
 
 def kernel(sizes: str, unaligned: str = "") -> Callable[[Any], Launcher]:

@@ -10,7 +10,7 @@ import torch
 def whole_number(name: str, value: Any, least: int = 0) -> int:
     """`value` as an int of `least` or more. A size that `torch.compile` traces stays a symbol."""
     try:
-        number: Any = value if isinstance(value, int | torch.SymInt) else operator.index(value)
+        number: Any = value if isinstance(value, (int, torch.SymInt)) else operator.index(value)
     except TypeError:
         number = None
     if number is None or isinstance(number, bool) or number < least:

@@ -68,7 +68,7 @@ def read(
 
 def require_same_columns(data: object, queries: object = None, **bandwidths: object) -> None:
     """If `data` is a table with named columns, the others may not have them in another order."""
-    if isinstance(data, Tensor | np.ndarray):
+    if isinstance(data, (Tensor, np.ndarray)):
         return
     expected = column_names(data)
     require_same_order("queries", column_names(queries), "data", expected)

@@ -15,6 +15,7 @@ from flashkernels.kde._solve import solve
 _ROUNDING = 3e-5
 # Lengths between this and its inverse, and their ratios to a bandwidth, are well within float32.
 _ORDINARY = 1e30
+_SMALL = 1 << 34  # pairs times axes, which take a GPU about half a millisecond
 
 
 def score(inputs: Inputs, frame: Frame, tuning: Tuning | None) -> Tensor:
@@ -32,13 +33,16 @@ def debias(inputs: Inputs, frame: Frame, pilot: Frame, tuning: Tuning | None) ->
     """x + H score / 2, in the inputs' type if that holds it. The score is that of `pilot`."""
     if frame.shear is None and pilot.shear is None:
         (step, gain), x = _step(frame.widths, pilot.widths), inputs.data
-        problem = Problem(x, x, pilot.widths, inputs.weights, "offset", torch.float64, step, gain)
-        sums = solve(problem, inputs.precision, tuning)
-        moved, largest_rounding = sums.value, (sums.centre + sums.farthest) * 2**-24
-        # What the packing measured usually settles it, and a GPU then need not be waited for.
-        is_settled = inputs.dtype == torch.float64 or largest_rounding <= _ROUNDING
-        if frame is pilot and is_settled and _is_ordinary(sums, frame):
-            return moved.to(inputs.dtype)
+        # A small call on a GPU first tries the inputs' own type, which spares it a launch.
+        is_small = x.is_cuda and frame is pilot and x.shape[0] * x.numel() <= _SMALL
+        for dtype in dict.fromkeys([inputs.dtype] * is_small + [torch.float64]):
+            problem = Problem(x, x, pilot.widths, inputs.weights, "offset", dtype, step, gain)
+            sums = solve(problem, inputs.precision, tuning)
+            moved, largest_rounding = sums.value, (sums.centre + sums.farthest) * 2**-24
+            # What the packing measured usually settles it, and a GPU need not be waited for.
+            is_settled = inputs.dtype == torch.float64 or largest_rounding <= _ROUNDING
+            if frame is pilot and is_settled and _is_ordinary(sums, frame):
+                return moved if dtype == inputs.dtype else moved.to(inputs.dtype)
     else:
         moved = _sheared_debias(inputs, frame, pilot, tuning)
     _require_in_range("the move of sample", moved)

@@ -15,7 +15,7 @@ from torch import Tensor
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, float64_device, home_device
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels._runtime.torch_internals import is_dual_or_wrapped
+from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
 from flashkernels.kde import _gradients, _rules
 from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of, require_unambiguous
 from flashkernels.kde._density import Estimate, problem_of, require_held, signed_log
@@ -32,7 +32,7 @@ _WIDE = torch.float64
 
 def is_recorded(*arguments: object) -> bool:
     """Whether autograd or the compiler is watching a call with these arguments."""
-    return any(map(_needs_gradient, arguments)) or torch.compiler.is_compiling()
+    return _any_needs_gradient(arguments) or torch.compiler.is_compiling()
 
 
 def untraced(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
@@ -41,7 +41,7 @@ def untraced(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        if any(map(_needs_gradient, (*args, *kwargs.values()))):
+        if _any_needs_gradient((*args, *kwargs.values())):
             raise NotImplementedError(f"{function.__name__} has no gradients: {_REMEDY}")
         if torch.compiler.is_compiling():
             return torch.compiler.disable(function)(*args, **kwargs)
@@ -94,17 +94,20 @@ def tensor(name: str, value: Array) -> Tensor:
 
 
 def _needs_gradient(argument: object) -> bool:
-    """In reverse mode. The other kinds would silently get zeros, and are refused."""
-    if not isinstance(argument, Tensor):
-        return False
-    if torch.jit.is_tracing():  # type: ignore[attr-defined]  # it is public
-        raise NotImplementedError("torch.jit.trace cannot see into KDE: use torch.compile")
-    if is_dual_or_wrapped(argument):
-        raise NotImplementedError(
-            "KDE supports neither forward-mode derivatives nor torch.func's transforms: use "
-            "backward() or torch.autograd.grad, or kde.score for the queries' gradient"
-        )
-    return argument.requires_grad and torch.is_grad_enabled()
+    return isinstance(argument, Tensor) and argument.requires_grad and torch.is_grad_enabled()
+
+
+def _any_needs_gradient(arguments: tuple[object, ...]) -> bool:
+    """In reverse mode. The other ways to derive or trace would silently get constants."""
+    if torch.compiler.is_compiling() or is_transformed():
+        if torch.jit.is_tracing():  # type: ignore[attr-defined]  # it is public
+            raise NotImplementedError("torch.jit.trace cannot see into KDE: use torch.compile")
+        if any(isinstance(x, Tensor) and is_dual_or_wrapped(x) for x in arguments):
+            raise NotImplementedError(
+                "KDE supports neither forward-mode derivatives nor torch.func's transforms: use "
+                "backward() or torch.autograd.grad, or kde.score for the queries' gradient"
+            )
+    return any(map(_needs_gradient, arguments))
 
 
 def _read(

@@ -264,7 +264,7 @@ def _signed_log(
         frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
         home, dtype = inputs.home, inputs.dtype
         size, sign = signed_log(inputs, frame, estimate, torch.float64 if wide else dtype, tuning)
-    if not wide:
+    if not wide and (size.dtype != dtype or size.device != home):
         size = delivered(size.to(dtype), home)
         sign = None if sign is None else delivered(sign.to(dtype), home)
     return size, sign, home, dtype

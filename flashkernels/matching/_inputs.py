@@ -36,7 +36,7 @@ def exact_dtype(values: Numbers) -> torch.dtype:
 def as_tensor(values: Numbers, dtype: torch.dtype, pinned: bool = False) -> Tensor:
     """A contiguous tensor, on the same device and in the same memory where that is possible."""
     if isinstance(values, Tensor):
-        if dtype.to_real() == torch.float64:
+        if values.dtype != dtype and dtype.to_real() == torch.float64:
             values = values.to(float64_device(values.device))
         if not pinned or values.is_pinned():
             return values.resolve_conj().resolve_neg().to(dtype).contiguous()

@@ -38,7 +38,12 @@ class Run:
             device = float64_device(device)
         scales = self.precision.to_complex() if self._dtype.is_complex else self.precision
         dtypes = (torch.int64, self.precision, scales, self.precision)
-        each = parameters.shape[1] * parameters.itemsize + sum(x.itemsize for x in dtypes)
+        each = (
+            parameters.shape[1] * parameters.itemsize
+            + 8
+            + 2 * self.precision.itemsize
+            + scales.itemsize
+        )
         require_memory("the matches", count * self.k * each, device)
         return Outputs(
             torch.empty((*shape, parameters.shape[1]), dtype=parameters.dtype, device=device),

@@ -161,8 +161,9 @@ class DictionaryMatcher:
 
     def _volume(self, signals: Array, mask: Array | None) -> Volume:
         volume = Volume(signals, mask, self._length)
-        names = column_names(signals) or entry_names(signals)
-        require_same_order("signals", names, "the dictionary", self._column_names)
+        if self._column_names is not None:
+            names = column_names(signals) or entry_names(signals)
+            require_same_order("signals", names, "the dictionary", self._column_names)
         return volume
 
     def _search_on(self, device: torch.device) -> Searches:

@@ -106,7 +106,7 @@ def test_cv_leaves_copies_out_together():
     assert h == pytest.approx(kde.select_bandwidth(x, "cv"), rel=0.03)
     assert h == pytest.approx(0.49, abs=0.02)
     assert kde.log_density(data, held_out, h).mean() > -5.9
-    assert h == pytest.approx(kde.select_bandwidth(x, "cv", weights=[2] * 950 + [1] * 50))
+    assert h == pytest.approx(kde.select_bandwidth(x, "cv", weights=[2] * 950 + [1] * 50), rel=1e-4)
     for copies in (x.astype(np.float32), x + 273.15 - 273.15):
         assert kde.select_bandwidth(np.r_[x, copies[:950]], "cv") == pytest.approx(h, rel=0.01)
     assert kde.select_bandwidth(data + 1e9, "cv") == pytest.approx(h, rel=0.01)

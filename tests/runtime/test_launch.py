@@ -49,7 +49,7 @@ def test_every_launch_computes_the_same(triton_device, monkeypatch):
         )
         assert target.tolist() == (2 * source[-count:]).tolist() + [0] * (8 - count)
         if HAS_GPU:
-            monkeypatch.setattr(double, "_ordinary_launch", None)
+            monkeypatch.setattr(double, "_jitted", None)
 
 
 def test_a_kernel_must_list_its_parameters_in_order():
