@@ -11,15 +11,19 @@ sources:
         <<: &published {study: kde_runtime, at: {d: 16, n: 32768}, over: flash-sd-kde}
         of: scikit-learn
         at_least: 3340
+        note: With scikit-learn's leaf size tuned, and rtol = 1e-4.
       - text: Eager torch's time over theirs (113.3 ms)
         <<: *published
         of: torch
         at_least: 47.2
-        note: The torch baselines are our own.
+        stand_in: true
+        note: The torch baseline is our own.
       - text: torch.compile's time over theirs (34.3 ms)
         <<: *published
         of: torch.compile
         at_least: 14.3
+        stand_in: true
+        note: Likewise.
       - text: PyKeOps's time over theirs (21.7 ms)
         <<: *published
         of: PyKeOps
@@ -50,15 +54,18 @@ sources:
         of: flashkernels, no tensor cores
         over: flashkernels
         at_least: 4.9
+        stand_in: true
         note: On our kernels.
       - text: The time with stored matrices over that of streaming, at n = 65,536
         <<: &stored {study: kde_ablation, at: {n: 65536}, of: "torch, stored", over: flashkernels}
         at_least: 55.7
+        stand_in: true
         note: On our kernels.
       - text: The same for memory (16,400 and 16 MB)
         <<: *stored
         column: peak_bytes
         at_least: 1025
+        stand_in: true
         note: On our kernels.
       - text: The score pass's share of the time
         study: kde_utilisation
@@ -68,6 +75,7 @@ sources:
         at_least: 0.9
         at_most: 0.95
         tolerance: 0.05
+        stand_in: true
         note: On our kernels.
       - text: SD-KDE takes (4 d + 12 + d/4 + 1.5) n^2 operations
         note: A convention, which kde_utilisation adopts.
@@ -178,6 +186,7 @@ sources:
         of: folding
         over: per-table dot
         at_least: 5
+        stand_in: true
         note: Between our versions of the two methods.
 
   - name: TorchRec, pull request 3503
@@ -191,42 +200,56 @@ sources:
         at_least: 1
         note: It gives no figure.
 
-  # Ours have no tolerance. Those with a `headline` make the README's table.
+  # Ours have no tolerance. Those with a `headline` make the README's table, a loss like a win.
   - name: flashkernels on a GPU
-    hardware: H100
+    ours: true
     device: cuda
     claims:
       - text: SD-KDE at n = 1M, the fastest peer's time over ours
         headline: SD-KDE, n = 1,048,576, d = 16
-        study: kde_runtime
+        <<: &runtime
+          study: kde_runtime
+          of: [flash-sd-kde, flash-sd-kde tuned, attention, PyKeOps]
+          over: flashkernels
+          at_least: 1
         at: {d: 16, n: 1048576}
-        of: [flash-sd-kde tuned, PyKeOps]
-        over: flashkernels
-        at_least: 1
-      - text: The same for flash-sd-kde with its default tiles
-        headline: SD-KDE, n = 1,048,576, d = 16
-        <<: &runtime {study: kde_runtime, of: flash-sd-kde, over: flashkernels}
-        at: {d: 16, n: 1048576}
-        at_least: 2
-      - text: With those, at n = 32,768
+      - text: The same at n = 32,768
         headline: SD-KDE, n = 32,768, d = 16
         <<: *runtime
         at: {d: 16, n: 32768}
-        at_least: 1.7
-      - text: With those, at n = 2,048
+      - text: The same at n = 2,048
         headline: SD-KDE, n = 2,048, d = 16
         <<: *runtime
         at: {d: 16, n: 2048}
-        at_least: 1
-      - text: SD-KDE at d = 2, the time of PyKeOps or eager torch over ours
+      - text: flash-sd-kde's time with its default tiles over ours, at n = 1M
+        <<: *runtime
+        of: flash-sd-kde
+        at: {d: 16, n: 1048576}
+        at_least: 2
+      - text: The same at n = 32,768
+        <<: *runtime
+        of: flash-sd-kde
+        at: {d: 16, n: 32768}
+        at_least: 1.7
+      - text: At n = 32,768, the time of the fastest peer that is as accurate over ours
+        headline: The same at n = 32,768, among peers as accurate
+        <<: *runtime
+        of: [flash-sd-kde exact, PyKeOps, torch.compile, torch]
+        at: {d: 16, n: 32768}
+      - text: SD-KDE at d = 2, the fastest peer's time over ours
         headline: SD-KDE, n = 131,072, d = 2
-        <<: &dimension {study: kde_dimension, of: [PyKeOps, torch], over: flashkernels, at_least: 1}
-        at: {n: 131072, d: 2}
-        note: torch.compile, which can beat both, is not in this study.
+        <<: &dimension {study: kde_dimension, of: [attention, PyKeOps, torch], over: flashkernels, at_least: 1}
+        at: {estimator: sd_kde, n: 131072, d: 2}
+        note: torch.compile, which can beat PyKeOps and torch, is not in this study.
       - text: The same at d = 64
         headline: SD-KDE, n = 131,072, d = 64
         <<: *dimension
-        at: {n: 131072, d: 64}
+        at: {estimator: sd_kde, n: 131072, d: 64}
+      - text: The same for plain KDE at d = 128
+        headline: KDE, n = 131,072, d = 128
+        <<: *dimension
+        of: [attention, FlashSinkhorn, PyKeOps, torch]
+        at: {estimator: kde, n: 131072, d: 128}
       - text: KDE with gradients, PyKeOps's time over ours
         headline: KDE with gradients, n = m = 32,768, d = 16
         <<: &gradients {study: kde_gradients, at: {d: 16, n: 32768}}
@@ -245,30 +268,33 @@ sources:
         <<: *grid
         at: {estimator: kde, n: 1048576, d: 3}
         at_least: 3
-      - text: Matching the published volume, torch max's time over ours
+      - text: Matching the published volume, torch max's time over ours with a new matcher
         headline: Matching 256^3 voxels to 1,360 atoms
         <<: *volume
         of: torch max
-        over: flashkernels
+        over: &new flashkernels, new matcher
         at_least: 15
       - text: The same for PyKeOps
         headline: Matching 256^3 voxels to 1,360 atoms
         <<: *volume
         of: PyKeOps
-        over: flashkernels
+        over: *new
         at_least: 1.6
       - text: The same for the best 8 atoms
         headline: The same, for the best 8
         study: topk_vs_max
         at: {voxels: 16777216, k: 8}
         of: PyKeOps
-        over: flashkernels
+        over: *new
         at_least: 2
-      - text: Matching to 196,608 complex atoms, PyKeOps's time over ours
+      - text: Matching to 196,608 complex atoms, PyKeOps's time over ours with a new matcher
         headline: Matching to 196,608 complex atoms of rank 16
-        study: matching_scaling
-        at: {kind: complex, atoms: 196608, rank: 16}
-        of: PyKeOps
+        <<: &large {study: matching_scaling, at: {kind: complex, atoms: 196608, rank: 16}, of: PyKeOps}
+        over: *new
+        at_least: 3
+      - text: The same once the matcher and its groups are built
+        headline: The same, once the matcher is built
+        <<: *large
         over: flashkernels
         at_least: 3
       - text: Matching at rank 1,000, flash-kmeans's time over ours
@@ -276,19 +302,23 @@ sources:
         study: matching_scaling
         at: {kind: real, atoms: 1360, rank: 1000}
         of: flash-kmeans
-        over: flashkernels
-        at_most: 1
-        note: We lose, to inexact arithmetic.
-      - text: A core shard, the per-table dot products' time over ours
-        headline: GKR, a core shard
-        <<: &shard {study: gkr_eval, at: {layout: core, share: 1.0}}
-        of: per-table dot
-        over: flashkernels
+        over: *new
         at_least: 1
-      - text: A core shard, our time over a plain read's
-        headline: GKR, a core shard
+        note: Its arithmetic is inexact.
+      - text: A new trace of a core shard, the per-table dot products' time over ours
+        headline: GKR, a new trace of a core shard
+        <<: &shard {study: gkr_eval, at: {layout: core, share: 1.0}, of: per-table dot, at_least: 1}
+        over: flashkernels, new trace
+      - text: The same for a trace that was evaluated before
+        headline: The same, on a trace evaluated before
         <<: *shard
-        over: plain read
+        over: flashkernels
+      - text: On all three shards, our time for a new trace over a plain read's
+        <<: &read {study: gkr_eval, at: {layout: [core, keccak, compress], share: 1.0}, over: plain read}
+        of: flashkernels, new trace
+        at_most: 1.3
+      - text: The same for a trace that was evaluated before
+        <<: *read
         at_most: 1.3
       - &read_all
         text: to_dict and reading 1,000 keys, TorchRec's time over ours
@@ -298,9 +328,10 @@ sources:
         of: TorchRec
         over: flashkernels
         at_least: 1.5
+        note: TorchRec has fbgemm's CPU build, and this path calls no fbgemm kernel.
 
   - name: flashkernels on a CPU
-    hardware: 2 cores of an AMD EPYC
+    ours: true
     device: cpu
     claims:
       - text: KDE in 16-D, scikit-learn's time over ours
@@ -309,10 +340,10 @@ sources:
         of: scikit-learn
         over: flashkernels
         at_least: 50
-      - text: The same for blocked torch
+      - text: The same for the faster of attention and blocked torch
         headline: KDE, n = 32,768, d = 16
         <<: *gaussian
-        of: torch
+        of: [attention, torch]
         over: flashkernels
         at_least: 1
       - text: scikit-learn's time over that of our KernelDensity, in float64
@@ -320,11 +351,11 @@ sources:
         of: scikit-learn
         over: KernelDensity
         at_least: 15
-      - text: KDE at d = 1,024, blocked torch's time over ours
+      - text: KDE at d = 1,024, the fastest peer's time over ours
         headline: KDE, n = 32,768, d = 1,024
         study: kde_dimension
         at: {n: 32768, d: 1024}
-        of: torch
+        of: [attention, torch]
         over: flashkernels
         at_least: 1
       - text: KDE in 2-D, all pairs' time for 131,072 points over the grid's for 1M
@@ -332,31 +363,31 @@ sources:
         at: {estimator: kde, d: 2, n: 131072}
         over_at: {n: 1048576}
         at_least: 1
-      - text: Matching to 1,360 atoms, torch max's time over ours
+      - text: Matching to 1,360 atoms, torch max's time over ours with a new matcher
         headline: Matching to 1,360 atoms of rank 7
         study: matching_scaling
         at: {kind: real, atoms: 1360, rank: 7}
         of: torch max
-        over: flashkernels
+        over: *new
         at_least: 6
       - text: The same for the fastest peer
         headline: Matching to 1,360 atoms of rank 7
         study: matching_scaling
         at: {kind: real, atoms: 1360, rank: 7}
         of: [torch max, torch.compile, torchsim, PyKeOps]
-        over: flashkernels
+        over: *new
         at_least: 1
-      - text: GKR on 2^25 cells, torch's time over ours
-        headline: GKR, 2^25 cells
+      - text: GKR on a new trace of 2^25 cells, torch's time over ours
+        headline: GKR, a new trace of 2^25 cells
         study: gkr_scaling
         at: {log_cells: 25, tables: 32, chunk: 1024, points: 1}
         of: torch int64
-        over: flashkernels
+        over: flashkernels, new trace
         at_least: 15
       - *read_all
 
   - name: flashkernels on any device
-    hardware: H100 and AMD EPYC
+    ours: true
     claims:
       - text: SD-KDE's 99th-percentile error of the log-density
         study: kde_runtime

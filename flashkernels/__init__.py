@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING
 
-from flashkernels import gkr, jagged, kde, matching
 from flashkernels._runtime.lazy import lazy_names as _lazy_names
-from flashkernels.jagged import JaggedTensor, KeyedJaggedTensor
-from flashkernels.matching import DictionaryMatcher
 
 if TYPE_CHECKING:
+    from flashkernels import bench, gkr, jagged, kde, matching
+    from flashkernels.jagged import JaggedTensor, KeyedJaggedTensor
     from flashkernels.kde.estimator import FlashSDKDE
     from flashkernels.kde.kernel_density import KernelDensity
+    from flashkernels.matching import DictionaryMatcher
 
 __all__ = [
     "DictionaryMatcher",
@@ -17,6 +17,7 @@ __all__ = [
     "JaggedTensor",
     "KernelDensity",
     "KeyedJaggedTensor",
+    "bench",
     "gkr",
     "jagged",
     "kde",
@@ -28,4 +29,12 @@ __getattr__ = _lazy_names(
     __name__,
     FlashSDKDE="flashkernels.kde.estimator",
     KernelDensity="flashkernels.kde.kernel_density",
+    DictionaryMatcher="flashkernels.matching",
+    JaggedTensor="flashkernels.jagged",
+    KeyedJaggedTensor="flashkernels.jagged",
+    **{name: f"flashkernels.{name}" for name in ("bench", "gkr", "jagged", "kde", "matching")},
 )
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

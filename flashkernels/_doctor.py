@@ -7,10 +7,7 @@ import shutil
 import sys
 from importlib import metadata
 
-import torch
-
 from flashkernels import __version__
-from flashkernels._runtime import devices
 
 # No extra can hold these: TorchRec would bring fbgemm's large CUDA build.
 _WITHOUT_DEPENDENCIES = ("torchrec", "fbgemm-gpu-cpu")
@@ -41,6 +38,10 @@ def install_command(extra: str | None) -> str | None:
 
 
 def _back_ends() -> dict[str, str | None]:
+    import torch
+
+    from flashkernels._runtime import devices
+
     threads, vectors = torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()
     found: dict[str, str | None] = {
         "cpu": f"{platform.machine()}, {vectors}, {threads} threads: Numba"

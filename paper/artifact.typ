@@ -1,4 +1,4 @@
-#import "results.typ": facts, studies
+#import sys.inputs.bench: facts, studies
 
 #set heading(numbering: "A.1")
 #counter(heading).update(0)
@@ -19,11 +19,17 @@ snakemake --report                    # every figure on one HTML page
 ```
 
 Snakemake runs each study through Hydra and stores its rows as parquet, from which every number here is
-made. A run that is interrupted resumes at the point that it reached. Each row carries a digest of the
-code that produced it, so a result that is older than its code is marked stale. `EXPERIMENTS.md` gives
+made. A run that is interrupted resumes at the point that it reached. Each row lists the files and
+packages that produced it, so a result that is older than its code is marked stale. `EXPERIMENTS.md` gives
 each figure's command, run time and expected outcome, and `conf/claims.yaml` the checks of @claims.
 
 #let distinct(key) = studies.map(study => facts(study).at(key)).dedup()
-#let packages = distinct("versions").map(found => found.pairs()).join().dedup()
+#let notable = (
+  "python", "torch", "triton", "numba", "numpy", "scikit-learn", "pykeops", "flash-sd-kde",
+  "flash-sinkhorn", "kdepy", "torchsim", "flash-kmeans", "torchrec", "fbgemm-gpu", "fbgemm-gpu-cpu",
+)
+#let packages = distinct("versions").join().pairs().filter(
+  ((name, _)) => lower(name).replace("_", "-") in notable,
+)
 *This run.* It has #studies.len() studies, measured on #distinct("device").join("; ") with
 #packages.filter(pair => pair.last() != none).map(pair => pair.join(" ")).join(", ", last: " and ").

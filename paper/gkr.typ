@@ -1,4 +1,4 @@
-#import "results.typ": section
+#import sys.inputs.bench: section
 
 = Column evaluation at the end of GKR
 
@@ -31,14 +31,17 @@ definition in integer torch.
 #section(
   "gkr_eval",
   [Three shards],
-  [Time for a shard, with each other method's as a multiple of ours.],
+  [Time for a shard, with each method's as a multiple of ours on a trace evaluated before.],
   found => [
-    In @gkr_eval-figure, our figure for the published ratio, of folding to per-table dot products,
-    is #found.published. As multiples of our time, folding takes #found.folding, and torch
-    #found.torch\; the per-table products' multiple is #found.dot. Our time over the plain read's is
-    #found.read. Four points at once take #found.batch the time of one. These times are for a trace
-    that has been evaluated before. Building one from a buffer checks every cell, and its first
-    evaluation makes the list of chunks: with both, a call takes #found.new as long.
+    A prover evaluates each trace once. So the time that counts in @gkr_eval-figure is that for a
+    _new trace_, which includes checking every cell and listing the chunks. As a multiple of it, the
+    per-table dot products take #found.new_dot. It is #found.new_read a plain read's time.
+
+    The evaluation alone, on a trace that has been evaluated before, takes #found.read the plain
+    read's time. As multiples of that, folding takes #found.folding, and torch #found.torch\; the
+    per-table products' multiple is #found.dot. Four points at once take #found.batch the time of
+    one. Our figure for the published ratio, of folding to per-table dot products, is
+    #found.published.
   ],
 )
 
@@ -48,7 +51,7 @@ definition in integer torch.
   [Time, with each other method's as a multiple of ours.],
   found => [
     @gkr_scaling-figure varies one thing at a time, around #found.usual_cells cells in
-    #found.usual_tables equal tables of 32 columns. A method's share of the bandwidth is the plain
+    #found.usual_tables equal tables of 32 columns, on a trace that has been evaluated before. A method's share of the bandwidth is the plain
     read's time over its own. By cells, our share is #found.cells. By tables it is #found.tables, by
     chunk length #found.chunk, and by points #found.points.
   ],

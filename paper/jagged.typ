@@ -1,4 +1,4 @@
-#import "results.typ": section
+#import sys.inputs.bench: section
 
 = Keyed jagged tensors
 
@@ -17,7 +17,7 @@ first read. `permute` and `to_padded_dense` are Triton kernels on a GPU and Numb
 Rows have 0 to 8 ids. Both libraries keep what they compute, so each call that cuts by key gets a
 fresh container, synced beforehand. Results are freed after the clock stops. To read a key is to fetch its values, lengths and offsets, and its weights if it
 has any. TorchRec runs with fbgemm's CPU build, so on a GPU its methods that need fbgemm's kernels
-have no time.
+have no time. Those that have one call no fbgemm kernel, and would be the same with its CUDA build.
 
 #section(
   "to_dict_offsets",

@@ -1,4 +1,4 @@
-#import "results.typ": section
+#import sys.inputs.bench: section
 
 = The experiments of Flash-SD-KDE
 

@@ -1,4 +1,4 @@
-#import "results.typ": section
+#import sys.inputs.bench: section
 
 = Kernel density estimation
 
@@ -29,9 +29,12 @@ estimate, which the tests try on hostile inputs. Large problems in up to three d
 grid instead (@kde_low_dimension-figure).
 
 The benchmark is an even mixture of $N(-1.5, 0.5^2)$ and $N(1.5, 1)$ on all axes, with $n \/ 8$
-queries and Silverman's bandwidth. The peers are flash-sd-kde with its default tiles and with tuned
-ones, PyKeOps @keops, a blocked float32 product of centred points in eager and in compiled torch, and scikit-learn,
-which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
+queries and Silverman's bandwidth. The peers are flash-sd-kde with its default tiles, with tuned
+ones, and in its exact float32 mode; PyKeOps @keops; a blocked float32 product of centred points in
+eager and in compiled torch; and scikit-learn, on the CPU, with `rtol` = $10^(-4)$ and the best of three
+leaf sizes. The score pass is attention, so torch's fused attention kernels are a peer too, in float16
+on a GPU. For plain KDE on a GPU so is FlashSinkhorn's log-sum-exp @sinkhorn, in TF32. flash-sd-kde needs
+a GPU, and 1 or 16 dimensions.
 
 #section(
   "kde_runtime",
@@ -49,8 +52,7 @@ which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
   [Time against the dimension],
   [Time against the dimension, with each peer's as a multiple of ours.],
   found => [
-    Over the dimensions in @kde_dimension-figure (#found.work), the peers' times as multiples of
-    ours are #found.ranges.
+    @kde_dimension-table gives the peers' times as multiples of ours. #found.findings
   ],
 )
 
@@ -81,7 +83,7 @@ which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
     is standardised, and its training rows keep their unlabelled outliers. Thinned, it has the class
     sizes of the subset in @flash. MNIST @mnist is 5,000 images in 16 principal components, trained
     without a pair of digits, which are the outliers. The density estimates use Silverman's
-    bandwidth and the other methods their defaults, on the CPU; nothing is tuned on the labels.
+    bandwidth, and LOF and IsolationForest their defaults, on the CPU; nothing is tuned on the labels.
     #found.ranking
   ],
 )
@@ -130,7 +132,7 @@ which always runs on the CPU. flash-sd-kde needs a GPU, and 1 or 16 dimensions.
 
     With as many queries as samples, summing all pairs takes, as a multiple of our time,
     #found.gains (@kde_low_dimension-figure). The multiples are #found.fft, whose FFT runs on the
-    CPU, on its default grid. A quarter of the checked queries are those farthest from the origin.
+    CPU, on 16,384, $1024^2$ or $128^3$ nodes. A quarter of the checked queries are those farthest from the origin.
     Our worst error is #found.ours, and KDEpy's is #found.theirs.
   ],
 )

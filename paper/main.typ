@@ -1,4 +1,4 @@
-#import "results.typ": about, facts, other-studies, studies
+#import sys.inputs.bench: about, caveats, facts, other-studies, studies
 
 #set document(title: "flashkernels", date: none)
 #set page(paper: "a4", margin: (x: 2.1cm, y: 2.2cm), numbering: "1")
@@ -30,7 +30,7 @@
   Our dictionary matching picks the atoms that float64 picks.
   #about("topk_vs_max", found => [For #found.voxels voxels, #found.lead.])
   #about("gkr_eval", found => [
-    Our exact evaluation of a prover's trace covers #found.largest, which is #found.largest_read the
+    Our exact evaluation of a prover's new trace covers #found.largest, which is #found.largest_read the
     time to read them.
   ])
   Our keyed jagged tensors make only the views that are read.
@@ -40,18 +40,7 @@
   One command measures and typesets every number here, and checks each claim.
 ]
 
-#if first.scale == "smoke" [
-  *This run only shows that the workflow works. Its problems are too small to support a claim.*
-]
-
-#let listed(names) = names.map(raw).join(", ")
-#let stale = studies.filter(study => facts(study).stale)
-#if stale.len() > 0 [*The code has changed since these studies were measured:* #listed(stale).]
-
-#context {
-  let lacking = query(<section>).map(mark => mark.value).filter(study => study not in studies)
-  if lacking.len() > 0 [*This run has no measurement of these studies:* #listed(lacking).]
-}
+#caveats
 
 = Introduction
 
@@ -72,14 +61,19 @@ A time is the median synchronised wall time of the whole public call, preparatio
 warm-up. All methods at a point run in one process, in shuffled rounds, and a GPU's L2 cache is
 flushed before each sample. A short call follows an untimed one of the same method, so that it does
 not pay for what ran before. A ratio is the median over rounds of a peer's time divided by ours.
-Ranges in brackets are 95% intervals: a bootstrap's, or Student's under six rounds. Error bars are a
-bootstrap's, which for so few samples is their range. A call too slow to repeat has neither.
+Ranges in brackets and error bars are the median's 95% interval, from the ranks of the rounds or,
+under six, from Student's $t$. A call too slow to repeat has none. No short sample counts before the
+device has worked for an eighth of a second.
 Each output is compared with a float64 or an exact computation, and its error is stored beside its time.
 
 Peers are called as installed packages. Where one has tile or block sizes, the fastest of several is
 kept, which for a call of many seconds is the choice at the size before. torch.compile gets one size,
 since each compiles anew. A peer is marked "skipped" where its smaller points predict that a call
-would overrun the budget.
+would overrun the budget, and one that is ten times behind gets at most six samples.
+
+#let used = studies.map(study => facts(study).versions).join()
+This run used torch #used.torch#if "triton" in used and not first.device.ends-with(regex("threads?")) [ and Triton #used.triton].
+Versions can change a ratio, and `constraints.txt` may pin other ones for a new run.
 
 #include "kde.typ"
 #include "kde-published.typ"

@@ -1,4 +1,4 @@
-#import "results.typ": section
+#import sys.inputs.bench: section
 
 = Dictionary matching
 
@@ -24,8 +24,8 @@ The dictionaries come from an extended-phase-graph simulation of a FISP sequence
 compressed by an SVD. They span T1 and T2; large real ones add B1, and complex ones off-resonance.
 A benchmark signal is a random unit atom plus noise of 0.01 a coefficient, with a random phase if it
 is complex. There is no background, which we would skip. Our
-time, like torchsim's, is that of the whole `match` call, with scores, scales and parameters. The
-other peers are given unit atoms and return only indices: torch at the best of several chunk sizes,
+time, like torchsim's, is that of the whole `match` call, with scores, scales and parameters. "New
+matcher" adds the time to build it. The other peers are given unit atoms and return only indices: torch at the best of several chunk sizes,
 `torch.compile`, PyKeOps @keops, and flash-kmeans @kmeans, which needs a GPU and real data and takes
 no magnitude.
 
@@ -67,7 +67,8 @@ no magnitude.
   ],
   found => [
     Over the dictionaries in @matching_scaling-table, the peers' times as multiples of ours are
-    #found.ranges. For #found.largest_work, #found.largest. The largest share of wrong atoms at any
+    #found.ranges. For #found.largest_work, #found.largest. With a new matcher, which checks and packs the
+    dictionary and makes any groups, our call takes #found.new as long. The largest share of wrong atoms at any
     point is #found.wrong, with #found.checked of our matches checked.
   ],
 )

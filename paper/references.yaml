@@ -24,6 +24,10 @@ kmeans:
   type: web
   title: flash-kmeans 0.3.1
   url: https://pypi.org/project/flash-kmeans/
+sinkhorn:
+  type: web
+  title: flash-sinkhorn 0.4.1
+  url: https://pypi.org/project/flash-sinkhorn/
 sp1:
   type: web
   title: SP1

@@ -1,1 +1,8 @@
-"""Figures, tables and the paper, from parquet alone."""
+"""Each study's figure and table, and the measured parts of the docs."""
+
+from flashkernels.bench import style
+from plots.looks import LOOKS
+
+OURS = "flashkernels"
+
+style.fix_looks(LOOKS)

@@ -12,9 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments.harness.config import ROOT, described
-from plots import claims, paper, report, results, tables, text
+from flashkernels.bench import StudyError, results, tables, text
+from flashkernels.bench.project import Project
+from flashkernels.bench.reporting import claims, report
+from plots import OURS
 
+ROOT = Path(__file__).resolve().parents[1]
+PROJECT = Project(ROOT)
 PAGES = ("README.md", "EXPERIMENTS.md", "docs/results.md")
 RUNS = {"cuda": "reference", "cpu": "reference-cpu"}
 
@@ -31,6 +35,14 @@ def refreshed() -> dict[Path, str]:
     }
 
 
+def studies_by_figure() -> list[str]:
+    """In the order of the paper."""
+    main = ROOT / "paper" / "main.typ"
+    parts = re.findall(r'#include "(.+)"', main.read_text(encoding="utf-8"))
+    source = "".join(main.with_name(part).read_text(encoding="utf-8") for part in parts)
+    return re.findall(r'#section\(\s*"(\w+)"', source)
+
+
 def _block(name: str) -> str:
     """A block is named `run/study`, or is one of these."""
     named = {"headlines": _headlines, "verdicts": _verdicts, "figures": _figures}
@@ -40,12 +52,12 @@ def _block(name: str) -> str:
     if (rows := _rows(run, study)) is None:
         return f"`results/{run}/` has no measurement of this study.\n"
     stale = ", with code that has changed since" * _facts(run, study)["stale"]
-    table = tables.markdown(report.build(rows).table)
+    table = tables.markdown(report.build(PROJECT, rows).table)
     return f"On {rows['device_name'].iloc[0]}{stale}:\n\n{table}"
 
 
 def _headlines() -> str:
-    chosen = [claim for source in claims.load() for claim in source.claims if claim.headline]
+    chosen = [claim for source in claims.load(PROJECT) for claim in source.claims if claim.headline]
     return tables.markdown(pd.DataFrame(filter(None, map(_headline, chosen))))
 
 
@@ -54,12 +66,13 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
     if (rows := _rows(run, study)) is None:
         return None
     point = results.at(results.first_seed(rows), pd.Series(claim.at))
-    named = claim.over if claim.of == results.OURS else claim.of
-    theirs = results.fastest(point[point["method"].isin(np.atleast_1d(named))])
-    ratio = theirs and results.speedup(point, theirs.method)
+    sides = [list(np.atleast_1d(side)) for side in (claim.of or OURS, claim.over)]
+    (ours,), named = sorted(sides, key=lambda side: not side[0].startswith(OURS))
+    theirs = results.fastest(point[point["method"].isin(named)])
+    ratio = theirs and results.speedup(point, theirs.method, ours)
     if ratio is None or point["config"].nunique() != 1:
-        raise results.ResultsError(f"{run}/{study} has no one time of {named} at {claim.at}")
-    own = results.find(point, results.OURS)
+        raise StudyError(f"{run}/{study} has no one time of {named} at {claim.at}")
+    own = results.find(point, ours)
     column = {"kde_gradients": "error_max"}.get(study, "error_p99")
     errors = (
         text.error(getattr(row, column)) if column in rows else text.percent(row.error_share)
@@ -68,32 +81,43 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
     return {
         "Device": own.device_name + " (stale)" * _facts(run, study)["stale"],
         "Work": str(claim.headline),
-        "Time": text.duration(own.time_ms),
-        "Peer": theirs.method,
+        "Time": text.time(own),
+        "Peer": theirs.method + text.NOISY * theirs.noisy,
         "Speed-up": text.ratio(ratio, interval=True) + " (one round)" * (ratio.low is None),
         "Error: ours, peer's": ", ".join(errors),
     }
 
 
 def _verdicts() -> str:
-    return "".join(
-        f"- [{name}](results/{run}/tables/claims.md). {_facts(run, 'claims')['summary']}\n"
-        for name, run in zip(("GPU run", "CPU run"), RUNS.values(), strict=True)
-    )
+    """With the versions that each run had, where they are not those that `make` installs."""
+    pins = dict(re.findall(r"^(\S+)==(\S+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE))
+    lines = []
+    for (device, run), name in zip(RUNS.items(), ("GPU run", "CPU run"), strict=True):
+        facts = _facts(run, "kde_runtime")
+        used = [
+            f"{package} {version}"
+            + f" (`constraints.txt` pins {pins[package]})" * (version != pins[package])
+            for package in ("torch", "triton" if device == "cuda" else "numba")
+            if (version := facts["versions"][package].partition("+")[0])
+        ]
+        where = f"on {facts['device']}, with {text.series(used)}"
+        summary = _facts(run, "claims")["summary"]
+        lines.append(f"- [{name}](results/{run}/tables/claims.md), {where}. {summary}\n")
+    return "".join(lines)
 
 
 def _figures() -> str:
     def seconds(run: str, study: str) -> str:
         rows = _rows(run, study)
-        if rows is None or "point_seconds" not in rows:
+        if rows is None:
             return text.NOTHING
         return f"{rows.groupby('config')['point_seconds'].first().sum():.0f}"
 
     lines = [["Figure", "Command", "Output", "GPU (s)", "CPU (s)", "What to expect"], ["---"] * 6]
-    for number, study in enumerate(paper.studies_by_figure(), 1):
+    for number, study in enumerate(studies_by_figure(), 1):
         names = [str(number), f"`snakemake {study}`", f"`figures/{study}.pdf`"]
         times = [seconds(run, study) for run in RUNS.values()]
-        lines.append([*names, *times, described(study).expect])
+        lines.append([*names, *times, PROJECT.described(study).expect])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -13,6 +13,7 @@ SOURCES = {
         ".__init__"
     ): path.read_text()
     for path in (ROOT / "flashkernels").rglob("*.py")
+    if "example" not in path.parts
 }
 FAMILIES = {"gkr", "jagged", "kde", "matching"}
 
@@ -35,6 +36,7 @@ def test_no_modules_import_each_other():
     [
         ("_runtime", []),
         ("_pairs", ["_runtime"]),
+        ("bench", ["_runtime"]),
         *((x, ["_runtime", "_pairs"]) for x in sorted(FAMILIES)),
     ],
 )
@@ -47,13 +49,16 @@ def test_imports_point_one_way(package, allowed):
 @pytest.mark.parametrize(
     ("pattern", "home"),
     [
-        (r"\btorch(\.\w+)*(\.| import )_[a-zA-Z]", "torch_internals"),
-        (r"\bnumba\.core\b|\b_nrt\b", "numba_internals"),
-        (r"\btriton(\.| import )(runtime|knobs|compiler|backends)\b", "triton_internals"),
-        (r"\b(cached_)?import_module\b", "devices lazy"),
+        (r"\btorch(\.\w+)*(\.| import )_[a-zA-Z]", "_runtime.torch_internals"),
+        (r"\bnumba\.core\b|\b_nrt\b", "_runtime.numba_internals"),
+        (r"\btriton(\.| import )(runtime|knobs|compiler|backends)\b", "_runtime.triton_internals"),
+        (
+            r"\b(cached_)?import_module\b",
+            "_runtime.devices _runtime.lazy bench.project bench.measuring.processes",
+        ),
         (r"\bnp\.empty(_like)?\(", ""),  # which the tests could not poison
     ],
 )
 def test_what_has_one_home(pattern, home):
     found = {module for module, source in SOURCES.items() if re.search(pattern, source)}
-    assert found == {f"flashkernels._runtime.{name}" for name in home.split()}
+    assert found == {f"flashkernels.{name}" for name in home.split()}

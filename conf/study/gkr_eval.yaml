@@ -7,6 +7,7 @@ study:
     Time to evaluate every column of a shard.
   expect: >-
     Folding is slower than dot products. On a GPU, ours is near a plain read.
+  rehearsal: {paper: {}}
   sweep:
     smoke: {layout: &shapes [core, keccak, compress], share: [0.0005]}
     cpu: {layout: *shapes, share: [0.125]}

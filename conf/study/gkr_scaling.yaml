@@ -9,6 +9,7 @@ study:
     Our share of the bandwidth rises with the cells, and depends little on the tables. On a GPU,
     folding beats the per-table dot products where the tables are small.
   paired: [tables, chunk, points, log_cells]
+  rehearsal: {paper: {log_cells: 22}}
   sweep:
     smoke:
       tables:    [4,    4,    1,    4,   4]

@@ -7,6 +7,7 @@ study:
     Time for permute, to_padded_dense and an EmbeddingBagCollection, against the batch size.
   expect: >-
     Ours leads at padding. Plain torch is faster at most sizes of the EmbeddingBagCollection.
+  rehearsal: {paper: {batch: 128}}
   sweep:
     smoke: {operation: &all [permute, to_padded_dense, embedding_bags], keys: [4], batch: [16]}
     cpu: {operation: *all, keys: [100], batch: [128, 1024, 4096, 16384]}

@@ -8,6 +8,7 @@ study:
     set.
   expect: >-
     The stored matrix's memory grows as n squared, and ours linearly.
+  rehearsal: {paper: {n: 4096}}
   sweep:
     smoke: {n: [256, 1024]}
     cpu: {n: [2048, 4096, 8192, 16384]}

@@ -9,6 +9,7 @@ study:
   expect: >-
     At large n, forward and backward take a few times the forward pass, with errors under 1e-3. At
     small n on a GPU, torch is faster.
+  rehearsal: {smoke: {n: 256}, paper: {n: 2048}, cpu: {n: 256}}
   sweep:
     smoke: {d: [16], n: [256, 512]}
     cpu: {d: [16], n: [2048, 8192]}

@@ -9,6 +9,7 @@ study:
   expect: >-
     In float32, ours leads torch at every kernel, or on a CPU is level at the tophat. On a GPU the
     Gaussian is the fastest, and on a CPU scikit-learn is far behind.
+  rehearsal: {paper: {n: 4096}}
   sweep:
     smoke: {kernel: [gaussian, cosine], d: [16], n: [512]}
     cpu:

@@ -8,6 +8,7 @@ study:
   expect: >-
     At large n, our unfused form takes nearly twice as long as the fused. At small n on a GPU,
     flash-sd-kde's fused kernel is faster than ours.
+  rehearsal: {paper: {n: 4096}}
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384, 65536]}

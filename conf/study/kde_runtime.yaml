@@ -8,11 +8,10 @@ study:
   expect: >-
     At d = 16 on a GPU, ours is about twice as fast as flash-sd-kde from n = 32,768, with a far
     smaller error. At d = 1 flash-sd-kde is faster at small n, and our grid takes over at large n.
+  rehearsal: {smoke: {}, paper: {n: 131072}, cpu: {n: 1024}}
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [1024, 4096, 16384]}
     paper: {d: [16, 1], n: [2048, 8192, 32768, 131072, 1048576]}
 d: ${study.sweep.${scale.name}.d}
 n: ${study.sweep.${scale.name}.n}
-scale:
-  seconds_per_call: 30  # for scikit-learn at the published n = 32,768

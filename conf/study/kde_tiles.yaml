@@ -9,6 +9,7 @@ study:
     CPU.
   expect: >-
     No setting is much faster than our default.
+  rehearsal: {paper: {chunk: 256}}
   sweep:
     smoke: {n: [512], samples: [64], queries: [64], chunk: [128, 512]}
     cpu: {n: [8192], samples: [64], queries: [32, 256, 2048], chunk: [512, 2048, 8192]}

@@ -7,6 +7,7 @@ study:
     SD-KDE's rate of work, as a share of two measured limits.
   expect: >-
     The share of both limits rises with n, then levels off.
+  rehearsal: {paper: {n: 2048}}
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384]}

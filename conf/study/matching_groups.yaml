@@ -8,6 +8,7 @@ study:
   expect: >-
     Our gain grows with the dictionary and falls with the noise. No match of ours changes.
   takes_file: true
+  rehearsal: {paper: {voxels: 262144, noise: 0}}
   sweep:
     smoke: {voxels: [512], rank: [16], noise: [0.01, 1000], atoms: [1360]}
     cpu: {voxels: [131072], rank: [16], noise: [0.01, 0.05, 1000], atoms: [16384, 131072]}

@@ -9,6 +9,7 @@ study:
   expect: >-
     bf16 and TF32 pick a wrong atom for many voxels, float32 for a few, and ours for none.
   takes_file: true
+  rehearsal: {paper: {side: 256, noise: 0}}
   sweep:
     smoke: {noise: [0.01], side: [32]}
     cpu: {noise: [0.002, 0.01, 0.05], side: [256]}

@@ -11,6 +11,7 @@ study:
     flash-kmeans is faster at every rank, with 1,360 atoms.
   takes_file: true
   paired: [kind, voxels, checks, atoms, rank]
+  rehearsal: {smoke: {}, paper: {}, cpu: {voxels: 256}}
   sweep:
     smoke:
       kind:   [real, complex]

@@ -10,6 +10,7 @@ study:
     Against TorchRec's default, ours is far ahead while little is read, and roughly twice as fast
     when all is. On a CPU, TorchRec without offsets reads one key of a large batch faster.
   paired: [strides, weighted, batch, keys]
+  rehearsal: {paper: {keys: 10}}
   sweep:
     smoke:
       read:     [none, one, all]

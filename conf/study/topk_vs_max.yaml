@@ -9,6 +9,7 @@ study:
     max beats topk, and ours beats both. Our lead over topk shrinks as k grows, and on a CPU can be
     gone at 64.
   takes_file: true
+  rehearsal: {smoke: {}, paper: {voxels: 65536}, cpu: {voxels: 256}}
   sweep:
     smoke: {voxels: [2048], k: [1, 4]}
     cpu: {voxels: [262144], k: [1, 8, 64]}

@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from experiments.harness.study import Method, Unsupported
 from flashkernels import gkr
+from flashkernels.bench import Method, Unsupported
 
 Evaluate = Callable[[gkr.JaggedTrace, Tensor], Tensor]
 
@@ -87,4 +87,8 @@ def _product_sums(block: Tensor, halves: Tensor, p: int) -> Tensor:
 def plain_read(trace: gkr.JaggedTrace) -> Method:
     """The limit: the faster of two reductions that only read the buffer."""
     cells = trace.buffer
-    return Method("plain read", {"sum": partial(cells.sum, dtype=torch.int32), "max": cells.amax})
+    return Method(
+        "plain read",
+        {"sum": partial(cells.sum, dtype=torch.int32), "max": cells.amax},
+        warms_up=False,
+    )

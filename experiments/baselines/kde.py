@@ -5,31 +5,31 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, Literal
 
-import numpy as np
 import torch
-from scipy.ndimage import map_coordinates
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.neighbors import KernelDensity
 from torch import Tensor
 
-from experiments.harness.study import Method, Unsupported
+from experiments.baselines.keops import lazy_tensor
+from flashkernels.bench import Method, Unsupported
+from flashkernels.kde._kernels import Kernel
 
 
 @dataclass(frozen=True)
 class Task:
-    """The density of `data` at `queries`, after debiasing if `debias`."""
+    """The density of `data` at `queries`, after debiasing if `debias`. See docs/bench.md."""
 
     data: Tensor
     queries: Tensor
-    h: float
+    bandwidth: float
     debias: bool
+    kernel: Kernel = "gaussian"
+    result: Literal["log_density", "laplace", "moved_samples"] = "log_density"
 
     @property
     def log_constant(self) -> float:
         n, d = self.data.shape
-        return math.log(n) + d * math.log(self.h * math.sqrt(math.tau))
+        return math.log(n) + d * math.log(self.bandwidth * math.sqrt(math.tau))
 
 
 # flash-sd-kde's (block_m, block_n, num_warps) for its score pass and for its density pass, by d.
@@ -62,7 +62,7 @@ def flash_sd_kde_tuned(task: Task) -> Method:
 
 def _flash(task: Task, choice: int) -> Tensor:
     """Its kernels, without their optional waits or the 1e-12 that its estimator adds."""
-    x, q, h, d = task.data, task.queries, task.h, task.data.shape[1]
+    x, q, h, d = task.data, task.queries, task.bandwidth, task.data.shape[1]
     if not x.is_cuda or d not in _FLASH_TILES:
         raise Unsupported("flash-sd-kde needs CUDA, and d = 1 or 16")
     peer, score_options, options = _flash_setup(d, choice)
@@ -86,6 +86,42 @@ def _flash_setup(d: int, choice: int) -> tuple[Any, ...]:
     )
 
 
+def flash_sd_kde_exact(task: Task) -> Method:
+    """Its float32 mode, which is as accurate as ours, with its own autotuning."""
+
+    def call() -> Tensor:
+        x, h = task.data, task.bandwidth
+        if not x.is_cuda or x.shape[1] != 16:
+            raise Unsupported("flash-sd-kde's float32 mode needs CUDA, and d = 16")
+        if len(x) > 1 << 18:
+            raise Unsupported("its partial sums would take 64 GiB at a million samples")
+        import flash_sd_kde as peer
+
+        mode = {"precision_mode": "fp32_ieee"}
+        if task.debias:
+            x = peer.emp_sd_kde_fit_transform(x, h, emp_score_backend="ordered_splitk", **mode)
+        return peer.kde_eval(x, task.queries, h, **mode).log()
+
+    return Method("flash-sd-kde exact", call)
+
+
+def flash_sinkhorn(task: Task) -> Method:
+    """Its autotuned log-sum-exp in TF32, which is plain KDE once the norms are taken off."""
+
+    def call() -> Tensor:
+        if not task.data.is_cuda or task.debias or task.data.shape[1] < 16:
+            raise Unsupported("FlashSinkhorn needs CUDA, gives plain KDE, and is run from d = 16")
+        from flash_sinkhorn.kernels.sinkhorn_flashstyle_sqeuclid import flashsinkhorn_lse
+
+        # Rounded to TF32's bits first, or the norms would not be those of what it multiplies.
+        centre = task.data.mean(0)
+        z, q = (((x - centre) / task.bandwidth).half().float() for x in (task.data, task.queries))
+        negated = flashsinkhorn_lse(q, z, torch.linalg.vecdot(z, z) / -2, 1.0, cost_scale=0.5)
+        return torch.linalg.vecdot(q, q) / -2 - negated - task.log_constant
+
+    return Method("FlashSinkhorn", call)
+
+
 def flash_laplace(task: Task, fused: bool) -> Method:
     """Its signed densities. Unfused, it finds the correction in torch."""
 
@@ -97,7 +133,7 @@ def flash_laplace(task: Task, fused: bool) -> Method:
 
         x, q = (points[:, 0] if d == 1 else points for points in (task.data, task.queries))
         evaluate = peer.kde_eval_linearized if fused else peer.kde_eval_linearized_nonfused
-        return evaluate(x, q, task.h, **options)
+        return evaluate(x, q, task.bandwidth, **options)
 
     if fused:
         return Method("flash-sd-kde", call)
@@ -111,12 +147,12 @@ def pykeops(task: Task) -> Method:
 
 
 def _pykeops(task: Task) -> Tensor:
-    from pykeops.torch import LazyTensor
+    LazyTensor = lazy_tensor()
 
     def exponents(rows: Tensor, columns: Tensor) -> Any:
         return -LazyTensor(rows[:, None]).sqdist(LazyTensor(columns[None]))
 
-    scale = 1 / (task.h * math.sqrt(2))
+    scale = 1 / (task.bandwidth * math.sqrt(2))
     z = task.data * scale
     if task.debias:  # one reduction gives the numerator and the denominator
         with_ones = LazyTensor(torch.nn.functional.pad(z, (0, 1), value=1)[None])
@@ -129,17 +165,18 @@ def eager_torch(task: Task) -> Method:
     """Blocks of the expanded product, in place in one buffer, at the best of several sizes."""
     powers = (22, 25, 28) if task.data.is_cuda else (19, 21, 23, 25)
     sizes = sorted({_block_rows(task, 1 << power) for power in powers})
-    return Method("torch", {f"{rows} rows": partial(_eager, task, rows) for rows in sizes})
+    variants = {f"{rows} rows": partial(_eager, task, rows) for rows in sizes}
+    return Method("torch", variants, warms_up=False)
 
 
 def stored_torch(task: Task) -> Method:
     """The same with one block, which is the whole matrix of pairs."""
-    return Method("torch, stored", partial(_eager, task, len(task.data)))
+    return Method("torch, stored", partial(_eager, task, len(task.data)), warms_up=False)
 
 
 def tiled_debias(task: Task, rows: int, columns: int) -> Tensor:
     """The moved samples, from blocks that are cut both ways."""
-    scale, centre = math.sqrt(math.log2(math.e)) / task.h, task.data.mean(0)
+    scale, centre = math.sqrt(math.log2(math.e)) / task.bandwidth, task.data.mean(0)
     z = (task.data - centre) * scale
     totals, buffer = z.new_zeros(len(z), z.shape[1] + 1), z.new_empty(rows * columns)
 
@@ -194,7 +231,7 @@ def _blocked(
     task: Task, rows: int, sums: Callable[..., Tensor], log2_sums: Callable[..., Tensor]
 ) -> Tensor:
     """Centred, as the expanded product needs, and in base 2."""
-    scale = math.sqrt(math.log2(math.e)) / task.h
+    scale = math.sqrt(math.log2(math.e)) / task.bandwidth
     centre = task.data.mean(0)
     z = (task.data - centre) * scale
     if task.debias:
@@ -231,38 +268,3 @@ def _log2_sums(product: Callable[..., Tensor], block: Tensor, right: Tensor) -> 
 def _exp2_(exponents: Tensor) -> Tensor:
     """In place. A CPU is much slower wherever the result would underflow."""
     return (exponents if exponents.is_cuda else exponents.clamp_(min=-80)).exp2_()
-
-
-def scikit_learn(task: Task) -> Method:
-    """On the CPU whatever the device. It has no score, so its `rbf_kernel` does the debiasing."""
-    data, queries = task.data.cpu().numpy(), task.queries.cpu().numpy()
-
-    def call() -> Any:
-        x = data
-        if task.debias:
-            blocks = np.array_split(data, math.ceil(len(data) / _block_rows(task, 1 << 22)))
-            terms = (rbf_kernel(block, data, gamma=0.5 / task.h**2) for block in blocks)
-            x = (data + np.concatenate([p @ data / p.sum(1, keepdims=True) for p in terms])) / 2
-        return KernelDensity(bandwidth=task.h).fit(x).score_samples(queries)
-
-    return Method("scikit-learn", call, warms_up=False)
-
-
-def kdepy(task: Task) -> Method:
-    """Its FFT on its default grid, on the CPU whatever the device, then linear interpolation."""
-    data, queries = (x.cpu().double().numpy() for x in (task.data, task.queries))
-    d = data.shape[1]
-
-    def call() -> Any:
-        from KDEpy import FFTKDE
-
-        nodes, values = FFTKDE(bw=task.h).fit(data).evaluate()
-        side, nodes = round(len(values) ** (1 / d)), nodes.reshape(-1, d)
-        places = (queries - nodes[0]) * ((side - 1) / (nodes[-1] - nodes[0]))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.log(map_coordinates(values.reshape((side,) * d), places.T, order=1))
-
-    return Method("KDEpy", call)
-
-
-PEERS = (flash_sd_kde, flash_sd_kde_tuned, pykeops, compiled_torch, eager_torch, scikit_learn)

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from experiments.baselines.kde import operand
+from experiments.baselines.keops import lazy_tensor
 
 
 def pykeops(data: Tensor, queries: Tensor, h: Tensor) -> Tensor:
-    from pykeops.torch import LazyTensor
+    LazyTensor = lazy_tensor()
 
     scale = 1 / (h * math.sqrt(2))  # outside the formula, so that h costs no third reduction
     squares = LazyTensor((queries * scale)[:, None]).sqdist(LazyTensor((data * scale)[None]))

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from experiments.harness.study import Method
 from flashkernels._runtime.jit import cached_kernel
 from flashkernels._runtime.simd import exp2, lanes, load, splat, store
 from flashkernels._runtime.threads import for_ranges
+from flashkernels.bench import Method
 
 _ROUNDS = 4096
 _BLOCK = 1024

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from experiments.harness.study import Call, Method, Unsupported
+from experiments.baselines.keops import lazy_tensor
+from flashkernels.bench import Call, Method, Unsupported
 
 # From a block of scores and k, to the best values and their indices.
 Select = Callable[[Tensor, int], tuple[Tensor, Tensor]]
@@ -70,7 +71,7 @@ def eager_torch(task: Task, name: str = "torch max") -> Method:
     if task.signals.is_complex() and SELECTORS[name] is by_max:
         real = partial(_in_real_blocks, task, _best_atom)
         calls |= {f"{size}, real products": partial(real, size.voxels) for size in sizes}
-    return Method(name, calls)
+    return Method(name, calls, warms_up=False)
 
 
 def chunked(
@@ -167,7 +168,8 @@ def reduced_precision(task: Task, name: str) -> Method:
         finally:
             torch.backends.cuda.matmul.allow_tf32 = False
 
-    return Method(f"torch {name}", {str(size): partial(call, size) for size in chunk_choices(task)})
+    variants = {str(size): partial(call, size) for size in chunk_choices(task)}
+    return Method(f"torch {name}", variants, warms_up=False)
 
 
 def torchsim(task: Task, sizes: list[Chunks] | None = None) -> Method:
@@ -214,7 +216,7 @@ def pykeops(task: Task) -> Method:
 def _pykeops(task: Task) -> Tensor:
     if _real(task.atoms).shape[1] > 512:
         raise Unsupported("PyKeOps takes minutes to compile for so high a rank")
-    from pykeops.torch import LazyTensor
+    LazyTensor = lazy_tensor()
 
     atoms = LazyTensor(_real(task.atoms)[None])
     re, *im = (LazyTensor(part[:, None]) | atoms for part in _parts(task, task.signals))

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from experiments.data import files
-from experiments.harness.config import DataFile
-from experiments.harness.study import StudyError
+from flashkernels.bench import DataFile, StudyError
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ def read(file: DataFile) -> Dictionary:
         atoms = _unit_atoms(files.pop_main(arrays, "atoms"), None)
         notes = [f"left out the array {name!r}" for name in arrays]
     else:
-        table = files.table(file.path)
+        table = files.table(file)
         for key in file.ignore:
             table.pop(key)
         places = [f"{table.unit} {row}" for row in table.cells.index]

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from experiments.data import delimited
 from experiments.data.table import Table, listed
-from experiments.harness.study import StudyError
+from flashkernels.bench import DataFile, StudyError
 
 _TEXT = (".csv", ".tsv", ".txt")
+_COMPRESSED = (".gz", ".bz2", ".zst")
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 _FORMATS = "CSV, parquet, npy or npz"
 
@@ -26,22 +26,26 @@ def holds_arrays(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz")
 
 
-def table(path: Path) -> Table:
-    """From a CSV or parquet file."""
-    suffix = path.suffix.lower()
-    if suffix in _TEXT:
-        return delimited.read(path)
+def table(file: DataFile) -> Table:
+    """From a text file, which may be compressed, or from parquet."""
+    suffix = file.path.suffix.lower()
+    if Path(file.path.stem if suffix in _COMPRESSED else file.path.name).suffix.lower() in _TEXT:
+        from experiments.data import delimited  # whose libraries only a user's file needs
+
+        return delimited.read(file)
     if suffix in _PICKLES:
         raise StudyError(f"a {suffix} file is a pickle, which can run code: save it as {_FORMATS}")
     if suffix != ".parquet":
         raise StudyError(f"the file must be {_FORMATS}, and its name must end accordingly")
     try:
-        with path.open("rb") as file:
-            frame = pq.read_table(file).to_pandas()
+        frame = pq.ParquetFile(file.path).read().to_pandas()
     except (pa.ArrowException, OSError) as error:
         raise StudyError(f"the file is not valid parquet: {error}") from None
-    frame = frame.reset_index(drop=True)
-    return Table(frame.set_axis(range(frame.shape[1]), axis=1), [str(name) for name in frame])
+    notes = [
+        f"left out {name!r}, the pandas index" for name in frame.index.names if name is not None
+    ]
+    cells = frame.reset_index(drop=True).set_axis(range(frame.shape[1]), axis=1)
+    return Table(cells, [str(name) for name in frame], decimal=file.decimal, notes=notes)
 
 
 def arrays(path: Path) -> Arrays:

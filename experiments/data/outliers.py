@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
-from experiments.harness.study import StudyError
+from flashkernels.bench import StudyError
 
 TEST_SHARE = 0.1
 THINNED = "shuttle_thinned"

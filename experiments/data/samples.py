@@ -13,10 +13,11 @@ from sklearn.preprocessing import StandardScaler
 from experiments.data import files
 from experiments.data.outliers import TEST_SHARE, Split
 from experiments.data.table import MISSING, Table, as_text, listed
-from experiments.harness.config import DataFile
-from experiments.harness.study import StudyError
+from flashkernels.bench import DataFile, StudyError
 
 LEAST_ROWS = 30  # LOF asks for 20 neighbours among the training rows
+# Labels of the usual class. Where one is the rarer, most rows may be outliers.
+_USUAL = ("0", "false", "no", "n", "normal", "inlier", "benign", "negative", "ok", "good")
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def read(file: DataFile) -> Samples:
 
 def _table_and_labels(file: DataFile) -> tuple[Table, pd.Series | None]:
     if not files.holds_arrays(file.path):
-        table = files.table(file.path)
+        table = files.table(file)
         return table, None if file.label is None else table.pop(file.label)
     arrays = files.arrays(file.path)
     labels = None if file.label is None else arrays.pop(file.label, None)
@@ -122,6 +123,6 @@ def _outlier(counts: pd.Series, chosen: str | None) -> str:
         if _canonical(chosen) not in counts:
             raise StudyError(f"no label is {chosen!r}: they are {values}")
         return _canonical(chosen)
-    if len(counts) > 2 or counts.iloc[0] == counts.iloc[1] or counts.idxmin() in MISSING:
+    if len(counts) > 2 or counts.iloc[0] == counts.iloc[1] or counts.idxmin() in MISSING + _USUAL:
         raise StudyError(f"the labels are {values}: say which marks an outlier with data.outlier=")
     return counts.idxmin()

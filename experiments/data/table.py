@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from experiments.harness.study import StudyError
+from flashkernels.bench import StudyError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
 _WITH_POINT = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _WITH_COMMA = _WITH_POINT.replace(r"\.", ",")
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # which may as well be a fraction
 _GROUPED = r"[+-]?[0-9]{1,3}(?:[.,'\s][0-9]{3})+(?:[.,][0-9]+)?"
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _LEAST_COUNTED = 10  # fewer values may count up by chance
 
 
@@ -27,13 +28,15 @@ class Table:
         cells: Indexed by the row's number in the file, and the column's position from 0.
         names: By position, or empty for a file without a header.
         unit: What that index counts.
-        point_may_group: Whether 1.234 may be a thousand and more, as it may between semicolons.
+        delimiter: Between semicolons, 1.234 may be a thousand and more.
+        decimal: The decimal mark, if the user has given it.
     """
 
     cells: pd.DataFrame
     names: Sequence[str] = ()
     unit: str = "row"
-    point_may_group: bool = False
+    delimiter: str = ","
+    decimal: str | None = None
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -67,7 +70,7 @@ class Table:
         if self.cells.empty:
             raise StudyError("there are no columns of numbers")
         text = as_text(self.cells.select_dtypes(exclude=["number", "bool"]))
-        has_commas = self._has_decimal_commas(text)
+        has_commas = self.decimal == "," if self.decimal else self._has_decimal_commas(text)
         columns = [
             self._parsed(text[position], has_commas) if position in text else self._real(column)
             for position, column in self.cells.items()
@@ -84,8 +87,9 @@ class Table:
 
     def _is_index(self, column: pd.Series) -> bool:
         name = self.names[column.name] if self.names else None
-        if (name == "" and column.name == self.cells.columns[0]) or name == "Unnamed: 0":
-            return column.is_unique  # as pandas and R write theirs
+        is_first = column.name == self.cells.columns[0]
+        if (name == "" and is_first and any(self.names)) or _PANDAS_INDEX.fullmatch(name or ""):
+            return True  # as pandas and R write theirs
         if len(column) < _LEAST_COUNTED or (first := str(column.iloc[0])) not in ("0", "1"):
             return False
         return list(map(str, column)) == [str(int(first) + row) for row in range(len(column))]
@@ -100,13 +104,13 @@ class Table:
             if any(proofs) or (any(points + commas) and not cells.str.fullmatch(r"-?\d+").any()):
                 continue
             doubtful = cells.str.fullmatch(_THOUSANDS)
-            if not self.point_may_group:
+            if self.delimiter != ";":
                 doubtful &= cells.str.contains(",")
             if doubtful.any():
                 raise self.fault(
                     doubtful,
-                    f"{cells[doubtful].iloc[0]!r} may be a fraction or a whole number. Save the "
-                    "file with commas between fields, decimal points and no thousands separators",
+                    f"{cells[doubtful].iloc[0]!r} may be a fraction or a whole number. Name "
+                    "the decimal mark with data.decimal=comma or data.decimal=point",
                 )
         return sum(commas) > sum(points)
 

@@ -8,11 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from experiments.baselines import kde as rivals
+from experiments.baselines.attention import attention
 from experiments.baselines.kde import Task
+from experiments.baselines.kde_host import scikit_learn
 from experiments.data.mixture import mixture
-from experiments.harness.study import Case, Method
 from experiments.studies._kde_oracle import Oracle
 from flashkernels import kde
+from flashkernels.bench import Case, Challenge, Columns, Method
 from flashkernels.kde._inputs import read
 from flashkernels.kde._problem import Problem, Tuning
 from flashkernels.kde._solve import solve
@@ -24,6 +27,16 @@ PRECISIONS = {
     "flashkernels float64": "float64",
     "flashkernels fast": "fast",
 }
+PEERS = (
+    rivals.flash_sd_kde,
+    rivals.flash_sd_kde_tuned,
+    rivals.flash_sd_kde_exact,
+    attention,
+    rivals.pykeops,
+    rivals.compiled_torch,
+    rivals.eager_torch,
+    scikit_learn,
+)
 
 
 @dataclass
@@ -67,7 +80,17 @@ def compare(
         [*methods, *(peer(task) for peer in peers)],
         lambda name, output: oracle.errors(output, PRECISIONS.get(name)),
         *cost(task),
+        challenge=challenge(task, partial(oracle.errors, precision="float32")),
     )
+
+
+def challenge(task: Task, assess: Callable[[Tensor], Columns]) -> Challenge:
+    """For a result with a number for each query. One in half precision gets no more tolerance."""
+
+    def widened(result: Tensor) -> Columns:
+        return assess(result if result.dtype == torch.float64 else result.float())
+
+    return Challenge(task, widened, (len(task.queries),))
 
 
 def cost(task: Task) -> tuple[float, float]:
@@ -78,19 +101,28 @@ def cost(task: Task) -> tuple[float, float]:
 
 def log_density(task: Task, precision: Any = "float32", tuning: Tuning | None = None) -> Tensor:
     options: dict[str, Any] = {"precision": precision, "_tuning": tuning}
-    x = kde.debias(task.data, task.h, **options) if task.debias else task.data
-    return kde.log_density(x, task.queries, task.h, **options)
+    x = kde.debias(task.data, task.bandwidth, **options) if task.debias else task.data
+    return kde.log_density(x, task.queries, task.bandwidth, **options)
 
 
 def fused_laplace(task: Task) -> Tensor:
     return kde.density(
-        task.data, task.queries, task.h, laplace=True, precision="float32", _tuning=ALL_PAIRS
+        task.data,
+        task.queries,
+        task.bandwidth,
+        laplace=True,
+        precision="float32",
+        _tuning=ALL_PAIRS,
     )
 
 
 def unfused_laplace(task: Task) -> Tensor:
     """One sweep of our kernel for the plain density, and a second for the mean of u."""
-    plain = kde.density(task.data, task.queries, task.h, precision="float32", _tuning=ALL_PAIRS)
+    plain = kde.density(
+        task.data, task.queries, task.bandwidth, precision="float32", _tuning=ALL_PAIRS
+    )
     inputs, d = read(task.data, task.queries, None, "float32", None), task.data.shape[1]
-    problem = Problem(task.data, task.queries, (task.h,) * d, inputs.weights, "energy", plain.dtype)
+    problem = Problem(
+        task.data, task.queries, (task.bandwidth,) * d, inputs.weights, "energy", plain.dtype
+    )
     return plain * (1 + d / 2 - solve(problem, "float32", ALL_PAIRS).value[:, 0])

@@ -1,8 +1,7 @@
 """The true log-density at sizes that `kde.reference` cannot reach, and errors against it.
 
-Debiasing a million samples by direct differences would take minutes on a GPU. This uses blocks of
-the float64 product of centred points, whose error in u is about 1e-16 (extent / h)^2. A test holds
-it to the reference.
+This uses blocks of the float64 product of centred points, whose error in u is about
+1e-16 (extent / h)^2. A test holds it to the reference. Each oracle computes when it is first asked.
 """
 
 from collections.abc import Iterator
@@ -15,10 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from experiments.baselines.kde import Task, operand
+from flashkernels import kde
+from flashkernels.bench import StudyError
 
 Floats = NDArray[np.floating[Any]]
 
 CHECKED_QUERIES = 4096
+_MOST_IN_BLOCKS = 1 << 17
 # absolute + relative * u_min, by precision.
 TOLERANCES = {"float64": (1e-9, 1e-12), "float32": (1e-3, 1e-5)}
 
@@ -27,15 +29,29 @@ class Oracle:
     """The answer to a task at its first `count` queries, which are in random order."""
 
     def __init__(self, task: Task, count: int = CHECKED_QUERIES) -> None:
-        centre, self._d = task.data.double().median(0).values, task.data.shape[1]
-        z, queries = ((x.double() - centre) / task.h for x in (task.data, task.queries[:count]))
-        if task.debias:
-            z = z + _offsets(z, z) / 2
-        fields = [(block.logsumexp(1), -block.amax(1)) for block in _exponents(queries, z)]
-        log_sums, self.u_min = (
-            torch.cat(parts).cpu().numpy() for parts in zip(*fields, strict=True)
+        self._task, self._count, self._d = task, count, task.data.shape[1]
+
+    @property
+    def log_density(self) -> Floats:
+        return self._sums[0] - self._task.log_constant
+
+    @property
+    def u_min(self) -> Floats:
+        return self._sums[1]
+
+    @cached_property
+    def _points(self) -> tuple[Tensor, Tensor]:
+        """The queries and the samples, moved if the task says so, in bandwidths."""
+        task, centre = self._task, self._task.data[:CHECKED_QUERIES].double().median(0).values
+        z, q = (
+            (x.double() - centre) / task.bandwidth for x in (task.data, task.queries[: self._count])
         )
-        self.log_density, self._points = log_sums - task.log_constant, (queries, z)
+        return q, _debiased(z) if task.debias else z
+
+    @cached_property
+    def _sums(self) -> list[Floats]:
+        fields = [(block.logsumexp(1), -block.amax(1)) for block in _exponents(*self._points)]
+        return [torch.cat(parts).cpu().numpy() for parts in zip(*fields, strict=True)]
 
     def errors(self, output: Any, precision: str | None) -> dict[str, float]:
         """The error columns. With a precision, they include the worst share of its tolerance."""
@@ -64,9 +80,12 @@ class ScoreOracle:
     """Where debiasing moves a task's first `count` samples."""
 
     def __init__(self, task: Task, count: int = CHECKED_QUERIES) -> None:
-        self._h, self._start = task.h, task.data[:count].double()
-        z = (task.data.double() - task.data.double().median(0).values) / task.h
-        self._offsets = _offsets(z[:count], z)
+        self._task, self._h, self._start = task, task.bandwidth, task.data[:count].double()
+
+    @cached_property
+    def _offsets(self) -> Tensor:
+        z = (self._task.data - self._start.median(0).values) / self._h
+        return _offsets(z[: len(self._start)], z)
 
     def errors(self, moved: Tensor, precision: str | None) -> dict[str, float]:
         """The error columns of h times the score, relative to 1 + h |score|."""
@@ -88,6 +107,19 @@ def columns(differences: Floats, allowed: Floats | None) -> dict[str, float]:
     median, p99, worst = np.quantile(error, [0.5, 0.99, 1], method="higher")
     found = {"error_median": median, "error_p99": p99, "error_max": worst}
     return found if allowed is None else found | {"error_contract": (error / allowed).max()}
+
+
+def _debiased(z: Tensor) -> Tensor:
+    """Blocks would take minutes for a million samples.
+
+    There the library's float64 kernel moves them, and the blocks check evenly spaced ones.
+    """
+    if len(z) <= _MOST_IN_BLOCKS:
+        return z + _offsets(z, z) / 2
+    moved, rows = kde.debias(z, 1.0, precision="float64"), slice(None, None, len(z) // 2048)
+    if not (moved[rows] - z[rows] - _offsets(z[rows], z) / 2).abs().max() <= 1e-9:
+        raise StudyError("the float64 debiasing disagrees with the blocked product")
+    return moved
 
 
 def _offsets(rows: Tensor, z: Tensor) -> Tensor:

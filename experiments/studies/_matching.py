@@ -1,7 +1,7 @@
 """What the matching studies share: the benchmark, our own method, its errors and its cost."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -10,14 +10,15 @@ from torch import Tensor
 from experiments.baselines.matching import Task
 from experiments.data import fisp
 from experiments.data.dictionary import Dictionary
-from experiments.harness.study import Method, StudyError
 from flashkernels import DictionaryMatcher
+from flashkernels.bench import Case, Challenge, Method, StudyError
 
 OURS, EXHAUSTIVE = "flashkernels", "flashkernels, exhaustive"
 PUBLISHED = {"atoms": 1360, "rank": 7}
 NOISE = 0.01
 TOLERANCE = 1e-12  # scores this close may swap
 MOST_CHECKED = 1 << 20
+_MOST_PAIRS = {"cuda": 1 << 34, "cpu": 1 << 29}  # that one check scores in float64
 
 
 def check_sizes(**counts: int) -> None:
@@ -69,6 +70,21 @@ def ours(task: Task, **options: Any) -> Method:
     return Method(OURS, partial(matcher(task, **options), task.signals), ours=True)
 
 
+def with_a_new_matcher(task: Task) -> Method:
+    """All that one volume costs: checking and packing the atoms, any groups, and `match`."""
+    return Method(f"{OURS}, new matcher", lambda: matcher(task)(task.signals), ours=True)
+
+
+def case(
+    task: Task, methods: list[Method], assess: Callable[[str, Tensor], Any], oracle: "Oracle"
+) -> Case:
+    """Open to a function that gives the indices, which must be float64's as ours are."""
+    shape = (len(task.signals), task.k)
+    return Case(
+        methods, assess, *cost(task), challenge=Challenge(task, partial(oracle.errors, OURS), shape)
+    )
+
+
 def output_bytes(task: Task) -> int:
     """The size of all the fields that our `match` returns."""
     one = DictionaryMatcher(task.atoms, task.parameters, top_k=task.k).match(task.signals[0])
@@ -86,23 +102,33 @@ def cost(task: Task) -> tuple[float, float]:
 class Oracle:
     """The float64 matches of a task's signals, or of about `most` that are evenly spread."""
 
-    def __init__(self, task: Task, most: int = MOST_CHECKED) -> None:
-        self._rows = slice(None, None, max(1, len(task.signals) // most))
+    def __init__(self, task: Task, most: int | None = None) -> None:
+        most = most or min(MOST_CHECKED, _MOST_PAIRS[task.atoms.device.type] // len(task.atoms) + 1)
+        self._rows, self._k = slice(None, None, max(1, len(task.signals) // most)), task.k
         self._signals = task.signals[self._rows]
         wide = torch.promote_types(task.signals.dtype, torch.float64)
         self._atoms = fisp.unit(task.atoms.to(wide))
         self._step = max(64, (1 << (27 if task.atoms.is_cuda else 21)) // len(task.atoms))
+
+    @property
+    def indices(self) -> Tensor:
+        return self._best[1]
+
+    @cached_property
+    def _best(self) -> list[Tensor]:
+        """The scores and the indices."""
         scores = ((block @ self._atoms.mH).abs() for block in self._unit_blocks())
-        best = [block.topk(task.k) for block in scores]
-        self._scores, self.indices = (torch.cat(field) for field in zip(*best, strict=True))
+        best = [x.topk(self._k) if self._k > 1 else x.max(1, keepdim=True) for x in scores]
+        return [torch.cat(field) for field in zip(*best, strict=True)]
 
     def shortfalls(self, indices: Tensor) -> Tensor:
         """For each signal, the most that one of these atoms' scores differs from the right one."""
         indices = indices[self._rows].to(self.indices)
-        blocks = zip(self._unit_blocks(), indices.split(self._step), strict=True)
+        inside = indices.clamp(0, len(self._atoms) - 1)
+        blocks = zip(self._unit_blocks(), inside.split(self._step), strict=True)
         scores = [torch.linalg.vecdot(self._atoms[at], x[:, None]).abs() for x, at in blocks]
-        repeated = (indices.sort().values.diff() == 0).any(1) | (indices < 0).any(1)
-        return (self._scores - torch.cat(scores)).abs().amax(1).masked_fill(repeated, torch.inf)
+        invalid = (indices.sort().values.diff() == 0).any(1) | (indices != inside).any(1)
+        return (self._best[0] - torch.cat(scores)).abs().amax(1).masked_fill(invalid, torch.inf)
 
     def errors(self, name: str, indices: Tensor) -> dict[str, Any]:
         return errors(name, self.shortfalls(indices))

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from experiments.harness.study import Call
+from flashkernels.bench import Call
 
 
 def resident_growth(call: Call) -> dict[str, int]:

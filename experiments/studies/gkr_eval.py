@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 
 from experiments.data import shards
-from experiments.harness.study import Case
 from experiments.studies._gkr import OURS, Workload
+from flashkernels.bench import Case
 
 
 @dataclass

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 
 from experiments.data.shards import Table
-from experiments.harness.study import Case
 from experiments.studies._gkr import Workload
+from flashkernels.bench import Case
 from flashkernels.gkr._chunks import CHUNK, LONGEST_CHUNK, SHORTEST_CHUNK
 
 _WIDTH = 32
@@ -31,5 +31,6 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     height = (1 << point.log_cells) // (point.tables * _WIDTH)
     tables = [Table(f"{i:05}", 0, _WIDTH, height) for i in range(point.tables)]
     work = Workload(tables, seed, device)
-    others = work.others() if (point.chunk, point.points) == (CHUNK, 1) else []
+    is_usual = (point.chunk, point.points) == (CHUNK, 1)
+    others = [work.with_a_new_trace(), *work.others()] if is_usual else []
     return work.case([work.ours(points=point.points, chunk=point.chunk), *others], point.points)

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from experiments.baselines import jagged as plain
 from experiments.data.features import IDS, LONGEST, features
-from experiments.harness.study import Call, Case, Method, Unsupported
 from experiments.studies import _jagged
 from experiments.studies._jagged import OURS, TORCHREC
 from flashkernels import JaggedTensor, KeyedJaggedTensor
+from flashkernels.bench import Call, Case, Method, Unsupported
 
 _DIMENSION = 16
-# An operation's use of either container, and its form in plain torch. Both give a list of tensors.
-_Forms = tuple[Callable[[Any], list[Tensor]], Call]
+# An operation's use of either container, and its form in plain torch, which both give a list of
+# tensors; and its argument.
+_Forms = tuple[Callable[[Any], list[Tensor]], Call, Any]
 
 
 def _permute(arguments: dict[str, Any]) -> _Forms:
@@ -27,7 +28,7 @@ def _permute(arguments: dict[str, Any]) -> _Forms:
         permuted = container.permute(order)
         return [permuted.lengths(), permuted.values(), permuted.weights()]
 
-    return use, partial(plain.permute, arguments, order)
+    return use, partial(plain.permute, arguments, order), order
 
 
 def _padded(arguments: dict[str, Any]) -> _Forms:
@@ -41,7 +42,7 @@ def _padded(arguments: dict[str, Any]) -> _Forms:
         rows = ours if isinstance(container, KeyedJaggedTensor) else theirs()
         return [rows.to_padded_dense(LONGEST)]
 
-    return use, lambda: [plain.padded(values, offsets, LONGEST)]
+    return use, lambda: [plain.padded(values, offsets, LONGEST)], LONGEST
 
 
 def _pooled(arguments: dict[str, Any]) -> _Forms:
@@ -61,9 +62,10 @@ def _pooled(arguments: dict[str, Any]) -> _Forms:
         bags.requires_grad_(False).embedding_bags["table"].weight.copy_(table)
         return bags
 
-    return lambda container: [module()(container).values()], lambda: [
-        plain.pooled(arguments, table)
-    ]
+    def use(container: Any) -> list[Tensor]:
+        return [module()(container).values()]
+
+    return use, lambda: [plain.pooled(arguments, table)], table
 
 
 _OPERATIONS = {"permute": _permute, "to_padded_dense": _padded, "embedding_bags": _pooled}
@@ -83,16 +85,18 @@ class Point:
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
     arguments = features(point.keys, point.batch, True, False, seed, device)
-    use, in_torch = _OPERATIONS[point.operation](arguments)
+    use, in_torch, argument = _OPERATIONS[point.operation](arguments)
     methods = {name: _jagged.on_fresh_containers(name, arguments, use) for name in (OURS, TORCHREC)}
-    methods["torch"] = Method("torch", lambda: (None, in_torch()))
+    methods["torch"] = Method("torch", in_torch)
     expected = in_torch()
 
     def assess(name: str, output: Any) -> dict[str, float]:
         """Plain torch is the reference here, so it has no error of its own."""
-        call: Any = methods[name].call
-        errors = {} if name == "torch" else _jagged.errors(output[1], expected)
-        return errors | _jagged.launches(call, device)
+        errors = {} if name == "torch" else _jagged.errors(output, expected)
+        return errors | _jagged.launches(methods[name], device)
 
     count = len(arguments["values"])
-    return Case(list(methods.values()), assess, count, 12 * count + sum(x.nbytes for x in expected))
+    size = 12 * count + sum(x.nbytes for x in expected)
+    task = _jagged.Task(point.operation, **arguments, argument=argument)
+    challenge = _jagged.challenge(task, lambda: expected)
+    return Case(list(methods.values()), assess, count, size, challenge=challenge)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from experiments.baselines.kde import eager_torch, stored_torch
-from experiments.harness.study import Case, Method, Unsupported
 from experiments.studies import _kde
 from experiments.studies._memory import resident_growth
+from flashkernels.bench import Case, Method, Unsupported
 from flashkernels.kde._problem import Tuning
 
 _NO_TENSOR_CORES = "flashkernels, no tensor cores"

@@ -4,9 +4,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from experiments.baselines.kde import PEERS
-from experiments.harness.study import Case
-from experiments.studies._kde import PRECISIONS, benchmark, check_sizes, compare
+from experiments.studies._kde import PEERS, PRECISIONS, benchmark, check_sizes, compare
+from flashkernels.bench import Case
 
 # The shift of all points, and the factor that stretches the queries from the origin.
 INPUTS = {"centred": (0, 1), "shifted": (100, 1), "tails": (0, 3)}

@@ -9,14 +9,15 @@ import torch
 from sklearn.base import clone
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
-from sklearn.neighbors import KernelDensity, LocalOutlierFactor
+from sklearn.neighbors import LocalOutlierFactor
 
 from experiments.baselines.kde import Task
+from experiments.baselines.kde_host import tuned_tree
 from experiments.data import outliers, samples
-from experiments.harness.study import Call, Case, Method
-from experiments.studies._kde import cost
+from experiments.studies._kde import challenge, cost
 from experiments.studies._kde_oracle import Oracle
 from flashkernels import FlashSDKDE, kde
+from flashkernels.bench import Call, Case, Method
 
 _LEAST_DENSE = 5130 / 34987  # the share of rows in which Flash-SD-KDE counts outliers
 
@@ -44,7 +45,7 @@ def case(
         "flashkernels SD-KDE": FlashSDKDE(h, "sd_kde", device),
     }
     peers = {
-        "scikit-learn": KernelDensity(bandwidth=h),
+        "scikit-learn": tuned_tree(train, test, bandwidth=h)[1],
         "LOF": LocalOutlierFactor(novelty=True),
         "IsolationForest": IsolationForest(random_state=seed),
     }
@@ -75,7 +76,8 @@ def case(
         Method(name, calls(estimator), ours=name in ours, warms_up=name in ours)
         for name, estimator in (ours | peers).items()
     ]
-    return Case(methods, assess, *cost(debiased))
+    added = challenge(plain, lambda scores: assess("flashkernels KDE", scores.cpu().numpy()))
+    return Case(methods, assess, *cost(debiased), challenge=added)
 
 
 def _detection(is_outlier: Any, scores: Any) -> dict[str, float]:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
-from experiments.baselines.kde import eager_torch, flash_sd_kde, pykeops, scikit_learn
-from experiments.harness.study import Case
+from experiments.baselines.attention import attention
+from experiments.baselines.kde import eager_torch, flash_sd_kde, flash_sinkhorn, pykeops
+from experiments.baselines.kde_host import scikit_learn
 from experiments.studies._kde import benchmark, check_sizes, compare
+from flashkernels.bench import Case
 
 
 @dataclass
@@ -24,5 +26,5 @@ class Point:
 def case(point: Point, seed: int, device: torch.device) -> Case:
     task = benchmark(point.n, point.d, seed, device, debias=point.estimator == "sd_kde")
     # At the sizes that fill a GPU, scikit-learn needs minutes for a call.
-    rival = flash_sd_kde if device.type == "cuda" else scikit_learn
-    return compare(task, [pykeops, eager_torch, rival])
+    rivals = [flash_sd_kde, flash_sinkhorn] if device.type == "cuda" else [scikit_learn]
+    return compare(task, [attention, pykeops, eager_torch, *rivals])

@@ -2,19 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
-import sklearn.neighbors
 import torch
 from torch import Tensor
 
+from experiments.baselines.attention import attention
 from experiments.baselines.kde import Task, operand
-from experiments.harness.study import Case, Method
+from experiments.baselines.kde_host import tuned_tree
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import TOLERANCES, Floats, columns
 from flashkernels import KernelDensity, kde
+from flashkernels.bench import Case, Method
 from flashkernels.kde._kernels import COMPACT, KERNELS, Kernel, log_volume
 
 _CHECKED = 128
@@ -46,19 +47,21 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     kernel, d = cast(Kernel, point.kernel), point.d
     gaussian = _kde.benchmark(point.n, d, seed, device, debias=False)
     # Each kernel gets about the variance that the Gaussian has.
-    h = gaussian.h * math.sqrt({"gaussian": 1, "exponential": 1 / (d + 1)}.get(kernel, d + 4))
-    task = Task(gaussian.data, gaussian.queries, h, debias=False)
+    h = gaussian.bandwidth * math.sqrt(
+        {"gaussian": 1, "exponential": 1 / (d + 1)}.get(kernel, d + 4)
+    )
+    task = Task(gaussian.data, gaussian.queries, h, debias=False, kernel=kernel)
     data, queries = (x.cpu().double().numpy() for x in (task.data, task.queries))
 
+    @cache
     def reference(factor: float) -> Floats:
         blocks = task.queries[:_CHECKED].split(8)
         found = [kde.reference.log_density(task.data, q, h * factor, None, kernel) for q in blocks]
         return torch.cat(found).cpu().numpy()
 
-    expected = reference(1)
-
     def assess(name: str, output: Any) -> dict[str, float]:
         result = torch.as_tensor(output)[:_CHECKED].cpu().double().numpy()
+        expected = reference(1)
         found = columns(_distance(result, expected, expected), None)
         if name not in _PRECISIONS:
             return found
@@ -72,15 +75,21 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
 
     ours = partial(kde.log_density, task.data, task.queries, h, kernel=kernel)
     powers = (25, 28) if device.type == "cuda" else (19, 21, 23)
+    blocks = {f"2^{p} pairs": partial(_blocked, task, kernel, 1 << p) for p in powers}
     methods = [
         Method("flashkernels", ours, ours=True),
         Method("KernelDensity", partial(fit_and_score, KernelDensity(device=device)), ours=True),
-        Method("torch", {f"2^{p} pairs": partial(_blocked, task, kernel, 1 << p) for p in powers}),
+        Method("torch", blocks, warms_up=False),
     ]
+    if kernel == "gaussian":
+        methods.append(attention(task))
     if device.type == "cpu":  # at the sizes that fill a GPU, it needs minutes for a call
-        theirs = partial(fit_and_score, sklearn.neighbors.KernelDensity())
-        methods.append(Method("scikit-learn", theirs, warms_up=False))
-    return Case(methods, assess, *_kde.cost(task))
+        label, tree = tuned_tree(data, queries, bandwidth=h, kernel=kernel)
+        methods.append(
+            Method("scikit-learn", {label: partial(fit_and_score, tree)}, warms_up=False)
+        )
+    challenge = _kde.challenge(task, partial(assess, "flashkernels"))
+    return Case(methods, assess, *_kde.cost(task), challenge=challenge)
 
 
 def _distance(result: Floats, low: Floats, high: Floats) -> Floats:
@@ -92,11 +101,11 @@ def _distance(result: Floats, low: Floats, high: Floats) -> Floats:
 def _blocked(task: Task, kernel: Kernel, pairs: int) -> Tensor:
     """torch's blocks of the expanded product, in place in one buffer."""
     (n, d), centre = task.data.shape, task.data.mean(0)
-    right = operand((task.data - centre) / task.h, right=True).T
-    left = operand((task.queries - centre) / task.h, right=False)
+    right = operand((task.data - centre) / task.bandwidth, right=True).T
+    left = operand((task.queries - centre) / task.bandwidth, right=False)
     rows = min(max(pairs // n, 16), len(left))
     sums, buffer = left.new_empty(len(left)), left.new_empty(rows, n)
     for block, total in zip(left.split(rows), sums.split(rows), strict=True):
         terms = _PROFILES[kernel](torch.mm(block, right, out=buffer[: len(block)]))
         torch.sum(terms, 1, out=total)
-    return sums.log() - (math.log(n) + d * math.log(task.h) + log_volume(kernel, d))
+    return sums.log() - (math.log(n) + d * math.log(task.bandwidth) + log_volume(kernel, d))

@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from experiments.baselines.kde import Task, kdepy
-from experiments.harness.study import Case, Method, Unsupported
+from experiments.baselines.kde import Task
+from experiments.baselines.kde_host import kdepy
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import Oracle, ScoreOracle
 from flashkernels import kde
+from flashkernels.bench import Case, Method, Unsupported
 from flashkernels.kde._grid import MOST_DIMENSIONS, WINDOW
 from flashkernels.kde._problem import Tuning
 
@@ -34,16 +35,20 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     n, d, on_gpu = point.n, point.d, device.type == "cuda"
     task, checked = _kde.benchmark(n, d, seed, device, debias=False, m=n), 1024 if on_gpu else 256
     data, queries = (_tails_first(x, checked // 4) for x in (task.data, task.queries))
-    task = Task(data, queries, task.h, debias=False)
+    task = Task(data, queries, task.bandwidth, debias=False)
 
     def ours(tuning: Tuning | None) -> tuple[Tensor, Tensor]:
         """The samples that carry the kernels, and the estimate."""
         if tuning and n > 1 << (21 if on_gpu else 17):
             raise Unsupported("all pairs would take minutes")
-        x = kde.debias(data, task.h, _tuning=tuning) if point.estimator == "sd_kde" else data
+        x = (
+            kde.debias(data, task.bandwidth, _tuning=tuning)
+            if point.estimator == "sd_kde"
+            else data
+        )
         if point.estimator == "laplace":
-            return x, kde.density(x, queries, task.h, laplace=True, _tuning=tuning)
-        return x, kde.log_density(x, queries, task.h, _tuning=tuning)
+            return x, kde.density(x, queries, task.bandwidth, laplace=True, _tuning=tuning)
+        return x, kde.log_density(x, queries, task.bandwidth, _tuning=tuning)
 
     def assess(name: str, output: Any) -> dict[str, float]:
         if name not in _TUNINGS:
@@ -58,11 +63,20 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         worst = max(errors["error_contract"], moves["error_contract"])
         return errors | {"error_contract": worst, "error_score_max": moves["error_max"]}
 
+    def assess_added(estimate: Tensor) -> dict[str, float]:
+        """A debiased estimate is held against that of our own moved samples."""
+        moved = kde.debias(data, task.bandwidth) if point.estimator == "sd_kde" else data
+        return assess("flashkernels", (moved, estimate))
+
     oracle = Oracle(task, checked)
     methods = [Method(name, partial(ours, tuning), ours=True) for name, tuning in _TUNINGS.items()]
     if point.estimator == "kde":
         methods.append(kdepy(task))
-    return Case(methods, assess, 4 * n * WINDOW**d, _kde.cost(task)[1])
+    whole = replace(task, debias=point.estimator == "sd_kde")
+    if point.estimator == "laplace":
+        whole = replace(whole, result="laplace")
+    challenge = _kde.challenge(whole, assess_added)
+    return Case(methods, assess, 4 * n * WINDOW**d, _kde.cost(task)[1], challenge=challenge)
 
 
 def _tails_first(points: Tensor, count: int) -> Tensor:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from experiments.baselines.kde import Task
 from experiments.data.targets import Mixture, target
-from experiments.harness.study import Case, Method
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import Oracle, ScoreOracle
 from flashkernels import kde
+from flashkernels.bench import Case, Method
 
 _QUERIES, _CHECKED = 8192, 256
 _STEP = 0.005  # in the log of a variance, for a central difference

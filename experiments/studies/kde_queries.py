@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
+from experiments.baselines.attention import attention
 from experiments.baselines.kde import eager_torch, flash_sd_kde_tuned, pykeops
-from experiments.harness.study import Case
 from experiments.studies._kde import PUBLISHED_D, benchmark, check_sizes, compare
+from flashkernels.bench import Case
 
 
 @dataclass
@@ -22,4 +23,4 @@ class Point:
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
     task = benchmark(point.n, PUBLISHED_D, seed, device, m=point.m)
-    return compare(task, [flash_sd_kde_tuned, pykeops, eager_torch])
+    return compare(task, [flash_sd_kde_tuned, attention, pykeops, eager_torch])

@@ -1,16 +1,16 @@
 """The score pass's time against the size of a tile, and of the chunk that one program sweeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
 from experiments.baselines.kde import Task, tiled_debias
-from experiments.harness.study import Case, Method, Unsupported
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import ScoreOracle
 from flashkernels import kde
+from flashkernels.bench import Case, Challenge, Method, Unsupported
 from flashkernels.kde._problem import Tiles, Tuning
 
 
@@ -28,16 +28,19 @@ class Point:
 
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
-    task = _kde.benchmark(point.n, _kde.PUBLISHED_D, seed, device)
+    task = replace(_kde.benchmark(point.n, _kde.PUBLISHED_D, seed, device), result="moved_samples")
     if device.type == "cuda":
         varied = Method("flashkernels, these tiles", partial(_with_tiles, task, point), ours=True)
     else:
-        varied = Method("torch", partial(tiled_debias, task, point.queries, point.chunk))
+        varied = Method(
+            "torch", partial(tiled_debias, task, point.queries, point.chunk), warms_up=False
+        )
     oracle = ScoreOracle(task, 1024)
     return Case(
-        [Method("flashkernels", partial(kde.debias, task.data, task.h), ours=True), varied],
+        [Method("flashkernels", partial(kde.debias, task.data, task.bandwidth), ours=True), varied],
         lambda name, moved: oracle.errors(moved, None if name == "torch" else "float32"),
         *_kde.cost(task),
+        challenge=Challenge(task, partial(oracle.errors, precision="float32"), task.data.shape),
     )
 
 
@@ -50,6 +53,6 @@ def _with_tiles(task: Task, point: Point) -> Tensor:
         raise Unsupported(f"a chunk must hold 1 to {MOST_TILES} tiles")
     tiles = Tiles(point.queries, point.samples, 8 if point.queries >= 128 else 4, 3, point.chunk)
     try:
-        return kde.debias(task.data, task.h, _tuning=Tuning(tiles))
+        return kde.debias(task.data, task.bandwidth, _tuning=Tuning(tiles))
     except OutOfResources as error:
         raise Unsupported(str(error)) from None

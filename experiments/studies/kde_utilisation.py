@@ -8,11 +8,11 @@ import torch
 
 from experiments.baselines import limits
 from experiments.baselines.kde import flash_sd_kde_tuned
-from experiments.harness.study import Case, Method
 from experiments.studies import _kde
 from experiments.studies._kde import Size as Point
 from experiments.studies._kde_oracle import ScoreOracle
 from flashkernels import kde
+from flashkernels.bench import Case, Method
 
 _SCORE_PASS = "flashkernels, score pass"
 
@@ -39,7 +39,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             "metric_flops": (4 * d + 12 + d / 4 + 1.5) * n * n,  # Flash-SD-KDE's own count
         }
 
-    debias = partial(kde.debias, task.data, task.h, _tuning=_kde.ALL_PAIRS)
+    debias = partial(kde.debias, task.data, task.bandwidth, _tuning=_kde.ALL_PAIRS)
     score_pass = Method(_SCORE_PASS, debias, ours=True)
     methods = [*whole.methods, score_pass, exp2.method, product.method]
     return replace(whole, methods=methods, assess=assess)

@@ -9,17 +9,17 @@ from torch import Tensor
 
 from experiments.baselines import matching as peers
 from experiments.data import dictionary
-from experiments.harness.study import Case, Method
+from experiments.studies import _matching
 from experiments.studies._matching import (
     PUBLISHED,
     Oracle,
     benchmark,
     check_sizes,
-    cost,
     ours,
     simulated,
 )
 from experiments.studies._memory import resident_growth
+from flashkernels.bench import Case, Method
 
 read = dictionary.read
 
@@ -51,8 +51,8 @@ def case(
     def assess(name: str, indices: Tensor) -> dict[str, Any]:
         columns = oracle.errors(name, indices)
         if device.type == "cpu":
-            (call,) = (method.call for method in methods if method.name == name)
-            columns |= resident_growth(call if callable(call) else call[str(size)])
+            (method,) = (method for method in methods if method.name == name)
+            columns |= resident_growth(method.run)
         return columns
 
-    return Case(methods, assess, *cost(task))
+    return _matching.case(task, methods, assess, oracle)

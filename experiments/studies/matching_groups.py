@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from experiments.baselines.matching import Task, torchsim_groups
 from experiments.data import dictionary
-from experiments.harness.study import Case, Method
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, Oracle
 from flashkernels import DictionaryMatcher
+from flashkernels.bench import Case, Method
 from flashkernels.matching._run import Run
 from flashkernels.matching._volume import Volume
 
@@ -39,17 +39,17 @@ def case(
     atoms = source or _matching.simulated(point.atoms, point.rank)
     task = _matching.benchmark(atoms, point.voxels, seed, device, noise=point.noise)
     exhaustive = partial(_matching.matcher(task, groups=None), task.signals)
-    oracle, expected = Oracle(task, 1 << (16 if device.type == "cuda" else 12)), exhaustive()
+    oracle, expected = Oracle(task, 1 << (16 if device.type == "cuda" else 12)), cache(exhaustive)
 
     def assess(name: str, indices: Tensor) -> dict[str, Any]:
         columns = oracle.errors(name, indices)
-        changed = columns["metric_changed"] = float((indices != expected).double().mean())
+        changed = columns["metric_changed"] = float((indices != expected()).double().mean())
         if name == OURS:
             columns |= _pruning(task) | ({"error_contract": torch.inf} if changed else {})
         return columns
 
     methods = [Method(_matching.EXHAUSTIVE, exhaustive, ours=True), torchsim_groups(task)]
-    return Case([_matching.ours(task), *methods], assess, *_matching.cost(task))
+    return _matching.case(task, [_matching.ours(task), *methods], assess, oracle)
 
 
 def _pruning(task: Task) -> dict[str, float]:

@@ -9,10 +9,9 @@ from torch import Tensor
 from experiments.baselines.matching import Task, reduced_precision
 from experiments.data import dictionary, fisp
 from experiments.data.phantom import phantom, phantom_of_atoms
-from experiments.harness.config import DataFile
-from experiments.harness.study import Case, StudyError
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, PUBLISHED, TOLERANCE, Oracle
+from flashkernels.bench import Case, DataFile, StudyError
 
 _MAP_SIDE = 128  # maps are stored at about this many voxels a side
 
@@ -64,8 +63,7 @@ def case(
         )
     parameters, truth = pairs.to(device), scan.truth.to(device)
     task = Task(atoms.to(device), parameters, scan.signals.flatten(0, 1).to(device))
-    oracle, tissue = Oracle(task), truth[..., 0] > 0
-    exact = parameters[oracle.indices].view_as(truth)
+    oracle, tissue = Oracle(task, len(task.signals)), truth[..., 0] > 0
 
     def stored(image: Tensor) -> list[float]:
         step = max(1, point.side // _MAP_SIDE)
@@ -77,6 +75,7 @@ def case(
             oracle.shortfalls(indices).view_as(tissue),
         )
         columns = _matching.errors(name, shortfalls[tissue])
+        exact = parameters[oracle.indices].view_as(truth)
         for axis, time in enumerate(("t1", "t2")):
             for measure, target in (("shift", exact), ("error", truth)):
                 ratios = (maps[..., axis] / target[..., axis])[tissue]
@@ -87,4 +86,4 @@ def case(
         return columns | {"metric_wrong_map": stored((shortfalls > TOLERANCE).float())}
 
     peers = [reduced_precision(task, name) for name in ("bf16", "TF32", "float32")]
-    return Case([*peers, _matching.ours(task)], assess, *_matching.cost(task))
+    return _matching.case(task, [*peers, _matching.ours(task)], assess, oracle)

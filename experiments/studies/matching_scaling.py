@@ -9,9 +9,9 @@ from torch import Tensor
 
 from experiments.baselines import matching as peers
 from experiments.data import dictionary
-from experiments.harness.study import Case, Method
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, Oracle
+from flashkernels.bench import Case, Method
 from flashkernels.matching._searches import FEWEST_ATOMS
 
 _PEERS = (
@@ -60,8 +60,12 @@ def case(
             shortfalls += [Oracle(other).shortfalls(match(other.signals)) for other in others]
         return _matching.errors(name, torch.cat(shortfalls))
 
-    methods = [_matching.ours(task), *(peer(task) for peer in _PEERS)]
+    methods = [
+        _matching.ours(task),
+        _matching.with_a_new_matcher(task),
+        *(peer(task) for peer in _PEERS),
+    ]
     if point.atoms >= FEWEST_ATOMS:  # where ours may skip groups
         exhaustive = partial(_matching.matcher(task, groups=None), task.signals)
         methods.insert(1, Method(_matching.EXHAUSTIVE, exhaustive, ours=True))
-    return Case(methods, assess, *_matching.cost(task))
+    return _matching.case(task, methods, assess, oracle)

@@ -1,16 +1,16 @@
 """`to_dict` with and without offsets, ours and TorchRec's, then the reading of its entries."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from experiments.data.features import features
-from experiments.harness.study import Case
 from experiments.studies import _jagged
 from experiments.studies._jagged import OURS, TORCHREC
+from flashkernels.bench import Case
 
 _READS = {"none": slice(0), "one": slice(-1, None), "all": slice(None)}
 
@@ -45,27 +45,39 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         for name, flag in ((library, True), (f"{library}, no offsets", False))
     }
 
-    def assess(name: str, output: Any) -> dict[str, float]:
-        _, (entries, _) = output
-        found = [entry.values() for entry in entries.values()]
-        expected = list(arguments["values"].split(arguments["length_per_key"]))
-        if point.weighted:
-            found += [entry.weights() for entry in entries.values()]
-            expected += arguments["weights"].split(arguments["length_per_key"])
-        strides = [sum(ranks) for ranks in arguments["stride_per_key_per_rank"] or ()]
-        for key, lengths in zip(
-            keys, arguments["lengths"].split(strides or point.batch), strict=True
-        ):
-            found.append(entries[key].lengths())
-            expected.append(lengths)
-            if key in wanted:
-                found.append(entries[key].offsets())
-                expected.append(torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]))
-        call: Any = methods[name].call
-        return _jagged.errors(found, expected) | _jagged.launches(call, device)
+    def expected(read: list[str]) -> list[Tensor]:
+        """The values, lengths, offsets and any weights of each of these keys in turn."""
+        sizes, per_rank = arguments["length_per_key"], arguments["stride_per_key_per_rank"]
+        lengths = arguments["lengths"].split([sum(x) for x in per_rank or ()] or point.batch)
+        values = arguments["values"].split(sizes)
+        weights = arguments["weights"].split(sizes) if point.weighted else None
+        found = []
+        for index in map({key: index for index, key in enumerate(keys)}.__getitem__, read):
+            offsets = torch.cat([lengths[index].new_zeros(1), lengths[index].cumsum(0)])
+            found += [
+                values[index],
+                lengths[index],
+                offsets,
+                *([weights[index]] if weights else []),
+            ]
+        return found
 
-    rows = len(arguments["lengths"])
-    return Case(list(methods.values()), assess, rows, 8 * rows)
+    def assess(name: str, output: Any) -> dict[str, float]:
+        """Every entry is checked, whether it was read or not."""
+        entries, read = output
+        found = [x for entry in entries.values() for x in (entry.values(), entry.lengths())]
+        found += [entry.weights() for entry in entries.values() if point.weighted]
+        whole, step = everything(), 3 + point.weighted
+        right = [x for index, x in enumerate(whole) if index % step < 2]
+        right += whole[3::step] if point.weighted else []
+        found += [x for tensors in read for x in tensors if x is not None]
+        columns = _jagged.errors(found, right + expected(wanted))
+        return columns | _jagged.launches(methods[name], device)
+
+    everything, rows = cache(partial(expected, keys)), len(arguments["lengths"])
+    task = _jagged.Task("to_dict", **arguments, argument=wanted)
+    challenge = _jagged.challenge(task, partial(expected, wanted))
+    return Case(list(methods.values()), assess, rows, 8 * rows, challenge=challenge)
 
 
 def _read(entry: Any, weighted: bool) -> tuple[Tensor | None, ...]:

@@ -11,19 +11,19 @@ from torch import Tensor
 
 from experiments.baselines import matching as peers
 from experiments.data import dictionary
-from experiments.harness.study import Case, Method
+from experiments.studies import _matching
 from experiments.studies._matching import (
     OURS,
     PUBLISHED,
     Oracle,
     benchmark,
     check_sizes,
-    cost,
     matcher,
     ours,
     output_bytes,
     simulated,
 )
+from flashkernels.bench import Case, Method
 
 _STEPS = ("product", "abs", "reduction")
 
@@ -52,7 +52,7 @@ def case(
     methods = [peers.eager_torch(task, "torch topk")]
     if point.k == 1:
         methods += [peers.eager_torch(task, "torch max"), peers.torchsim(task)]
-    methods += [peers.pykeops(task), ours(task)]
+    methods += [peers.pykeops(task), ours(task), _matching.with_a_new_matcher(task)]
     if point.k == 1 and device.type == "cuda":  # from an array in host memory, and back
         streamed = partial(matcher(task), task.signals.cpu().numpy())
         methods.append(Method(f"{OURS} from the host", streamed, ours=True))
@@ -70,7 +70,7 @@ def case(
             columns |= _shares(task, peers.SELECTORS[name])
         return columns
 
-    return Case(methods, assess, *cost(task))
+    return _matching.case(task, methods, assess, oracle)
 
 
 def _shares(task: peers.Task, select: peers.Select) -> dict[str, float]:

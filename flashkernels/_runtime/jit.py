@@ -73,5 +73,8 @@ class _VariantFiles:
 
 @cache
 def _package_digest() -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    """Of the source that a kernel may include, which the harness and its studies are no part of."""
+    package = Path(__file__).parents[1]
+    folders = [x for x in package.iterdir() if x.is_dir() and x.name not in ("bench", "_workflow")]
+    files = sorted(path for folder in folders for path in folder.rglob("*.py"))
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()

@@ -1,121 +1,129 @@
-"""Which code, packages and commit produced a result."""
+"""Which files and packages produced a result, and whether they are still the same."""
 
 import ast
 import hashlib
 import json
 import platform
 import subprocess
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from experiments.harness.config import ROOT, Job, described, names
+from flashkernels.bench.project import LIBRARY, Project
 
-# Raise this when a change to the harness makes new times incomparable with old ones.
-TIMING_VERSION = 1
-
-PACKAGES = (
-    "torch",
-    "triton",
-    "numba",
-    "numpy",
-    "scikit-learn",
-    "pykeops",
-    "flash-sd-kde",
-    "kdepy",
-    "torchsim",
-    "flash-kmeans",
-    "torchrec",
-)
-
-# Found without an import, which would load torch each time that Snakemake starts.
-_LIBRARY = Path(getattr(find_spec("flashkernels"), "origin", "")).resolve().parent
-_HOMES = {"experiments": ROOT, "flashkernels": _LIBRARY.parent}
-# Imports are followed into these. The harness stands in the digest as TIMING_VERSION alone.
-_FOLLOWED = (
-    "experiments.studies.",
-    "experiments.baselines.",
-    "experiments.data.",
-    "flashkernels._",
-)
+_WITH_DOCSTRINGS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
 
 
-def source_digest(job: Job) -> str:
-    """A hash of the study's sources and settings that is the same in every checkout."""
-    return _digest(job.settings)
+class Provenance(NamedTuple):
+    """What a study had loaded when it measured a row.
+
+    Attributes:
+        sources: Each file's fingerprint. A name starts with "flashkernels/" in the library, is
+            relative in the project, and is absolute elsewhere.
+        versions: Each package's, or None for a module that was looked for and is not installed.
+    """
+
+    sources: dict[str, str]
+    versions: dict[str, str | None]
+
+    @staticmethod
+    def of_row(row: Mapping[str, Any]) -> "Provenance":
+        return Provenance(json.loads(row["sources"]), json.loads(row["versions"]))
+
+    def columns(self, settings: Mapping[str, Any]) -> dict[str, str]:
+        sources, versions = (json.dumps(field, sort_keys=True) for field in self)
+        digest = short_hash([settings, self.sources])
+        return {"sources": sources, "versions": versions, "source_digest": digest}
+
+    def change(self, project: Project, with_packages: bool = True) -> str | None:
+        """A clause on the first thing that is different now, or None if nothing is."""
+        if not self.sources:
+            return "the code has changed since"
+        for name, recorded in self.sources.items():
+            if fingerprint(_located(name, project)) != recorded:
+                return f"{Path(name).name} has changed since"
+        for name, version in self.versions.items() if with_packages else ():
+            if version is None and find_spec(name) is not None:
+                return f"{name} has been installed since"
+            if version is not None and package_version(name) != version:
+                return f"{name} is no longer at version {version}"
+        return None
 
 
-def is_stale(config: str, digest: str) -> bool:
-    """Whether a row with these two columns was measured with other code than today's."""
-    recorded = json.loads(config)
-    settings = {key: recorded[key] for key in ("study", "scale", "data") if key in recorded}
-    return settings["study"] not in names("study") or _digest(settings) != digest
+def short_hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _digest(settings: dict[str, Any]) -> str:
-    digest = hashlib.sha256(json.dumps([TIMING_VERSION, settings], sort_keys=True).encode())
-    for name, text in sorted(sources(settings["study"]).items()):
-        digest.update(f"\0{name}\0{text}".encode())
-    return digest.hexdigest()[:16]
+def name_of(path: Path, project: Project) -> str:
+    if path.is_relative_to(project.root):  # in a checkout, so is the library
+        return path.relative_to(project.root).as_posix()
+    return (path.relative_to(LIBRARY.parent) if path.is_relative_to(LIBRARY) else path).as_posix()
 
 
-def sources(study: str) -> dict[str, str]:
-    """By relative path: the study, its kernel family, and the helpers that they import."""
-    library = _HOMES["flashkernels"]
-    family = (library / "flashkernels" / described(study).family).rglob("*.py")
-    pending = [f"experiments/studies/{study}.py"]
-    pending += [path.relative_to(library).as_posix() for path in family]
-    found: dict[str, str] = {}
-    while pending:
-        name = pending.pop()
-        path = _HOMES[name.partition("/")[0]] / name
-        if name not in found and path.is_file():
-            found[name] = path.read_text(encoding="utf-8")
-            followed = (module for module in _imports(found[name]) if module.startswith(_FOLLOWED))
-            pending += [module.replace(".", "/") + ".py" for module in followed]
-    return found
+def _located(name: str, project: Project) -> Path:
+    return (LIBRARY.parent if name.startswith("flashkernels/") else project.root) / name
+
+
+def fingerprint(path: Path) -> str | None:
+    """Of a file's bytes or, for Python, of what it does. None if it cannot be read."""
+    try:
+        if path.suffix == ".py":
+            return _of_python(path.read_bytes())
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except (OSError, SyntaxError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=1024)
+def _of_python(source: bytes) -> str:
+    return short_hash(_meaning(ast.parse(source)))
+
+
+def _meaning(node: Any) -> Any:
+    """A syntax tree without docstrings or annotations, in a form that every Python version gives.
+
+    An annotation that makes a Triton argument a `constexpr` stays.
+    """
+    if isinstance(node, list):
+        return [_meaning(item) for item in node]
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = {name: value for name, value in ast.iter_fields(node) if value not in (None, [])}
+    for name in ("annotation", "returns"):
+        if name in fields and "constexpr" not in ast.dump(fields[name]):
+            del fields[name]
+    if isinstance(node, _WITH_DOCSTRINGS):
+        fields["body"] = node.body[ast.get_docstring(node) is not None :]
+    if isinstance(node, ast.JoinedStr):  # some versions add empty pieces
+        fields["values"] = [piece for piece in node.values if getattr(piece, "value", None) != ""]
+    return [type(node).__name__, {name: _meaning(value) for name, value in fields.items()}]
 
 
 @cache
-def _imports(source: str) -> list[str]:
-    """Cached, since Snakemake asks for a family's files once for each of its studies."""
-    modules = []
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            modules += [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            modules += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-    return modules
-
-
-def versions() -> str:
-    """As JSON, with null for a package that is not installed."""
-    found: dict[str, str | None] = {"python": platform.python_version()}
-    for package in PACKAGES:
-        try:
-            found[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            found[package] = None
-    return json.dumps(found)
-
-
-def commit() -> str | None:
-    """The checkout's commit, with "-dirty" if it has edits, or None outside a checkout."""
-    if not (ROOT / ".git").exists():
-        return None
-    command = [
-        "git",
-        "-C",
-        str(ROOT),
-        "describe",
-        "--always",
-        "--dirty",
-        "--abbrev=12",
-        "--exclude=*",
-    ]
+def package_version(name: str) -> str | None:
+    """One that pip built from a directory or a repository can change under the same number."""
+    if name == "python":
+        return platform.python_version()
     try:
-        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+        package = metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        return None
+    if "archive_info" in (package.read_text("direct_url.json") or "archive_info"):
+        return package.version
+    return f"{package.version}+{short_hash(package.read_text('RECORD'))[:8]}"
+
+
+def commit(project: Project) -> str | None:
+    """The project's commit, with "-dirty" if it has edits, or None outside a checkout."""
+    if not (project.root / ".git").exists():
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    try:
+        found = subprocess.check_output(command, cwd=project.root, stderr=subprocess.DEVNULL)
     except (OSError, subprocess.CalledProcessError):
         return None
+    return found.decode().strip()

@@ -1,29 +1,31 @@
 """Result rows on disk: one shard for each point and seed, joined into one file for each study."""
 
 import fcntl
-import hashlib
+import io
 import json
-import os
-import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from experiments.harness.config import Job
-from experiments.harness.study import StudyError, unwritable
+from flashkernels.bench import files
+from flashkernels.bench.project import Project
+from flashkernels.bench.provenance import Provenance, short_hash
+from flashkernels.bench.study import Row, StudyError
 
-Row = dict[str, Any]
-
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+HISTORY = "history"  # in a run's directory: the files that newer measurements have replaced
+# The keys of a row's `config` that are not axes of its point.
+SETTINGS = ("study", "scale", "seed", "data", "add", "only")
 # Every file has these. Sweep axes, `error_*` and `metric_*` columns come from the study.
 COLUMNS = {
     "schema_version": pa.int64(),
     "study": pa.string(),
     "method": pa.string(),
+    "role": pa.string(),
     "variant": pa.string(),
     "variant_index": pa.int64(),
     "status": pa.string(),
@@ -32,6 +34,7 @@ COLUMNS = {
     "time_ms": pa.float64(),
     "time_ms_lo": pa.float64(),
     "time_ms_hi": pa.float64(),
+    "noisy": pa.bool_(),
     "samples_ms": pa.list_(pa.float64()),
     "first_call_ms": pa.float64(),
     "point_seconds": pa.float64(),
@@ -39,7 +42,9 @@ COLUMNS = {
     "operations": pa.float64(),
     "bytes": pa.float64(),
     "device_name": pa.string(),
+    "device_type": pa.string(),
     "versions": pa.string(),
+    "sources": pa.string(),
     "source_digest": pa.string(),
     "commit": pa.string(),
     "config": pa.string(),
@@ -47,62 +52,112 @@ COLUMNS = {
 
 
 class Records:
-    """A study's rows in one run. Only shards that agree with `identity` count as measured."""
+    """A study's rows in one run.
 
-    def __init__(self, job: Job, identity: Mapping[str, str]) -> None:
-        self._job = job
-        self._identity = dict(identity)
-        self._joined = job.directory / f"{job.study}.parquet"
-        with suppress(OSError, pa.ArrowException):  # the shards make a lost or damaged one anew
-            _refuse_newer(pq.read_table(self._joined), self._joined)
-        self._shards = job.directory / "shards" / job.study / _hash(identity)
+    A shard counts as measured if it has these `settings` and this `machine`, and nothing that it
+    loaded has changed. The others stay on disk, and count again if the change is undone.
+    """
+
+    def __init__(
+        self, project: Project, run: Path, settings: Mapping[str, Any], machine: Mapping[str, str]
+    ) -> None:
+        self._project, self._settings, self._machine = project, dict(settings), dict(machine)
+        self.joined = run / f"{settings['study']}.parquet"
+        _refuse_newer(read_quietly(self.joined), self.joined)
+        self._shards = run / "shards" / settings["study"] / short_hash([settings, machine])
         self._shards.mkdir(parents=True, exist_ok=True)
-        self._read: dict[Path, list[Row]] = {}  # a shard never changes
+        self._seen: set[Path] = set()
+        self._current: dict[str, list[Row]] = {}  # by config
+        self._read_new_shards()
 
     def has(self, point: Row, seed: int) -> bool:
-        return self._shard(point, seed).exists()
+        return self._config(point, seed) in self._current
 
-    def add(self, point: Row, seed: int, rows: Sequence[Row]) -> None:
-        shared = {"schema_version": SCHEMA_VERSION, "study": self._job.study, "seed": seed}
-        shared["config"] = json.dumps(self._job.settings | point | {"seed": seed})
-        _write([shared | self._identity | point | row for row in rows], self._shard(point, seed))
+    def add(self, point: Row, seed: int, rows: Sequence[Row], loaded: Provenance) -> None:
+        config = self._config(point, seed)
+        shared = {"schema_version": SCHEMA_VERSION, "study": self._settings["study"], "seed": seed}
+        shared |= {"config": config} | self._machine | loaded.columns(self._settings) | point
+        path = self._shards / f"{short_hash(config)}-{short_hash(loaded)}.parquet"
+        _write([shared | row for row in rows], path)
+        self._seen.add(path)
+        self._current[config] = _read_shard(path)
 
     def rows(self) -> list[Row]:
         """All that is measured, by point and seed, with methods in the study's order."""
-        for path in set(self._shards.glob("*.parquet")) - self._read.keys():
-            self._read[path] = _read_shard(path)
-        rows = [row for shard in self._read.values() for row in shard]
-        return sorted(rows, key=lambda row: [row[key] for key in (*self._job.axes, "seed")])
 
-    def join(self) -> Path:
+        def place(config: str) -> list[Any]:
+            values = json.loads(config)
+            return [*axes(values).values(), values["seed"]]
+
+        return [row for config in sorted(self._current, key=place) for row in self._current[config]]
+
+    def join(self) -> Path | None:
+        """Write the study's file. If the last one has rows that it lacks, say where that went."""
         with (self._shards.parent / ".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # or a job on another node could drop these rows
-            _write(self.rows(), self._joined)
-        return self._joined
+            self._read_new_shards()
+            loaded = Provenance({}, {})
+            for shard in self._current.values():
+                sources, versions = Provenance.of_row(shard[0])
+                loaded = Provenance(loaded.sources | sources, loaded.versions | versions)
+            shared = loaded.columns(self._settings)
+            rows = [row | shared for row in self.rows()]
+            kept = self._keep_replaced(rows)
+            _write(rows, self.joined)
+        return kept
 
-    def _shard(self, point: Row, seed: int) -> Path:
-        return self._shards / f"{_hash([point, seed])}.parquet"
+    def _keep_replaced(self, rows: list[Row]) -> Path | None:
+        def measurements(rows: list[Row]) -> set[tuple[Any, ...]]:
+            return {tuple(map(row.get, ("config", "method", "point_seconds"))) for row in rows}
+
+        earlier = read_quietly(self.joined)
+        if not self.joined.exists() or (earlier and measurements(earlier) <= measurements(rows)):
+            return None
+        moment = datetime.now().strftime("%Y-%m-%d_%H-%M-%S.%f")[:-3]
+        kept = self.joined.parent / HISTORY / moment / self.joined.name
+        files.write(kept, self.joined.read_bytes(), durable=True)
+        return kept
+
+    def _read_new_shards(self) -> None:
+        for path in sorted(set(self._shards.glob("*.parquet")) - self._seen):
+            rows = _read_shard(path)
+            self._seen.add(path)
+            if not Provenance.of_row(rows[0]).change(self._project):
+                self._current.setdefault(rows[0]["config"], rows)
+
+    def _config(self, point: Row, seed: int) -> str:
+        return json.dumps(self._settings | point | {"seed": seed})
 
 
-def _hash(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+def axes(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The point in a row's `config`."""
+    return {key: value for key, value in config.items() if key not in SETTINGS}
+
+
+def label(point: Row) -> str:
+    return " ".join(f"{axis}={value}" for axis, value in point.items())
+
+
+def read_quietly(path: Path) -> list[Row]:
+    """No rows if the file is missing or damaged, since the shards make a study's file anew."""
+    try:
+        return pq.ParquetFile(path).read().to_pylist()
+    except (OSError, pa.ArrowException):
+        return []
 
 
 def _read_shard(path: Path) -> list[Row]:
-    try:
-        table = pq.read_table(path)
-    except (OSError, pa.ArrowException):
+    if not (rows := read_quietly(path)):
         raise StudyError(
             f"{path} is cut short or damaged. Delete it, and that one point is measured again"
-        ) from None
-    _refuse_newer(table, path)
-    return table.to_pylist()
+        )
+    _refuse_newer(rows, path)
+    return rows
 
 
-def _refuse_newer(table: pa.Table, path: Path) -> None:
-    versions = table["schema_version"].to_pylist() if "schema_version" in table.column_names else []
-    version = max(versions, default=0)
-    if version > SCHEMA_VERSION:
+def _refuse_newer(rows: list[Row], path: Path) -> None:
+    version = rows[0].get("schema_version") if rows else None
+    if isinstance(version, int) and version > SCHEMA_VERSION:
         raise StudyError(
             f"{path} has schema_version {version}, and this release writes {SCHEMA_VERSION}: "
             "upgrade flashkernels, or choose another run"
@@ -110,19 +165,10 @@ def _refuse_newer(table: pa.Table, path: Path) -> None:
 
 
 def _write(rows: Sequence[Row], path: Path) -> None:
-    """Atomically: a reader, or a job that resumes, finds the whole file or the one before it."""
     names = dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)])
     table = pa.table(
         {name: pa.array([row.get(name) for row in rows], COLUMNS.get(name)) for name in names}
     )
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as file:
-            pq.write_table(table, file, compression="zstd")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise unwritable(path, error) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    content = io.BytesIO()
+    pq.write_table(table, content, compression="zstd", write_statistics=False)
+    files.write(path, content.getvalue(), durable=True)

@@ -3,60 +3,53 @@
 import json
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-import scipy.stats
 
-from experiments.harness import provenance
-from experiments.harness.records import COLUMNS, SCHEMA_VERSION
+from flashkernels.bench import migration, records, statistics
+from flashkernels.bench.project import Project
+from flashkernels.bench.provenance import Provenance
+from flashkernels.bench.statistics import Ratio
+from flashkernels.bench.study import OWN, StudyError
 
-OURS = "flashkernels"
 ONE_ROUND = 1.5  # a time that has no interval is taken to be right within this factor
-_NEEDED = COLUMNS.keys() - {"variant_index", "point_seconds"}  # which older files lack
 _ONE_IN_A_FILE = ("study", "device_name", "versions", "source_digest")
-
-
-class ResultsError(ValueError):
-    """Results cannot be read, or what is made from them cannot be written."""
-
-
-class Ratio(NamedTuple):
-    """A speed-up or another figure, with its 95% interval where there are enough rounds for one."""
-
-    value: float
-    low: float | None
-    high: float | None
 
 
 def read(path: Path) -> pd.DataFrame:
     try:
         rows = pd.read_parquet(path)
     except (OSError, pa.ArrowException):
-        raise ResultsError(
+        raise StudyError(
             f"{path} is cut short, damaged or not parquet. If it is a study's, running that study "
             "again rebuilds it from the run's shards, and `git restore` a committed one"
         ) from None
+    rows = _in_todays_format(path, rows.reset_index(drop=True))  # a joined frame may repeat labels
     if fault := _fault(rows):
-        raise ResultsError(f"{path} {fault}")
-    return rows.reset_index(drop=True)  # a file that pandas has joined may repeat its labels
+        raise StudyError(f"{path} {fault}")
+    return rows
+
+
+def _in_todays_format(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    has_version = not rows.empty and pd.api.types.is_integer_dtype(rows.get("schema_version"))
+    if has_version and (version := rows["schema_version"].max()) > records.SCHEMA_VERSION:
+        raise StudyError(
+            f"{path} has schema_version {version}, and this release reads "
+            f"{records.SCHEMA_VERSION}: upgrade flashkernels"
+        )
+    if not has_version or "study" not in rows:
+        raise StudyError(f"{path} holds no results of a study")
+    try:
+        return migration.from_version_1(rows) if version == 1 else rows
+    except KeyError as error:
+        raise StudyError(f"{path} lacks the columns {error.args[0]}") from None
 
 
 def _fault(rows: pd.DataFrame) -> str | None:
     """Why these cannot be one run's rows of one study."""
-    if rows.empty or not pd.api.types.is_integer_dtype(rows.get("schema_version")):
-        return "holds no results of a study"
-    if (version := rows["schema_version"].max()) > SCHEMA_VERSION:
-        return (
-            f"has schema_version {version}, and this release reads {SCHEMA_VERSION}: "
-            "upgrade flashkernels"
-        )
-    if "study" not in rows:
-        return "holds no results of a study"
-    present = set(rows)
-    if lacking := _NEEDED - present or _axes(json.loads(rows["config"].iloc[0])).keys() - present:
+    if lacking := records.COLUMNS.keys() - set(rows) or set(axes(rows)) - set(rows):
         return f"lacks the columns {', '.join(sorted(lacking))}"
     for column in _ONE_IN_A_FILE:
         if rows[column].nunique() > 1:
@@ -67,7 +60,9 @@ def _fault(rows: pd.DataFrame) -> str | None:
 
 
 def files(run: Path) -> list[Path]:
-    """A run's parquet files, or the one that is given."""
+    """A run's parquet files, or the one that is given. Of a run's history, each study's latest."""
+    if run.name == records.HISTORY and (replaced := sorted(run.glob("*/*.parquet"))):
+        return sorted({path.name: path for path in replaced}.values(), key=lambda path: path.name)
     return [run] if run.is_file() else sorted(run.glob("*.parquet"))
 
 
@@ -76,21 +71,32 @@ def read_run(run: Path) -> dict[str, pd.DataFrame]:
     found: dict[str, pd.DataFrame] = {}
     for rows in map(read, files(run)):
         if found.setdefault(study := rows["study"].iloc[0], rows) is not rows:
-            raise ResultsError(f"{run} has two files of {study}: move one away")
+            raise StudyError(f"{run} has two files of {study}: move one away")
     return found
 
 
-def is_stale(rows: pd.DataFrame) -> bool:
-    return provenance.is_stale(rows["config"].iloc[0], rows["source_digest"].iloc[0])
+def staleness(rows: pd.DataFrame, run: Path) -> str | None:
+    """A clause on what has changed since these rows of the run's were measured, if anything has.
+
+    A committed run comes from another machine, so its packages' versions do not count.
+    """
+    project = Project.of_run(run, rows["study"].iloc[0])
+    is_committed = run.resolve().name in project.committed_runs
+    return Provenance.of_row(rows.iloc[0]).change(project, with_packages=not is_committed)
+
+
+def settings(rows: pd.DataFrame) -> dict[str, Any]:
+    """The `config` of the first row."""
+    return json.loads(rows["config"].iloc[0])
+
+
+def axes(rows: pd.DataFrame) -> list[str]:
+    """The names of the study's axes."""
+    return list(records.axes(settings(rows)))
 
 
 def scale(rows: pd.DataFrame) -> str:
-    return json.loads(rows["config"].iloc[0])["scale"]["name"]
-
-
-def device(rows: pd.DataFrame) -> str:
-    """cuda or cpu. A CPU's name ends with its number of threads."""
-    return "cpu" if rows["device_name"].iloc[0].endswith(("thread", "threads")) else "cuda"
+    return settings(rows)["scale"]["name"]
 
 
 def points(rows: pd.DataFrame) -> pd.Series:
@@ -99,17 +105,23 @@ def points(rows: pd.DataFrame) -> pd.Series:
     def label(config: str) -> str:
         values = json.loads(config)
         file = [f"{data['name']} {data['sha256'][:8]}"] if (data := values.get("data")) else []
-        return " ".join([*file, *(f"{axis}={value}" for axis, value in _axes(values).items())])
+        return " ".join([*file, records.label(records.axes(values))])
 
     return rows["config"].map(label)
 
 
-def _axes(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: config[key] for key in config if key not in ("study", "scale", "seed", "data")}
+def leader(rows: pd.DataFrame) -> str:
+    """The method that the others are compared with: the first that is ours, or else the first."""
+    return rows["method"].iloc[(rows["role"].to_numpy() == OWN).argmax()]
 
 
-def is_ours(method: str) -> bool:
-    return method.startswith((OURS, "KernelDensity"))
+def ours(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["role"] == OWN]
+
+
+def others(rows: pd.DataFrame) -> pd.DataFrame:
+    """The peers' rows, and those of added functions."""
+    return rows[rows["role"] != OWN]
 
 
 def first_seed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -144,41 +156,20 @@ def fastest(point: pd.DataFrame) -> Any:
     return min(timed(point).itertuples(), key=lambda row: row.time_ms, default=None)
 
 
-def speedup(point: pd.DataFrame, peer: str, ours: str = OURS) -> Ratio | None:
-    """The median, over the rounds that both took part in, of the peer's time over ours."""
-    theirs, own = find(point, peer), find(point, ours)
-    if theirs is None or own is None or pd.isna(own.time_ms):
+def speedup(point: pd.DataFrame, method: str, over: str | None = None) -> Ratio | None:
+    """The method's time over another's, by default the leader's, paired by round."""
+    if point.empty:
         return None
-    rounds = min(len(theirs.samples_ms), len(own.samples_ms))
-    if rounds < 2:
-        return Ratio(theirs.time_ms / own.time_ms, None, None)
-    return _median(theirs.samples_ms[:rounds] / own.samples_ms[:rounds])
+    above, below = find(point, method), find(point, over or leader(point))
+    if above is None or below is None or pd.isna(below.time_ms):
+        return None
+    return statistics.paired_ratio(above.samples_ms, below.samples_ms)
 
 
 def time(point: pd.DataFrame, method: str) -> Ratio | None:
     """The median of the method's samples."""
     row = find(point, method)
-    return None if row is None or pd.isna(row.time_ms) else _median(row.samples_ms)
-
-
-def _median(values: Any) -> Ratio:
-    """A bootstrap stays within the values, which under six miss the median too often for 95%."""
-    median = float(np.median(values))
-    if len(values) < 2:
-        return Ratio(median, None, None)
-    if len(values) < 6:
-        margin = np.exp(students_margin(np.log(values)))
-        return Ratio(median, median / margin, median * margin)
-    bootstrap = scipy.stats.bootstrap(
-        (values,), np.median, n_resamples=2000, method="percentile", rng=0
-    )
-    return Ratio(median, *bootstrap.confidence_interval)
-
-
-def students_margin(values: Any) -> float:
-    """The half-width of their mean's 95% interval."""
-    error = np.std(values, ddof=1) / np.sqrt(len(values))
-    return float(scipy.stats.t.ppf(0.975, len(values) - 1) * error)
+    return None if row is None or pd.isna(row.time_ms) else statistics.median(row.samples_ms)
 
 
 def quotient(above: Ratio | None, below: Ratio | None) -> Ratio | None:

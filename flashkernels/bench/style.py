@@ -1,66 +1,30 @@
 """The look of every figure: one colour and marker for each method."""
 
+import colorsys
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, NullLocator
 
-from plots.results import OURS, methods_that_ran
+from flashkernels.bench.results import methods_that_ran, ours
 
-# Okabe and Ito's colour-blind safe palette. Methods that share a colour differ in their markers.
-_STYLES = {
-    "flashkernels": ("#0072B2", "o"),
-    "flashkernels float64": ("#0072B2", "s"),
-    "flashkernels fast": ("#0072B2", "^"),
-    "flashkernels from the host": ("#56B4E9", "o"),
-    "flashkernels KDE": ("#56B4E9", "o"),
-    "flashkernels SD-KDE": ("#0072B2", "o"),
-    "flashkernels, unfused": ("#56B4E9", "s"),
-    "flashkernels, forward": ("#56B4E9", "s"),
-    "flashkernels, score pass": ("#56B4E9", "s"),
-    "flashkernels, no tensor cores": ("#56B4E9", "s"),
-    "flashkernels, exhaustive": ("#56B4E9", "s"),
-    "torchsim groups": ("#000000", "^"),
-    "KDEpy": ("#009E73", "v"),
-    "flashkernels, one thread": ("#999999", "^"),
-    "KernelDensity": ("#56B4E9", "s"),
-    "KDE": ("#000000", "s"),
-    "SD-KDE": ("#0072B2", "o"),
-    "Laplace, fused": ("#D55E00", "D"),
-    "Laplace, unfused": ("#E69F00", "+"),
-    "flash-sd-kde, unfused": ("#E69F00", "d"),
-    "torch, stored": ("#E69F00", "s"),
-    "flash-sd-kde": ("#D55E00", "D"),
-    "flash-sd-kde tuned": ("#E69F00", "d"),
-    "PyKeOps": ("#009E73", "v"),
-    "torch.compile": ("#56B4E9", "P"),
-    "torch": ("#CC79A7", "X"),
-    "torch max": ("#CC79A7", "X"),
-    "torch float32": ("#CC79A7", "X"),
-    "torch TF32": ("#E69F00", "p"),
-    "torch bf16": ("#D55E00", "h"),
-    "torch topk": ("#E69F00", "s"),
-    "torchsim": ("#000000", "^"),
-    "flash-kmeans": ("#D55E00", "D"),
-    "flashkernels, 4 points": ("#56B4E9", "s"),
-    "flashkernels, new trace": ("#999999", "^"),
-    "flashkernels, no offsets": ("#56B4E9", "s"),
-    "TorchRec": ("#D55E00", "D"),
-    "TorchRec, no offsets": ("#E69F00", "d"),
-    "plain read": ("#000000", "_"),
-    "per-table dot": ("#009E73", "v"),
-    "folding": ("#D55E00", "D"),
-    "torch int64": ("#CC79A7", "X"),
-    "scikit-learn": ("#000000", "*"),
-    "LOF": ("#E69F00", "<"),
-    "IsolationForest": ("#009E73", ">"),
-}
-_OTHER = ("#777777", ".")
+# Colour-blind safe: Okabe and Ito's palette, then Paul Tol's.
+_COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#332288", "#999933", "#EE3377", "#44AA99"),
+)
+_MARKERS = "oDvXs^P<>d"
+
+_fixed: dict[str, tuple[str, str]] = {}
+_chosen: dict[str, tuple[str, str]] = {}  # for the present figure
+_in_front: set[str] = set()
 
 mpl.rcParams.update(
     {
@@ -80,15 +44,37 @@ mpl.rcParams.update(
 )
 
 
+def fix_looks(looks: Mapping[str, tuple[str, str]]) -> None:
+    """Give these methods a colour and a marker, for every figure."""
+    _fixed.update(looks)
+
+
+def begin(rows: pd.DataFrame) -> None:
+    """Start on a figure of these rows. Each method with no fixed look gets a colour of its own."""
+    _chosen.clear()
+    _chosen.update({name: _fixed[name] for name in rows["method"] if name in _fixed})
+    _in_front.clear()
+    _in_front.update(ours(rows)["method"])
+    for method in rows["method"].unique():
+        look(method)
+
+
 def look(method: str) -> dict[str, Any]:
     """Keywords for `plot` and `errorbar`."""
-    colour, marker = _STYLES.get(method, _OTHER)
-    return {
-        "color": colour,
-        "marker": marker,
-        "label": method,
-        "zorder": 3 + method.startswith(OURS),
-    }
+    if method not in _chosen:
+        taken = {colour for colour, _ in _chosen.values()}
+        free = next(colour for colour in _endless_colours() if colour not in taken)
+        _chosen[method] = _fixed.get(method, (free, _MARKERS[len(_chosen) % len(_MARKERS)]))
+    colour, marker = _chosen[method]
+    # A legend leaves out a label that starts with an underscore.
+    label = f" {method}" if method.startswith("_") else method
+    return {"color": colour, "marker": marker, "label": label, "zorder": 3 + (method in _in_front)}
+
+
+def _endless_colours() -> Iterator[str]:
+    yield from _COLOURS
+    for step in itertools.count():  # hues a golden angle apart
+        yield to_hex(colorsys.hsv_to_rgb(step * 0.618034 % 1, 0.8, 0.7))
 
 
 def panels(rows: int, columns: int, height: float = 2.3, **shared: Any) -> tuple[Figure, Any]:

@@ -1,12 +1,17 @@
 """A table of text as Markdown, as LaTeX and on the terminal. Every cell stays plain text."""
 
+import json
+from pathlib import Path
+from typing import Any
+
 import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from plots.text import NOTHING, TIMES
+from flashkernels.bench import files
+from flashkernels.bench.text import NOISY, NOTHING, TIMES
 
 _LATEX = (
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -20,9 +25,19 @@ _LATEX = (
         "|": r"\textbar{}",
         TIMES: r"$\times$",
         NOTHING: "--",
+        NOISY: r"\dag{}",
     }
 )
 _MARKDOWN = {character: f"\\{character}" for character in "\\|*_<`[&$~"}
+
+
+def write(run: Path, name: str, table: pd.DataFrame, note: str, facts: dict[str, Any]) -> None:
+    """As Markdown, as LaTeX, and with `facts` as JSON for the paper."""
+    files.write(run / "tables" / f"{name}.md", markdown(table, note))
+    files.write(run / "tables" / f"{name}.tex", latex(table, note))
+    files.write(
+        run / "tables" / f"{name}.json", json.dumps({"table": cells(table)} | facts, indent=1)
+    )
 
 
 def markdown(table: pd.DataFrame, note: str = "") -> str:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from plots.results import OURS, Ratio, fastest, find, is_ours, speedup, timed
+from flashkernels.bench.results import fastest, find, leader, others, speedup, timed
+from flashkernels.bench.statistics import Ratio
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 NOTHING = "\N{EN DASH}"
+NOISY = "\N{DAGGER}"  # follows a time that other work, or scatter, has made doubtful
 
 
 def digits(value: float) -> str:
@@ -19,6 +22,11 @@ def digits(value: float) -> str:
 
 def duration(ms: float) -> str:
     return f"{digits(ms / 1e3)} s" if ms >= 999.5 else f"{digits(ms)} ms"
+
+
+def time(row: Any) -> str:
+    """A row's, marked if it is noisy."""
+    return NOTHING if pd.isna(row.time_ms) else duration(row.time_ms) + NOISY * bool(row.noisy)
 
 
 def megabytes(count: float) -> str:
@@ -44,8 +52,8 @@ def ratio(value: Ratio, interval: bool = False) -> str:
     return bare
 
 
-def multiple(point: pd.DataFrame, method: str, of: str = OURS) -> str:
-    """One method's time over another's, with its interval."""
+def multiple(point: pd.DataFrame, method: str, of: str | None = None) -> str:
+    """One method's time over another's, by default the leader's, with its interval."""
     value = speedup(point, method, of)
     return "not measured" if value is None else ratio(value, interval=True)
 
@@ -63,7 +71,7 @@ def series(items: Sequence[str]) -> str:
 
 
 def time_cell(point: pd.DataFrame, method: str) -> str:
-    """A time, with its ratio to ours if it is a peer's; or why there is none."""
+    """A time, with its ratio to the leader's; or why there is none."""
     row = find(point, method)
     if row is None:
         status = point.loc[point["method"] == method, "status"]
@@ -72,16 +80,16 @@ def time_cell(point: pd.DataFrame, method: str) -> str:
             if status.empty or status.iloc[0] == "unsupported"
             else status.iloc[0].replace("_", " ")
         )
-    slower = None if method == OURS else speedup(point, method)
-    return duration(row.time_ms) + (f" ({ratio(slower)})" if slower else "")
+    slower = None if method == leader(point) else speedup(point, method)
+    return time(row) + (f" ({ratio(slower)})" if slower else "")
 
 
 def ranges(
-    points: Sequence[tuple[str, pd.DataFrame]], peers: Sequence[str], ours: str = OURS
+    points: Sequence[tuple[str, pd.DataFrame]], peers: Sequence[str], ours: str | None = None
 ) -> str:
     """Each peer's least and greatest time as a multiple of ours, followed by its point's label."""
     clauses = []
-    for peer in (name for name in peers if name != OURS):
+    for peer in (name for name in peers if points and name != leader(points[0][1])):
         measured = [
             (value, label) for label, point in points if (value := speedup(point, peer, ours))
         ]
@@ -94,12 +102,12 @@ def ranges(
 
 def standing(point: pd.DataFrame) -> str:
     """A clause on our time at one point, and every peer's as a multiple of it."""
-    own = find(point, OURS)
+    own = None if point.empty else find(point, leader(point))
     if own is None:
-        return f"{OURS} did not finish"
-    ratios = {peer: speedup(point, peer) for peer in timed(point)["method"] if not is_ours(peer)}
+        return "ours did not finish"
+    ratios = {peer: speedup(point, peer) for peer in others(timed(point))["method"]}
     peers = [f"{ratio(value, interval=True)} for {peer}" for peer, value in ratios.items() if value]
-    clause = f"{OURS} takes {duration(own.time_ms)}"
+    clause = f"{own.method} takes {duration(own.time_ms)}"
     return (
         f"{clause}; the peers' times, as multiples of that, are {series(peers)}"
         if peers
@@ -107,9 +115,9 @@ def standing(point: pd.DataFrame) -> str:
     )
 
 
-def lead(point: pd.DataFrame) -> str:
+def lead(point: pd.DataFrame, ours: str | None = None) -> str:
     """The same in short: our time, and the fastest peer's."""
-    own, best = find(point, OURS), fastest(point[~point["method"].map(is_ours)])
+    own, best = find(point, ours or leader(point)), fastest(others(point))
     if own is None or best is None:
         return standing(point)
     return (

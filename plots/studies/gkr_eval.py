@@ -2,10 +2,9 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, find, first_seed, methods_that_ran, speedup, timed
-from plots.studies import _sweeps
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import find, first_seed, methods_that_ran, speedup, timed
+from plots import OURS
 
 _LIKE = {"core": "core-like", "keccak": "Keccak-like", "compress": "compress-like"}
 
@@ -45,17 +44,17 @@ def report(rows: pd.DataFrame) -> Report:
         return text.series(parts) or "not measured on this device"
 
     (_, cells), largest = max(shards, key=lambda shard: shard[1]["bytes"].iloc[0])
+    new = f"{OURS}, new trace"
     phrases = {
         "published": each("folding", "per-table dot"),
+        "new_dot": each("per-table dot", new),
+        "new_read": each(new, "plain read"),
         "dot": each("per-table dot", OURS),
         "folding": each("folding", OURS),
         "torch": each("torch int64", OURS),
         "read": each(OURS, "plain read"),
         "batch": each(f"{OURS}, 4 points", OURS),
-        "new": each(f"{OURS}, new trace", OURS),
-        "largest": f"{cells} cells in {text.duration(find(largest, OURS).time_ms)}",
-        "largest_read": text.ratio(ratio)
-        if (ratio := speedup(largest, OURS, "plain read"))
-        else "",
+        "largest": f"{cells} cells in {text.duration(find(largest, new).time_ms)}",
+        "largest_read": text.ratio(ratio) if (ratio := speedup(largest, new, "plain read")) else "",
     }
-    return Report(figure, _sweeps.table(rows, ["shard", "cells"]), phrases)
+    return Report(figure, sweep_table(rows, ["shard", "cells"]), phrases)

@@ -1,9 +1,8 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, at, first_seed, speedup, timed
-from plots.studies import _sweeps
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import at, first_seed, speedup, timed
+from plots import OURS
 
 _AXES = {"cells": "cells", "tables": "tables", "chunk": "cells a chunk", "points": "points"}
 
@@ -41,5 +40,5 @@ def report(rows: pd.DataFrame) -> Report:
 
     ordered = pd.concat([*lines, rows])
     ordered = ordered[~ordered.index.duplicated()]
-    table = _sweeps.table(ordered, list(_AXES), memory=False)
+    table = sweep_table(ordered, list(_AXES), memory=False)
     return Report(figure, table, phrases)

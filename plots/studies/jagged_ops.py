@@ -1,9 +1,7 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import first_seed
-from plots.studies import _sweeps
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import first_seed
 
 _NAMES = {"embedding_bags": "EmbeddingBagCollection"}
 
@@ -20,6 +18,4 @@ def report(rows: pd.DataFrame) -> Report:
         axes.set_title(name, loc="left")
         clauses.append(f"For {name}, {text.standing(own[own['batch'] == batch])}.")
     phrases = {"work": f"{keys:,} keys and a batch of {batch:,}", "standing": " ".join(clauses)}
-    return Report(
-        figure, _sweeps.table(rows, ["operation", "keys", "batch"], memory=False), phrases
-    )
+    return Report(figure, sweep_table(rows, ["operation", "keys", "batch"], memory=False), phrases)

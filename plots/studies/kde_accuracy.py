@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, first_seed, timed
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import first_seed, timed
+from plots import OURS
 
 # Errors are drawn within this range. Infinite ones, from underflow or NaN, go on its upper edge.
 _FLOOR, _CEILING = 1e-16, 1e4
@@ -41,7 +41,7 @@ def report(rows: pd.DataFrame) -> Report:
     for (d, n, method), own in rows.groupby(["d", "n", "method"], sort=False):
         line = {"method": method, "d": d, "n": f"{n:,}"}
         for row in own.itertuples():
-            line[f"{row.inputs}: time"] = text.duration(row.time_ms)
+            line[f"{row.inputs}: time"] = text.time(row)
             line[f"{row.inputs}: p99 error"] = text.error(row.error_p99)
         lines.append(line)
 

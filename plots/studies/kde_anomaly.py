@@ -1,9 +1,8 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from plots import style, text
-from plots.report import Report
-from plots.results import timed
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import timed
 
 _NAMES = {"shuttle": "Shuttle", "shuttle_thinned": "Thinned Shuttle", "mnist": "MNIST"}
 _POOLED = {

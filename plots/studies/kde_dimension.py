@@ -1,8 +1,7 @@
 import pandas as pd
 
-from plots import text
-from plots.report import Report
-from plots.results import first_seed, timed
+from flashkernels.bench import Report, sweep_table, text
+from flashkernels.bench.results import first_seed, timed
 from plots.studies import _sweeps
 
 _ESTIMATORS = {"kde": "KDE", "sd_kde": "SD-KDE"}
@@ -12,8 +11,12 @@ def report(rows: pd.DataFrame) -> Report:
     rows = first_seed(rows)
     rows = rows.assign(estimator=rows["estimator"].map(_ESTIMATORS))
     series = {f"{name}, n = {n:,}": own for (name, n), own in rows.groupby(["estimator", "n"])}
-    title, main = next(iter(series.items()))
-    points = [(f" (d = {d})", point) for d, point in main.groupby("d")]
-    phrases = {"work": title, "ranges": text.ranges(points, timed(main)["method"].unique())}
-    table = _sweeps.table(rows, ["estimator", "n", "d"])
+    findings = []
+    for title, own in series.items():
+        points = [(f" (d = {d})", point) for d, point in own.groupby("d")]
+        findings.append(
+            f"For {title}, they are {text.ranges(points, timed(own)['method'].unique())}."
+        )
+    phrases = {"findings": " ".join(findings)}
+    table = sweep_table(rows, ["estimator", "n", "d"])
     return Report(_sweeps.figure(series, "d", "dimension d"), table, phrases)

@@ -1,8 +1,8 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, find, first_seed
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import find, first_seed
+from plots import OURS
 from plots.studies import _sweeps
 
 _FORWARD, _ONE_THREAD = "flashkernels, forward", "flashkernels, one thread"
@@ -25,7 +25,7 @@ def report(rows: pd.DataFrame) -> Report:
             }
             for _, point in own.groupby("n")
         ]
-        table = _sweeps.table(gradients.drop(columns="error_p99"), ["d", "n"])
+        table = sweep_table(gradients.drop(columns="error_p99"), ["d", "n"])
         lines.append(table.join(pd.DataFrame(extra)))
 
     d, main = next(iter(dimensions.items()))

@@ -1,9 +1,7 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import first_seed, methods_that_ran
-from plots.studies import _sweeps
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import first_seed, methods_that_ran
 
 _ESTIMATOR, _PEER = "KernelDensity", "scikit-learn"
 
@@ -21,7 +19,7 @@ def report(rows: pd.DataFrame) -> Report:
     axes.set_title(work, loc="left")
 
     points = rows.groupby("kernel", sort=False)
-    table = _sweeps.table(rows, ["kernel"], memory=False)
+    table = sweep_table(rows, ["kernel"], memory=False)
     labelled = [(f" ({kernel})", point) for kernel, point in points]
     phrases = {"work": work, "torch": text.ranges(labelled, ["torch"]), "estimator": ""}
     if _PEER in methods_that_ran(rows):

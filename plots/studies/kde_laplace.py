@@ -1,8 +1,7 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import first_seed
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import first_seed
 from plots.studies import _sweeps
 
 
@@ -23,5 +22,5 @@ def report(rows: pd.DataFrame) -> Report:
     d, main = next(iter(dimensions.items()))
     smallest = main[main["n"] == main["n"].min()]
     findings.append(f"At d = {d} and n = {main['n'].min():,}, {text.standing(smallest)}.")
-    table = _sweeps.table(pd.concat(dimensions.values()), ["d", "n"], memory=False)
+    table = sweep_table(pd.concat(dimensions.values()), ["d", "n"], memory=False)
     return Report(figure, table, {"findings": " ".join(findings)})

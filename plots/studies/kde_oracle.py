@@ -2,9 +2,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from plots import style, text
-from plots.report import Report
-from plots.results import timed
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import timed
 from plots.studies import _sweeps
 
 _MEASURES = {

@@ -1,8 +1,8 @@
 import pandas as pd
 
-from plots import text
-from plots.report import Report
-from plots.results import OURS, first_seed, timed
+from flashkernels.bench import Report, sweep_table, text
+from flashkernels.bench.results import first_seed, timed
+from plots import OURS
 from plots.studies import _sweeps
 
 
@@ -18,5 +18,5 @@ def report(rows: pd.DataFrame) -> Report:
         "ours": f"{text.duration(times.min())} to {text.duration(times.max())}",
         "ranges": text.ranges(points, timed(main)["method"].unique()),
     }
-    table = _sweeps.table(rows, ["n", "m"], memory=False)
+    table = sweep_table(rows, ["n", "m"], memory=False)
     return Report(_sweeps.figure(series, "m", "queries m"), table, phrases)

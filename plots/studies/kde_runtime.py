@@ -1,8 +1,7 @@
 import pandas as pd
 
-from plots import text
-from plots.report import Report
-from plots.results import first_seed, methods_that_ran
+from flashkernels.bench import Report, sweep_table, text
+from flashkernels.bench.results import first_seed, methods_that_ran
 from plots.studies import _sweeps
 
 
@@ -18,6 +17,4 @@ def report(rows: pd.DataFrame) -> Report:
     phrases["lowest_d"] = str(rows["d"].min())
     phrases["lowest"] = text.ranges(points, methods_that_ran(lowest))
     phrases["lead"] = text.lead(main[main["n"] == main["n"].max()])
-    return Report(
-        _sweeps.figure(series, "n", "samples n"), _sweeps.table(rows, ["d", "n"]), phrases
-    )
+    return Report(_sweeps.figure(series, "n", "samples n"), sweep_table(rows, ["d", "n"]), phrases)

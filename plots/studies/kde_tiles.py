@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import LogNorm
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, first_seed, speedup
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import first_seed, speedup
+from plots import OURS
 
 _AXES = ["samples", "queries", "chunk"]
 
@@ -13,7 +13,7 @@ def report(rows: pd.DataFrame) -> Report:
     """A heat map for each number of samples in a tile, of the time over that of our default."""
     rows = first_seed(rows[rows["n"] == rows["n"].max()])
     (varied,) = set(rows["method"]) - {OURS}
-    found = {key: speedup(point, varied) for key, point in rows.groupby(_AXES)}
+    found = {key: speedup(point, varied, OURS) for key, point in rows.groupby(_AXES)}
     ratios = pd.Series({key: r.value if r else np.nan for key, r in found.items()})
     ratios = ratios.rename_axis(_AXES)
     is_ours = varied.startswith(OURS)

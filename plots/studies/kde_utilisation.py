@@ -1,8 +1,8 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, first_seed, methods_that_ran, speedup
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import first_seed, methods_that_ran, speedup
+from plots import OURS
 from plots.studies import _sweeps
 
 _SCORE_PASS = "flashkernels, score pass"

@@ -1,8 +1,7 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import first_seed, methods_that_ran, timed
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import first_seed, methods_that_ran, timed
 
 
 def report(rows: pd.DataFrame) -> Report:

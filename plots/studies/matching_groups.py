@@ -1,8 +1,8 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, find, first_seed, methods_that_ran
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import find, first_seed, methods_that_ran
+from plots import OURS
 
 _EXHAUSTIVE, _PEER = "flashkernels, exhaustive", "torchsim groups"
 _PURE_NOISE = 100
@@ -30,6 +30,7 @@ def report(rows: pd.DataFrame) -> Report:
     for (atoms, level), point in rows.groupby(["atoms", "level"], sort=False):
         line = {"atoms": f"{atoms:,}", "noise": level}
         line |= {method: text.time_cell(point, method) for method in methods_that_ran(rows)}
+        line["making the groups"] = text.duration(find(point, OURS).metric_grouping_ms)
         line["pairs skipped"] = f"{100 * find(point, OURS).metric_skipped:.1f}%"
         changed = point.set_index("method")["metric_changed"]
         line["changed: ours"], line["changed: torchsim"] = map(text.percent, changed[[OURS, _PEER]])

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import ListedColormap, LogNorm
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, find, first_seed, timed
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import find, first_seed, timed
+from plots import OURS
 
 
 class _Map(NamedTuple):

@@ -1,10 +1,9 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, first_seed, timed
-from plots.studies import _sweeps
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import first_seed, others, timed
+from plots import OURS
 
 _AXES = ["kind", "atoms", "rank", "voxels"]
 
@@ -22,15 +21,16 @@ def report(rows: pd.DataFrame) -> Report:
     largest = rows[rows["operations"] == rows["operations"].max()]
     kind, atoms, rank, voxels = largest[_AXES].iloc[0]
     phrases = {
-        "ranges": text.ranges(unlabelled, timed(rows)["method"].unique()),
+        "ranges": text.ranges(unlabelled, others(timed(rows))["method"].unique()),
         "wrong": text.series(
             [f"{text.percent(share)} for {name}" for name, share in worst.items()]
         ),
         "checked": f"{rows.loc[rows['method'] == OURS, 'metric_checked'].sum():,.0f}",
         "largest_work": f"{voxels:,} voxels against {atoms:,} {kind} atoms of rank {rank:,}",
         "largest": text.standing(largest),
+        "new": text.multiple(largest, f"{OURS}, new matcher"),
     }
-    table = _sweeps.table(rows, _AXES, memory=False)
+    table = sweep_table(rows, _AXES, memory=False)
     return Report(figure, table, phrases)
 
 

@@ -1,9 +1,8 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import OURS, at, first_seed, speedup, timed
-from plots.studies import _sweeps
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import at, first_seed, speedup, timed
+from plots import OURS
 
 _READS = {"all": "reading all keys", "one": "reading one key", "none": "creation alone"}
 _SHAPE = ["strides", "weighted", "batch", "keys"]
@@ -47,7 +46,7 @@ def report(rows: pd.DataFrame) -> Report:
         or "counted on a GPU only",
     }
     kind = rows["strides"] + rows["weighted"].map({True: ", weights", False: ""})
-    table = _sweeps.table(
+    table = sweep_table(
         rows.assign(strides=kind), ["read", "strides", "batch", "keys"], memory=False
     )
     return Report(figure, table, phrases)

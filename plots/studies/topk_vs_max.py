@@ -1,10 +1,9 @@
 import pandas as pd
 
-from plots import style, text
-from plots.report import Report
-from plots.results import find, first_seed, speedup, timed
-from plots.studies import _sweeps
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import find, first_seed, speedup, timed
 
+_NEW = "flashkernels, new matcher"
 _STEPS = {"product": "#DDDDDD", "abs": "#999999", "reduction": "#444444"}
 
 
@@ -26,7 +25,7 @@ def report(rows: pd.DataFrame) -> Report:
     shares.grid(False, axis="x")
 
     beyond_outputs = rows["peak_bytes"] - rows.get("metric_output_bytes", 0)
-    table = _sweeps.table(rows.assign(peak_bytes=beyond_outputs), ["voxels", "k"])
+    table = sweep_table(rows.assign(peak_bytes=beyond_outputs), ["voxels", "k"])
 
     gain, by_max = speedup(first, "torch topk", "torch max"), find(first, "torch max")
     steps = {
@@ -51,7 +50,7 @@ def report(rows: pd.DataFrame) -> Report:
         "checked": f"{first['metric_checked'].max():,.0f}",
         "wrong": text.series(wrong),
         "first": text.standing(first),
-        "lead": text.lead(first),
+        "lead": text.lead(first, _NEW if find(first, _NEW) else None),
         "last_k": str(last["k"].iloc[0]),
         "last": text.standing(last),
     }

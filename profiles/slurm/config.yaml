@@ -23,6 +23,7 @@ executor: slurm
 jobs: 8
 slurm-status-command: ?status_command()
 slurm-init-seconds-before-status-checks: 10
+force-use-threads: true
 latency-wait: 60
 config: [scale=paper]
 set-threads:

@@ -1,6 +1,8 @@
 """The same operations on our containers and on TorchRec's, which stays on the CPU."""
 
 import pickle
+import sys
+from importlib import import_module
 
 import pytest
 import torch
@@ -10,7 +12,9 @@ from torch.utils import _pytree as pytree
 
 from flashkernels import JaggedTensor, KeyedJaggedTensor
 
-torchrec = pytest.importorskip("torchrec")
+if sys.platform != "linux":
+    pytest.skip("TorchRec is installed on Linux only", allow_module_level=True)
+torchrec = import_module("torchrec")
 
 SHAPE = ("keys", "stride", "stride_per_key", "stride_per_key_per_rank", "variable_stride_per_key")
 SIZES = ("length_per_key", "offset_per_key", "lengths_offset_per_key", "index_per_key")

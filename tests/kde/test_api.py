@@ -329,9 +329,7 @@ def test_the_default_device_is_not_used():
 
 
 def test_import_is_light(pytestconfig):
-    code = (
-        "import sys, flashkernels; print(sorted({'numba', 'sklearn', 'triton'} & set(sys.modules)))"
-    )
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], cwd=pytestconfig.rootpath) == b"[]\n"
-    )
+    code = "import sys, flashkernels; print(sorted({'numpy', 'torch'} & set(sys.modules)))"
+    code += "; flashkernels.kde; print(sorted({'numba', 'sklearn', 'triton'} & set(sys.modules)))"
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=pytestconfig.rootpath)
+    assert printed.split() == [b"[]", b"[]"]

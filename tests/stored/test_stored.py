@@ -6,8 +6,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from flashkernels import bench
+from flashkernels.bench import text
+from flashkernels.bench.reporting import report
 from tests.stored.record import results
 
 HERE = Path(__file__).parent
@@ -36,10 +40,21 @@ def test_a_pickle_gives_the_same_results(path):
 
 @files("*/results/*.parquet")
 def test_a_result_file_gives_the_same_table(path, tmp_path):
-    report = pytest.importorskip("plots.report")
     report.write(Path(shutil.copy(path, tmp_path)))
 
     def cells(table):
-        return [line for line in table.read_text().splitlines() if line.startswith("|")]
+        lines = table.read_text().replace(text.NOISY, "").splitlines()
+        return [line for line in lines if line.startswith("|")]
 
     assert cells(tmp_path / "tables" / f"{path.stem}.md") == cells(path.with_suffix(".md"))
+
+
+@files("0.1.0/results/*.parquet")
+def test_version_1_loses_no_measurement(path):
+    stored, opened = pd.read_parquet(path), bench.results.read(path)
+    kept = stored.drop(columns=["schema_version", "time_ms_lo", "time_ms_hi"])
+    pd.testing.assert_frame_equal(opened[list(kept)], kept)
+    assert set(opened["role"]) == {"ours", "peer"}
+    assert bench.results.leader(opened) == "flashkernels"
+    assert set(opened["device_type"]) == {"cuda" if "NVIDIA" in stored["device_name"][0] else "cpu"}
+    assert bench.results.staleness(opened, path.parent)

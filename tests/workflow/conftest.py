@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -8,29 +9,39 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from flashkernels import _cli
+from flashkernels.bench.project import Project
+from flashkernels.bench.workflow.starter import write_project
+
 TOY = Path(__file__).with_name("toy")
+OURS = Project.bundled()
 
 
-class Checkout:
-    """A copy of the workflow, in a directory with a space in its name, to run commands in."""
+class Folder:
+    """The working directory, which has a space in its name."""
 
-    def __init__(self, source, root):
-        self.source, self.root = source, root
-        ignore = shutil.ignore_patterns("__pycache__")
-        for name in ("conf", "experiments", "flashkernels", "paper", "plots", "profiles"):
-            shutil.copytree(source / name, root / name, ignore=ignore)
-        shutil.copy(source / "Snakefile", root)
+    def __init__(self, root, capture):
+        self.root, self._capture = root, capture
 
-    def add_toy_study(self):
-        """Three new files, and no edit to any other."""
-        shutil.copy(TOY / "study.py", self.root / "experiments/studies/toy.py")
-        shutil.copy(TOY / "study.yaml", self.root / "conf/study/toy.yaml")
-        shutil.copy(TOY / "plot.py", self.root / "plots/studies/toy.py")
+    def call(self, command, status=0):
+        """`flashkernels COMMAND` in this process, and what it printed."""
+        self._capture.readouterr()
+        try:
+            code = _cli.main(shlex.split(command) if isinstance(command, str) else command)
+        except SystemExit as stop:
+            code = stop.code
+        printed = "".join(self._capture.readouterr()) + (code if isinstance(code, str) else "")
+        assert (1 if isinstance(code, str) else code) == status, printed
+        return printed
 
     def start(self, command):
+        """`python -m COMMAND`, in a process of its own."""
         return subprocess.Popen(
-            [sys.executable, "-m", *(command.split() if isinstance(command, str) else command)],
-            cwd=self.root,
+            [
+                sys.executable,
+                "-m",
+                *(shlex.split(command) if isinstance(command, str) else command),
+            ],
             env=os.environ | {"TRITON_INTERPRET": "0"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -48,12 +59,16 @@ class Checkout:
         assert process.returncode == status, printed
         return printed
 
+    def write(self, path, text):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).write_text(text)
+
     def append(self, path, text):
-        (self.root / path).write_text(self.read(path) + text)
+        self.write(path, self.read(path) + text)
 
     def replace(self, path, old, new):
         assert old in self.read(path)
-        (self.root / path).write_text(self.read(path).replace(old, new))
+        self.write(path, self.read(path).replace(old, new))
 
     def read(self, path):
         return (self.root / path).read_text()
@@ -68,19 +83,34 @@ class Checkout:
 
 
 @pytest.fixture
-def checkout(pytestconfig, tmp_path):
-    return Checkout(pytestconfig.rootpath, tmp_path / "a checkout")
+def folder(tmp_path, monkeypatch, capsys):
+    """An empty one. Afterwards our own project is the one that is imported, as it was before."""
+
+    def of_projects():
+        return {
+            x: sys.modules[x] for x in list(sys.modules) if x.startswith(("experiments", "plots"))
+        }
+
+    (root := tmp_path / "a folder").mkdir()
+    monkeypatch.chdir(root)
+    before = of_projects()
+    yield Folder(root, capsys)
+    for name in of_projects():
+        del sys.modules[name]
+    sys.modules.update(before)
 
 
 @pytest.fixture
-def toy(checkout):
-    """The toy study alone, with which Snakemake starts sooner."""
-    for path in (checkout.root / "conf/study").iterdir():
-        path.rename(path.with_suffix(".unused"))
-    checkout.replace("paper/results.typ", '".yaml"', 'if study == "toy" {".yaml"} else {".unused"}')
+def toy(folder):
+    """A project with the toy study alone."""
+    write_project(folder.root)
+    for path in folder.root.rglob("distances.*"):
+        path.unlink()
+    shutil.copy(TOY / "study.py", "experiments/studies/toy.py")
+    shutil.copy(TOY / "study.yaml", "conf/study/toy.yaml")
+    shutil.copy(TOY / "plot.py", "plots/studies/toy.py")
+    folder.replace("paper/main.typ", "(@distances-figure)", "")
+    folder.write("conf/project.yaml", "committed: {reference: smoke}")
     claim = "{text: t, study: toy, of: tuned, over: flashkernels, at_least: 1}"
-    (checkout.root / "conf/claims.yaml").write_text(
-        f"sources: [{{name: n, hardware: h, claims: [{claim}]}}]"
-    )
-    checkout.add_toy_study()
-    return checkout
+    folder.write("conf/claims.yaml", f"sources: [{{name: n, hardware: h, claims: [{claim}]}}]")
+    return folder

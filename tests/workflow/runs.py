@@ -1,30 +1,29 @@
 """Rows as the harness writes them, from given samples."""
 
 import json
-from functools import cache
 
 import numpy as np
 import pandas as pd
 
-from experiments.harness import config, provenance, records
+from flashkernels.bench import records
 
 GPU, CPU = "NVIDIA H100", "AMD EPYC, 2 threads"
 
 
-@cache
-def _job(scale):
-    job = config.compose("study=kde_runtime", f"scale={scale}")
-    return job.settings, provenance.source_digest(job)
-
-
 def point(methods, n=1, seed=0, device=GPU, scale="paper", **columns):
     """`methods` gives each one's samples, or the status that it has instead."""
-    settings, digest = _job(scale)
     shared = dict.fromkeys(records.COLUMNS)
-    shared |= {"schema_version": 1, "study": "kde_runtime", "n": n, "seed": seed}
-    shared |= {"device_name": device, "source_digest": digest, "versions": "{}"}
+    shared |= {"schema_version": 2, "study": "kde_runtime", "n": n, "seed": seed, "noisy": False}
+    shared |= {"device_name": device, "device_type": "cpu" if device == CPU else "cuda"}
+    shared |= {"source_digest": "0" * 16, "sources": "{}", "versions": "{}"}
+    settings = {"study": "kde_runtime", "scale": {"name": scale}}
     shared["config"] = json.dumps(settings | {"n": n, "seed": seed})
-    rows = [shared | {"method": name} | _outcome(samples) for name, samples in methods.items()]
+    rows = [
+        shared
+        | {"method": name, "role": "ours" if name == "flashkernels" else "peer"}
+        | _outcome(x)
+        for name, x in methods.items()
+    ]
     return pd.DataFrame(rows).assign(**columns)
 
 

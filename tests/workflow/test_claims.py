@@ -3,14 +3,14 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-
 from experiments.harness import config
-from plots import claims, results
 from plots.claims import INCONCLUSIVE, NOT_REPRODUCED, NOT_TESTABLE, REPRODUCED, Claim, Source
-from plots.text import TIMES
+
+from flashkernels.bench.text import TIMES
+from plots import claims, results
 from tests.workflow.runs import CPU, point
 
-OURS = [1.0] * 6
+PROJECT, OURS = Project.bundled(), [1.0] * 6
 
 
 def claim(**changes):
@@ -63,11 +63,17 @@ def test_our_method_must_run_at_every_point():
     assert judge(claim(), *points) == (NOT_TESTABLE, "flashkernels: out of memory")
 
 
-def test_every_method_of_a_claim_is_in_its_study(pytestconfig):
-    run = results.read_run(pytestconfig.rootpath / "results/reference-cpu")
-    for each in (claim for source in claims.load() for claim in source.claims if claim.study):
-        named = {*np.atleast_1d(each.of), *np.atleast_1d(each.over or each.of)}
-        assert named <= set(run[each.study]["method"]), each.text
+def test_every_method_of_a_claim_is_in_its_study():
+    runs = {x: results.read_run(PROJECT.root / "results" / x) for x in PROJECT.committed_runs}
+    for each in (x for source in claims.load(PROJECT) for x in source.claims if x.study):
+        rows = runs["reference-cpu" if each.device == "cpu" else "reference"][each.study]
+        named = {*np.atleast_1d(each.of), *np.atleast_1d(each.over)} - {None}
+        assert named <= set(rows["method"]), each.text
+
+
+@pytest.mark.parametrize("peer", [[9, 9, 9], [1, 1, 1]])
+def test_our_program_in_the_authors_place_decides_nothing(peer):
+    assert judge(claim(stand_in=True), against(peer)).verdict == NOT_COMPARABLE
 
 
 def test_a_ratio_between_points_joins_the_far_ends():
@@ -91,12 +97,17 @@ def test_an_error_is_taken_as_it_is(share, verdict):
     assert judge(exact, against(OURS, error_share=share)).verdict == verdict
 
 
-def test_a_result_of_other_code_is_stale():
-    sources, rows = [Source("A paper", "a GPU", claims=[claim()])], against([9, 9, 9])
-    assert list(claims.table({"kde_runtime": rows}, sources)["verdict"]) == ["reproduced"]
-    old = claims.table({"kde_runtime": rows.assign(source_digest="0" * 16)}, sources)
+def test_published_claims_and_ours_are_counted_apart():
+    sources = [Source("A paper", "a GPU", claims=[claim()])]
+    sources.append(Source("We", ours=True, claims=[claim(), claim(at_least=99)]))
+    run = {"kde_runtime": against([9, 9, 9])}
+    assert claims.summary(verdicts := claims.table(run, sources, set())) == (
+        "Of 1 published claim: 1 reproduced. "
+        "Of 2 claims of our own: 1 reproduced and 1 not reproduced."
+    )
+    assert list(verdicts["source"].unique()) == ["A paper (a GPU)", "We (measured on NVIDIA H100)"]
+    old = claims.table(run, sources[:1], {"kde_runtime"})
     assert list(old["verdict"]) == ["reproduced (stale)"]
-    assert claims.summary(old).startswith("Of 1 claims: 1 reproduced, 0 not reproduced")
     assert "Stale" in claims.summary(old)
 
 
@@ -111,21 +122,27 @@ def test_a_result_of_other_code_is_stale():
     ],
 )
 def test_a_bad_claim_is_refused(tmp_path, keys, message):
-    path = tmp_path / "claims.yaml"
+    (tmp_path / "conf/study").mkdir(parents=True)
+    (tmp_path / "conf/study/kde_runtime.yaml").touch()
+    path = tmp_path / "conf/claims.yaml"
     path.write_text(f"sources: [{{name: a, hardware: b, claims: [{{text: c, {keys}}}]}}]")
-    with pytest.raises(results.ResultsError, match=message):
-        claims.load(path)
+    with pytest.raises(StudyError, match=message):
+        claims.load(Project(tmp_path))
 
 
 def test_every_claim_is_about_points_that_its_scale_measures():
     scales = {"cuda": ["paper"], "cpu": ["cpu"], "any": ["paper", "cpu"]}
     swept = {}
-    for each in (claim for source in claims.load() for claim in source.claims if claim.study):
+    for each in (
+        claim for source in claims.load(PROJECT) for claim in source.claims if claim.study
+    ):
         for scale, where in itertools.product(
             scales[each.device], [each.at, each.at | each.over_at]
         ):
             if (key := (each.study, scale)) not in swept:
-                swept[key] = config.compose(f"study={each.study}", f"scale={scale}").points()
+                swept[key] = config.compose(
+                    PROJECT, f"study={each.study}", f"scale={scale}"
+                ).points()
             lists = [value if isinstance(value, list) else [value] for value in where.values()]
             for values in itertools.product(*lists):
                 wanted = dict(zip(where, values, strict=True)).items()

@@ -1,5 +1,7 @@
+import os
 import re
 import shlex
+import shutil
 from importlib import metadata
 
 import torch
@@ -7,6 +9,7 @@ from pypdf import PdfReader
 
 import flashkernels
 from flashkernels import _cli
+from tests.workflow.conftest import OURS
 
 HOSTILE = "$(touch hacked) `touch hacked`; <b>&\"'#{x}*"
 
@@ -34,18 +37,31 @@ def test_the_doctor_names_what_is_missing_and_how_to_install_it(monkeypatch, cap
 
 
 def test_a_directorys_name_stays_text_in_the_shell(toy):
-    command = ["flashkernels", "reproduce", HOSTILE, "--scale=smoke", "--run=007", "--target=toy"]
+    shutil.copytree(toy.root, inside := toy.root.parent / HOSTILE)
+    command = ["flashkernels", "reproduce", inside, "--scale=smoke", "--run=007", "--target=toy"]
     assert "1 inconclusive" in toy.run(command)
-    assert (toy.root / HOSTILE / "results/007/figures/toy.png").exists()
-    assert not list(toy.root.rglob("hacked"))
+    assert (inside / "results/007/figures/toy.png").exists()
+    assert not list(toy.root.parent.rglob("hacked"))
     assert "run must be a name" in toy.run([*command, f"--run={HOSTILE}"], status=1)
 
 
 def test_a_multirun_is_plotted_with_one_command(toy):
-    assert "The studies are toy" in toy.run("experiments --help")
-    toy.run("flashkernels study -m study=toy scale=smoke n=4,3")
-    toy.run("flashkernels plot adhoc")
+    assert "The studies are toy" in toy.call("study --help")
+    toy.call("study -m study=toy scale=smoke n=4,3")
+    toy.call("plot adhoc")
     assert "| 3 | tuned |\n| 4 | flashkernels |" in toy.read("results/adhoc/tables/toy.md")
+
+
+def test_the_commands_of_a_clone(folder, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(OURS.root), prepend=os.pathsep)
+    folder.run("experiments study=jagged_ops scale=smoke operation=permute only=[torch]")
+    assert "figures/jagged_ops.pdf" in folder.run("plots plot adhoc")
+
+
+def test_init_overwrites_nothing(folder):
+    folder.write("kernel.py", "mine")
+    assert "kernel.py exists already" in folder.call("init .", status=2)
+    assert [path.read_text() for path in folder.root.iterdir()] == ["mine"]
 
 
 def test_labels_stay_text_in_the_paper_and_the_report(toy):
@@ -70,17 +86,40 @@ def test_labels_stay_text_in_the_paper_and_the_report(toy):
     assert not re.search(r"<(script|link|img)[^>]+(src|href)=\"https?:", page)
 
 
-def test_the_page_on_new_studies_can_be_followed(checkout):
-    page = (checkout.source / "docs/new-study.md").read_text()
-    files = re.findall(r"^`([\w/.]+)`\n\n```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)
-    assert len(files) == 3
-    for path, text in files:
-        assert not (checkout.root / path).exists()
-        (checkout.root / path).write_text(text)
-    checkout.run(re.search(r"```sh\n(.*)\n```", page)[1])
-    figure, table = re.findall(r"`(results/[\w/.]+)`", page)
-    assert (checkout.root / figure).exists()
-    assert checkout.read(table).startswith("| n | flashkernels | torch |")
+def follow(page, folder, capsys):
+    """Save each block that has a file's name above it, and run the others. What each printed."""
+    blocks = re.findall(r"(?:^`([\w/.]+)`\n\n)?^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M)
+    for path, language, code in blocks:
+        if path:
+            folder.write(path, code)
+        elif language == "python":
+            exec(code, {})
+            yield capsys.readouterr().out
+        elif language == "sh":
+            commands = [shlex.split(line, comments=True) for line in code.splitlines()]
+            for name, *words in (words for words in commands if words[0] != "pip"):
+                if name == "flashkernels" and words[0] != "reproduce":
+                    yield folder.call(words)
+                else:
+                    yield folder.run([name, *words])
+
+
+def test_the_tutorial_can_be_followed(folder, capsys):
+    raced, added, _, _, built, *_ = follow(OURS.root / "docs/your-kernel.md", folder, capsys)
+    assert re.search(r"time_ms .* error_max", raced, re.DOTALL)
+    assert re.search(r"mine.py:density .*within the contract", added)
+    assert "| mine.py:density |" in folder.read("results/adhoc/tables/kde_runtime.md")
+    assert "Of 1 claim of our own" in built
+    assert [path.stem for path in folder.root.glob("*/results/smoke/*.parquet")] == ["distances"]
+    (paper,) = folder.root.glob("*/results/smoke/paper.pdf")
+    assert "for differences" in " ".join(PdfReader(paper).pages[0].extract_text().split())
+
+
+def test_the_page_on_new_studies_can_be_followed(toy, capsys):
+    (printed,) = follow(OURS.root / "docs/new-study.md", toy, capsys)
+    assert "There are no claims" in printed  # since the toy's are another study's
+    assert (toy.root / "results/smoke/figures/kde_score.png").exists()
+    assert toy.read("results/smoke/tables/kde_score.md").startswith("| n | flashkernels | torch |")
 
 
 def test_the_citation_is_of_this_version(pytestconfig):

@@ -1,6 +1,6 @@
 import pytest
 
-from plots import compare
+from flashkernels.bench.reporting import compare
 from tests.workflow.runs import CPU, GPU, point, save
 
 STEADY = [0.99, 1.01] * 3
@@ -58,7 +58,7 @@ def test_a_lost_method_is_a_regression_if_it_is_ours():
     assert regressions({"flashkernels": "unsupported"}, device=CPU) == []
 
 
-def test_only_a_regression_of_ours_fails_and_only_on_request(checkout):
+def test_only_a_regression_of_ours_fails_and_only_on_request(folder):
     for name, ours, peer, n in [
         ("a", 1, 1, 1),
         ("peer", 1, 2, 1),
@@ -66,9 +66,9 @@ def test_only_a_regression_of_ours_fails_and_only_on_request(checkout):
         ("far", 1, 1, 2),
     ]:
         rows = point({"flashkernels": [ours] * 3, "[bold]peer": [peer] * 3}, n)
-        save(checkout.root / "results" / name, rows)
-    assert "[bold]peer" in checkout.run("plots compare a peer --fail-on-regression")
-    assert "1 slower" in checkout.run("plots compare a own")
-    checkout.run("flashkernels compare a results/own --fail-on-regression", status=1)
-    assert "no timed point in common" in checkout.run("plots compare a far", status=2)
-    assert "results/own, results/peer" in checkout.run("plots compare a typo", status=2)
+        save(folder.root / "results" / name, rows)
+    assert "[bold]peer" in folder.call("compare a peer --fail-on-regression")
+    assert "1 slower" in folder.call("compare a own")
+    folder.call("compare a results/own --fail-on-regression", status=1)
+    assert "no timed point in common" in folder.call("compare a far", status=2)
+    assert "results/own, results/peer" in folder.call("compare a typo", status=2)

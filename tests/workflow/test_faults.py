@@ -3,7 +3,6 @@
 import errno
 import json
 import os
-import shutil
 import signal
 import time
 from pathlib import Path
@@ -11,10 +10,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from plots import files, report, results
+from flashkernels.bench import StudyError, files, results
+from flashkernels.bench.measuring import supervisor
+from flashkernels.bench.reporting import report
 from tests.workflow import runs
+from tests.workflow.conftest import OURS
 
-TOY = "experiments study=toy scale=smoke"
+TOY = "study study=toy scale=smoke"
 SNAKEMAKE = "snakemake toy --config scale=smoke"
 
 
@@ -22,14 +24,17 @@ def contents(root):
     return {path: path.read_bytes() for path in root.glob("results/**/*.parquet")}
 
 
-@pytest.mark.parametrize(("command", "run"), [(TOY, "adhoc"), (SNAKEMAKE, "smoke")])
-def test_a_killed_job_resumes_where_it_stopped(toy, command, run):
+@pytest.mark.parametrize(
+    ("command", "run"), [(f"flashkernels {TOY}", "adhoc"), (SNAKEMAKE, "smoke")]
+)
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_job_resumes_where_it_stopped(toy, command, run, ending):
     toy.replace("conf/study/toy.yaml", "[1, 2]", "[1, 2, 3]")
     (toy.root / "stall-2").touch()
     with toy.start(command) as process:
         while toy.visits() != [1, 2] and process.poll() is None:
             time.sleep(0.05)
-        os.killpg(process.pid, signal.SIGKILL)
+        os.killpg(process.pid, ending)
     (toy.root / "stall-2").unlink()
     toy.run(command)
     assert toy.visits() == [1, 2, 2, 3]
@@ -53,14 +58,13 @@ def test_a_full_disk_damages_no_earlier_result(toy):
 
 
 def test_a_full_disk_leaves_a_table_as_it_was(tmp_path, monkeypatch):
-    def write_half(path, content):
-        path.write_text("ha")
+    def fail(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     files.write(tmp_path / "table.md", "whole")
-    monkeypatch.setattr(Path, "write_bytes", write_half)
-    with pytest.raises(results.ResultsError, match=r"table\.md: No space left on device"):
-        files.write(tmp_path / "table.md", "half")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(StudyError, match=r"table\.md: No space left on device"):
+        files.write(tmp_path / "table.md", "half", durable=True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["whole"]
 
 
@@ -69,13 +73,13 @@ def test_a_truncated_file_is_named_and_its_remedy_works(toy):
     joined = toy.root / "results/smoke/toy.parquet"
     whole = joined.read_bytes()
     joined.write_bytes(whole[:-100])
-    assert "results/smoke/toy.parquet is cut short" in toy.run("plots plot smoke", status=2)
+    assert "results/smoke/toy.parquet is cut short" in toy.call("plot smoke", status=2)
     toy.run(SNAKEMAKE)
     assert (joined.read_bytes(), toy.visits()) == (whole, [1, 2])
 
     shard = next(toy.root.glob("results/smoke/shards/toy/*/*.parquet"))
     shard.write_bytes(shard.read_bytes()[:100])
-    assert f"{shard.name} is cut short" in toy.run(f"{TOY} run=smoke", status=1)
+    assert f"{shard.name} is cut short" in toy.call(f"{TOY} run=smoke", status=1)
     assert joined.read_bytes() == whole
 
 
@@ -84,7 +88,7 @@ def test_a_truncated_file_is_named_and_its_remedy_works(toy):
 )
 def test_a_foreign_file_is_refused(tmp_path, columns):
     pd.DataFrame(columns).to_parquet(tmp_path / "mine.parquet")
-    with pytest.raises(results.ResultsError, match=r"mine\.parquet holds no results"):
+    with pytest.raises(StudyError, match=r"mine\.parquet holds no results"):
         results.read_run(tmp_path)
 
 
@@ -92,31 +96,31 @@ def test_a_foreign_file_is_refused(tmp_path, columns):
 def test_a_file_that_mixes_runs_is_refused(tmp_path, column):
     ours = runs.point({"flashkernels": [1]})
     run = runs.save(tmp_path / "mixed", ours, ours.assign(**{column: "another"}))
-    with pytest.raises(results.ResultsError, match=f"mixes rows that differ in {column}"):
+    with pytest.raises(StudyError, match=f"mixes rows that differ in {column}"):
         results.read_run(run)
 
 
 def test_a_file_that_joins_two_runs_of_the_same_code_is_refused(tmp_path):
     run = runs.save(tmp_path / "both", runs.point({"peer": [1]}), runs.point({"peer": [2]}))
-    with pytest.raises(results.ResultsError, match="has peer twice"):
+    with pytest.raises(StudyError, match="has peer twice"):
         results.read_run(run)
 
 
 @pytest.mark.parametrize("column", ["time_ms_lo", "config", "n"])
 def test_missing_columns_are_named(tmp_path, column):
-    rows = runs.point({"flashkernels": [1]}).drop(columns=[column, "point_seconds"])
-    with pytest.raises(results.ResultsError, match=f"lacks the columns {column}$"):
+    rows = runs.point({"flashkernels": [1]}).drop(columns=column)
+    with pytest.raises(StudyError, match=f"lacks the columns {column}$"):
         results.read_run(runs.save(tmp_path / "less", rows))
 
 
-def test_a_figure_that_lacks_its_method_says_where_it_stopped(toy):
-    rows = results.read(toy.source / "results/reference-cpu/kde_ablation.parquet")
-    with pytest.raises(results.ResultsError, match=r"kde_ablation.py stopped at .*torch, stored"):
-        report.build(rows[rows["method"] != "torch, stored"])
+def test_a_figure_that_lacks_its_method_says_where_it_stopped():
+    rows = results.read(OURS.root / "results/reference-cpu/kde_ablation.parquet")
+    with pytest.raises(StudyError, match=r"kde_ablation.py stopped at .*torch, stored"):
+        report.build(OURS, rows[rows["method"] != "torch, stored"])
 
 
 def test_a_file_with_repeated_row_labels_reads_as_it_did(toy):
-    rows = results.read(toy.source / "results/reference-cpu/gkr_eval.parquet")
+    rows = results.read(OURS.root / "results/reference-cpu/gkr_eval.parquet")
     rows.set_axis([0] * len(rows)).to_parquet(toy.root / "joined.parquet")
     pd.testing.assert_frame_equal(results.read(toy.root / "joined.parquet"), rows)
 
@@ -124,39 +128,39 @@ def test_a_file_with_repeated_row_labels_reads_as_it_did(toy):
 def test_a_newer_format_is_refused_by_name_and_kept(toy):
     path = toy.root / "results/adhoc/toy.parquet"
     path.parent.mkdir(parents=True)
-    pd.DataFrame({"schema_version": [2]}).to_parquet(path)
+    pd.DataFrame({"schema_version": [3]}).to_parquet(path)
     earlier = contents(toy.root)
-    for command, status in [(TOY, 1), ("plots plot adhoc", 2), ("plots claims adhoc", 2)]:
-        assert "toy.parquet has schema_version 2" in toy.run(command, status)
+    for command, status in [(TOY, 1), ("plot adhoc", 2), ("claims adhoc", 2)]:
+        assert "toy.parquet has schema_version 3" in toy.call(command, status)
     assert contents(toy.root) == earlier
 
 
 @pytest.mark.parametrize(
     ("path", "command", "status"),
     [
-        ("conf/study/toy.yaml", "experiments study=toy scale=smoke", 1),
+        ("conf/study/toy.yaml", TOY, 1),
         ("conf/study/toy.yaml", "snakemake toy --config scale=smoke", 1),
-        ("conf/claims.yaml", "plots claims kde_runtime.parquet", 2),
+        ("conf/claims.yaml", "claims toy.parquet", 2),
     ],
 )
 def test_broken_yaml_is_named_with_its_line(toy, path, command, status):
-    shutil.copy(toy.source / "results/reference-cpu/kde_runtime.parquet", toy.root)
+    runs.point({"flashkernels": [1]}, study="toy").to_parquet("toy.parquet")
     toy.append(path, "\tindented: by a tab\n")
-    printed = toy.run(command, status)
+    printed = (toy.run if command == SNAKEMAKE else toy.call)(command, status)
     assert f"{path} is not valid YAML" in printed
     assert f"line {len(toy.read(path).splitlines())}," in printed
     assert "Traceback" not in printed
 
 
-def test_a_point_too_large_for_memory_is_a_row(toy):
+def test_a_point_too_large_for_memory_is_a_row(toy, monkeypatch):
     """At n = 2 and 3 it asks NumPy and torch for an exabyte, and at 4 and 5 it is killed."""
     # Linux's count of such kills is a file of the study's here: a real one would endanger others.
-    toy.replace("experiments/harness/supervisor.py", '"/proc/vmstat"', '"vmstat"')
-    toy.run(f"{TOY} trouble=huge n=[1,2,3,4,5,6]")
+    monkeypatch.setattr(supervisor, "_STATISTICS", Path("vmstat"))
+    toy.call(f"{TOY} trouble=huge n=[1,2,3,4,5,6]")
     ours = toy.rows().query("method == 'flashkernels'")
     assert list(ours["status"]) == ["ok", *["out_of_memory"] * 4, "ok"]
 
-    toy.run("plots plot adhoc")
+    toy.call("plot adhoc")
     facts = json.loads((toy.root / "results/adhoc/tables/toy.json").read_text())
     assert {n for n, _ in facts["table"][1:]} == {"1", "6"}
     assert "lack of memory: 4" in (toy.root / "results/adhoc/tables/toy.md").read_text()

@@ -10,7 +10,7 @@ import torch
 from experiments.baselines import gkr as peers
 from experiments.data import shards
 from experiments.studies import gkr_eval
-from experiments.studies._gkr import OURS, Workload
+from experiments.studies._gkr import OURS, Workload, exact_values
 from flashkernels import gkr
 from tests.conftest import HAS_GPU
 from tests.gkr import definition
@@ -83,13 +83,20 @@ def test_the_baselines_are_exact(triton_device):
     )
 
 
+def test_the_check_is_exact_for_the_largest_cells():
+    field, height = gkr.KOALABEAR, (1 << 20) + 5
+    table, points = torch.full((2, height), field.p - 1).int(), torch.randint(field.p, (2, 21, 4))
+    expected = [gkr.reference.evaluate(table, gkr.eq_table(z, field), field) for z in points]
+    assert torch.equal(exact_values([table], points, field), torch.stack(expected).long())
+
+
 def test_every_method_passes_the_check_and_a_wrong_value_fails_it():
     work = Workload(TABLES, 0, torch.device("cuda" if HAS_GPU else "cpu"))
     case = work.case([work.ours(points=3), work.with_a_new_trace(), *work.others()[not HAS_GPU :]])
     for method in case.methods[:-1]:
-        for call in [method.call] if callable(method.call) else method.call.values():
-            assert case.assess(method.name, call())["error_share"] == 0
-    (point, values), (next_point, _) = case.methods[0].call(), case.methods[0].call()
+        for variant in method.variants:
+            assert case.assess(method.name, method.run(variant))["error_share"] == 0
+    (point, values), (next_point, _) = case.methods[0].run(), case.methods[0].run()
     assert not torch.equal(point, next_point)
     values[2, 5, 3] ^= 1
     assert case.assess(OURS, (point, values))["error_contract"] > 1

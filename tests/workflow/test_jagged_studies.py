@@ -17,16 +17,16 @@ def test_every_call_gets_a_fresh_synced_container():
     arguments = features(3, 9, True, True, 0, CPU)
     KeyedJaggedTensor(**arguments).validate()
     method = _jagged.on_fresh_containers(
-        _jagged.OURS, arguments, lambda x: x.offset_per_key_or_none()
+        _jagged.OURS, arguments, lambda x: (x, x.offset_per_key_or_none())
     )
-    containers, ends = zip(*(method.call() for _ in range(1000)), strict=True)
+    containers, ends = zip(*(method.run() for _ in range(1000)), strict=True)
     assert len(set(map(id, containers))) == 1000
     assert None not in ends
 
 
 def test_a_wrong_offset_fails_the_check():
     case = to_dict_offsets.case(to_dict_offsets.Point("one", "variable", False, 9, 3), 0, CPU)
-    output = _, (entries, _) = case.methods[0].call()
+    output = entries, _ = case.methods[0].run()
     assert case.assess(_jagged.OURS, output)["error_contract"] == 0
     entries["feature 2"].offsets()[-1] += 1
     assert case.assess(_jagged.OURS, output)["error_contract"] > 1

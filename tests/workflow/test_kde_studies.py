@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-from collections.abc import Mapping
 
 import numpy as np
 import pytest
@@ -10,12 +9,14 @@ import torch
 
 from experiments.baselines import kde as baselines
 from experiments.baselines.kde_gradients import blocked_gradients
+from experiments.baselines.kde_host import kdepy
 from experiments.data import outliers
 from experiments.data.targets import target
-from experiments.harness.study import Unsupported
-from experiments.studies import kde_kernels, kde_oracle
-from experiments.studies._kde import benchmark
+from experiments.studies import _kde_oracle, kde_kernels, kde_oracle
+from experiments.studies._kde import PEERS, benchmark
 from experiments.studies._kde_oracle import Oracle, ScoreOracle
+from flashkernels import kde
+from flashkernels.bench import StudyError, Unsupported
 from flashkernels.kde import reference
 from tests.conftest import HAS_GPU
 
@@ -23,16 +24,32 @@ DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 
 
 def expected(task):
-    data = reference.debias(task.data, task.h) if task.debias else task.data
-    return reference.log_density(data, task.queries, task.h).cpu().numpy()
+    data = reference.debias(task.data, task.bandwidth) if task.debias else task.data
+    return reference.log_density(data, task.queries, task.bandwidth).cpu().numpy()
 
 
 @pytest.mark.parametrize("debias", [False, True])
 @pytest.mark.parametrize(("n", "d"), [(1600, 1), (301, 16)])
 def test_the_oracle_agrees_with_the_reference(n, d, debias):
     task = benchmark(n, d, 0, DEVICE, debias)
-    task = baselines.Task(task.data + 100, 3 * task.queries + 100, task.h, debias)
+    task = baselines.Task(task.data + 100, 3 * task.queries + 100, task.bandwidth, debias)
     np.testing.assert_allclose(Oracle(task).log_density, expected(task), rtol=1e-13, atol=1e-11)
+
+
+def test_the_oracle_for_many_samples_checks_what_it_borrows(monkeypatch):
+    task, debias = benchmark(4096, 2, 0, DEVICE), kde.debias
+    blocked = Oracle(task).log_density
+    monkeypatch.setattr(_kde_oracle, "_MOST_IN_BLOCKS", 0)
+    np.testing.assert_allclose(Oracle(task).log_density, blocked, atol=1e-11)
+    monkeypatch.setattr(kde, "debias", lambda *x, **options: debias(*x, **options) + 1e-8)
+    with pytest.raises(StudyError, match="disagrees"):
+        _ = Oracle(task).log_density
+
+
+@pytest.mark.parametrize("d", [1, 2, 3])
+def test_kdepy_has_a_grid_that_is_fine_enough(d):
+    task = benchmark(2000, d, 0, DEVICE, debias=False)
+    assert Oracle(task).errors(kdepy(task).run(), None)["error_median"] < 0.01
 
 
 def test_errors_see_one_bad_row():
@@ -47,28 +64,28 @@ def test_errors_see_one_bad_row():
 
 
 @pytest.mark.parametrize("d", [1, 16])
-@pytest.mark.parametrize("peer", baselines.PEERS)
+@pytest.mark.parametrize("peer", [*PEERS, baselines.flash_sinkhorn])
 def test_every_baseline_computes_sd_kde(peer, d):
-    task = benchmark(256, d, 0, DEVICE)
+    task = benchmark(256, d, 0, DEVICE, debias=peer is not baselines.flash_sinkhorn)
     method = peer(task)
-    for call in method.call.values() if isinstance(method.call, Mapping) else [method.call]:
+    for call in method.variants.values():
         try:
             result = torch.as_tensor(call()).cpu().numpy()
-        except (Unsupported, ModuleNotFoundError) as error:
+        except Unsupported as error:
             pytest.skip(str(error))
         # The median, because some peers are far off in the tails: that is what the studies measure.
         assert np.median(np.abs(result - expected(task))) < (
-            0.05 if "flash" in method.name else 1e-3
+            0.05 if HAS_GPU and method.name.lower().startswith(("flash", "attention")) else 1e-3
         )
 
 
 def test_the_oracles_for_laplace_and_for_moved_samples():
     task = benchmark(300, 3, 0, DEVICE, debias=False)
-    size, sign = reference.laplace(task.data, task.queries, task.h)
+    size, sign = reference.laplace(task.data, task.queries, task.bandwidth)
     oracle, exact = Oracle(task), sign * size.exp()
     assert oracle.laplace_errors(exact, "float64")["error_max"] < 1e-12
     assert oracle.laplace_errors(1.02 * exact, "float32")["error_contract"] > 1
-    moves, moved = ScoreOracle(task), reference.debias(task.data, task.h)
+    moves, moved = ScoreOracle(task), reference.debias(task.data, task.bandwidth)
     assert moves.errors(moved, "float64")["error_max"] < 1e-12
     assert moves.errors(moved + 1e-3, "float32")["error_contract"] > 1
     assert moves.errors(baselines.tiled_debias(task, 64, 128), None)["error_max"] < 1e-4

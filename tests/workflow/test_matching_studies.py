@@ -11,8 +11,8 @@ import torch
 from experiments.baselines import matching as peers
 from experiments.data import fisp
 from experiments.data.phantom import phantom
-from experiments.harness.study import Unsupported
 from experiments.studies._matching import OURS, Oracle
+from flashkernels.bench import Unsupported
 from flashkernels.matching import reference
 from tests.conftest import HAS_GPU
 
@@ -21,7 +21,8 @@ TISSUES = torch.tensor([[100, 10, 1, 0], [800, 65, 0.8, 0], [4000, 1000, 1.2, 0]
 
 
 def test_the_simulation_agrees_with_torchsims():
-    torchsim = pytest.importorskip("torchsim")
+    import torchsim
+
     train = fisp.sequence()._replace(te=np.zeros(fisp.PULSES))
     t1, t2, b1, _ = TISSUES.T
     theirs = torchsim.mrf_sim(
@@ -81,7 +82,7 @@ def test_a_baseline_solves_the_same_problem(name, dtype):
     call = BASELINES[name](work).call
     try:
         results = [call()] if callable(call) else [variant() for variant in call.values()]
-    except (ModuleNotFoundError, Unsupported) as reason:
+    except Unsupported as reason:
         pytest.skip(str(reason))
     for indices in results:
         assert torch.equal(indices.long(), reference.match(work.atoms, work.signals))

@@ -1,9 +1,9 @@
 """Studies on a user's file: it is read as it was meant, or refused with the cause."""
 
+import gzip
 import json
 import pickle
 import re
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
@@ -16,11 +16,11 @@ from sklearn.neighbors import KernelDensity
 
 from experiments.data import dictionary, files, samples
 from experiments.data.phantom import phantom_of_atoms
-from experiments.harness import config, provenance, worker
-from experiments.harness.config import DataFile
-from experiments.harness.study import StudyError, Unsupported
 from flashkernels import kde
-from plots import report
+from flashkernels.bench import DataFile, StudyError, Unsupported
+from flashkernels.bench.measuring import config, worker
+from flashkernels.bench.reporting import report
+from tests.workflow.conftest import OURS
 
 CPU = torch.device("cpu")
 RANDOM = np.random.default_rng(0)
@@ -74,6 +74,16 @@ SAME_DATA = {
     "numbered header": (FRAME.set_axis(range(4), axis=1).to_csv(index=False), "3"),
     "spaces": ("# " + CLEAN.replace(",", "  "), "fraud"),
     "shuffled index": (FRAME.set_axis(RANDOM.permutation(200)).to_csv(), "fraud"),
+    "index with repeats": (FRAME.set_axis(RANDOM.integers(9, size=200)).to_csv(), "fraud"),
+    "two unnamed levels": (
+        FRAME.set_index([np.arange(200) % 2, np.arange(200) % 7]).to_csv(),
+        "fraud",
+    ),
+    "R's write.table": (
+        FRAME.rename(lambda row: str(row + 1)).to_csv(sep=" ", index_label=False, quoting=2),
+        "fraud",
+    ),
+    "NumPy's header of two lines": ("# made on day 3\n# " + CLEAN.replace(",", " "), "fraud"),
     "counter and constant": (
         FRAME.assign(id=range(1, 201), year=2024).to_csv(index=False),
         "fraud",
@@ -95,6 +105,33 @@ def test_a_table_reads_the_same_however_it_is_saved(form):
     np.testing.assert_array_equal(found.is_outlier, IS_OUTLIER)
 
 
+def test_a_compressed_table():
+    found = samples.read(saved(gzip.compress(CLEAN.encode()), "x.CSV.gz", label="fraud"))
+    np.testing.assert_array_equal(found.features, X)
+
+
+def test_an_index_that_is_left_out_is_noted():
+    for content in (FRAME.set_index("a"), FRAME.set_axis([0] * 200).to_csv()):
+        assert re.search("left out .* index", " ".join(samples.read(saved(content)).notes))
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "readings"),
+    [
+        ("400,410\n0.5,0.7\n0.1,0.2\n", "header", {True: [0.5, 0.7], False: [400, 410]}),
+        ("400.5,410.5\n0.5,0.7\n0.1,0.2\n", "header", {True: [0.5, 0.7], False: [400.5, 410.5]}),
+        ("x;y\n1,234;5,678\n", "decimal", {",": [1.234, 5.678]}),
+        ("x;y\n1.234;5.678\n", "decimal", {".": [1.234, 5.678]}),
+        ("1,5\n2,25\n", "decimal", {",": [1.5], ".": [1, 5]}),
+    ],
+)
+def test_a_doubt_names_the_key_that_settles_it(text, key, readings):
+    with refused(f"data.{key}="):
+        files.table(saved(text)).numbers()
+    for value, first_row in readings.items():
+        assert files.table(saved(text, **{key: value})).numbers()[0].tolist() == first_row
+
+
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
@@ -106,7 +143,7 @@ def test_a_table_reads_the_same_however_it_is_saved(form):
     ],
 )
 def test_small_tables(text, expected):
-    assert files.table(saved(text).path).numbers().tolist() == expected
+    assert files.table(saved(text)).numbers().tolist() == expected
 
 
 @pytest.mark.parametrize(
@@ -170,6 +207,8 @@ def test_the_user_may_say_which_label_does():
         (np.arange(200) % 2, {}, "the labels are '0', '1': say which"),
         (np.arange(200) % 3, {}, "the labels are '0', '1', '2': say which"),
         (IS_OUTLIER, {"outlier": "yes"}, "no label is 'yes': they are 'false', 'true'"),
+        (1 - IS_OUTLIER, {}, "'0', '1': say which marks an outlier with data.outlier="),
+        (np.where(IS_OUTLIER, "normal", "attack"), {}, "with data.outlier="),
         (0, {}, "every label is '0'"),
         (np.where(IS_OUTLIER, np.nan, 0), {}, "line 9: the label 'fraud' is missing"),
         (0, {"label": "frad"}, "there is no column 'frad', only columns 0 to 4, named 'a', 'b'"),
@@ -233,7 +272,9 @@ def test_a_dictionary_is_read_as_unit_atoms(content, atoms):
 
 
 def job(study, file, *overrides):
-    return config.compose(f"study={study}", "scale=smoke", f"data.path='{file.path}'", *overrides)
+    return config.compose(
+        OURS, f"study={study}", "scale=smoke", f"data.path='{file.path}'", *overrides
+    )
 
 
 @pytest.mark.parametrize(
@@ -257,13 +298,13 @@ def test_a_study_refuses_before_it_measures(study, content, message):
 
 def test_the_digest_follows_the_content_and_not_the_directory():
     def digest(content, name, *overrides):
-        return provenance.source_digest(job("kde_anomaly", saved(content, name), *overrides))
+        return job("kde_anomaly", saved(content, name), *overrides).settings
 
     Path("moved").mkdir()
     first = digest(CLEAN, "x.csv")
     assert first == digest(CLEAN, "moved/x.csv")
     assert first not in (digest(CLEAN + "1,2,3,0", "x.csv"), digest(CLEAN, "x.csv", "data.label=3"))
-    plain = config.compose("study=kde_anomaly", "scale=smoke")
+    plain = config.compose(OURS, "study=kde_anomaly", "scale=smoke")
     assert (plain.run, list(plain.settings)) == ("adhoc", ["study", "scale"])
     with refused("cannot read absent.csv: No such file"):
         job("kde_anomaly", DataFile(Path("absent.csv"), ""))
@@ -287,15 +328,25 @@ def measured(job):
         for method in case.methods:
             if method.name in ("PyKeOps", "torch.compile", "torchsim"):
                 continue
-            calls = method.call.values() if isinstance(method.call, Mapping) else [method.call]
+            calls = method.variants.values()
             try:
                 results = [case.assess(method.name, call()) for call in calls]
             except Unsupported:
                 continue
-            row = asdict(point) | {"method": method.name, "operations": case.operations}
+            row = asdict(point) | {
+                "method": method.name,
+                "role": method.role,
+                "operations": case.operations,
+            }
             row["config"] = json.dumps(asdict(point))
             rows.append(row | max(results, key=lambda result: result.get("error_max", 0)))
-    shared = {"study": job.study, "data_file": job.file.path.name, "seed": 0, "status": "ok"}
+    shared = {
+        "study": job.study,
+        "data_file": job.file.path.name,
+        "seed": 0,
+        "status": "ok",
+        "noisy": False,
+    }
     times = dict.fromkeys(["time_ms", "time_ms_lo", "time_ms_hi", "peak_bytes"], 1.0)
     return pd.DataFrame([row | shared | times | {"samples_ms": np.ones(1)} for row in rows])
 
@@ -315,30 +366,31 @@ def test_a_matching_study_runs_on_a_file(study, content, decided):
     rows = measured(job(study, saved(content)))
     assert rows.query("method == 'flashkernels'")[list(decided)].to_dict("list") == decided
     assert rows.query("method not in ('torch bf16', 'torch TF32')")["error_max"].max() < 1e-6
-    shown = report.build(rows)
+    shown = report.build(OURS, rows)
     texts = [axes.get_title("left") + axes.get_xlabel() for axes in shown.figure.axes]
     assert not re.search(r"1,360|T[12]\b", " ".join([*texts, *shown.table]))
 
 
 def test_without_a_label_there_are_times_and_errors():
-    shown = report.build(measured(job("kde_anomaly", saved(X, r"$\nothing$"), "share=1")))
+    shown = report.build(OURS, measured(job("kde_anomaly", saved(X, r"$\nothing$"), "share=1")))
     assert list(shown.table) == ["data", "method", "time", "p99 error"]
     assert set(shown.table["data"]) == {r"$\nothing$.npy"}
     shown.figure.savefig("figure.png", dpi=20)  # which would fail on the name as mathtext
 
 
-def test_from_the_command_line(checkout):
-    file = saved("Payments\n\n" + GERMAN, checkout.root / "mnist-1.csv", label="fraud")
-    command = "experiments study=kde_anomaly scale=smoke share=1 data.path=mnist-1.csv data.label="
-    assert "mnist-1.csv: passed over line 1, a title" in checkout.run(command + "fraud")
-    rows = checkout.rows("adhoc-mnist-1.csv/kde_anomaly")
+def test_from_the_command_line(folder):
+    Path("day=3").mkdir()
+    file = saved("Payments\n\n" + GERMAN, "day=3/mnist-1.csv", label="fraud")
+    command = f"study study=kde_anomaly scale=smoke share=1 data.path={file.path} data.label="
+    assert "mnist-1.csv: passed over line 1, a title" in folder.call(command + "fraud")
+    rows = folder.rows("adhoc-mnist-1.csv/kde_anomaly")
     assert list(rows["dataset"]) == ["mnist-1.csv"] * 5
     assert json.loads(rows["config"][0])["data"]["label"] == "fraud"
 
     train, test, is_outlier = samples.read(file).split(1, 0)
     scores = KernelDensity(bandwidth=kde.select_bandwidth(train)).fit(train).score_samples(test)
     assert rows["metric_roc_auc"][0] == pytest.approx(roc_auc_score(is_outlier, -scores))
-    assert set(report.build(rows).table["data"]) == {"mnist-1.csv"}
+    assert set(report.build(OURS, rows).table["data"]) == {"mnist-1.csv"}
 
-    (line,) = checkout.run(command + "frad", status=1).strip().splitlines()
+    (line,) = folder.call(command + "frad", status=1).strip().splitlines()
     assert line.startswith("error: kde_anomaly: mnist-1.csv: there is no column 'frad'")

@@ -1,23 +1,16 @@
 import subprocess
 import sys
 
-import numpy as np
 import pandas as pd
 
-from plots import results, tables, text
+from flashkernels.bench import results, style, tables, text
+from flashkernels.bench.reporting import report
 from tests.workflow import runs
+from tests.workflow.conftest import OURS
 
 
 def point(**samples):
-    return pd.DataFrame(
-        {
-            "method": method,
-            "status": "ok",
-            "samples_ms": np.array(times),
-            "time_ms": np.median(times),
-        }
-        for method, times in samples.items()
-    )
+    return runs.point(samples)
 
 
 def test_a_speedup_pairs_the_rounds():
@@ -40,6 +33,24 @@ def test_a_loss_reads_like_a_win():
     assert text.standing(lost).startswith("flashkernels takes 2.00 s")
 
 
+def test_any_method_may_lead_and_each_gets_a_colour():
+    names = [f"method {index}" for index in range(30)]
+    rows = runs.point({name: [index + 1.0] * 3 for index, name in enumerate(names)})
+    rows.loc[1, "role"] = "ours"
+    assert text.time_cell(rows, "method 3") == f"4.00 ms (2.00{text.TIMES})"
+    style.begin(rows)
+    assert len({style.look(name)["color"] for name in names}) == len(names)
+
+
+def test_a_noisy_time_is_marked_in_its_table(tmp_path):
+    rows = results.read(OURS.root / "results/reference-cpu/kde_queries.parquet")
+    rows.assign(noisy=rows.index == 0).to_parquet(tmp_path / "kde_queries.parquet")
+    report.write(tmp_path / "kde_queries.parquet")
+    _, _, first, *rest, note = (tmp_path / "tables/kde_queries.md").read_text().splitlines()
+    assert (first.count(text.NOISY), "".join(rest).count(text.NOISY)) == (1, 0)
+    assert f"noisy times ({text.NOISY}): 1 of" in note
+
+
 def test_tables_keep_their_text():
     table = pd.DataFrame({"a_b": ["[50%] | <x>"], "c": ["$1 &\n\\input"]})
     assert tables.markdown(table, "*b*").splitlines()[::2] == [
@@ -55,5 +66,8 @@ def test_tables_keep_their_text():
 
 
 def test_plots_need_no_torch(pytestconfig):
-    code = "import sys, plots.docs, plots.paper; sys.exit('torch' in sys.modules)"
+    modules = "plots.docs, plots.studies.kde_runtime, flashkernels.bench.reporting.paper"
+    code = (
+        f"import sys, {modules}; sys.exit(not {{'torch', 'experiments'}}.isdisjoint(sys.modules))"
+    )
     assert subprocess.call([sys.executable, "-c", code], cwd=pytestconfig.rootpath) == 0

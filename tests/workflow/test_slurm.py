@@ -9,6 +9,8 @@ import tempfile
 
 import pytest
 
+from tests.workflow.conftest import OURS
+
 pytestmark = pytest.mark.slurm
 
 
@@ -40,16 +42,19 @@ def assert_each_was_alone(jobs):
 
 
 def test_snakemake_submits_each_study(toy, jobs):
-    shutil.copy(toy.source / "conf/study/gkr_eval.yaml", toy.root / "conf/study")
-    command = "snakemake toy gkr_eval --profile profiles/slurm --config scale=smoke"
+    shutil.copytree(OURS.root / "profiles/slurm", "profiles/slurm")
+    for path in ("conf/study/toy.yaml", "experiments/studies/toy.py"):
+        toy.write(path.replace("toy", "other"), toy.read(path).replace("name: toy", "name: other"))
+    command = "snakemake toy other --profile profiles/slurm --config scale=smoke"
     toy.run(command)
     assert_each_was_alone(jobs())
     assert list(toy.rows("smoke/toy")["n"].unique()) == [1, 2]
-    assert (toy.root / "results/smoke/figures/gkr_eval.png").exists()
+    assert (toy.root / "results/smoke/figures/other.png").exists()
     assert "Nothing to be done" in toy.run(command)
 
 
 def test_hydra_submits_each_point(toy, jobs):
-    toy.run("experiments -m hydra/launcher=slurm study=toy scale=smoke n=3,4")
+    shutil.copytree(OURS.root / "conf/hydra", "conf/hydra")
+    toy.run("flashkernels study -m hydra/launcher=slurm study=toy scale=smoke n=3,4")
     assert_each_was_alone(jobs())
     assert list(toy.rows()["n"].unique()) == [3, 4]

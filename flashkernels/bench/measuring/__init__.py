@@ -1,1 +1,1 @@
-"""Sweeping, timing, provenance and resuming, for every study."""
+"""From a study's code and configuration to its rows."""

@@ -3,23 +3,19 @@
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, OmegaConf
-from yaml import YAMLError
 
-from experiments.harness.study import StudyError
+from flashkernels.bench.project import Project, plain_yaml_errors
+from flashkernels.bench.study import DataFile, StudyError
 
-ROOT = Path(__file__).resolve().parents[2]
-CONF = ROOT / "conf"
-# The runs that are part of the repository, and their scales. Nothing writes their results.
-COMMITTED_RUNS = {"reference": "paper", "reference-cpu": "cpu"}
+PRIMARY = "flashkernels"  # the configuration that gathers a project's scale and study
+_DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 
 
 @dataclass
@@ -34,12 +30,14 @@ class Scale:
 @dataclass
 class Study:
     name: str = MISSING
-    family: str = MISSING
+    family: str = ""  # a target that stands for several studies
     caption: str = ""  # of its figure, in plain text
     expect: str = ""  # what that figure should show
     sweep: dict[str, dict[str, list[Any]]] = MISSING  # scale -> axis -> values
     paired: list[str] = field(default_factory=list)  # axes whose values go together by position
     takes_file: bool = False  # whether `data.path` may stand in for its own data
+    # scale -> axis -> the largest value at which to compile ahead. With none, nothing is.
+    rehearsal: dict[str, dict[str, int]] = field(default_factory=dict)
 
 
 @dataclass
@@ -50,37 +48,25 @@ class Data:
     label: str | None = None  # the column, or the array of an npz file, that marks outliers
     outlier: str | None = None  # the label of an outlier, by default the rarer of two
     ignore: Any = None  # a column to leave out, or a list of them
-
-
-@dataclass(frozen=True)
-class DataFile:
-    """`Data`, once its file is found."""
-
-    path: Path
-    sha256: str
-    label: str | None = None
-    outlier: str | None = None
-    ignore: tuple[str, ...] = ()
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """Without the directory, so that they are the same wherever the file lies."""
-        options = {key: value for key, value in asdict(self).items() if key != "path"}
-        return {"name": self.path.name} | options
+    header: bool | None = None  # whether the first row names the columns, by default as it seems
+    decimal: str | None = None  # the decimal mark, by default the one that the numbers show
 
 
 @dataclass(frozen=True)
 class Job:
     """One study's sweep, to be measured into one run."""
 
+    project: Project
     study: str
-    family: str
     run: str
     scale: Scale
     axes: dict[str, list[Any]]
     seeds: list[int]
     paired: list[str]
-    file: DataFile | None = None
+    rehearsal: dict[str, int] | None
+    file: DataFile | None
+    add: list[str]  # each FILE.py:FUNCTION
+    only: list[str]  # the study's methods to keep, or none to keep all
 
     @property
     def directory(self) -> Path:
@@ -89,8 +75,9 @@ class Job:
     @property
     def settings(self) -> dict[str, Any]:
         """All that decides a row, besides the code and the row's own point and seed."""
-        data = {"data": self.file.settings} if self.file else {}
-        return {"study": self.study, "scale": asdict(self.scale)} | data
+        given = {"data": self.file and self.file.settings, "add": self.add, "only": self.only}
+        options = {key: value for key, value in given.items() if value}
+        return {"study": self.study, "scale": asdict(self.scale)} | options
 
     def points(self) -> list[dict[str, Any]]:
         """Every combination of values, the last axis varying fastest. Paired axes act as one."""
@@ -117,71 +104,20 @@ def default_run(path: str | None) -> str:
     return "adhoc" if path is None else "adhoc-" + re.sub(r"[^\w.-]+", "_", Path(path).name)
 
 
-def names(group: str) -> list[str]:
-    """The studies, or the scales, that conf/ holds."""
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
+def compose(project: Project, *overrides: str) -> Job:
+    """The job that `flashkernels study` would run with these arguments."""
+    with plain_yaml_errors(), hydra.initialize_config_dir(str(project.conf), version_base="1.3"):
+        return job(project, hydra.compose(PRIMARY, list(overrides)))
 
 
-def described(study: str) -> DictConfig:
-    """The `study` section of its file."""
-    return OmegaConf.select(read(CONF / "study" / f"{study}.yaml"), "study")
-
-
-def read(path: Path) -> Any:
-    with _plain_yaml_errors():
-        return OmegaConf.load(path)
-
-
-@contextmanager
-def _plain_yaml_errors() -> Iterator[None]:
-    try:
-        yield
-    except YAMLError as error:
-        path = getattr(error, "problem_mark", error).name  # a bad character has no mark
-        raise StudyError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def check_keys(overrides: Sequence[str]) -> None:
-    """Hydra would refuse an unknown key too, but without naming the known ones."""
-    if bare := [word for word in overrides if "=" not in word and not word.startswith("~")]:
-        raise StudyError(f"write each argument as key=value, such as study=NAME, not {bare[0]!r}")
-    given = dict(override.partition("=")[::2] for override in overrides)
-    studies = given.get("study", "").split(",")
-    if "study" not in given:
-        raise StudyError(f"give study= one of {', '.join(names('study'))}")
-    sections = {"scale": Scale, "data": Data}
-    common = [f"{name}.{key.name}" for name, kind in sections.items() for key in fields(kind)]
-    for study in set(studies) & set(names("study")):  # Hydra lists the studies for an unknown one
-        axes = next(iter(described(study).sweep.values()))
-        keys = [*axes, "seed", "run", "study", "scale", *common]
-        for key in given:
-            if key not in keys and not key.startswith(("+", "~", "hydra", "study.")):
-                raise StudyError(f"{study} has no key {key!r}. Its keys are {', '.join(keys)}")
-
-
-def run_and_scale(options: Mapping[str, Any]) -> tuple[str, str]:
-    """From Snakemake's `--config`."""
-    if unknown := sorted(options.keys() - {"run", "scale"}):
-        raise StudyError(f"--config takes run and scale, not {', '.join(unknown)}")
-    scale = COMMITTED_RUNS.get(options.get("run", "")) or options.get("scale") or default_scale()
-    if scale not in names("scale"):
-        raise StudyError(f"scale must be one of {', '.join(names('scale'))}, not {scale!r}")
-    return _checked_run(options.get("run", scale)), scale
-
-
-def compose(*overrides: str) -> Job:
-    """The job that `python -m experiments` would run with these arguments."""
-    with _plain_yaml_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        return job(hydra.compose("config", list(overrides)))
-
-
-def job(composed: DictConfig) -> Job:
+def job(project: Project, composed: DictConfig) -> Job:
     values = cast(
         dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     )
     study, scale = Study(**values.pop("study")), Scale(**values.pop("scale"))
-    run, seeds = _checked_run(values.pop("run")), _listed("seed", values.pop("seed"))
-    file = _data_file(study, Data(**values.pop("data")))
+    run, seeds = checked_run(values.pop("run")), _listed("seed", values.pop("seed"))
+    file = _data_file(project, study, Data(**values.pop("data")))
+    add, only = (list(dict.fromkeys(_texts(values.pop(key)))) for key in ("add", "only"))
     if scale.name not in study.sweep:
         raise StudyError(f"{study.name} has the scales {', '.join(study.sweep)}, not {scale.name}")
     axes = study.sweep[scale.name]
@@ -196,33 +132,44 @@ def job(composed: DictConfig) -> Job:
             f"{study.name} pairs its axes by position, so give each one value or the same number "
             f"of values, not {lengths}"
         )
-    return Job(study.name, study.family, run, scale, lists, seeds, study.paired, file)
+    rehearsal = study.rehearsal.get(scale.name)
+    return Job(
+        project, study.name, run, scale, lists, seeds, study.paired, rehearsal, file, add, only
+    )
 
 
-def _data_file(study: Study, data: Data) -> DataFile | None:
+def _data_file(project: Project, study: Study, data: Data) -> DataFile | None:
     if data == Data():
         return None
     if not study.takes_file:
-        takers = ", ".join(name for name in names("study") if described(name).get("takes_file"))
-        raise StudyError(f"{study.name} takes no data file. These studies do: {takers}")
+        takers = [x for x in project.names("study") if project.described(x).get("takes_file")]
+        others = f". These studies do: {', '.join(takers)}" if takers else ""
+        raise StudyError(f"{study.name} takes no data file{others}")
     if not data.path:
         raise StudyError("data.path must name a file")
     if data.outlier is not None and data.label is None:
         raise StudyError("data.outlier needs data.label")
+    if data.decimal is not None and data.decimal not in _DECIMAL_MARKS:
+        raise StudyError(f"data.decimal must be point or comma, not {data.decimal!r}")
     path = Path(data.path).expanduser()
     try:
         with path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise StudyError(f"cannot read {data.path}: {error.strerror}") from None
-    ignore = [] if data.ignore in (None, []) else _listed("data.ignore", data.ignore)
-    return DataFile(path, sha256, data.label, data.outlier, tuple(map(str, ignore)))
+    ignore, decimal = tuple(_texts(data.ignore)), _DECIMAL_MARKS.get(data.decimal or "")
+    return DataFile(path, sha256, data.label, data.outlier, ignore, data.header, decimal)
 
 
-def _checked_run(name: object) -> str:
+def checked_run(name: object) -> str:
     if not re.fullmatch(r"\w[\w.-]*", str(name)):
         raise StudyError(f"run must be a name of letters, digits, '.', '_' and '-', not {name!r}")
     return str(name)
+
+
+def _texts(value: Any) -> list[str]:
+    """None, one or a list."""
+    return [] if value is None else list(map(str, value if isinstance(value, list) else [value]))
 
 
 def _listed(name: str, value: Any) -> list[Any]:
@@ -234,5 +181,25 @@ def _listed(name: str, value: Any) -> list[Any]:
 OmegaConf.register_new_resolver("default_scale", default_scale, replace=True)
 OmegaConf.register_new_resolver("default_run", default_run, replace=True)
 ConfigStore.instance().store(
-    "schema", {"scale": Scale, "study": Study, "data": Data, "run": MISSING, "seed": 0}
+    PRIMARY,
+    {
+        "defaults": [
+            "_self_",
+            {"scale": "${default_scale:}"},
+            {"study": MISSING},
+            {"override hydra/job_logging": "disabled"},
+        ],
+        "scale": Scale,
+        "study": Study,
+        "data": Data,
+        "run": "${default_run:${data.path}}",  # results go to results/<run>/
+        "seed": 0,
+        "add": None,
+        "only": None,
+        "hydra": {
+            "output_subdir": None,
+            "run": {"dir": "."},
+            "sweep": {"dir": "results/${run}/logs", "subdir": "."},
+        },
+    },
 )

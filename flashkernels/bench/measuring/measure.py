@@ -1,29 +1,36 @@
 """Measure all methods at one point: warm each up, check its output, then sample in rounds."""
 
 import gc
+import math
 import random
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
-from experiments.harness import timing
-from experiments.harness.config import Scale
-from experiments.harness.records import Row
-from experiments.harness.study import Call, Case, Method, StudyError, Unsupported
+from flashkernels.bench import statistics
+from flashkernels.bench.measuring import timing
+from flashkernels.bench.study import Call, Case, Method, Row, StudyError, Unsupported, first_line
 
 # Tells the supervisor that a method is running, and how many seconds it may take.
 Watch = Callable[[Method, float], AbstractContextManager[None]]
 
-# A call is given up for lost at this multiple of the scale's limit.
+# A call is given up for lost at this multiple of its limit.
 PATIENCE = 4
 # A shorter call is primed. Otherwise it would pay for the caches that the method before it evicted
 # and the threads that it left spinning, which can double a time.
-SHORT_MS = 100
+PRIMED_MS = 30
+# A device that has idled is slow at first. No shorter sample counts before it has worked this long.
+SETTLING_MS = 125
+# A shorter call may be mostly overhead, so its best variant is no guide to a larger point's.
+TELLING_MS = 100
 # Where a call would take longer, variants are not compared again: the losers would take minutes.
 LONG_SECONDS = 4
+# A first call that exceeds its predicted time by no more than this factor compiled nothing.
+AS_PREDICTED = 1.15
 
 
 @dataclass
@@ -36,22 +43,28 @@ class _Entry:
 
 @dataclass
 class Measurement:
-    """One point. `smaller` holds the rows of the points before it along the last axis."""
+    """One point. The *leader* is the first of its methods that is ours, or else the first.
+
+    Attributes:
+        seconds_per_method, seconds_per_call, seconds_to_compile: As in a scale's file.
+        smaller: The rows of the points before it along the last axis.
+    """
 
     case: Case
-    scale: Scale
     stopwatch: timing.Stopwatch
-    watch: Watch
-    smaller: Sequence[Row]
+    seconds_per_method: float
+    seconds_per_call: float = math.inf
+    seconds_to_compile: float = 0
+    watch: Watch = lambda method, seconds: nullcontext()
+    smaller: Sequence[Row] = ()
+    _worked_ms: float = 0
 
     def rows(self, lost: Mapping[str, Row]) -> list[Row]:
         """A row for each method. `lost` has those that took an earlier worker down."""
-        work = {"operations": self.case.operations, "bytes": self.case.bytes}
+        shared = {"status": "ok", "operations": self.case.operations, "bytes": self.case.bytes}
         entries = [
-            _Entry(
-                method, {"method": method.name, "status": "ok", **work, **lost.get(method.name, {})}
-            )
-            for method in self.case.methods
+            _Entry(x, {"method": x.name, "role": x.role} | shared | lost.get(x.name, {}))
+            for x in self.case.methods
         ]
         for entry in _healthy(entries):
             with _failure_as_row(entry):
@@ -61,35 +74,45 @@ class Measurement:
                 self._sample_in_rounds(entries)
         return [entry.row for entry in entries]
 
+    @property
+    def _leader(self) -> Method:
+        return min(self.case.methods, key=lambda method: not method.ours)
+
     def _sample_in_rounds(self, entries: Sequence[_Entry]) -> None:
-        order = random.Random(0)
-        while active := [entry for entry in _healthy(entries) if not self._has_enough(entry)]:
+        order, others = random.Random(0), timing.OtherWork()
+        leading = next(entry.samples for entry in entries if entry.method is self._leader)
+
+        def wants_more(entry: _Entry) -> bool:
+            leader_ms = float(np.median(leading)) if leading else math.inf
+            first_ms, budget = entry.row["first_call_ms"], self.seconds_per_method
+            return not statistics.enough(entry.samples, first_ms, budget, leader_ms)
+
+        active = [entry for entry in _healthy(entries) if not entry.samples]
+        while active := active or list(filter(wants_more, _healthy(entries))):
             order.shuffle(active)  # so that no method always inherits the same one's caches
-            for entry in active:
-                with _failure_as_row(entry):
+            while active:
+                with _failure_as_row(entry := active.pop()):
                     self._sample(entry)
 
+        is_busy = others.is_heavy()
         for entry in _healthy(entries):
-            entry.row |= timing.summary(entry.samples)
-
-    def _has_enough(self, entry: _Entry) -> bool:
-        budget = self.scale.seconds_per_method
-        return timing.enough(entry.samples, entry.row["first_call_ms"], budget)
+            entry.row |= statistics.time_columns(entry.samples) | {"samples_ms": entry.samples}
+            entry.row["noisy"] |= is_busy
 
     def _warm_up(self, entry: _Entry) -> None:
         method = entry.method
         seconds, last_index = self._prediction(method)
-        if seconds > self.scale.seconds_per_call and not method.ours:
-            reason = f"smaller points predict more than {self.scale.seconds_per_call:g} s a call"
+        if seconds > self._limit(method) and not method.ours:
+            reason = f"smaller points predict more than {self._limit(method):g} s a call"
             entry.row |= {"status": "skipped", "reason": reason}
             return
 
-        variants = dict(method.call) if isinstance(method.call, Mapping) else {"": method.call}
         # Counted from the end, because the smallest blocks merge as the problem grows.
-        labels, calls = list(variants), dict(enumerate(variants.values(), -len(variants)))
-        if seconds > min(LONG_SECONDS, self.scale.seconds_per_call / 2) and last_index in calls:
+        labels = list(method.variants)
+        calls = dict(enumerate(method.variants.values(), -len(labels)))
+        if last_index in calls and seconds > self._longest_comparison(method):
             calls = {last_index: calls[last_index]}
-        index, first = self._fastest(method, calls)
+        index, first, steady = self._fastest(method, calls, 1e3 * seconds)
 
         entry.call = calls[index]
         entry.row["first_call_ms"] = first.ms
@@ -99,61 +122,85 @@ class Measurement:
         excess = entry.row.get("error_contract", 0)
         if method.ours and not excess <= 1:
             raise StudyError(f"{method.name} is outside its contract, by a factor of {excess:.3g}")
-        if self._is_a_sample(method, first):
-            entry.samples.append(first.ms)
+        if steady is not None and steady.ms >= 1e3 * self.seconds_per_method:
+            entry.samples.append(steady.ms)
+            entry.row["peak_bytes"] = steady.peak_bytes
 
     def _sample(self, entry: _Entry) -> None:
-        assert entry.call is not None
-        short = min([entry.row["first_call_ms"], *entry.samples]) < SHORT_MS
-        sample = self._time(entry.method, entry.call, primed=short)
-        if not short and sample.ms < SHORT_MS:  # the first call was long only because it compiled
-            sample = self._time(entry.method, entry.call, primed=True)
+        method, call = entry.method, entry.call
+        assert call is not None
+        is_short = min([entry.row["first_call_ms"], *entry.samples]) < PRIMED_MS
+        sample = self._time(method, call, primed=is_short)
+        is_unsettled = self._worked_ms < SETTLING_MS and sample.ms < SETTLING_MS
+        self._worked_ms += sample.ms
+        if is_unsettled:
+            with self.watch(method, PATIENCE * self._limit(method)):
+                self.stopwatch.keep_busy(call, method.arguments, SETTLING_MS - self._worked_ms)
+            self._worked_ms = SETTLING_MS
+        # The first call may have been long only because it compiled.
+        if is_unsettled or (sample.ms < PRIMED_MS and not is_short):
+            sample = self._time(method, call, primed=sample.ms < PRIMED_MS)
         entry.samples.append(sample.ms)
         entry.row["peak_bytes"] = sample.peak_bytes
 
+    def _limit(self, method: Method) -> float:
+        return method.seconds or self.seconds_per_call
+
+    def _earlier(self, method: Method) -> Row | None:
+        """Its row at the largest smaller point where it has a time."""
+        timed = [x for x in self.smaller if x["method"] == method.name and x["time_ms"] is not None]
+        return max(timed, key=lambda row: row["operations"], default=None)
+
     def _prediction(self, method: Method) -> tuple[float, int | None]:
-        """The seconds that a call would take, from the largest smaller point, and its variant.
-
-        The variant of a short call, whose time may be mostly overhead, is no guide to a long one's.
-        """
-        own = [row for row in self.smaller if row["method"] == method.name]
-        if any(row["status"] == "timeout" for row in own):
-            return float("inf"), None
-        timed = [row for row in own if row["time_ms"] is not None]
-        if not timed:
+        """The seconds that a call would take, or 0 if unknown, and the variant to expect."""
+        if any(x["method"] == method.name and x["status"] == "timeout" for x in self.smaller):
+            return math.inf, None
+        if (last := self._earlier(method)) is None:
             return 0.0, None
-        last = max(timed, key=lambda row: row["operations"])
-        seconds = last["time_ms"] / 1e3 * self.case.operations / last["operations"]
-        return seconds, last.get("variant_index") if last["time_ms"] >= SHORT_MS else None
+        seconds = last["time_ms"] / 1e3 * self.case.operations / (last["operations"] or 1)
+        return seconds, last["variant_index"] if last["time_ms"] >= TELLING_MS else None
 
-    def _is_a_sample(self, method: Method, first: timing.Sample) -> bool:
-        """Whether a first call is long, and had nothing to compile, so that it need not repeat."""
-        return not method.warms_up and first.ms >= 1e3 * self.scale.seconds_per_method
+    def _longest_comparison(self, method: Method) -> float:
+        """In seconds a call. The exact best variant of a method that is far behind matters less."""
+        own, leader = self._earlier(method), self._earlier(self._leader)
+        if own and leader and own["time_ms"] >= statistics.FAR_BEHIND * leader["time_ms"]:
+            return self.seconds_per_method
+        return min(LONG_SECONDS, self._limit(method) / 2)
 
-    def _fastest(self, method: Method, calls: Mapping[int, Call]) -> tuple[int, timing.Sample]:
-        """The key of the variant to keep, and its first call."""
-        firsts = {index: self._time(method, call, first=True) for index, call in calls.items()}
-        index = next(iter(calls))
-        if len(calls) > 1:
-            index = min(calls, key=lambda index: self._best_ms(method, calls[index], firsts[index]))
-        return index, firsts[index]
+    def _fastest(
+        self, method: Method, calls: Mapping[int, Call], predicted_ms: float
+    ) -> tuple[int, timing.Sample, timing.Sample | None]:
+        """The key of the variant to keep, its first call, and any call that compiled nothing."""
+        firsts, steady = {}, {}
+        for index, call in calls.items():
+            try:
+                first = firsts[index] = self._time(method, call, first=True)
+            except Unsupported:
+                if index == max(calls) and not firsts:
+                    raise
+                continue
+            is_long = first.ms >= 1e3 * self.seconds_per_method
+            if is_long and (not method.warms_up or first.ms <= AS_PREDICTED * predicted_ms):
+                steady[index] = first
+            elif len(calls) > 1:
+                steady[index] = self._best_of_a_few(method, call)
+        index = min(steady, key=lambda index: steady[index].ms, default=next(iter(firsts)))
+        return index, firsts[index], steady.get(index)
 
-    def _best_ms(self, method: Method, call: Call, first: timing.Sample) -> float:
-        if self._is_a_sample(method, first):
-            return first.ms
-        times = [self._time(method, call).ms]
-        while len(times) < 20 and sum(times) < SHORT_MS:
-            times.append(self._time(method, call).ms)
-        return min(times)
+    def _best_of_a_few(self, method: Method, call: Call) -> timing.Sample:
+        samples: list[timing.Sample] = []
+        while len(samples) < 20 and sum(sample.ms for sample in samples) < TELLING_MS / 2:
+            samples.append(self._time(method, call)._replace(output=None))
+        return min(samples, key=lambda sample: sample.ms)
 
     def _time(
         self, method: Method, call: Call, first: bool = False, primed: bool = False
     ) -> timing.Sample:
-        seconds = PATIENCE * self.scale.seconds_per_call
+        seconds = PATIENCE * self._limit(method)
         if first and method.warms_up:
-            seconds += self.scale.seconds_to_compile
+            seconds += self.seconds_to_compile
         with self.watch(method, seconds):
-            return self.stopwatch.time(call, primed)
+            return self.stopwatch.time(call, method.arguments, primed)
 
 
 def _healthy(entries: Sequence[_Entry]) -> list[_Entry]:
@@ -180,19 +227,15 @@ def _failure_as_row(entry: _Entry) -> Iterator[None]:
             status = "unsupported"
         elif is_out_of_memory(error):
             status = "out_of_memory"
-        elif entry.method.ours:
+        elif entry.method.ours or entry.method.added:
             raise
         else:
             status = "missing" if isinstance(error, ModuleNotFoundError) else "failed"
             traceback.print_exc()
-        entry.row |= {"status": status, "reason": reason(error)}
+        entry.row |= {"status": status, "reason": first_line(error)}
 
 
-def is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: BaseException) -> bool:
     """torch's CPU allocator raises a plain RuntimeError."""
     refused = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
     return refused or isinstance(error, MemoryError | torch.OutOfMemoryError)
-
-
-def reason(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -1,21 +1,20 @@
-"""Timing one call, and the statistics of many."""
+"""Timing one call, and noticing what else the machine does meanwhile."""
 
+import os
 import platform
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import scipy.stats
 import torch
 
-from experiments.harness.study import Call, StudyError
+from flashkernels.bench.study import Call, StudyError
 
-FEWEST_SAMPLES, MOST_SAMPLES = 30, 300
-OVERRUN = 5
-TIGHT = 0.01  # the half-width of the median's interval, relative to it, at which sampling stops
+# Other processes make a point noisy if they take this share of the cores while it is sampled.
+_BUSY_SHARE = 0.3
+_TICKS_OF_DOUBT = 4  # Linux counts time in ticks, so a short span says little
 
 
 class Sample(NamedTuple):
@@ -49,54 +48,59 @@ class Stopwatch:
         threads = torch.get_num_threads()
         return f"{model[1] if model else platform.machine()}, {threads} thread{'s' * (threads > 1)}"
 
-    def time(self, call: Call, primed: bool = False) -> Sample:
+    def time(
+        self, call: Call, arguments: Callable[[], tuple[Any, ...]], primed: bool = False
+    ) -> Sample:
         """If `primed`, an untimed call comes first, and leaves the host as a loop would."""
+        given = arguments()
         if self._flush is not None:
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
         if primed:
-            call()
+            call(*arguments())
         if self._flush is not None:
             self._flush.zero_()
-        self._synchronize()
-        start = time.perf_counter()
-        output = call()
-        self._synchronize()
-        ms = 1e3 * (time.perf_counter() - start)
+        output, ms = self._synchronized(call, given)
         peak = None if self._flush is None else torch.cuda.max_memory_allocated() - before
         return Sample(output, ms, peak)
 
-    def _synchronize(self) -> None:
-        if self.device.type == "cuda":
+    def keep_busy(self, call: Call, arguments: Callable[[], tuple[Any, ...]], ms: float) -> None:
+        """Repeat a call for this long in all, or for less if it spends little of that at work."""
+        deadline = time.perf_counter() + 2 * ms / 1e3
+        while ms > 0 and time.perf_counter() < deadline:
+            ms -= self._synchronized(call, arguments())[1]
+
+    def _synchronized(self, call: Call, arguments: tuple[Any, ...]) -> tuple[Any, float]:
+        if on_gpu := self.device.type == "cuda":
             torch.cuda.synchronize()
+        start = time.perf_counter()
+        output = call(*arguments)
+        if on_gpu:
+            torch.cuda.synchronize()
+        return output, 1e3 * (time.perf_counter() - start)
 
 
-def enough(samples_ms: Sequence[float], first_call_ms: float, seconds: float) -> bool:
-    """Whether the budget is spent or the median is known well."""
-    budget_ms = 1e3 * seconds
-    # An interval is worth some overrun, but that of two samples is too wide to decide anything.
-    # A lone sample may have stalled, so the first call must have been long too.
-    if len(samples_ms) < 3:
-        return len(samples_ms) == 1 and min(first_call_ms, *samples_ms) >= OVERRUN * budget_ms
-    if sum(samples_ms) >= budget_ms or len(samples_ms) >= MOST_SAMPLES:
-        return True
-    if len(samples_ms) < FEWEST_SAMPLES:
-        return False
-    low, median, high = np.percentile(samples_ms, [25, 50, 75])
-    notch = 1.58 * (high - low) / np.sqrt(len(samples_ms))  # as in a box plot
-    return bool(notch <= TIGHT * median)
+class OtherWork:
+    """What other processes, and other virtual machines, take of this process's cores."""
+
+    def __init__(self) -> None:
+        self._started, self._others = time.perf_counter(), _seconds_of_others()
+
+    def is_heavy(self) -> bool:
+        """Since this object was made. It needs Linux."""
+        if self._others is None:
+            return False
+        taken = (_seconds_of_others() or 0) - self._others
+        available = (time.perf_counter() - self._started) * len(os.sched_getaffinity(0))
+        return taken > _BUSY_SHARE * available + _TICKS_OF_DOUBT / os.sysconf("SC_CLK_TCK")
 
 
-def summary(samples_ms: Sequence[float]) -> dict[str, Any]:
-    """The median and its 95% bootstrap interval, which one sample does not have."""
-    low = high = None
-    if len(samples_ms) > 1:
-        low, high = scipy.stats.bootstrap(
-            (samples_ms,), np.median, n_resamples=2000, method="percentile", rng=0
-        ).confidence_interval
-    return {
-        "time_ms": np.median(samples_ms),
-        "time_ms_lo": low,
-        "time_ms_hi": high,
-        "samples_ms": list(samples_ms),
-    }
+def _seconds_of_others() -> float | None:
+    if not Path("/proc/stat").exists():
+        return None
+    ticks, own = 0, {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    for name, *counts in map(str.split, Path("/proc/stat").read_text().splitlines()):
+        if name in own:
+            user, nice, system, _, _, interrupts, soft_interrupts, stolen = map(int, counts[:8])
+            ticks += user + nice + system + interrupts + soft_interrupts + stolen
+    return ticks / os.sysconf("SC_CLK_TCK") - time.process_time()

@@ -1,45 +1,34 @@
 """The process that measures a job's points, and reports to the supervisor as it goes."""
 
 import errno
-import gc
 import os
-import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
-from importlib import import_module
-from multiprocessing import parent_process
 from multiprocessing.connection import Connection
+from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from experiments.harness import provenance
-from experiments.harness.config import Job
-from experiments.harness.measure import Measurement, is_out_of_memory, reason
-from experiments.harness.records import Records, Row
-from experiments.harness.study import Case, Method, StudyError, unwritable
-from experiments.harness.supervisor import WHOLE_POINT, Lost
-from experiments.harness.timing import Stopwatch
+from flashkernels.bench import provenance, records
+from flashkernels.bench.files import unwritable
+from flashkernels.bench.measuring import messages, processes, users
+from flashkernels.bench.measuring.config import Job
+from flashkernels.bench.measuring.loading import Loaded
+from flashkernels.bench.measuring.measure import Measurement, is_out_of_memory
+from flashkernels.bench.measuring.messages import WHOLE_POINT, Lost
+from flashkernels.bench.measuring.progress import Forecast, summary
+from flashkernels.bench.measuring.timing import Stopwatch
+from flashkernels.bench.study import OWN, Case, Method, Row, Source, StudyError, first_line
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-class Source(Protocol):
-    """What `read(file)` returns, in a study that takes a file. `case` gets it as `source`."""
-
-    @property
-    def notes(self) -> list[str]:
-        """How the file was understood, to be shown to the user."""
-
-    def settle(self, point: Row) -> Row:
-        """The point, with the file's values on the axes that the file decides."""
 
 
 class Plan(NamedTuple):
@@ -50,7 +39,7 @@ class Plan(NamedTuple):
 
 def plan(job: Job) -> Plan:
     """The study's distinct points and the maker of their cases, on the job's file if it has one."""
-    study = import_module(f"experiments.studies.{job.study}")
+    study = job.project.load(f"experiments.studies.{job.study}")
     if job.file is None:
         return Plan(_distinct(study, job.points()), study.case, [])
     name = job.file.path.name
@@ -63,83 +52,135 @@ def plan(job: Job) -> Plan:
     return Plan(_distinct(study, points), partial(study.case, source=source), notes)
 
 
-def work(job: Job, lost: Lost, pipe: Connection, log: str) -> None:
+def work(
+    job: Job, lost: Lost, packages: Mapping[str, Sequence[str]], pipe: Connection, log: Path
+) -> None:
     """Measure what is missing, and join the shards. All output goes to the file `log`."""
-    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-    for stream in (1, 2):
-        os.dup2(descriptor, stream)
-    threading.Thread(target=_end_with_supervisor, daemon=True).start()
     try:
-        _sweep(job, lost, pipe)
-    except StudyError as error:
-        pipe.send(("error", str(error)))
+        processes.send_output_to(log)
+        folders = [users.file_of(named).parent for named in job.add]
+        ignored = [job.directory.parent, *([job.file.path] if job.file else [])]
+        _Sweep(job, pipe, Loaded(job.project, packages, folders, ignored)).run(lost)
     except Exception as error:
+        message = f"{type(error).__name__}: {first_line(error)}"
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            pipe.send(("error", str(unwritable(error.filename or "a file", error))))
-        else:
+            error = unwritable(error.filename or "a file", error)
+        if isinstance(error, StudyError):
+            message = str(error)
+        if not isinstance(error, StudyError) or error.__cause__:
             with suppress(OSError):
                 traceback.print_exc()
-            message = f"{type(error).__name__}: {reason(error)} (the traceback is in {log})"
-            pipe.send(("error", message))
-    gc.freeze()  # or the exit would spend over a second collecting the peers' modules
+            message += f". The traceback is in {log}"
+        pipe.send(messages.Failed(message))
 
 
-def _end_with_supervisor() -> None:
-    """An orphan would go on timing beside the job that resumes its work."""
-    if (supervisor := parent_process()) is not None:
-        supervisor.join()
-        os._exit(1)
+class _Sweep:
+    def __init__(self, job: Job, pipe: Connection, loaded: Loaded) -> None:
+        self._job, self._pipe, self._loaded = job, pipe, loaded
+        self._plan, self._added = plan(job), users.load(job.add)
+        for note in self._plan.notes:
+            pipe.send(messages.Note(note))
+        self._stopwatch = stopwatch = Stopwatch(job.scale.device)
+        machine = {"device_name": stopwatch.device_name, "device_type": stopwatch.device.type}
+        if job.file:
+            machine["data_file"] = job.file.path.name
+        self._records = records.Records(job.project, job.directory, job.settings, machine)
 
+    def run(self, lost: Lost) -> None:
+        job, send, commit = self._job, self._pipe.send, provenance.commit(self._job.project)
+        tasks = [(point, seed) for point in self._plan.points for seed in job.seeds]
+        missing = {
+            number: records.label(asdict(point))
+            for number, (point, seed) in enumerate(tasks)
+            if not self._records.has(asdict(point), seed)
+        }
+        forecast = Forecast(job, list(missing.values()))
+        for number, label in missing.items():
+            send(messages.Starting(number, len(tasks), label, forecast.seconds_left()))
+            (point, seed), started = tasks[number], time.perf_counter()
+            rows = self._measure(point, seed, lost.get(number, {}))
+            shared = {"commit": commit, "point_seconds": time.perf_counter() - started}
+            self._records.add(
+                asdict(point), seed, [x | shared for x in rows], self._loaded.so_far()
+            )
+            forecast.finish_one(time.perf_counter() - started)
+            send(messages.Measured(summary(rows), forecast.seconds_left()))
+        if kept := self._records.join():
+            send(messages.Note(f"{job.study}: the rows that these replace are kept in {kept}"))
+        if unknown := set(job.only) - {row["method"] for row in self._records.rows()}:
+            raise StudyError(f"no point has the method {min(unknown)!r}. The others were measured")
+        send(messages.Done(self._records.joined))
 
-def _sweep(job: Job, lost: Lost, pipe: Connection) -> None:
-    points, make_case, notes = plan(job)
-    tasks = [(point, seed) for point in points for seed in job.seeds]
-    pipe.send(("plan", len(tasks), notes))
-    stopwatch = Stopwatch(job.scale.device)
-    identity = {
-        "device_name": stopwatch.device_name,
-        "versions": provenance.versions(),
-        "source_digest": provenance.source_digest(job),
-    }
-    if job.file:
-        identity["data_file"] = job.file.path.name
-    records, commit = Records(job, identity), provenance.commit()
-    for index, (typed, seed) in enumerate(tasks):
-        point = asdict(typed)
-        if records.has(point, seed):
-            continue
-        pipe.send(("point", index, " ".join(f"{axis}={value}" for axis, value in point.items())))
-        started = time.perf_counter()
-        *series, _ = job.axes
-        before = [row for row in records.rows() if all(row[a] == point[a] for a in series)]
-        set_up = partial(make_case, typed, seed, stopwatch.device)
-        rows = _measure(set_up, job, stopwatch, pipe, before, lost.get(index, {}))
-        shared = {"commit": commit, "point_seconds": time.perf_counter() - started}
-        records.add(point, seed, [row | shared for row in rows])
-        pipe.send(("rows", ", ".join(map(_brief, rows))))
-    pipe.send(("done", str(records.join())))
+    def _measure(self, point: Any, seed: int, lost: Mapping[str, Row]) -> list[Row]:
+        """A point's rows: one for each method, or just one if its inputs do not fit in memory."""
+        (*series, _), scale, earlier = self._job.axes, self._job.scale, self._records.rows()
+        leader = next((row["method"] for row in earlier if row["role"] == OWN), "every method")
+        whole = {"method": leader, "role": OWN, "status": "out_of_memory"}
+        if WHOLE_POINT in lost:
+            return [whole | lost[WHOLE_POINT]]
+        try:
+            case = self._chosen(self._plan.case(point, seed, self._stopwatch.device))
+            case = users.joined(case, self._added, self._stopwatch.device)
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            return [whole | {"reason": f"setting up the point: {first_line(error)}"}]
+        smaller = [
+            row
+            for row in earlier
+            if all(row[axis] == getattr(point, axis) for axis in series)
+            and (row["operations"] or 0) <= case.operations
+        ]
+        limits = scale.seconds_per_method, scale.seconds_per_call, scale.seconds_to_compile
+        return Measurement(case, self._stopwatch, *limits, self._watch, smaller).rows(lost)
 
+    def _chosen(self, case: Case) -> Case:
+        """With the methods that `only` names. A point may lack some, but not all."""
+        names, only = [method.name for method in case.methods], self._job.only
+        if len(set(names)) < len(names) or not names:
+            raise StudyError(f"a case needs methods with different names, and has {names}")
+        if unknown := [name for name in only if name not in names]:
+            message = f"there is no method {unknown[0]!r} at this point, only {names}"
+            if len(unknown) == len(only):
+                raise StudyError(message)
+            self._pipe.send(messages.Note(f"{self._job.study}: {message}"))
+        return replace(case, methods=[x for x in case.methods if x.name in (only or names)])
 
-def _measure(
-    set_up: Callable[[], Case],
-    job: Job,
-    stopwatch: Stopwatch,
-    pipe: Connection,
-    before: list[Row],
-    lost: Mapping[str, Row],
-) -> list[Row]:
-    """A point's rows: one for each method, or just one if its inputs do not fit in memory."""
-    whole = {"method": "flashkernels", "status": "out_of_memory"}
-    if WHOLE_POINT in lost:
-        return [whole | lost[WHOLE_POINT]]
-    try:
-        case = set_up()
-    except Exception as error:
-        if not is_out_of_memory(error):
+    @contextmanager
+    def _watch(self, method: Method, seconds: float) -> Iterator[None]:
+        self._pipe.send(messages.Calling(method.name, None if method.ours else seconds))
+        try:
+            yield
+        except Exception as error:
+            self._loaded.note_failure(error)
+            if torch.cuda.is_initialized() and not method.ours:
+                _exit_if_cuda_is_broken()
             raise
-        return [whole | {"reason": f"setting up the point: {reason(error)}"}]
-    smaller = [row for row in before if (row["operations"] or 0) <= case.operations]
-    return Measurement(case, job.scale, stopwatch, partial(_watch, pipe), smaller).rows(lost)
+        finally:
+            self._pipe.send(messages.Returned())
+
+
+def rehearse(tasks: Connection, log: Path) -> None:
+    """Call every method that compiles at each (job, point) that arrives, and answer when done.
+
+    Whatever fails here fails again when it is measured, and is reported then.
+    """
+    processes.send_output_to(log)
+    while task := tasks.recv():
+        started, (job, point) = time.perf_counter(), task
+        with suppress(Exception):
+            study = job.project.load(f"experiments.studies.{job.study}")
+            device = Stopwatch(job.scale.device).device
+            for method in study.case(_typed(study.Point, point), job.seeds[0], device).methods:
+                for variant in method.variants if method.warms_up else ():
+                    with suppress(Exception):
+                        method.run(variant)
+            del method
+            torch.cuda.empty_cache()
+        print(
+            f"{job.study} {records.label(point)}: {time.perf_counter() - started:.1f} s", flush=True
+        )
+        tasks.send(None)
 
 
 def _distinct(study: ModuleType, points: list[Row]) -> list[Any]:
@@ -158,19 +199,6 @@ def _typed(schema: type, point: Row) -> Any:
         raise StudyError(f"bad sweep point {point}: {str(error).splitlines()[0]}") from None
 
 
-@contextmanager
-def _watch(pipe: Connection, method: Method, seconds: float) -> Iterator[None]:
-    pipe.send(("call", method.name, method.ours, seconds))
-    try:
-        yield
-    except Exception:
-        if torch.cuda.is_initialized() and not method.ours:
-            _exit_if_cuda_is_broken()
-        raise
-    finally:
-        pipe.send(("idle",))
-
-
 def _exit_if_cuda_is_broken() -> None:
     """A fault in a kernel spoils the whole process, so it counts as that method's crash."""
     try:
@@ -178,8 +206,3 @@ def _exit_if_cuda_is_broken() -> None:
     except RuntimeError:
         traceback.print_exc()
         os._exit(1)
-
-
-def _brief(row: Row) -> str:
-    outcome = f"{row['time_ms']:.4g} ms" if "time_ms" in row else row["status"]
-    return f"{row['method']} {outcome}"

@@ -13,16 +13,17 @@ import pandas as pd
 from omegaconf import MISSING, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from experiments.harness.config import CONF, names, read
-from plots import files, results, tables, text
-from plots.results import Ratio, ResultsError
+from flashkernels.bench import results, statistics, tables, text
+from flashkernels.bench.project import Project, read_yaml
+from flashkernels.bench.statistics import Ratio
+from flashkernels.bench.study import OWN, StudyError
 
-FILE = CONF / "claims.yaml"
-
-REPRODUCED, NOT_REPRODUCED = "reproduced", "not reproduced"
-INCONCLUSIVE, NOT_TESTABLE = "inconclusive", "not testable on this machine"
-VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_TESTABLE)
-_OTHER_DEVICE = {"cuda": "needs a GPU", "cpu": "is about a CPU"}
+REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
+NOT_COMPARABLE, NOT_TESTABLE = "not comparable", "not testable on this machine"
+VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_COMPARABLE, NOT_TESTABLE)
+_STALE = " (stale)"
+_OTHER_DEVICE = {"cuda": "needs a GPU", "cpu": "needs a run on a CPU"}
+_SHOWN = ["source", "claim", "reported", "measured", "verdict"]
 _LACKS = "this run lacks"
 _CANNOT_RUN = ("missing", "unsupported", "out_of_memory")
 
@@ -35,7 +36,7 @@ class Claim:
     study: str | None = None
     device: str | None = None
     at: dict[str, Any] = field(default_factory=dict)
-    of: Any = results.OURS
+    of: Any = None
     over: Any = None
     over_at: dict[str, Any] = field(default_factory=dict)
     column: str = "time_ms"
@@ -43,6 +44,7 @@ class Claim:
     at_most: float | None = None
     tolerance: float | None = None
     note: str = ""
+    stand_in: bool = False
     headline: str | None = None
 
     @property
@@ -59,7 +61,8 @@ class Source:
     """Its `device` and `tolerance` serve the claims that give none."""
 
     name: str = MISSING
-    hardware: str = MISSING
+    hardware: str | None = None
+    ours: bool = False
     device: str = "any"
     tolerance: float = 0
     claims: list[Claim] = MISSING
@@ -79,27 +82,30 @@ class _Undecided(Exception):
     """Takes the two fields of a Finding."""
 
 
-def load(path: Path = FILE) -> list[Source]:
+def load(project: Project) -> list[Source]:
+    """None if the project makes no claims."""
+    if not (path := project.conf / "claims.yaml").exists():
+        return []
     try:
-        loaded: Any = OmegaConf.to_object(OmegaConf.merge(_File, read(path)))
+        loaded: Any = OmegaConf.to_object(OmegaConf.merge(_File, read_yaml(path)))
     except OmegaConfBaseException as error:
-        raise ResultsError(f"{path}: {str(error).splitlines()[0]}") from None
+        raise StudyError(f"{path}: {str(error).splitlines()[0]}") from None
     for source in loaded.sources:
         for claim in source.claims:
             claim.device = claim.device or source.device
             claim.tolerance = source.tolerance if claim.tolerance is None else claim.tolerance
-            if fault := _fault(claim):
-                raise ResultsError(f"{path}: {claim.text!r} {fault}")
+            if fault := _fault(claim, project.names("study")):
+                raise StudyError(f"{path}: {claim.text!r} {fault}")
     return loaded.sources
 
 
-def _fault(claim: Claim) -> str | None:
+def _fault(claim: Claim, studies: list[str]) -> str | None:
     if claim.device not in ("cuda", "cpu", "any"):
         return "must have the device cuda, cpu or any"
     if claim.study is None:
         return None if claim.note else "needs a study, or a note on why there is none"
-    if claim.study not in names("study"):
-        return f"must have one of the studies {', '.join(names('study'))}"
+    if claim.study not in studies:
+        return f"must have one of the studies {', '.join(studies)}"
     if claim.at_least is None and claim.at_most is None:
         return "needs at_least or at_most"
     if claim.column == "time_ms" and claim.over is None:
@@ -139,14 +145,14 @@ def judge(claim: Claim, run: dict[str, pd.DataFrame]) -> Finding:
         measured += f", n = {' to '.join(sizes)}"
     if results.scale(rows) == "smoke":
         return Finding(INCONCLUSIVE, f"{measured}, at smoke scale")
-    return Finding(verdict(worst), measured)
+    return Finding(NOT_COMPARABLE if claim.stand_in else verdict(worst), measured)
 
 
 def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
     if claim.study is None:
         raise _Undecided(NOT_TESTABLE, "nothing to measure")
-    devices = {results.device(rows) for study, rows in run.items() if study == claim.study}
-    if claim.device not in {"any", *(devices or map(results.device, run.values()))}:
+    measured = [run[claim.study]] if claim.study in run else run.values()
+    if claim.device not in {"any", *(rows["device_type"].iloc[0] for rows in measured)}:
         raise _Undecided(NOT_TESTABLE, _OTHER_DEVICE[str(claim.device)])
     if claim.study not in run:
         raise _Undecided(INCONCLUSIVE, f"{_LACKS} {claim.study}")
@@ -154,7 +160,7 @@ def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
     if "data_file" in rows:
         raise _Undecided(INCONCLUSIVE, "this run is of other data")
     if unknown := (claim.at | claim.over_at).keys() - set(rows):
-        raise ResultsError(f"{claim.text!r}: {claim.study} has no axis {', '.join(unknown)}")
+        raise StudyError(f"{claim.text!r}: {claim.study} has no axis {', '.join(unknown)}")
     return rows
 
 
@@ -166,7 +172,7 @@ def _estimates(claim: Claim, rows: pd.DataFrame) -> tuple[list[Ratio], pd.DataFr
     estimates: list[Ratio] = []
     covered = []
     for *values, of, over in itertools.product(
-        *map(_listed, [*claim.at.values(), claim.of, claim.over])
+        *map(_listed, [*claim.at.values(), claim.of or results.leader(rows), claim.over])
     ):
         where = dict(zip(claim.at, values, strict=True))
         here, there = (_at(rows, where | other) for other in ({}, claim.over_at))
@@ -194,7 +200,7 @@ def _require(rows: pd.DataFrame, method: str, column: str) -> None:
     """A peer needs a result at one of these points, and our methods at all of them."""
     own = rows[rows["method"] == method]
     failures = own.loc[own["status"] != "ok", "status"]
-    if len(failures) and (results.is_ours(method) or len(failures) == len(own)):
+    if len(failures) and ((own["role"] == OWN).any() or len(failures) == len(own)):
         status = failures.iloc[0]
         verdict = NOT_TESTABLE if status in _CANNOT_RUN else INCONCLUSIVE
         raise _Undecided(verdict, f"{method}: {status.replace('_', ' ')}")
@@ -219,7 +225,7 @@ def _estimate(
     values = (by_seed(here, of) / (by_seed(there, over) if over else 1)).dropna()
     if len(values) < 2:
         return Ratio(values.item(), None, None) if len(values) else None
-    margin = results.students_margin(values)
+    margin = statistics.students_margin(values)
     return Ratio(values.mean(), values.mean() - margin, values.mean() + margin)
 
 
@@ -254,49 +260,65 @@ def _reported(claim: Claim) -> str:
     return f"{figure}, within {text.percent(claim.tolerance)}" if claim.tolerance else figure
 
 
-def table(run: dict[str, pd.DataFrame], sources: list[Source]) -> pd.DataFrame:
-    stale = {study for study, rows in run.items() if results.is_stale(rows)}
-    lines = []
+def table(run: dict[str, pd.DataFrame], sources: list[Source], stale: set[str]) -> pd.DataFrame:
+    """A line for each claim. The last two columns are not for showing."""
+    devices = "; ".join(dict.fromkeys(rows["device_name"].iloc[0] for rows in run.values()))
+    lines, types = [], {rows["device_type"].iloc[0] for rows in run.values()}
     for source in sources:
+        # The project's own claims are about whatever machine this run measured.
+        is_here = source.ours and source.device in {"any", *types}
+        where = source.hardware or (f"measured on {devices}" if is_here else None)
         for claim in source.claims:
             verdict, measured = judge(claim, run)
-            is_stale = claim.study in stale and verdict != NOT_TESTABLE
+            verdict += _STALE * (claim.study in stale and verdict != NOT_TESTABLE)
+            words = f"{claim.text}. {claim.note}".strip()
+            name = f"{source.name} ({where})" if where else source.name
             lines.append(
-                {
-                    "source": f"{source.name} ({source.hardware})",
-                    "claim": f"{claim.text}. {claim.note}".strip(),
-                    "reported": _reported(claim),
-                    "measured": measured,
-                    "verdict": verdict + " (stale)" * is_stale,
-                }
+                (name, words, _reported(claim), measured, verdict, source.ours, claim.study)
             )
-    return pd.DataFrame(lines)
+    return pd.DataFrame(lines, columns=[*_SHOWN, "ours", "study"])
 
 
 def summary(verdicts: pd.DataFrame) -> str:
-    counts = Counter(verdicts["verdict"].str.removesuffix(" (stale)"))
-    stale = verdicts["verdict"].str.endswith("(stale)").sum()
-    parts = text.series([f"{counts[verdict]} {verdict}" for verdict in VERDICTS])
-    warning = f" Stale, because the code has changed since: {stale}." if stale else ""
-    return f"Of {len(verdicts)} claims: {parts}.{warning}"
+    """Published claims are counted apart from the project's own, which are easier to meet."""
+    sentences = []
+    for is_ours, own in verdicts.groupby("ours"):
+        counts = Counter(own["verdict"].str.removesuffix(_STALE))
+        parts = text.series([f"{counts[x]} {x}" for x in VERDICTS if counts[x]])
+        noun = "claim" + "s" * (len(own) > 1)
+        kind = f"{noun} of our own" if is_ours else f"published {noun}"
+        sentences.append(f"Of {len(own)} {kind}: {parts}.")
+    if stale := sum(verdict.endswith(_STALE) for verdict in verdicts["verdict"]):
+        sentences.append(f"Stale, because the code has changed since: {stale}.")
+    return " ".join(sentences) or "There are no claims."
+
+
+def _verdicts(directory: Path) -> pd.DataFrame:
+    run, folder = (
+        results.read_run(directory),
+        directory.parent if directory.is_file() else directory,
+    )
+    stale = {study for study, rows in run.items() if results.staleness(rows, folder)}
+    return table(run, load(Project.of_run(folder, next(iter(run), None))), stale)
 
 
 def write(directory: Path) -> None:
     """tables/claims.md, .tex and .json."""
-    verdicts = table(results.read_run(directory), load())
-    note = summary(verdicts)
-    files.write_table(directory, "claims", verdicts, note, {"summary": note})
+    note = summary(verdicts := _verdicts(directory))
+    tables.write(directory, "claims", verdicts[_SHOWN], note, {"summary": note})
 
 
-def show(directory: Path, everything: bool) -> None:
-    """Print the verdicts. Those about another device or a missing study are only counted."""
-    verdicts = table(results.read_run(directory), load())
-    reasons = verdicts["measured"].str.replace(
-        rf"^{_LACKS} \w+$", f"{_LACKS} its study", regex=True
-    )
+def show(directory: Path, everything: bool, studies: list[str]) -> None:
+    """Print the verdicts, of these studies' claims if any are given.
+
+    Those about another device or a missing study are only counted.
+    """
+    verdicts = _verdicts(directory)
+    verdicts = verdicts[verdicts["study"].isin(studies)] if studies else verdicts
+    reasons = verdicts["measured"].replace(rf"^{_LACKS} \w+$", f"{_LACKS} its study", regex=True)
     hidden = reasons.isin([] if everything else [*_OTHER_DEVICE.values(), f"{_LACKS} its study"])
     for name, own in verdicts[~hidden].groupby("source", sort=False):
-        tables.show(own.drop(columns="source"), name)
+        tables.show(own[_SHOWN[1:]], name)
     hint = f"`flashkernels claims {shlex.quote(str(directory))} --all` lists them."
     for (verdict, reason), own in verdicts[hidden].groupby(["verdict", reasons]):
         print(f"{len(own)} more {verdict}: {reason}. {hint}")

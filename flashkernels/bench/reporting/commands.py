@@ -1,9 +1,11 @@
 """Figures, tables, claims and the paper, from the parquet files of a run."""
 
 import argparse
-import signal
 import sys
+from collections.abc import Sequence
 from pathlib import Path
+
+from flashkernels.bench.study import StudyError
 
 _RUN = "a run's directory, or its name under results/"
 
@@ -20,10 +22,11 @@ def _parser() -> argparse.ArgumentParser:
     claims = command("claims", "Print each claim's verdict on a run.")
     claims.add_argument("run", type=_run, help=_RUN)
     claims.add_argument("--all", action="store_true", help="list those that it cannot test, too")
+    claims.add_argument("--study", action="append", default=[], help="only its claims; may repeat")
     claims.add_argument("--write", action="store_true", help="write tables/claims.* instead")
     compare = command("compare", "Say what is faster or slower in B than in A.")
     for name in ("A", "B"):
-        compare.add_argument(name, type=_run, help=_RUN)
+        compare.add_argument(name, type=_run, help=f"{_RUN}, or RUN/history")
     compare.add_argument(
         "--threshold", type=_share, default=0.1, help="the least change that counts (default: 0.1)"
     )
@@ -34,18 +37,23 @@ def _parser() -> argparse.ArgumentParser:
         help="exit with 1 if one of our methods is slower, or no longer runs",
     )
     command("paper", "Typeset paper.pdf from a run's tables.").add_argument("run", type=_run)
-    command("docs", "Refresh the measured parts of the docs from the committed runs.")
     return parser
 
 
 def _run(name: str) -> Path:
     for path in (Path(name), Path("results", name)):
-        if path.is_file() or any(path.glob("*.parquet")):
+        if path.is_file() or any(
+            path.glob("*/*.parquet" if path.name == "history" else "*.parquet")
+        ):
             return path
+    raise argparse.ArgumentTypeError(no_results(name))
+
+
+def no_results(name: str) -> str:
+    """A message that names the runs that there are."""
     below = [*Path().glob("results/*/*.parquet"), *Path(name).glob("results/*/*.parquet")]
     runs = ", ".join(sorted({str(path.parent) for path in below}))
-    hint = f". These runs have some: {runs}" if runs else ""
-    raise argparse.ArgumentTypeError(f"there are no results in {name}{hint}")
+    return f"there are no results in {name}" + (f". These runs have some: {runs}" if runs else "")
 
 
 def _share(word: str) -> float:
@@ -60,47 +68,37 @@ def _share(word: str) -> float:
 def _carry_out(arguments: argparse.Namespace) -> int:
     """Each command imports only what it needs, since Snakemake starts one for every study."""
     if arguments.command == "plot":
-        from plots import report, results
+        from flashkernels.bench import results
+        from flashkernels.bench.reporting import report
 
         for parquet in results.files(arguments.run):
             report.write(parquet)
             print(f"Wrote {parquet.parent / 'figures' / parquet.stem}.pdf, .png and its tables")
     elif arguments.command == "claims":
-        from plots import claims
+        from flashkernels.bench.reporting import claims
 
         if arguments.write:
             claims.write(arguments.run)
         else:
-            claims.show(arguments.run, arguments.all)
+            claims.show(arguments.run, arguments.all, arguments.study)
     elif arguments.command == "compare":
-        from plots import compare
+        from flashkernels.bench.reporting import compare
 
         regressions = compare.show(arguments.A, arguments.B, arguments.threshold, arguments.all)
         return int(arguments.fail_on_regression and regressions > 0)
-    elif arguments.command == "paper":
-        from plots import paper
+    else:
+        from flashkernels.bench.reporting import paper
 
         paper.build(arguments.run)
-    else:
-        from plots import docs, files
-
-        for path, text in docs.refreshed().items():
-            files.write(path, text)
     return 0
 
 
-def main() -> int:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # so that `| head` ends it quietly
-    arguments = _parser().parse_args()
-    from experiments.harness.study import StudyError
-    from plots.results import ResultsError
-
+def main(words: Sequence[str]) -> int:
+    arguments = _parser().parse_args(words)
     try:
         return _carry_out(arguments)
-    except (ResultsError, StudyError) as error:
+    except StudyError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    except BrokenPipeError:  # as after `| head`
+        return 0

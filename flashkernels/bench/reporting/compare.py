@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from plots import results, tables, text
-from plots.results import OURS, Ratio, ResultsError
+from flashkernels.bench import results, tables, text
+from flashkernels.bench.statistics import Ratio
+from flashkernels.bench.study import ADDED, OWN, StudyError
 
 FASTER, SLOWER, SAME, INCONCLUSIVE = "faster", "slower", "same", "inconclusive"
 LOST, GAINED = "no longer runs", "now runs"
@@ -20,10 +21,11 @@ class Change(NamedTuple):
     method: str
     ratio: Ratio | None  # of the second run's time to the first's
     verdict: str
+    is_ours: bool  # or a function of the user's
 
     @property
     def is_regression(self) -> bool:
-        return results.is_ours(self.method) and self.verdict in (SLOWER, LOST)
+        return self.is_ours and self.verdict in (SLOWER, LOST)
 
 
 def changes(first: pd.DataFrame, second: pd.DataFrame, threshold: float) -> list[Change]:
@@ -31,12 +33,17 @@ def changes(first: pd.DataFrame, second: pd.DataFrame, threshold: float) -> list
     same_device = first["device_name"].iloc[0] == second["device_name"].iloc[0]
     ratios = _of_times if same_device else _of_ratios
     before, after = (dict(list(rows.groupby(results.points(rows)))) for rows in (first, second))
+    ours = {x for rows in (first, second) for x in rows["method"][rows["role"].isin([OWN, ADDED])]}
     found = []
     for point in (point for point in results.points(first).unique() if point in after):
         a, b = results.first_seed(before[point]), results.first_seed(after[point])
-        found += [Change(point, name, r, _verdict(r, threshold)) for name, r in ratios(a, b) if r]
+        for name, ratio in ratios(a, b):
+            if ratio:
+                is_ours = name in ours or not same_device
+                found.append(Change(point, name, ratio, _verdict(ratio, threshold), is_ours))
         for verdict, has, lacks in ((LOST, a, b), (GAINED, b, a)):
-            found += [Change(point, name, None, verdict) for name in _only(has, lacks, same_device)]
+            names = _only(has, lacks, same_device)
+            found += [Change(point, name, None, verdict, name in ours) for name in names]
     return found
 
 
@@ -46,9 +53,8 @@ def _of_times(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[tuple[str, 
 
 
 def _of_ratios(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[tuple[str, Ratio | None]]:
-    ours = [method for method in before["method"] if results.is_ours(method)]
-    own = OURS if OURS in ours or not ours else ours[0]
-    for peer in (method for method in before["method"] if method not in ours):
+    own = results.leader(before)
+    for peer in (method for method in results.others(before)["method"] if method != own):
         a, b = (results.speedup(rows, own, peer) for rows in (before, after))
         yield f"{own} over {peer}", results.quotient(b, a)
 
@@ -83,7 +89,7 @@ def show(first: Path, second: Path, threshold: float, everything: bool) -> int:
         if found:
             lines.append({"study": study} | _counts(found))
     if not lines:
-        raise ResultsError(f"{first} and {second} have no timed point in common")
+        raise StudyError(f"{first} and {second} have no timed point in common")
     tables.show(pd.DataFrame(lines), f"{second} against {first}, beyond {text.percent(threshold)}")
     if others := sorted((a.keys() | b.keys()) - {line["study"] for line in lines}):
         print(f"No timed point in common: {', '.join(others)}.")
@@ -110,9 +116,7 @@ def _details(found: list[Change]) -> pd.DataFrame:
 
 def _counts(found: list[Change]) -> dict[str, str]:
     def counted(is_ours: bool) -> str:
-        counts = Counter(
-            change.verdict for change in found if results.is_ours(change.method) == is_ours
-        )
+        counts = Counter(change.verdict for change in found if change.is_ours == is_ours)
         return ", ".join(f"{counts[v]} {v}" for v in VERDICTS if counts[v]) or text.NOTHING
 
     return {"ours": counted(True), "peers": counted(False)}

@@ -1,31 +1,35 @@
 """The paper, typeset from one run's figures and tables."""
 
-import re
+import json
 from pathlib import Path
 
 import typst
 
-from plots import files, results
-from plots.results import ResultsError
+from flashkernels.bench import files, results
+from flashkernels.bench.project import LIBRARY, Project
+from flashkernels.bench.study import StudyError
 
-SOURCE = Path(__file__).resolve().parents[1] / "paper" / "main.typ"
+_HELPERS = LIBRARY / "bench" / "workflow" / "results.typ"
 
 
 def build(run: Path) -> None:
-    studies = [path.stem for path in results.files(run)]
-    inputs = {"run": run.resolve().as_posix(), "studies": ",".join(studies)}
+    project = Project.of_run(run)
+    source = project.root / "paper" / "main.typ"
+    if not source.exists():
+        raise StudyError(f"cannot typeset {run}: there is no {source}")
+    captions = {x: project.described(x).get("caption") or x for x in project.names("study")}
+    inputs = {
+        "bench": _HELPERS.as_posix(),
+        "run": run.resolve().as_posix(),
+        "studies": ",".join(path.stem for path in results.files(run)),
+        "captions": json.dumps(captions),
+    }
     try:
         # The run and the source may lie anywhere, so Typst's root is the file system's.
         pdf = typst.compile(
-            str(SOURCE), root=SOURCE.anchor, sys_inputs=inputs, ignore_system_fonts=True
+            str(source), root=source.anchor, sys_inputs=inputs, ignore_system_fonts=True
         )
     except typst.TypstError as error:
-        raise ResultsError(f"cannot typeset {run}: {error}") from None
+        raise StudyError(f"cannot typeset {run}: {error}") from None
     assert isinstance(pdf, bytes)
     files.write(run / "paper.pdf", pdf)
-
-
-def studies_by_figure() -> list[str]:
-    parts = re.findall(r'#include "(.+)"', SOURCE.read_text(encoding="utf-8"))
-    source = "".join(SOURCE.with_name(part).read_text(encoding="utf-8") for part in parts)
-    return re.findall(r'#section\(\s*"(\w+)"', source)

@@ -3,16 +3,16 @@
 import io
 import json
 import traceback
-from dataclasses import dataclass
-from importlib import import_module
-from importlib.util import find_spec
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from plots import files, results, style
-from plots.results import ResultsError
+from flashkernels.bench import files, results, style, tables, text
+from flashkernels.bench.project import Project
+from flashkernels.bench.reporting import sweeps
+from flashkernels.bench.study import StudyError
 
 
 @dataclass(frozen=True)
@@ -21,55 +21,69 @@ class Report:
 
     figure: Figure
     table: pd.DataFrame
-    phrases: dict[str, str]
+    phrases: dict[str, str] = field(default_factory=dict)
 
 
-def build(rows: pd.DataFrame) -> Report:
-    """Of the points at which our methods fitted in memory."""
+def build(project: Project, rows: pd.DataFrame) -> Report:
+    """Of the points at which the leading method fitted in memory.
+
+    A study's own figure is made for its own methods. With `add` or `only`, or if it has none, the
+    report is one that shows any.
+    """
     study = rows["study"].iloc[0]
-    if not study.isidentifier() or find_spec(f"plots.studies.{study}") is None:
-        raise ResultsError(f"the study {study!r} has no module in plots/studies")
     rows = rows[~rows["config"].isin(_too_large(rows))]
     if rows.empty:
-        raise ResultsError(f"no point of {study} has a result, so there is nothing to plot")
-    module = import_module(f"plots.studies.{study}")
+        raise StudyError(f"no point of {study} has a result, so there is nothing to plot")
+    is_planned = results.settings(rows).keys().isdisjoint({"add", "only"})
+    has_own = study.isidentifier() and (project.root / f"plots/studies/{study}.py").exists()
+    module = project.load(f"plots.studies.{study}") if has_own else None
+    style.begin(rows)
+    if module is None or not is_planned:
+        rows = results.first_seed(rows)
+        return Report(sweeps.figure_of_times(rows), sweeps.table_of_rows(rows))
     report = module.report
     try:
         return report(rows)
     except (AttributeError, LookupError, ValueError) as error:
         frames = traceback.extract_tb(error.__traceback__)
         line = [frame.lineno for frame in frames if frame.filename == module.__file__][-1]
-        raise ResultsError(
-            f"plots/studies/{study}.py stopped at line {line} with {error!r}. If the file was "
-            "edited, it may lack a method or a column that the figure shows"
+        raise StudyError(
+            f"plots/studies/{study}.py stopped at line {line} with {error!r}. If the results were "
+            "edited, they may lack a method or a column that the figure shows"
         ) from error
 
 
 def write(parquet: Path) -> None:
     """Write figures/ and tables/ beside the file."""
-    rows = results.read(parquet)
-    report, study, device = build(rows), parquet.stem, rows["device_name"].iloc[0]
-    stale, left_out = results.is_stale(rows), len(_too_large(rows))
-    note = f"{rows['data_file'].iloc[0]}; {device}" if "data_file" in rows else device
-    note += f"; points left out for lack of memory: {left_out}" if left_out else ""
-    note += "; stale: the code has changed since" if stale else ""
+    rows, run, study = results.read(parquet), parquet.parent, parquet.stem
+    report = build(Project.of_run(run, rows["study"].iloc[0]), rows)
+    device, change = rows["device_name"].iloc[0], results.staleness(rows, run)
+    notes = [*rows.get("data_file", pd.Series())[:1], device]
+    if left_out := len(_too_large(rows)):
+        notes.append(f"points left out for lack of memory: {left_out}")
+    if noisy := int(rows["noisy"].eq(True).sum()):
+        notes.append(f"noisy times ({text.NOISY}): {noisy} of {rows['time_ms'].count()}")
+    if change:
+        notes.append(f"stale: {change}")
 
-    style.finish(report.figure, note)
+    style.finish(report.figure, "; ".join(notes))
+    report.figure.draw_without_rendering()
+    report.figure.set_layout_engine("none")  # or each format would be laid out again
     for suffix, metadata in (("png", None), ("pdf", {"CreationDate": None})):
         image = io.BytesIO()
         report.figure.savefig(image, format=suffix, metadata=metadata)
-        files.write(parquet.parent / "figures" / f"{study}.{suffix}", image.getvalue())
+        files.write(run / "figures" / f"{study}.{suffix}", image.getvalue())
     facts = {
         "phrases": report.phrases,
         "device": device,
         "scale": results.scale(rows),
         "versions": json.loads(rows["versions"].iloc[0]),
-        "stale": stale,
+        "stale": change is not None,
+        "noisy": noisy,
     }
-    files.write_table(parquet.parent, study, report.table, note, facts)
+    tables.write(run, study, report.table, "; ".join(notes), facts)
 
 
 def _too_large(rows: pd.DataFrame) -> set[str]:
-    short = rows[(rows["status"] == "out_of_memory") & (rows["method"] == results.OURS)]
-    nothing_ran = set(rows["config"]) - set(results.timed(rows)["config"])
-    return set(short["config"]) | nothing_ran
+    short = rows[(rows["status"] == "out_of_memory") & (rows["method"] == results.leader(rows))]
+    return set(short["config"]) | set(rows["config"]) - set(results.timed(rows)["config"])

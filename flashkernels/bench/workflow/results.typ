@@ -1,4 +1,5 @@
-// Access to the run that is being typeset. No measured number is written in the paper's source.
+// Access to the run that is being typeset. A paper imports it from `sys.inputs.bench`, and so
+// needs no measured number in its source.
 
 #let run = sys.inputs.run
 #let studies = sys.inputs.studies.split(",")
@@ -32,7 +33,8 @@
     align: (x, _) => horizon + if x == 0 { left } else { right },
   )
   show figure: set block(breakable: rows.len() > 14)
-  [#figure(body, caption: caption) #label(study + "-table")]
+  let noise = if facts(study).noisy > 0 [ A dagger marks a noisy time.]
+  [#figure(body, caption: [#caption#noise]) #label(study + "-table")]
 }
 
 // A study that the run lacks keeps its figure's number.
@@ -42,7 +44,7 @@
   } else {
     rect(width: 100%, inset: 8pt, stroke: 0.4pt + gray)[This run has no measurement of #raw(study).]
   }
-  let caption = yaml("../conf/study/" + study + ".yaml").study.at("caption", default: study)
+  let caption = json(bytes(sys.inputs.captions)).at(study, default: study)
   [#figure(body, caption: caption, kind: image) #label(study + "-figure")]
 }
 
@@ -63,4 +65,37 @@
     plot(study)
     results-table(study, raw(study))
   }
+}
+
+// Warnings that belong on the first page: a smoke run, stale studies, and missing ones.
+#let caveats = {
+  let listed(names) = names.map(raw).join(", ")
+  if facts(studies.first()).scale == "smoke" [
+    *This run only shows that the workflow works. Its problems are too small to support a claim.*
+    #parbreak()
+  ]
+  let stale = studies.filter(study => facts(study).stale)
+  if stale.len() > 0 [*The code has changed since these studies were measured:* #listed(stale).#parbreak()]
+  context {
+    let lacking = query(<section>).map(mark => mark.value).filter(study => study not in studies)
+    if lacking.len() > 0 [*This run has no measurement of these studies:* #listed(lacking).]
+  }
+}
+
+// Every claim with its verdict, under the label <claims-table>.
+#let claims-table(caption) = {
+  let (rows, last) = ((), none)
+  for (source, ..cells) in facts("claims").table.slice(1) {
+    if source != last {
+      rows.push(table.header(level: 2, table.cell(colspan: 4, fill: luma(235), strong(source))))
+    }
+    last = source
+    let verdict = cells.pop()
+    cells.push(if verdict.starts-with("not reproduced") { strong(verdict) } else { verdict })
+    rows += cells.map(cell => table.cell(breakable: false, cell))
+  }
+  let header = ("Claim", "Reported", "Measured", "Verdict")
+  let body = ruled(header, rows, columns: (2.5fr, 1.05fr, 1.4fr, 1.35fr), align: left)
+  show figure: set block(breakable: true)
+  [#figure(body, caption: caption) <claims-table>]
 }

@@ -1,54 +1,38 @@
-"""conf + code -> parquet -> figures and tables -> claims -> paper.
+"""The rules of every project. `plan.py` does the work."""
 
-    snakemake [STUDY | FAMILY | measure | figures | claims | paper] [--config scale=smoke run=mine]
-"""
-
-import hashlib
-import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
-from experiments.harness import config as conf
-from experiments.harness import provenance
-from experiments.harness.study import StudyError
+from flashkernels.bench.project import LIBRARY, Project
+from flashkernels.bench.provenance import fingerprint, short_hash
+from flashkernels.bench.study import StudyError
+from flashkernels.bench.workflow.plan import Plan
 from snakemake.exceptions import WorkflowError
 
-ROOT = Path(workflow.basedir)
-PYTHON = sys.executable
-os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
-try:
-    RUN, SCALE = conf.run_and_scale(config)
-    JOBS = {study: conf.compose(f"study={study}", f"scale={SCALE}") for study in conf.names("study")}
-except StudyError as error:
-    raise WorkflowError(str(error)) from None
+def plainly(function, *arguments):
+    """Snakemake shows its own errors without a traceback."""
+    try:
+        return function(*arguments)
+    except StudyError as error:
+        raise WorkflowError(str(error)) from None
 
-OUT = f"results/{RUN}"
-# Committed results are plain inputs: with no rule to make them, no run can delete or redo them.
-IS_COMMITTED = RUN in conf.COMMITTED_RUNS
-STUDIES = [s for s in JOBS if not IS_COMMITTED or Path(f"{OUT}/{s}.parquet").exists()]
-if not STUDIES:
-    raise WorkflowError(f"{OUT} is empty here: the committed results come with a clone")
-DIGESTS = {study: provenance.source_digest(JOBS[study]) for study in STUDIES}
-TARGETS = [*STUDIES, *sorted({JOBS[study].family for study in STUDIES})]
 
-PARQUET = f"{OUT}/{{study}}.parquet"
-# Snakemake deletes a job's outputs before it starts. So a study's output is only its parquet file's
-# checksum, and earlier results outlive a job that fails. If anything else has changed that file, the
-# study runs again, which rebuilds it from the shards.
-MEASURED = PARQUET if IS_COMMITTED else f"{OUT}/shards/{{study}}.sha256"
-for study in STUDIES if workflow.is_main_process and not IS_COMMITTED else []:
-    parquet, stamp = (Path(pattern.format(study=study)) for pattern in (PARQUET, MEASURED))
-    checksum = parquet.exists() and hashlib.sha256(parquet.read_bytes()).hexdigest()
-    if stamp.exists() and stamp.read_text().partition(" ")[0] != checksum:
-        stamp.unlink()
+ROOT = Path(workflow.basedir).resolve()
+PLAN = plainly(Plan, Project(ROOT), config, sys.argv)
+if workflow.is_main_process:
+    PLAN.withdraw_stamps()
 
+OUT, STUDIES = str(PLAN.directory), PLAN.studies
+TARGETS = list(dict.fromkeys([*STUDIES, *sorted(PLAN.families.values())]))
+PARQUET = str(PLAN.parquet("{study}"))
+MEASURED = PARQUET if PLAN.is_committed else str(PLAN.stamp("{study}"))
 FIGURE = f"{OUT}/figures/{{study}}"
 TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")]
 CLAIMS = expand(TABLES, study="claims")
-PLOTS = sorted(ROOT.glob("plots/*.py"))
+# A change to the harness makes the figures and the verdicts anew.
+HARNESS = short_hash([fingerprint(path) for path in sorted(LIBRARY.glob("bench/**/*.py"))])
 
 
 def reports(studies):
@@ -56,9 +40,14 @@ def reports(studies):
     return expand([MEASURED, f"{FIGURE}.pdf", f"{FIGURE}.png", *TABLES], study=studies)
 
 
+def stale(studies):
+    """Only a committed result can be: any other is measured again."""
+    return " ".join(study for study in studies if PLAN.is_committed and PLAN.is_stale(study))
+
+
 def caption(wildcards):
     """Escaped, because the HTML report reads it as reStructuredText."""
-    study = conf.described(wildcards.study)
+    study = PLAN.project.described(wildcards.study)
     words = " ".join(f"{study.get('caption', '')} {study.get('expect', '')}".split())
     return re.sub(r"[^\w ]|_", r"\\\g<0>", words)
 
@@ -68,7 +57,7 @@ def refuse(wildcards):
     raise WorkflowError(f"{OUT} has no target {wildcards.target!r}. Its targets are {known}")
 
 
-report: "paper/report.rst"
+report: "report.rst"
 
 
 wildcard_constraints:
@@ -84,12 +73,15 @@ localrules:
 onstart:
     if workflow.non_local_exec and "scale" not in config:
         raise WorkflowError("give --config scale=, as the nodes' devices need not be this machine's")
+    pending = [job.wildcards.study for job in workflow.dag.needrun_jobs() if job.rule.name == "study"]
+    plainly(PLAN.begin, [] if workflow.non_local_exec else sorted(pending))
 
 
 onsuccess:
-    sys.stdout.flush()
-    subprocess.run([PYTHON, "-m", "plots", "claims", OUT], check=False)
-    if Path(OUT, "paper.pdf").exists() and workflow.dag_settings.targets <= {"paper"}:
+    targets = set(workflow.dag_settings.targets)
+    chosen = PLAN.studies_of(targets) if targets <= set(TARGETS) else []
+    plainly(PLAN.command, "claims", OUT, *(f"--study={study}" for study in chosen))
+    if Path(OUT, "paper.pdf").exists() and targets <= {"all", "paper"}:
         print(f"The paper is {Path(OUT, 'paper.pdf').resolve()}")
 
 
@@ -126,7 +118,7 @@ for target in TARGETS:
         name:
             target
         input:
-            reports([study for study in STUDIES if target in (study, JOBS[study].family)]),
+            reports(PLAN.studies_of([target])),
 
 
 rule unknown_target:
@@ -136,66 +128,61 @@ rule unknown_target:
         "{target,[^/]+}",
 
 
-if not IS_COMMITTED:
+if not PLAN.is_committed:
 
     rule study:
         output:
             MEASURED,
         params:
-            # A change to any of these reruns the study. File times do not.
-            digest=lambda wildcards: DIGESTS[wildcards.study],
-            sweep=lambda wildcards: str([JOBS[wildcards.study].points(), JOBS[wildcards.study].seeds]),
-            versions=provenance.versions(),
-            parquet=PARQUET,
+            sweep=lambda wildcards: plainly(PLAN.sweep, wildcards.study),
         priority: 1  # so that the figures are then made side by side
         threads: workflow.cores  # so that nothing runs beside a timing job
-        shell:
-            "{PYTHON:q} -m experiments study={wildcards.study:q} scale={SCALE:q} run=\\'{RUN}\\'"
-            " && sha256sum <{params.parquet:q} >{output:q}"
+        run:
+            plainly(PLAN.measure, wildcards.study)
 
 
 rule plot:
     input:
         MEASURED,
-        PLOTS,
-        sorted(ROOT.glob("plots/studies/_*.py")),
-        ROOT / "plots/studies/{study}.py",
+        sorted([*ROOT.glob("plots/*.py"), *ROOT.glob("plots/studies/_*.py")]),
+        lambda wildcards: list(ROOT.glob(f"plots/studies/{wildcards.study}.py")),
     output:
         f"{FIGURE}.pdf",
         report(
             f"{FIGURE}.png",
-            caption="paper/caption.rst",
-            category=lambda wildcards: JOBS[wildcards.study].family,
+            caption="caption.rst",
+            category=lambda wildcards: PLAN.families[wildcards.study],
             labels={"study": "{study}"},
         ),
         TABLES,
     params:
-        parquet=PARQUET,
-        digest=lambda wildcards: DIGESTS[wildcards.study],  # which decides whether it is stale
+        stale=lambda wildcards: stale([wildcards.study]),
         caption=caption,
-    shell:
-        "{PYTHON:q} -m plots plot {params.parquet:q}"
+        harness=HARNESS,
+    run:
+        plainly(PLAN.command, "plot", str(PLAN.parquet(wildcards.study)))
 
 
 rule judge:
     input:
         expand(MEASURED, study=STUDIES),
-        PLOTS,
-        ROOT / "conf/claims.yaml",
+        list(ROOT.glob("conf/claims.yaml")),
     output:
         CLAIMS,
     params:
-        digests=str(DIGESTS),
-    shell:
-        "{PYTHON:q} -m plots claims --write {OUT:q}"
+        stale=lambda wildcards: stale(STUDIES),
+        harness=HARNESS,
+    run:
+        plainly(PLAN.command, "claims", "--write", OUT)
 
 
 rule typeset:
     input:
         reports(STUDIES),
         CLAIMS,
-        sorted(ROOT.glob("paper/*")),
+        sorted(path for path in ROOT.glob("paper/**/*") if path.is_file()),
+        LIBRARY / "bench/workflow/results.typ",
     output:
         report(f"{OUT}/paper.pdf", category="paper", labels={"file": "paper.pdf"}),
-    shell:
-        "{PYTHON:q} -m plots paper {OUT:q}"
+    run:
+        plainly(PLAN.command, "paper", OUT)

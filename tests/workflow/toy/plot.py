@@ -1,5 +1,4 @@
-from plots import style
-from plots.report import Report
+from flashkernels.bench import Report, style
 
 
 def report(rows):

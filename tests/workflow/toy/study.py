@@ -6,13 +6,12 @@ import resource
 import signal
 import time
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from experiments.harness.study import Case, Method, Unsupported
+from flashkernels.bench import Case, Method, Unsupported
 
 
 @dataclass
@@ -30,18 +29,14 @@ def run_out_of_memory(n):
     os.kill(os.getpid(), signal.SIGKILL)
 
 
-def logged(label, seconds):
-    with Path("calls").open("a") as calls:
-        print(label, file=calls)
-    time.sleep(seconds)
-    return 0
-
-
 def case(point, seed, device):
     with Path("visits").open("a") as visits:
         print(point.n, file=visits)
     if Path(f"stall-{point.n}").exists():
         time.sleep(600)
+    if point.n == 3 and Path("crash-once").exists():
+        Path("crash-once").unlink()
+        os._exit(9)
     if Path("full").exists():  # from here on, a write fails after its first kilobyte
         resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
     if point.trouble == "huge" and point.n in (2, 3):
@@ -57,18 +52,8 @@ def case(point, seed, device):
     }.get(point.trouble, lambda: point.n)
     methods = [
         Method("flashkernels", ours, ours=True),
-        Method("tuned", {"slow": lambda: time.sleep(0.2) or 0, "quick": lambda: point.n + 0.5}),
+        Method("tuned", {"slow": lambda: time.sleep(0.06) or 0, "quick": lambda: point.n + 0.5}),
     ]
-    if point.trouble == "crossover":
-        early, late = {1: (0.11, 0.3), 2: (0.02, 0.3)}.get(point.n, (0.3, 0.02))
-        seconds = {"merged": 0.3} if point.n <= 2 else {}
-        seconds |= {"early": early, "late": late}
-        sizes = {f"{k} {point.n}": lambda s=s: time.sleep(s) or 0 for k, s in seconds.items()}
-        methods.append(Method("sized", sizes))
-    if point.trouble == "long":
-        for name, warms_up in (("plain", False), ("compiled", True)):
-            calls = {f"{s} s": partial(logged, f"{name} {s}", s) for s in (0.6, 0.2)}
-            methods.append(Method(name, calls, warms_up=warms_up))
     if point.trouble == "peers":
         methods += [
             Method("absent", lambda: importlib.import_module("no_such_peer")),

@@ -1,0 +1,65 @@
+"""The KDE peers that run on the CPU whatever the device: scikit-learn's tree and KDEpy's FFT."""
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import map_coordinates
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import KernelDensity
+
+from experiments.baselines.kde import Task
+from flashkernels.bench import Method
+
+_RTOL = 1e-4  # a tenth of our own tolerance
+_LEAF_SIZES = (40, 400, 4000)  # the first is its default
+_TRIAL_SAMPLES, _TRIAL_QUERIES = 1 << 15, 24
+_NODES = {1: 1 << 14, 2: 1024, 3: 128}  # along each axis. KDEpy's default has 10 in 3-D
+
+
+def tuned_tree(data: Any, queries: Any, **options: Any) -> tuple[str, KernelDensity]:
+    """A label, and the estimator at the leaf size that is fastest on a few of the queries."""
+
+    def seconds(estimator: KernelDensity) -> float:
+        fitted = estimator.fit(data[:_TRIAL_SAMPLES])
+        started = time.perf_counter()
+        fitted.score_samples(queries[:_TRIAL_QUERIES])
+        return time.perf_counter() - started
+
+    trees = (KernelDensity(leaf_size=size, rtol=_RTOL, **options) for size in _LEAF_SIZES)
+    best = min(trees, key=seconds)
+    return f"leaf_size={best.leaf_size}, rtol={_RTOL:g}", best
+
+
+def scikit_learn(task: Task, seconds: float | None = None) -> Method:
+    """It has no score, so its `rbf_kernel` does the debiasing."""
+    data, queries, h = task.data.cpu().numpy(), task.queries.cpu().numpy(), task.bandwidth
+    label, tree = tuned_tree(data, queries, bandwidth=h)
+
+    def call() -> Any:
+        x = data
+        if task.debias:
+            blocks = np.array_split(data, math.ceil(len(data) / max((1 << 22) // len(data), 16)))
+            terms = (rbf_kernel(block, data, gamma=0.5 / h**2) for block in blocks)
+            x = (data + np.concatenate([p @ data / p.sum(1, keepdims=True) for p in terms])) / 2
+        return tree.fit(x).score_samples(queries)
+
+    return Method("scikit-learn", {label: call}, warms_up=False, seconds=seconds)
+
+
+def kdepy(task: Task) -> Method:
+    """Its FFT on a fine grid, then linear interpolation."""
+    data, queries = (x.cpu().double().numpy() for x in (task.data, task.queries))
+    shape = (_NODES[data.shape[1]],) * data.shape[1]
+
+    def call() -> Any:
+        from KDEpy import FFTKDE
+
+        nodes, values = FFTKDE(bw=task.bandwidth).fit(data).evaluate(shape)
+        first, last = nodes.reshape(len(values), -1)[[0, -1]]
+        places = (queries - first) * ((shape[0] - 1) / (last - first))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.log(map_coordinates(values.reshape(shape), places.T, order=1))
+
+    return Method("KDEpy", {f"{shape[0]} nodes an axis": call})

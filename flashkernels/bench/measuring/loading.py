@@ -1,0 +1,126 @@
+"""Watches which files and packages a worker loads, so that a change to any of them is noticed."""
+
+import os
+import sys
+import sysconfig
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from flashkernels.bench import provenance
+from flashkernels.bench.project import LIBRARY, Project
+from flashkernels.bench.provenance import Provenance
+
+# Of the library's harness and command line, only these decide what a row holds.
+_DECIDING = ("bench/statistics.py", "bench/measuring/measure.py", "bench/measuring/timing.py")
+_EDITED = "edited while it ran"  # in place of a fingerprint, so that no file matches it
+
+
+@cache
+def packages_by_module() -> Mapping[str, Sequence[str]]:
+    """It takes about a second, so a supervisor finds it once for all of its workers."""
+    return metadata.packages_distributions()
+
+
+class Loaded:
+    """Every imported module counts, and every file that is read in one of the `folders`.
+
+    Those are the project's own, and any that holds a function given with `add=`.
+    """
+
+    def __init__(
+        self,
+        project: Project,
+        packages: Mapping[str, Sequence[str]],
+        folders: Iterable[Path],
+        ignored: Iterable[Path],
+    ) -> None:
+        self._project, self._packages, self._started = project, packages, time.time_ns()
+        self._folders = [project.root, *(x for x in folders if x != x.parent)]
+        self._ignored = [path.resolve() for path in ignored]
+        self._installed = [Path(sysconfig.get_path("stdlib")).resolve()] + [
+            folder
+            for folder in (Path(entry).resolve() for entry in sys.path)
+            if folder != project.root and any(folder.glob("*.dist-info"))
+        ]
+        self._found = Provenance({}, {"python": provenance.package_version("python")})
+        self._seen: set[str] = {"__main__", "__mp_main__"}
+        self._read: set[str] = set()
+        self._written: set[str] = set()
+        sys.addaudithook(self._audit)
+
+    def note_failure(self, error: BaseException | None) -> None:
+        """A method that lacked a module is measured again once that is installed."""
+        while error is not None:
+            if isinstance(error, ModuleNotFoundError) and (error.name or ".").isidentifier():
+                self._found.versions[str(error.name)] = None
+            error = error.__context__
+
+    def so_far(self) -> Provenance:
+        written = {Path(name).resolve() for name in list(self._written)}
+        for path in {*self._new_modules(), *self._new_files()} - written:
+            name = provenance.name_of(path, self._project)
+            if name not in self._found.sources and (found := provenance.fingerprint(path)):
+                is_edited = self._started < path.stat().st_mtime_ns <= time.time_ns()
+                self._found.sources[name] = _EDITED if is_edited else found
+        for path in written:  # such as a cache, which was read before it was written
+            self._found.sources.pop(provenance.name_of(path, self._project), None)
+        return Provenance(dict(self._found.sources), dict(self._found.versions))
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("open", "ctypes.dlopen") and isinstance(arguments[0], str | os.PathLike):
+            writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+            (self._written if writes else self._read).add(os.fspath(arguments[0]))
+
+    def _new_modules(self) -> Iterator[Path]:
+        """The files of those that belong to no installed package. Those that do give a version."""
+        names = sys.modules.keys() - self._seen
+        self._seen |= names
+        tops = {name.partition(".")[0] for name in names}
+        installed = {top for top in tops - {"flashkernels"} if self._is_installed(top)}
+        for package in (x for top in installed for x in self._packages.get(top, ())):
+            if version := provenance.package_version(package):
+                self._found.versions[package] = version
+        for name in names:
+            path = None if name.partition(".")[0] in installed else _file_of(name)
+            if path and self._counts(path):
+                yield path
+
+    def _is_installed(self, top: str) -> bool:
+        path = _file_of(top)
+        return top in self._packages if path is None else _within(path, self._installed)
+
+    def _counts(self, module: Path) -> bool:
+        if module.is_relative_to(LIBRARY) and not module.is_relative_to(LIBRARY / "_workflow"):
+            name = module.relative_to(LIBRARY).as_posix()
+            return name in _DECIDING or ("/" in name and not name.startswith("bench/"))
+        # A compiled module from elsewhere is one that a peer has built in a cache of its own.
+        return self._is_users(module) or module.suffix == ".py"
+
+    def _new_files(self) -> Iterator[Path]:
+        names, self._read = self._read, set()
+        for path in (Path(name).resolve() for name in names if not name.endswith(".pyc")):
+            if not path.is_relative_to(LIBRARY) and self._is_users(path) and path.is_file():
+                yield path
+
+    def _is_users(self, path: Path) -> bool:
+        inside = [path.relative_to(x).parts for x in self._folders if path.is_relative_to(x)]
+        is_visible = any(not _is_hidden(parts) for parts in inside)
+        return is_visible and not _within(path, self._installed + self._ignored)
+
+
+def _file_of(module: str) -> Path | None:
+    """Read from its dictionary, since a lazy module would import something to answer."""
+    name = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return Path(name).resolve() if isinstance(name, str) else None
+
+
+def _within(path: Path, folders: Iterable[Path]) -> bool:
+    return any(map(path.is_relative_to, folders))
+
+
+def _is_hidden(parts: Iterable[str]) -> bool:
+    return any(part.startswith(".") or part == "__pycache__" for part in parts)

@@ -1,0 +1,71 @@
+"""The processes that measure and plot. They are forked from a server that has done the imports."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterable
+from importlib import import_module
+from multiprocessing import forkserver
+from multiprocessing.process import BaseProcess
+from typing import Any
+
+from flashkernels.bench.project import Project
+
+FOR_MEASURING = ("torch", "pandas", "pyarrow.parquet", "scipy.special", "hydra")
+FOR_PLOTTING = (
+    *("pandas", "pyarrow.parquet", "scipy.special", "omegaconf", "rich.table"),
+    *("matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"),
+)
+CONTEXT = multiprocessing.get_context("forkserver")
+
+# Makes glibc reuse large blocks, as torch's allocator does on a GPU. By default its caches of small
+# chunks keep freed blocks from merging, and a blocked peer spends most of its time on page faults.
+_CPU_MALLOC = ":".join(
+    f"glibc.malloc.{setting}"
+    for setting in (
+        "tcache_count=0",
+        "mxfast=0",
+        f"mmap_threshold={1 << 30}",
+        f"trim_threshold={1 << 32}",
+    )
+)
+
+
+def start_server(modules: Iterable[str], device: str | None = None) -> None:
+    """Unless it runs already. It imports the modules while the caller goes on."""
+    if device == "cpu":
+        os.environ.setdefault("GLIBC_TUNABLES", _CPU_MALLOC)  # which a process reads as it starts
+    CONTEXT.set_forkserver_preload(list(modules))
+    forkserver.ensure_running()
+
+
+def start(project: Project | None, function: str, *arguments: Any) -> BaseProcess:
+    """Call "module:function" in a new process. The caller need not import that module."""
+    process = CONTEXT.Process(target=_child, args=(project, function, arguments))
+    process.start()
+    return process
+
+
+def _child(project: Project | None, function: str, arguments: tuple[Any, ...]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C also ends a compiled kernel
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    if project is not None:
+        sys.path.insert(0, str(project.root))
+    module, _, name = function.partition(":")
+    sys.exit(getattr(import_module(module), name)(*arguments))
+
+
+def _end_with_parent() -> None:
+    """An orphan would go on timing beside the job that resumes its work."""
+    if (parent := multiprocessing.parent_process()) is not None:
+        parent.join()
+        os._exit(1)
+
+
+def send_output_to(log: os.PathLike[str]) -> None:
+    """All of this process's, including what compiled code and its own children print."""
+    descriptor = os.open(log, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+    for stream in (1, 2):
+        os.dup2(descriptor, stream)

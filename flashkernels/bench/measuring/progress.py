@@ -1,0 +1,55 @@
+"""What a worker says of its progress: each point's outcome, and the time that is left."""
+
+import json
+from collections.abc import Sequence
+
+from flashkernels.bench import records, statistics
+from flashkernels.bench.measuring.config import Job
+from flashkernels.bench.study import ADDED, Row
+
+
+class Forecast:
+    """From what each point took in an earlier run, scaled by how this one has gone so far."""
+
+    def __init__(self, job: Job, labels: list[str]) -> None:
+        committed = [
+            run for run, scale in job.project.committed_runs.items() if scale == job.scale.name
+        ]
+        runs = [*(job.project.root / "results" / run for run in committed), job.directory]
+        earlier = {
+            records.label(records.axes(json.loads(row["config"]))): row["point_seconds"]
+            for run in runs
+            for row in records.read_quietly(run / f"{job.study}.parquet")
+            if row.get("config") and row.get("point_seconds")
+        }
+        self._is_informed = bool(labels) and all(label in earlier for label in labels)
+        self._expected = [earlier[label] if self._is_informed else 1.0 for label in labels]
+        self._spent: list[float] = []
+
+    def finish_one(self, seconds: float) -> None:
+        self._spent.append(seconds)
+
+    def seconds_left(self) -> float | None:
+        done = len(self._spent)
+        if not done:
+            return sum(self._expected) if self._is_informed else None
+        return sum(self._expected[done:]) * sum(self._spent) / sum(self._expected[:done])
+
+
+def summary(rows: Sequence[Row]) -> str:
+    """Each method's time. An added function also has its ratio to the first, and its error."""
+    return ", ".join(f"{row['method']} {_outcome(row, rows[0])}" for row in rows)
+
+
+def _outcome(row: Row, first: Row) -> str:
+    if "time_ms" not in row:
+        return row["status"] + (f" ({row['reason']})" if row.get("role") == ADDED else "")
+    remarks = ["noisy"] * row["noisy"]
+    if row["role"] == ADDED:
+        if "time_ms" in first and first is not row:
+            ratio = statistics.paired_ratio(row["samples_ms"], first["samples_ms"]).value
+            remarks.append(f"{ratio:.3g} times the time of {first['method']}")
+        if (excess := row.get("error_contract")) is not None:
+            wrong = f"WRONG: outside the contract by a factor of {excess:.3g}"
+            remarks.append("within the contract" if excess <= 1 else wrong)
+    return f"{row['time_ms']:.4g} ms" + (f" ({'; '.join(remarks)})" if remarks else "")

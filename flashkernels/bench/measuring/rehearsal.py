@@ -1,0 +1,63 @@
+"""Compiles several studies' kernels side by side, into the caches on disk, before any timing."""
+
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import cast
+
+from flashkernels.bench.measuring import processes, supervisor
+from flashkernels.bench.measuring.config import Job
+from flashkernels.bench.study import Row
+
+_MOST_PROCESSES = 16  # each holds memory on the GPU
+
+
+def run(jobs: Sequence[Job]) -> None:
+    """The jobs share a project, a run and a scale. A process that dies or hangs is not replaced."""
+    tasks = _tasks(jobs)
+    count = min(len(os.sched_getaffinity(0)), len(tasks), _MOST_PROCESSES)
+    if count < 2:
+        return
+    job, started = jobs[0], time.monotonic()
+    print(f"Compiling for {len(tasks)} points, in {count} processes", file=sys.stderr, flush=True)
+    with supervisor.alone(job.directory) as logs:
+        workers: dict[Connection, BaseProcess] = {}
+        try:
+            for _ in range(count):
+                pipe, workers_end = processes.CONTEXT.Pipe()
+                function = f"{__package__}.worker:rehearse"
+                workers[pipe] = processes.start(
+                    job.project, function, workers_end, logs / "compiling.log"
+                )
+                workers_end.close()
+                pipe.send(tasks.pop())
+            busy = list(workers)
+            while busy and (ready := wait(busy, job.scale.seconds_to_compile)):
+                for pipe in cast(list[Connection], ready):
+                    busy.remove(pipe)
+                    with suppress(EOFError, OSError):
+                        pipe.recv()
+                        pipe.send(tasks.pop() if tasks else None)
+                        busy.append(pipe)  # until its answer or, after None, its end
+        finally:
+            for worker in workers.values():
+                worker.kill()
+                worker.join()
+    print(f"Compiled in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+
+
+def _tasks(jobs: Sequence[Job]) -> list[tuple[Job, Row]]:
+    """Each study's points, cut down to its `rehearsal`. The largest come last, to go first."""
+    ranked = []
+    for job in jobs:
+        if (largest := job.rehearsal) is None:
+            continue
+        points = [x | {axis: min(x[axis], largest[axis]) for axis in largest} for x in job.points()]
+        distinct = [point for index, point in enumerate(points) if point not in points[:index]]
+        distinct.sort(key=lambda point: list(point.values())[-1])
+        ranked += [(place - len(distinct), job, point) for place, point in enumerate(distinct)]
+    return [(job, point) for _, job, point in sorted(ranked, key=lambda task: task[0])]

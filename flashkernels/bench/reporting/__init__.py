@@ -1,0 +1,1 @@
+"""From rows to figures, tables, verdicts and a paper. Nothing here loads torch."""

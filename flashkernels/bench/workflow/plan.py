@@ -1,0 +1,113 @@
+"""What the rules need to know of a project's run, and the work that they hand on."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from flashkernels.bench import files, records
+from flashkernels.bench.measuring import config, processes, rehearsal, supervisor
+from flashkernels.bench.project import Project
+from flashkernels.bench.provenance import Provenance
+from flashkernels.bench.reporting.commands import no_results
+from flashkernels.bench.study import StudyError
+
+
+class Plan:
+    """A run, as Snakemake's `--config` and its command line name it.
+
+    Snakemake deletes a job's outputs before it starts. So a study's output is only a *stamp*, its
+    parquet file's checksum, and earlier results outlive a job that fails. Committed results are
+    plain inputs: with no rule to make them, no run can delete or redo them.
+    """
+
+    def __init__(self, project: Project, options: Mapping[str, Any], words: Sequence[str]) -> None:
+        if unknown := sorted(options.keys() - {"run", "scale"}):
+            raise StudyError(f"--config takes run and scale, not {', '.join(unknown)}")
+        committed, scales = project.committed_runs, project.names("scale")
+        self.scale = committed.get(options.get("run", "")) or options.get("scale")
+        self.scale = self.scale or config.default_scale()
+        if self.scale not in scales:
+            raise StudyError(f"scale must be one of {', '.join(scales)}, not {self.scale!r}")
+        self.project, self.run = project, _run_name(options.get("run", self.scale), words)
+        self.directory, self.is_committed = Path("results", self.run), self.run in committed
+
+        names = project.names("study")
+        measured = [study for study in names if self.parquet(study).exists()]
+        self.studies = measured if self.is_committed else names
+        if not measured and "--report" in (word.partition("=")[0] for word in words):
+            raise StudyError(f"{no_results(str(self.directory))}. Name one with --config run=")
+        if not self.studies:
+            cause = "the committed results come with a clone" if names else "there is no study"
+            raise StudyError(f"{self.directory} is empty here: {cause}")
+        self.families = {x: project.described(x).get("family") or x for x in self.studies}
+        self.job = cache(self._job)
+
+    def parquet(self, study: str) -> Path:
+        return self.directory / f"{study}.parquet"
+
+    def stamp(self, study: str) -> Path:
+        return self.directory / "shards" / f"{study}.sha256"
+
+    def studies_of(self, targets: Iterable[str]) -> list[str]:
+        return [x for x in self.studies if not {x, self.families[x]}.isdisjoint(targets)]
+
+    def sweep(self, study: str) -> str:
+        """A change to this reruns the study."""
+        job = self.job(study)
+        return json.dumps([job.settings, job.points(), job.seeds])
+
+    def is_stale(self, study: str) -> bool:
+        rows = records.read_quietly(self.parquet(study))
+        if not rows or not rows[0].get("sources"):
+            return True
+        return Provenance.of_row(rows[0]).change(self.project, not self.is_committed) is not None
+
+    def withdraw_stamps(self) -> None:
+        """Of each study whose file, or anything that it loaded, has changed in content."""
+        for study in (x for x in self.studies if not self.is_committed and self.stamp(x).exists()):
+            if self.stamp(study).read_text() != self._checksum(study) or self.is_stale(study):
+                self.stamp(study).unlink()
+
+    def begin(self, to_measure: Sequence[str]) -> None:
+        """Import, once, what this machine's jobs need, and compile for them."""
+        jobs = list(map(self.job, to_measure))
+        imports = [*processes.FOR_MEASURING, *self.project.shared_imports] * bool(jobs)
+        device = jobs[0].scale.device if jobs else None
+        processes.start_server([*imports, *processes.FOR_PLOTTING], device)
+        rehearsal.run(jobs)
+
+    def measure(self, study: str) -> None:
+        supervisor.run(self.job(study))
+        files.write(self.stamp(study), self._checksum(study))
+
+    def command(self, *words: str) -> None:
+        """One of those that read results, in a process of its own."""
+        sys.stdout.flush()
+        processes.start_server(processes.FOR_PLOTTING)
+        process = processes.start(self.project, "flashkernels.bench.reporting.commands:main", words)
+        process.join()
+        if process.exitcode:
+            raise StudyError(f"`flashkernels {' '.join(words)}` failed, as it says above")
+
+    def _job(self, study: str) -> config.Job:
+        overrides = f"study={study}", f"scale={self.scale}", f"run='{self.run}'"
+        return config.compose(self.project, *overrides)
+
+    def _checksum(self, study: str) -> str:
+        path = self.parquet(study)
+        return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else ""
+
+
+def _run_name(value: object, words: Sequence[str]) -> str:
+    """Snakemake reads 2026_12_29 and 007 as numbers, which would name another directory."""
+    typed = [word.removeprefix("run=") for word in words if word.startswith("run=")]
+    if not isinstance(value, str) and typed and typed[-1] != str(value):
+        raise StudyError(
+            f"Snakemake reads run={typed[-1]} as {value}. Write 'run=!!str {typed[-1]}' to keep "
+            "the name, or start it with a letter"
+        )
+    return config.checked_run(value)

@@ -1,0 +1,13 @@
+"""`python -m plots docs` refreshes the docs. Any other command is that of `flashkernels`."""
+
+import sys
+
+from flashkernels.bench import files
+from flashkernels.bench.reporting import commands
+from plots import docs
+
+if __name__ == "__main__":
+    if sys.argv[1:] != ["docs"]:
+        sys.exit(commands.main(sys.argv[1:]))
+    for path, text in docs.refreshed().items():
+        files.write(path, text)
