@@ -7,15 +7,16 @@ import re
 import statistics
 from collections.abc import Sequence
 
-import charset_normalizer
 import clevercsv
 import pandas as pd
 import pyarrow as pa
+from bs4 import UnicodeDammit
 
 from experiments.data.table import MISSING, Table
 from flashkernels.bench import DataFile, StudyError
 
 _SAMPLE = 200  # rows that the layout is judged by
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # in this order, without a byte-order mark
 _NUMERIC = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _SPLIT = re.compile(r"-?\d+,\d+")
 
@@ -61,10 +62,11 @@ def read(file: DataFile) -> Table:
 def _rows(file: DataFile) -> tuple[dict[int, Cells], str]:
     """By line: each row that has content, up to its last cell that has. And the delimiter."""
     try:
-        decoded = charset_normalizer.from_bytes(pa.input_stream(file.path).read()).best()
+        raw = pa.input_stream(file.path).read()
     except OSError as error:
         raise StudyError(f"the file cannot be read: {error}") from None
-    if decoded is None or "\0" in (text := str(decoded)):
+    text = UnicodeDammit(raw, user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text:
         raise StudyError("the file is not text in a known encoding: save it as CSV in UTF-8")
     # The rows of data decide, so that neither a title nor padding passes for a delimiter.
     head = [line for line in text.splitlines()[:_SAMPLE] if re.search(r"\d", line)]

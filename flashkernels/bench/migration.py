@@ -26,7 +26,7 @@ def from_version_1(rows: pd.DataFrame) -> pd.DataFrame:
         device_type=is_cpu.map({True: "cpu", False: "cuda"}),
         time_ms_lo=times["time_ms_lo"].astype(float),
         time_ms_hi=times["time_ms_hi"].astype(float),
-        noisy=times["noisy"],
+        noisy=times["noisy"].astype(object).where(times["noisy"].notna(), None),
         sources="{}",
         **{name: None for name in ("variant_index", "point_seconds") if name not in rows},
     )

@@ -48,6 +48,10 @@ class Project:
         return self.root / "conf"
 
     @property
+    def settings_file(self) -> Path:
+        return self.conf / "project.yaml"
+
+    @property
     def committed_runs(self) -> dict[str, str]:
         """The runs that are part of its repository, and their scales. Nothing writes to them."""
         return dict(self._settings.get("committed", {}))
@@ -86,8 +90,7 @@ class Project:
 
     @property
     def _settings(self) -> Any:
-        path = self.conf / "project.yaml"
-        return read_yaml(path) if path.exists() else {}
+        return read_yaml(self.settings_file) if self.settings_file.exists() else {}
 
 
 def read_yaml(path: Path) -> Any:

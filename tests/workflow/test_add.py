@@ -56,7 +56,7 @@ POINTS = {
 def spoiled(result):
     if isinstance(result, list):
         return [spoiled(result[0]), *result[1:]]
-    return torch.as_tensor(result).flip(0)
+    return 2 * torch.as_tensor(result).flip(0)
 
 
 @pytest.mark.parametrize("study", sorted(set(OURS.names("study")) - {"kde_oracle"}))
@@ -64,7 +64,7 @@ def test_a_right_function_passes_the_check_and_a_wrong_one_fails_it(study):
     right = FUNCTIONS[OURS.described(study).family]
     job = config.compose(OURS, f"study={study}", "scale=smoke", *POINTS.get(study, []))
     points, make_case, _ = worker.plan(job)
-    functions = {"right": right, "wrong": lambda task: spoiled(right(task)) * 2}
+    functions = {"right": right, "wrong": lambda task: spoiled(right(task))}
     case = users.joined(make_case(points[0], 0, CPU), functions, CPU)
     within = [case.assess(x.name, x.run())["error_contract"] <= 1 for x in case.methods[-2:]]
     assert within == [True, False]
@@ -92,7 +92,8 @@ KDE = "study study=kde_runtime scale=smoke d=16 n=64 scale.device=cpu"
         ("broken.py:f", "broken.py:f could not be imported, because of SyntaxError"),
         (
             "mine.py:raises",
-            "mine.py:raises raised AttributeError: 'Task' object has no attribute 'h' (line 3 of mine.py)",
+            "mine.py:raises raised AttributeError: 'Task' object has no attribute 'h' "
+            "(line 3 of mine.py)",
         ),
         (
             "mine.py:squares",

@@ -3,11 +3,21 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-from experiments.harness import config
-from plots.claims import INCONCLUSIVE, NOT_REPRODUCED, NOT_TESTABLE, REPRODUCED, Claim, Source
 
+from flashkernels.bench import StudyError, results
+from flashkernels.bench.measuring import config
+from flashkernels.bench.project import Project
+from flashkernels.bench.reporting import claims
+from flashkernels.bench.reporting.claims import (
+    INCONCLUSIVE,
+    NOT_COMPARABLE,
+    NOT_REPRODUCED,
+    NOT_TESTABLE,
+    REPRODUCED,
+    Claim,
+    Source,
+)
 from flashkernels.bench.text import TIMES
-from plots import claims, results
 from tests.workflow.runs import CPU, point
 
 PROJECT, OURS = Project.bundled(), [1.0] * 6

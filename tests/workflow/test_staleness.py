@@ -83,7 +83,7 @@ def test_so_is_one_whose_package_changes_unless_the_run_is_committed(example, mo
     ("edited", "is_same"),
     [
         (
-            '"""A docstring."""\ndef f(x: int, N: tl.constexpr) -> int:  # a comment\n  return (x + 1)',
+            '"""Words."""\ndef f(x: int, N: tl.constexpr) -> int:  # a comment\n  return (x + 1)',
             True,
         ),
         ("def f(x, N: tl.constexpr): return x + 1.0", False),

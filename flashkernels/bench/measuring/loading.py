@@ -98,7 +98,8 @@ class Loaded:
             name = module.relative_to(LIBRARY).as_posix()
             return name in _DECIDING or ("/" in name and not name.startswith("bench/"))
         # A compiled module from elsewhere is one that a peer has built in a cache of its own.
-        return self._is_users(module) or module.suffix == ".py"
+        is_python = module.suffix == ".py" and not _within(module, self._installed)
+        return is_python or self._is_users(module)
 
     def _new_files(self) -> Iterator[Path]:
         names, self._read = self._read, set()

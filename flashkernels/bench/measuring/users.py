@@ -79,7 +79,7 @@ def joined(case: Case, functions: dict[str, Call], device: torch.device) -> Case
             return case.assess(name, output)
         if challenge.shape is not None:
             output = shaped(name, output, challenge.shape).to(device)
-        with _blamed(name, "returned what the check cannot read:"):
+        with _blamed(name, "returned what the check cannot read:", with_line=False):
             return challenge.assess(output)
 
     methods = [
@@ -122,7 +122,7 @@ def _array(output: Any) -> Any:
 
 
 @contextmanager
-def _blamed(name: str, what: str) -> Iterator[None]:
+def _blamed(name: str, what: str, with_line: bool = True) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -130,6 +130,7 @@ def _blamed(name: str, what: str) -> Iterator[None]:
             raise
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if frame.filename != __file__ and frame.filename[0] != "<"]
-        place = f" (line {own[0].lineno} of {Path(own[0].filename).name})" if own else ""
-        cause = f"{type(error).__name__}: {first_line(error)}"
-        raise StudyError(f"{name} {what} {cause}{place}") from error
+        message = f"{name} {what} {type(error).__name__}: {first_line(error)}"
+        if own and with_line:
+            message += f" (line {own[0].lineno} of {Path(own[0].filename).name})"
+        raise StudyError(message) from error

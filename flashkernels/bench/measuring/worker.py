@@ -59,7 +59,8 @@ def work(
     try:
         processes.send_output_to(log)
         folders = [users.file_of(named).parent for named in job.add]
-        ignored = [job.directory.parent, *([job.file.path] if job.file else [])]
+        ignored = [job.directory.parent, job.project.root / "results", job.project.settings_file]
+        ignored += [job.file.path] if job.file else []
         _Sweep(job, pipe, Loaded(job.project, packages, folders, ignored)).run(lost)
     except Exception as error:
         message = f"{type(error).__name__}: {first_line(error)}"

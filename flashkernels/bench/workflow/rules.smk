@@ -31,8 +31,15 @@ MEASURED = PARQUET if PLAN.is_committed else str(PLAN.stamp("{study}"))
 FIGURE = f"{OUT}/figures/{{study}}"
 TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")]
 CLAIMS = expand(TABLES, study="claims")
-# A change to the harness makes the figures and the verdicts anew.
-HARNESS = short_hash([fingerprint(path) for path in sorted(LIBRARY.glob("bench/**/*.py"))])
+
+
+def contents(folder, *patterns):
+    """A parameter that changes with these files. As inputs, a brace in a path would be a wildcard."""
+    paths = sorted(path for pattern in patterns for path in folder.glob(pattern))
+    return short_hash({str(path.relative_to(folder)): fingerprint(path) for path in paths})
+
+
+HARNESS = contents(LIBRARY, "bench/**/*.py", "bench/**/*.typ")
 
 
 def reports(studies):
@@ -144,8 +151,6 @@ if not PLAN.is_committed:
 rule plot:
     input:
         MEASURED,
-        sorted([*ROOT.glob("plots/*.py"), *ROOT.glob("plots/studies/_*.py")]),
-        lambda wildcards: list(ROOT.glob(f"plots/studies/{wildcards.study}.py")),
     output:
         f"{FIGURE}.pdf",
         report(
@@ -158,6 +163,8 @@ rule plot:
     params:
         stale=lambda wildcards: stale([wildcards.study]),
         caption=caption,
+        shared=contents(ROOT, "plots/*.py", "plots/studies/_*.py"),
+        own=lambda wildcards: contents(ROOT, f"plots/studies/{wildcards.study}.py"),
         harness=HARNESS,
     run:
         plainly(PLAN.command, "plot", str(PLAN.parquet(wildcards.study)))
@@ -166,11 +173,11 @@ rule plot:
 rule judge:
     input:
         expand(MEASURED, study=STUDIES),
-        list(ROOT.glob("conf/claims.yaml")),
     output:
         CLAIMS,
     params:
         stale=lambda wildcards: stale(STUDIES),
+        claims=contents(ROOT, "conf/claims.yaml"),
         harness=HARNESS,
     run:
         plainly(PLAN.command, "claims", "--write", OUT)
@@ -180,9 +187,10 @@ rule typeset:
     input:
         reports(STUDIES),
         CLAIMS,
-        sorted(path for path in ROOT.glob("paper/**/*") if path.is_file()),
-        LIBRARY / "bench/workflow/results.typ",
     output:
         report(f"{OUT}/paper.pdf", category="paper", labels={"file": "paper.pdf"}),
+    params:
+        text=contents(ROOT, "paper/**/*"),
+        harness=HARNESS,
     run:
         plainly(PLAN.command, "paper", OUT)
