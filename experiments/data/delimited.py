@@ -19,6 +19,7 @@ _SAMPLE = 200  # rows that the layout is judged by
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # in this order, without a byte-order mark
 _NUMERIC = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _SPLIT = re.compile(r"-?\d+,\d+")
+_SPREADSHEET_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A)")  # such as #DIV/0!, in a number's place
 
 Cells = list[str]
 
@@ -98,7 +99,7 @@ def _start(
     numeric = [p for p in range(width) if 2 * sum(_is_number(row[p]) for row in full) > len(full)]
     for index, row in enumerate(rows if header is not False else ()):
         names, below = _names(row, width), rows[index + 1 :]
-        is_comment = row[0].startswith("#") and bool(below) and below[0][0].startswith("#")
+        is_comment = _is_comment(row) and bool(below) and _is_comment(below[0])
         is_short = len(row) < width and not (below and _is_full_of_numbers(below[0], numeric))
         if len(names) < width or is_comment or is_short:
             continue
@@ -114,7 +115,7 @@ def _start(
         if all(map(_is_number, cells)):
             break
     titles = itertools.takewhile(
-        lambda x: (width > 1 and len(x) == 1 and _is_name(x[0])) or x[0].startswith("#"), rows[:-1]
+        lambda x: (width > 1 and len(x) == 1 and _is_name(x[0])) or _is_comment(x), rows[:-1]
     )
     return len(list(titles)), False
 
@@ -126,7 +127,8 @@ def _is_full_of_numbers(row: Cells, numeric: list[int]) -> bool:
 def _names(header: Cells, width: int) -> Cells:
     """Without the # that NumPy writes before them, and with the index that R leaves unnamed."""
     first, *rest = header
-    names = rest if first == "#" else [first.removeprefix("#").strip(), *rest]
+    bare = first.removeprefix("#").strip() if _is_comment(header) else first
+    names = rest if first == "#" else [bare, *rest]
     return ["", *names] if len(names) == width - 1 > 1 and first != "#" else names
 
 
@@ -157,4 +159,8 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_name(cell: str) -> bool:
-    return not _is_number(cell) and cell.lower() not in MISSING
+    return not (_is_number(cell) or cell.lower() in MISSING or _SPREADSHEET_ERROR.fullmatch(cell))
+
+
+def _is_comment(row: Cells) -> bool:
+    return row[0].startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row[0])

@@ -183,6 +183,13 @@ def test_a_doubtful_table_is_refused(content, message):
         samples.read(saved(content))
 
 
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#NAME?"])
+@pytest.mark.parametrize("rest", [",2.5\n3.5,4.5\n5.5,1.5\n", "\n3.5\n5.5\n"])
+def test_a_spreadsheets_error_in_the_first_cell_is_no_comment(error, rest):
+    with refused("line 1, column 0"):
+        files.table(saved(error + rest)).numbers()
+
+
 def labelled(labels, **options):
     content = FRAME.assign(fraud=labels, city="Rome").to_csv(index=False)
     return samples.read(saved(content, **{"label": "fraud", "ignore": ("city",)} | options))
