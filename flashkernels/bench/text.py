@@ -106,13 +106,9 @@ def standing(point: pd.DataFrame) -> str:
     if own is None:
         return "ours did not finish"
     ratios = {peer: speedup(point, peer) for peer in others(timed(point))["method"]}
-    peers = [f"{ratio(value, interval=True)} for {peer}" for peer, value in ratios.items() if value]
+    peers = [f"{peer} takes {ratio(x, interval=True)}" for peer, x in ratios.items() if x]
     clause = f"{own.method} takes {duration(own.time_ms)}"
-    return (
-        f"{clause}; the peers' times, as multiples of that, are {series(peers)}"
-        if peers
-        else clause
-    )
+    return f"{clause}; {series(peers)} as long" if peers else clause
 
 
 def lead(point: pd.DataFrame, ours: str | None = None) -> str:

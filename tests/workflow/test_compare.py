@@ -72,3 +72,8 @@ def test_only_a_regression_of_ours_fails_and_only_on_request(folder):
     folder.call("compare a results/own --fail-on-regression", status=1)
     assert "no timed point in common" in folder.call("compare a far", status=2)
     assert "results/own, results/peer" in folder.call("compare a typo", status=2)
+
+
+def test_a_noisy_time_decides_nothing():
+    first, second = point({"flashkernels": STEADY}), point({"flashkernels": [5, 5.1] * 3})
+    assert verdicts(first, second.assign(noisy=True)) == {"flashkernels": "too noisy to tell"}

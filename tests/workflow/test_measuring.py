@@ -189,3 +189,19 @@ def test_a_race(clock):
 def test_a_race_names_what_fails(call, message):
     with pytest.raises(StudyError, match=message):
         race({"mine": call}, reference=np.ones(2), device="cpu")
+
+
+def test_a_call_that_is_right_only_once_is_caught():
+    def accumulating():
+        buffer = torch.zeros(3)
+        return lambda: buffer.add_(1)
+
+    table = race({"a": accumulating()}, torch.ones(3), seconds=0.01, device=torch.device("cpu"))
+    assert table["error_max"].item() >= 1
+
+    def assess(name, output):
+        return {"error_contract": float((output - 1).abs().max()) / 0.1}
+
+    case = Case([Method("mine", accumulating(), ours=True)], assess, 1, 1)
+    with pytest.raises(StudyError, match="mine is outside its contract when called again"):
+        Measurement(case, timing.Stopwatch("cpu"), 0.01).rows({})

@@ -42,6 +42,7 @@ def test_an_edited_kernel_is_measured_again(example):
     ("path", "use"),
     [
         ("tiles.json", "open('tiles.json').read()"),
+        ("csrc/tiles.cuh", "pass"),
         ("late.py", "__import__('late')"),
         ("../elsewhere/far.py", "__import__('sys').path.append('../elsewhere'); import far"),
     ],
@@ -123,3 +124,17 @@ def test_replaced_rows_move_to_the_history_where_compare_finds_them(example):
     assert (f"kept in {kept}" in printed, kept.read_bytes()) == (True, earlier)
     for history in ("adhoc/history", kept):
         assert "n=8" in example.call(f"compare {history} adhoc --all")
+
+
+@pytest.mark.parametrize(
+    ("edit", "said", "noted"),
+    [
+        ("return x.sqare() + ", "no attribute 'sqare'", "failed: differences"),
+        ("return 0 * ", "WRONG", "outside the contract: differences"),
+    ],
+)
+def test_a_broken_baseline_is_pointed_out(example, edit, said, noted):
+    example.replace("baseline.py", "return ", edit)
+    assert said in example.call(STUDY)
+    example.call("plot adhoc")
+    assert noted in example.read("results/adhoc/tables/distances.md")

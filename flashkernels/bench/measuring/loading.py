@@ -15,7 +15,12 @@ from flashkernels.bench.project import LIBRARY, Project
 from flashkernels.bench.provenance import Provenance
 
 # Of the library's harness and command line, only these decide what a row holds.
-_DECIDING = ("bench/statistics.py", "bench/measuring/measure.py", "bench/measuring/timing.py")
+_DECIDING = (
+    *("bench/statistics.py", "bench/study.py"),
+    *(f"bench/measuring/{name}.py" for name in ("measure", "processes", "timing", "users")),
+)
+# A compiler reads these, where Python cannot see it. They are looked for so many folders deep.
+_NATIVE_SOURCES, _DEEPEST = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp"), 4
 _EDITED = "edited while it ran"  # in place of a fingerprint, so that no file matches it
 
 
@@ -26,7 +31,7 @@ def packages_by_module() -> Mapping[str, Sequence[str]]:
 
 
 class Loaded:
-    """Every imported module counts, and every file that is read in one of the `folders`.
+    """Every imported module counts, and in the `folders` every file that is read or is C or CUDA.
 
     Those are the project's own, and any that holds a function given with `add=`.
     """
@@ -48,7 +53,7 @@ class Loaded:
         ]
         self._found = Provenance({}, {"python": provenance.package_version("python")})
         self._seen: set[str] = {"__main__", "__mp_main__"}
-        self._read: set[str] = set()
+        self._read = {str(x) for folder in self._folders for x in self._native_sources(folder)}
         self._written: set[str] = set()
         sys.addaudithook(self._audit)
 
@@ -74,6 +79,13 @@ class Loaded:
         if event in ("open", "ctypes.dlopen") and isinstance(arguments[0], str | os.PathLike):
             writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
             (self._written if writes else self._read).add(os.fspath(arguments[0]))
+
+    def _native_sources(self, folder: Path, depth: int = _DEEPEST) -> Iterator[Path]:
+        for path in filter(self._is_users, folder.glob("*")):
+            if path.suffix in _NATIVE_SOURCES:
+                yield path
+            elif depth > 1 and path.is_dir() and not (path / "pyvenv.cfg").exists():
+                yield from self._native_sources(path, depth - 1)
 
     def _new_modules(self) -> Iterator[Path]:
         """The files of those that belong to no installed package. Those that do give a version."""

@@ -7,13 +7,24 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 
 from flashkernels.bench import statistics
 from flashkernels.bench.measuring import timing
-from flashkernels.bench.study import Call, Case, Method, Row, StudyError, Unsupported, first_line
+from flashkernels.bench.study import (
+    PEER,
+    Call,
+    Case,
+    Columns,
+    Method,
+    Row,
+    StudyError,
+    Unsupported,
+    first_line,
+)
 
 # Tells the supervisor that a method is running, and how many seconds it may take.
 Watch = Callable[[Method, float], AbstractContextManager[None]]
@@ -38,6 +49,7 @@ class _Entry:
     method: Method
     row: Row
     call: Call | None = None  # set once warmed up
+    checksum: str | None = None  # of its first output
     samples: list[float] = field(default_factory=list)
 
 
@@ -87,12 +99,16 @@ class Measurement:
             first_ms, budget = entry.row["first_call_ms"], self.seconds_per_method
             return not statistics.enough(entry.samples, first_ms, budget, leader_ms)
 
-        active = [entry for entry in _healthy(entries) if not entry.samples]
-        while active := active or list(filter(wants_more, _healthy(entries))):
+        def sample_once(active: list[_Entry]) -> None:
             order.shuffle(active)  # so that no method always inherits the same one's caches
-            while active:
-                with _failure_as_row(entry := active.pop()):
+            for entry in active:
+                with _failure_as_row(entry):
                     self._sample(entry)
+
+        # A long call of the warm-up has already given its method the first round's sample.
+        sample_once([entry for entry in _healthy(entries) if not entry.samples])
+        while unfinished := list(filter(wants_more, _healthy(entries))):
+            sample_once(unfinished)
 
         is_busy = others.is_heavy()
         for entry in _healthy(entries):
@@ -118,13 +134,35 @@ class Measurement:
         entry.row["first_call_ms"] = first.ms
         if isinstance(method.call, Mapping):
             entry.row |= {"variant": labels[index], "variant_index": index}
-        entry.row |= self.case.assess(method.name, first.output)
-        excess = entry.row.get("error_contract", 0)
-        if method.ours and not excess <= 1:
-            raise StudyError(f"{method.name} is outside its contract, by a factor of {excess:.3g}")
+        entry.row |= self._assessed(method, first.output, "")
+        entry.checksum = _checksum(first.output)
         if steady is not None and steady.ms >= 1e3 * self.seconds_per_method:
             entry.samples.append(steady.ms)
             entry.row["peak_bytes"] = steady.peak_bytes
+
+    def _assessed(self, method: Method, output: Any, when: str) -> Columns:
+        try:
+            columns = self.case.assess(method.name, output)
+        except (RuntimeError, IndexError, TypeError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise
+            fault = f"{type(error).__name__}: {first_line(error)}"
+            raise StudyError(f"checking what {method.name} returned raised {fault}") from error
+        excess = columns.get("error_contract", 0)
+        if method.ours and not excess <= 1:
+            raise StudyError(
+                f"{method.name} is outside its contract{when}, by a factor of {excess:.3g}"
+            )
+        return columns
+
+    def _check_again(self, entry: _Entry, output: Any) -> None:
+        """A call that keeps state or changes its input is right only once. Worse errors count."""
+        is_same = entry.checksum == _checksum(output)
+        if is_same and (entry.checksum is not None or entry.method.role == PEER):
+            return
+        for name, error in self._assessed(entry.method, output, " when called again").items():
+            if name.startswith("error_"):
+                entry.row[name] = np.maximum(error, entry.row.get(name, error)).tolist()
 
     def _sample(self, entry: _Entry) -> None:
         method, call = entry.method, entry.call
@@ -140,6 +178,8 @@ class Measurement:
         # The first call may have been long only because it compiled.
         if is_unsettled or (sample.ms < PRIMED_MS and not is_short):
             sample = self._time(method, call, primed=sample.ms < PRIMED_MS)
+        if not entry.samples:
+            self._check_again(entry, sample.output)
         entry.samples.append(sample.ms)
         entry.row["peak_bytes"] = sample.peak_bytes
 
@@ -205,6 +245,11 @@ class Measurement:
 
 def _healthy(entries: Sequence[_Entry]) -> list[_Entry]:
     return [entry for entry in entries if entry.row["status"] == "ok"]
+
+
+def _checksum(output: Any) -> str | None:
+    """Of a tensor or an array. It is text, so that NaN equals itself."""
+    return repr(output.sum().item()) if isinstance(output, torch.Tensor | np.ndarray) else None
 
 
 @contextmanager

@@ -1,11 +1,14 @@
 """The processes that measure and plot. They are forked from a server that has done the imports."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from multiprocessing import forkserver
 from multiprocessing.process import BaseProcess
@@ -31,14 +34,34 @@ _CPU_MALLOC = ":".join(
         f"trim_threshold={1 << 32}",
     )
 )
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def start_server(modules: Iterable[str], device: str | None = None) -> None:
     """Unless it runs already. It imports the modules while the caller goes on."""
-    if device == "cpu":
+    if device in ("cpu", "auto"):
         os.environ.setdefault("GLIBC_TUNABLES", _CPU_MALLOC)  # which a process reads as it starts
     CONTEXT.set_forkserver_preload(list(modules))
     forkserver.ensure_running()
+
+
+@contextmanager
+def reusing_large_blocks() -> Iterator[None]:
+    """As much of `_CPU_MALLOC` as a running process can set. It needs glibc."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+
+    def set_thresholds(mmap_bytes: int) -> None:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, mmap_bytes)
+        mallopt(_M_TRIM_THRESHOLD, 2 * mmap_bytes - 1)
+
+    set_thresholds(1 << 30)
+    try:
+        yield
+    finally:
+        set_thresholds(1 << 25)  # where glibc's own adjustment of them ends
 
 
 def start(project: Project | None, function: str, *arguments: Any) -> BaseProcess:

@@ -43,13 +43,17 @@ def summary(rows: Sequence[Row]) -> str:
 
 def _outcome(row: Row, first: Row) -> str:
     if "time_ms" not in row:
-        return row["status"] + (f" ({row['reason']})" if row.get("role") == ADDED else "")
-    remarks = ["noisy"] * row["noisy"]
-    if row["role"] == ADDED:
-        if "time_ms" in first and first is not row:
-            ratio = statistics.paired_ratio(row["samples_ms"], first["samples_ms"]).value
-            remarks.append(f"{ratio:.3g} times the time of {first['method']}")
-        if (excess := row.get("error_contract")) is not None:
-            wrong = f"WRONG: outside the contract by a factor of {excess:.3g}"
-            remarks.append("within the contract" if excess <= 1 else wrong)
+        is_expected = row["status"] in ("ok", "unsupported", "skipped") and row["role"] != ADDED
+        return row["status"] + ("" if is_expected or "reason" not in row else f" ({row['reason']})")
+    remarks, excess = ["noisy"] * row["noisy"], row.get("error_contract")
+    if row["role"] == ADDED and "time_ms" in first and first is not row:
+        ratio = statistics.paired_ratio(row["samples_ms"], first["samples_ms"]).value
+        remarks.append(f"{ratio:.3g} times the time of {first['method']}")
+    if excess is not None and not excess <= 1:
+        wrong = f"WRONG: outside the contract by a factor of {excess:.3g}"
+        wrong += f", with errors up to {row['error_max']:.2g}" if "error_max" in row else ""
+        wrong += f" in {row['error_share']:.2%} of the results" if "error_share" in row else ""
+        remarks.append(wrong)
+    elif excess is not None and row["role"] == ADDED:
+        remarks.append("within the contract")
     return f"{row['time_ms']:.4g} ms" + (f" ({'; '.join(remarks)})" if remarks else "")

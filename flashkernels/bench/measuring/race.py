@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 
 from flashkernels.bench import statistics
-from flashkernels.bench.measuring import users
+from flashkernels.bench.measuring import processes, users
 from flashkernels.bench.measuring.measure import Measurement
 from flashkernels.bench.measuring.timing import Stopwatch
 from flashkernels.bench.study import Call, Case, Columns, StudyError
@@ -27,9 +27,13 @@ _SHOWN = [
 
 
 def race(
-    calls: Mapping[str, Call], reference: Any = None, *, seconds: float = 0.5, device: str = "auto"
+    calls: Mapping[str, Call],
+    reference: Any = None,
+    *,
+    seconds: float = 0.5,
+    device: str | torch.device = "auto",
 ) -> pd.DataFrame:
-    """Time callables in shuffled rounds, exactly as a study times its methods.
+    """Time callables in shuffled rounds, as a study times its methods.
 
     Args:
         calls: Functions of no arguments, by name. Ratios are to the first one's time.
@@ -54,6 +58,8 @@ def race(
     for name, call in calls.items():
         if not callable(call):
             raise StudyError(f"{name} is a {type(call).__name__}, not a function: use lambda: ...")
+    if not seconds > 0:
+        raise StudyError(f"seconds must be above 0, not {seconds}")
     expected = (
         None if reference is None else users.shaped("reference", reference, np.shape(reference))
     )
@@ -64,7 +70,8 @@ def race(
         return _errors(users.shaped(name, output, expected.shape).cpu(), expected.cpu())
 
     case = Case([users.method(name, call) for name, call in calls.items()], assess, 1, 1)
-    rows = Measurement(case, Stopwatch(device), seconds).rows({})
+    with processes.reusing_large_blocks():
+        rows = Measurement(case, Stopwatch(str(device)), seconds).rows({})
     for row in rows:
         row["samples"] = len(row.get("samples_ms", ()))
         if row["samples"] and rows[0]["samples"]:

@@ -30,9 +30,11 @@ class Stopwatch:
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if device not in ("cpu", "cuda"):
-            raise StudyError(f"scale.device must be cuda, cpu or auto, not {device!r}")
+            raise StudyError(
+                f"the device must be cuda, cpu or auto, not {device!r}. cuda is torch's current GPU"
+            )
         if device == "cuda" and not torch.cuda.is_available():
-            raise StudyError("this scale needs a CUDA GPU, and torch finds none: use scale=cpu")
+            raise StudyError("torch finds no CUDA GPU: use scale=cpu, or the device cpu")
         self.device = torch.device(device)
         self._flush = None
         if device == "cuda":

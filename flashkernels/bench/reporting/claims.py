@@ -143,6 +143,11 @@ def judge(claim: Claim, run: dict[str, pd.DataFrame]) -> Finding:
     if "n" in covered and "n" not in claim.at:
         sizes = dict.fromkeys(f"{n:,}" for n in (covered["n"].min(), covered["n"].max()))
         measured += f", n = {' to '.join(sizes)}"
+    compared = covered["method"].isin(
+        _listed(claim.of or results.leader(rows)) + _listed(claim.over)
+    )
+    if claim.column == "time_ms" and covered["noisy"][compared].eq(True).any():
+        measured += ", with noisy times"
     if results.scale(rows) == "smoke":
         return Finding(INCONCLUSIVE, f"{measured}, at smoke scale")
     return Finding(NOT_COMPARABLE if claim.stand_in else verdict(worst), measured)

@@ -12,8 +12,8 @@ from flashkernels.bench.statistics import Ratio
 from flashkernels.bench.study import ADDED, OWN, StudyError
 
 FASTER, SLOWER, SAME, INCONCLUSIVE = "faster", "slower", "same", "inconclusive"
-LOST, GAINED = "no longer runs", "now runs"
-VERDICTS = (FASTER, SLOWER, SAME, INCONCLUSIVE, LOST, GAINED)
+NOISY, LOST, GAINED = "too noisy to tell", "no longer runs", "now runs"
+VERDICTS = (FASTER, SLOWER, SAME, INCONCLUSIVE, NOISY, LOST, GAINED)
 
 
 class Change(NamedTuple):
@@ -37,10 +37,13 @@ def changes(first: pd.DataFrame, second: pd.DataFrame, threshold: float) -> list
     found = []
     for point in (point for point in results.points(first).unique() if point in after):
         a, b = results.first_seed(before[point]), results.first_seed(after[point])
+        # Across devices the ratios are paired by round, so a disturbance affects both sides.
+        noisy = {x for rows in (a, b) for x in rows["method"][rows["noisy"].eq(True)]}
         for name, ratio in ratios(a, b):
             if ratio:
                 is_ours = name in ours or not same_device
-                found.append(Change(point, name, ratio, _verdict(ratio, threshold), is_ours))
+                verdict = NOISY if name in noisy else _verdict(ratio, threshold)
+                found.append(Change(point, name, ratio, verdict, is_ours))
         for verdict, has, lacks in ((LOST, a, b), (GAINED, b, a)):
             names = _only(has, lacks, same_device)
             found += [Change(point, name, None, verdict, name in ours) for name in names]

@@ -63,6 +63,12 @@ def write(parquet: Path) -> None:
         notes.append(f"points left out for lack of memory: {left_out}")
     if noisy := int(rows["noisy"].eq(True).sum()):
         notes.append(f"noisy times ({text.NOISY}): {noisy} of {rows['time_ms'].count()}")
+    for label, is_meant in (
+        ("failed", rows["status"].isin(["failed", "crashed"])),
+        ("outside the contract", rows.reindex(columns=["error_contract"])["error_contract"] > 1),
+    ):
+        if is_meant.any():
+            notes.append(f"{label}: {', '.join(rows['method'][is_meant].unique())}")
     if change:
         notes.append(f"stale: {change}")
 

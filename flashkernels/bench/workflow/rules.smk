@@ -92,6 +92,11 @@ onsuccess:
         print(f"The paper is {Path(OUT, 'paper.pdf').resolve()}")
 
 
+onerror:
+    if Path(OUT, "tables").exists():
+        print(f"What could not be made again in {OUT} is from an earlier run, and may be stale.")
+
+
 rule paper:
     """The PDF, and all that goes into it."""
     input:
