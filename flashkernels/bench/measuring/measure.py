@@ -148,7 +148,7 @@ class Measurement:
                 raise
             fault = f"{type(error).__name__}: {first_line(error)}"
             raise StudyError(f"checking what {method.name} returned raised {fault}") from error
-        excess = columns.get("error_contract", 0)
+        excess: Any = columns.get("error_contract", 0)
         if method.ours and not excess <= 1:
             raise StudyError(
                 f"{method.name} is outside its contract{when}, by a factor of {excess:.3g}"
