@@ -11,7 +11,7 @@ study:
   sweep:
     smoke: {estimator: [kde], n: [512], d: [1, 16]}
     cpu: {estimator: [kde], n: [32768], d: [1, 4, 16, 64, 256, 1024]}
-    paper: {estimator: [sd_kde, kde], n: [131072], d: [1, 2, 3, 4, 8, 16, 32, 64, 128, 256]}
+    paper: {estimator: [sd_kde, kde], n: [131072], d: [1, 2, 3, 8, 16, 64, 128, 256]}
 estimator: ${study.sweep.${scale.name}.estimator}
 n: ${study.sweep.${scale.name}.n}
 d: ${study.sweep.${scale.name}.d}

@@ -20,9 +20,9 @@ study:
       d:         [1,     1,      1,       2,     2,      2,       3,     3,      3,       1,      2,      2]
       n:         [16384, 131072, 1048576, 16384, 131072, 1048576, 16384, 131072, 1048576, 65536,  65536,  65536]
     paper:
-      estimator: [kde,    kde,     kde,      kde,    kde,     kde,      kde,    kde,     kde,      sd_kde,  sd_kde,  sd_kde,  sd_kde,   laplace, laplace, laplace]
-      d:         [1,      1,       1,        2,      2,       2,        3,      3,       3,        1,       2,       3,       3,        1,       2,       3]
-      n:         [131072, 1048576, 10485760, 131072, 1048576, 10485760, 131072, 1048576, 10485760, 1048576, 1048576, 1048576, 10485760, 1048576, 1048576, 1048576]
+      estimator: [kde,    kde,     kde,      kde,    kde,     kde,      kde,    kde,     sd_kde,  sd_kde,  sd_kde,  laplace, laplace]
+      d:         [1,      1,       1,        2,      2,       2,        3,      3,       1,       2,       3,       2,       3]
+      n:         [131072, 1048576, 10485760, 131072, 1048576, 10485760, 131072, 1048576, 1048576, 1048576, 1048576, 1048576, 1048576]
 estimator: ${study.sweep.${scale.name}.estimator}
 d: ${study.sweep.${scale.name}.d}
 n: ${study.sweep.${scale.name}.n}

@@ -10,6 +10,6 @@ study:
   sweep:
     smoke: {n: [512], m: [4, 256]}
     cpu: {n: [8192], m: [4, 64, 1024, 16384]}
-    paper: {n: [32768], m: [4, 16, 64, 256, 1024, 4096, 16384]}
+    paper: {n: [32768], m: [4, 64, 1024, 4096, 16384]}
 n: ${study.sweep.${scale.name}.n}
 m: ${study.sweep.${scale.name}.m}

@@ -11,6 +11,6 @@ study:
   sweep:
     smoke: {d: [16, 1], n: [256, 1024]}
     cpu: {d: [16, 1], n: [4096, 16384]}
-    paper: {d: [16, 1], n: [2048, 8192, 32768, 131072, 524288]}
+    paper: {d: [16, 1], n: [2048, 8192, 32768, 131072, 262144]}
 d: ${study.sweep.${scale.name}.d}
 n: ${study.sweep.${scale.name}.n}

@@ -12,7 +12,7 @@ study:
   sweep:
     smoke: {voxels: [512], rank: [16], noise: [0.01, 1000], atoms: [1360]}
     cpu: {voxels: [131072], rank: [16], noise: [0.01, 0.05, 1000], atoms: [16384, 131072]}
-    paper: {voxels: [4194304], rank: [16], noise: [0.01, 0.05, 0.2, 1000], atoms: [16384, 49152, 131072]}
+    paper: {voxels: [4194304], rank: [16], noise: [0.01, 0.05, 0.2, 1000], atoms: [16384, 131072]}
 voxels: ${study.sweep.${scale.name}.voxels}
 rank: ${study.sweep.${scale.name}.rank}
 noise: ${study.sweep.${scale.name}.noise}

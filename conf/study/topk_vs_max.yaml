@@ -13,6 +13,6 @@ study:
   sweep:
     smoke: {voxels: [2048], k: [1, 4]}
     cpu: {voxels: [262144], k: [1, 8, 64]}
-    paper: {voxels: [16777216], k: [1, 4, 8, 16, 64]}
+    paper: {voxels: [16777216], k: [1, 8, 16, 64]}
 voxels: ${study.sweep.${scale.name}.voxels}
 k: ${study.sweep.${scale.name}.k}

@@ -38,8 +38,8 @@ def test_a_rehearsal_comes_first_and_survives_a_crash(toy):
     toy.replace("conf/study/toy.yaml", "[1, 2]", "[2, 3, 4]")
     toy.replace("conf/study/toy.yaml", "  sweep:", "  rehearsal: {smoke: {n: 3}}\n  sweep:")
     toy.write("crash-once", "")
-    assert "Compiling for 2 points" in toy.run(SNAKEMAKE)
-    assert (sorted(toy.visits()[:2]), toy.visits()[2:]) == ([2, 3], [2, 3, 4])
+    assert "Compiling ahead" in toy.run(SNAKEMAKE)
+    assert (sorted(toy.visits()[:3]), toy.visits()[3:]) == ([2, 3, 3], [2, 3, 4])
 
 
 @pytest.mark.parametrize(

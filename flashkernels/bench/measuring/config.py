@@ -36,8 +36,8 @@ class Study:
     sweep: dict[str, dict[str, list[Any]]] = MISSING  # scale -> axis -> values
     paired: list[str] = field(default_factory=list)  # axes whose values go together by position
     takes_file: bool = False  # whether `data.path` may stand in for its own data
-    # scale -> axis -> the largest value at which to compile ahead. With none, nothing is.
-    rehearsal: dict[str, dict[str, int]] = field(default_factory=dict)
+    # scale -> axis -> the largest number, or the one name, at which to compile ahead.
+    rehearsal: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Job:
     axes: dict[str, list[Any]]
     seeds: list[int]
     paired: list[str]
-    rehearsal: dict[str, int] | None
+    rehearsal: dict[str, Any] | None
     file: DataFile | None
     add: list[str]  # each FILE.py:FUNCTION
     only: list[str]  # the study's methods to keep, or none to keep all

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import cast
+from typing import Any, cast
 
 from flashkernels.bench.measuring import processes, supervisor
 from flashkernels.bench.measuring.config import Job
@@ -23,7 +23,7 @@ def run(jobs: Sequence[Job]) -> None:
     if count < 2:
         return
     job, started = jobs[0], time.monotonic()
-    print(f"Compiling for {len(tasks)} points, in {count} processes", file=sys.stderr, flush=True)
+    print(f"Compiling ahead, in {count} processes", file=sys.stderr, flush=True)
     with supervisor.alone(job.directory) as logs:
         workers: dict[Connection, BaseProcess] = {}
         try:
@@ -50,14 +50,24 @@ def run(jobs: Sequence[Job]) -> None:
     print(f"Compiled in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
 
 
-def _tasks(jobs: Sequence[Job]) -> list[tuple[Job, Row]]:
-    """Each study's points, cut down to its `rehearsal`. The largest come last, to go first."""
+def _tasks(jobs: Sequence[Job]) -> list[tuple[Job, Row, slice]]:
+    """Each study's points, cut down to its `rehearsal`, with the methods to call at each.
+
+    The largest come last, to go first. A study's very largest takes the longest to compile, so two
+    processes share its methods.
+    """
     ranked = []
     for job in jobs:
-        if (largest := job.rehearsal) is None:
+        if (limits := job.rehearsal) is None:
             continue
-        points = [x | {axis: min(x[axis], largest[axis]) for axis in largest} for x in job.points()]
+        points = [x | {axis: _cut(x[axis], limits[axis]) for axis in limits} for x in job.points()]
         distinct = [point for index, point in enumerate(points) if point not in points[:index]]
-        distinct.sort(key=lambda point: list(point.values())[-1])
-        ranked += [(place - len(distinct), job, point) for place, point in enumerate(distinct)]
-    return [(job, point) for _, job, point in sorted(ranked, key=lambda task: task[0])]
+        distinct.sort(key=lambda point: list(point.values())[-1], reverse=True)
+        for rank, point in enumerate(distinct):
+            shares = [slice(None)] if rank else [slice(1, None, 2), slice(0, None, 2)]
+            ranked += [(-rank, (job, point, share)) for share in shares]
+    return [task for _, task in sorted(ranked, key=lambda ranked_task: ranked_task[0])]
+
+
+def _cut(value: Any, limit: Any) -> Any:
+    return limit if isinstance(limit, str) else min(value, limit)

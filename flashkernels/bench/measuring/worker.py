@@ -162,26 +162,36 @@ class _Sweep:
 
 
 def rehearse(tasks: Connection, log: Path) -> None:
-    """Call every method that compiles at each (job, point) that arrives, and answer when done.
+    """Call the methods that compile, for each task that arrives, and answer when done.
 
     Whatever fails here fails again when it is measured, and is reported then.
     """
     processes.send_output_to(log)
+    threads = torch.get_num_threads()
     while task := tasks.recv():
-        started, (job, point) = time.perf_counter(), task
+        started, (job, point, share) = time.perf_counter(), task
         with suppress(Exception):
+            # Every core has a process. Threads that spin for each other would starve them all.
+            torch.set_num_threads(1)
             study = job.project.load(f"experiments.studies.{job.study}")
             device = Stopwatch(job.scale.device).device
-            for method in study.case(_typed(study.Point, point), job.seeds[0], device).methods:
-                for variant in method.variants if method.warms_up else ():
-                    with suppress(Exception):
-                        method.run(variant)
-            del method
+            methods = study.case(_typed(study.Point, point), job.seeds[0], device).methods[share]
+            if device.type == "cpu":  # where torch.compile's code depends on the count
+                torch.set_num_threads(threads)
+            _call_every_variant([method for method in methods if method.warms_up])
+            del methods
             torch.cuda.empty_cache()
         print(
             f"{job.study} {records.label(point)}: {time.perf_counter() - started:.1f} s", flush=True
         )
         tasks.send(None)
+
+
+def _call_every_variant(methods: Sequence[Method]) -> None:
+    for method in methods:
+        for variant in method.variants:
+            with suppress(Exception):
+                method.run(variant)
 
 
 def _distinct(study: ModuleType, points: list[Row]) -> list[Any]:
