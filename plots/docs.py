@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PROJECT = Project(ROOT)
 PAGES = ("README.md", "EXPERIMENTS.md", "docs/results.md")
 RUNS = {"cuda": "reference", "cpu": "reference-cpu"}
+_HEADLINE_COLUMNS = ["Device", "Work", "Time", "Peer", "Speed-up", "Error: ours, peer's"]
 
 
 def refreshed() -> dict[Path, str]:
@@ -58,7 +59,8 @@ def _block(name: str) -> str:
 
 def _headlines() -> str:
     chosen = [claim for source in claims.load(PROJECT) for claim in source.claims if claim.headline]
-    return tables.markdown(pd.DataFrame(filter(None, map(_headline, chosen))))
+    lines = pd.DataFrame(filter(None, map(_headline, chosen)), columns=_HEADLINE_COLUMNS)
+    return tables.markdown(lines.fillna(text.NOTHING).drop_duplicates())
 
 
 def _headline(claim: claims.Claim) -> dict[str, str] | None:
@@ -70,6 +72,10 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
     (ours,), named = sorted(sides, key=lambda side: not side[0].startswith(OURS))
     theirs = results.fastest(point[point["method"].isin(named)])
     ratio = theirs and results.speedup(point, theirs.method, ours)
+    is_stale = _facts(run, study)["stale"]
+    line = {"Device": rows["device_name"].iloc[0] + " (stale)" * is_stale, "Work": str(claim.headline)}
+    if is_stale and not {ours, *named} <= set(point["method"]):  # the claim is newer than the run
+        return line | {"Time": "not measured"}
     if ratio is None or point["config"].nunique() != 1:
         raise StudyError(f"{run}/{study} has no one time of {named} at {claim.at}")
     own = results.find(point, ours)
@@ -78,9 +84,7 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
         text.error(getattr(row, column)) if column in rows else text.percent(row.error_share)
         for row in (own, theirs)
     )
-    return {
-        "Device": own.device_name + " (stale)" * _facts(run, study)["stale"],
-        "Work": str(claim.headline),
+    return line | {
         "Time": text.time(own),
         "Peer": theirs.method + text.NOISY * theirs.noisy,
         "Speed-up": text.ratio(ratio, interval=True) + " (one round)" * (ratio.low is None),

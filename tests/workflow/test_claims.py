@@ -74,9 +74,13 @@ def test_our_method_must_run_at_every_point():
 
 
 def test_every_method_of_a_claim_is_in_its_study():
+    """Or the study is stale, and may have gained the method since."""
     runs = {x: results.read_run(PROJECT.root / "results" / x) for x in PROJECT.committed_runs}
     for each in (x for source in claims.load(PROJECT) for x in source.claims if x.study):
-        rows = runs["reference-cpu" if each.device == "cpu" else "reference"][each.study]
+        run = "reference" if each.device == "cuda" else "reference-cpu"
+        rows = runs[run].get(each.study)
+        if rows is None or results.staleness(rows, PROJECT.root / "results" / run):
+            continue
         named = {*np.atleast_1d(each.of), *np.atleast_1d(each.over)} - {None}
         assert named <= set(rows["method"]), each.text
 

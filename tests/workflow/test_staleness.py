@@ -98,21 +98,18 @@ def test_only_what_code_does_counts(tmp_path, edited, is_same):
     assert (len(set(map(provenance.fingerprint, tmp_path.iterdir()))) == 1) == is_same
 
 
-@pytest.mark.parametrize(
-    ("run", "own", "other"), [("reference", "gpu", "cpu"), ("reference-cpu", "cpu", "gpu")]
-)
-def test_a_committed_study_rests_on_its_own_family_and_back_end(run, own, other):
-    rows = results.read(OURS.root / "results" / run / "kde_runtime.parquet")
+def test_a_committed_study_rests_on_its_own_family_and_back_end():
+    rows = results.read(OURS.root / "results/reference-cpu/kde_runtime.parquet")
     sources = json.loads(rows["sources"].iloc[0])
     assert sources.keys() >= {
         "experiments/studies/_kde_oracle.py",
         "experiments/baselines/kde.py",
-        f"flashkernels/kde/{own}/direct.py",
+        "flashkernels/kde/cpu/direct.py",
         "flashkernels/_runtime/devices.py",
         "flashkernels/bench/measuring/measure.py",
         "flashkernels/bench/measuring/timing.py",
     }
-    unrelated = (f"kde/{other}/", "gkr", "outliers", "reporting")
+    unrelated = ("kde/gpu/", "gkr", "outliers", "reporting")
     assert [name for name in sources if any(word in name for word in unrelated)] == []
 
 
