@@ -30,7 +30,9 @@ PARQUET = str(PLAN.parquet("{study}"))
 MEASURED = PARQUET if PLAN.is_committed else str(PLAN.stamp("{study}"))
 FIGURE = f"{OUT}/figures/{{study}}"
 TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")]
-CLAIMS = expand(TABLES, study="claims")
+# A clone has a committed run's tables, but no record of what they were made from. It lacks JUDGED.
+JUDGED = f"{OUT}/shards/claims.judged"
+CLAIMS = [*expand(TABLES, study="claims"), JUDGED]
 
 
 def contents(folder, *patterns):
@@ -186,6 +188,7 @@ rule judge:
         harness=HARNESS,
     run:
         plainly(PLAN.command, "claims", "--write", OUT)
+        Path(JUDGED).touch()
 
 
 rule typeset:
