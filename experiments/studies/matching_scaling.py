@@ -12,7 +12,7 @@ from experiments.data import dictionary
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, Oracle
 from flashkernels.bench import Case, Method
-from flashkernels.matching._searches import FEWEST_ATOMS
+from flashkernels._pairs.search.choice import FEWEST_ATOMS
 
 _PEERS = (
     peers.eager_torch,

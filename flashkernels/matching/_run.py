@@ -9,7 +9,7 @@ from torch import Tensor
 from flashkernels._runtime.devices import float64_device, require_memory
 from flashkernels.matching._atoms import compressed
 from flashkernels.matching._inputs import real_columns
-from flashkernels.matching._search import Outputs, Search
+from flashkernels._pairs.search.magnitudes import Outputs, Search
 from flashkernels.matching._stream import IN_FLIGHT, streamed
 from flashkernels.matching._volume import Chunk, Volume
 

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from flashkernels.matching._search import Outputs
+from flashkernels._pairs.search.magnitudes import Outputs
 
 Task = TypeVar("Task")
 

@@ -13,8 +13,8 @@ from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.matching._atoms import Atoms, compressed, prepare
 from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers
 from flashkernels.matching._run import Run
-from flashkernels.matching._search import LAST_ATOM
-from flashkernels.matching._searches import Grouping, Searches
+from flashkernels._pairs.search.magnitudes import LAST_ATOM
+from flashkernels._pairs.search.choice import Grouping, Searches
 from flashkernels.matching._volume import Volume
 from flashkernels.matching.result import MatchResult
 

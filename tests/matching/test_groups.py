@@ -7,7 +7,8 @@ import torch
 
 from experiments.data import fisp
 from flashkernels import DictionaryMatcher
-from flashkernels.matching import _groups, reference
+from flashkernels._pairs.search import groups as _groups
+from flashkernels.matching import reference
 from flashkernels.matching._run import Run
 from flashkernels.matching._volume import Volume
 from tests.conftest import skip_in_the_interpreter

@@ -20,7 +20,7 @@ def lossy(name, width):
 @pytest.mark.parametrize("width", [8, 16, 64, 96])
 def test_the_screens_error(monkeypatch, triton_device, name, width):
     emulate(monkeypatch, name)
-    from flashkernels.matching.gpu.exhaustive import ExhaustiveSearch
+    from flashkernels._pairs.search.gpu.exhaustive import ExhaustiveSearch
 
     seen, settle = [], ExhaustiveSearch.settle
 

@@ -1,6 +1,6 @@
 """The CPU back end: a float32 screen with vector lanes over signals, settled in float64."""
 
-from flashkernels.matching.cpu.exhaustive import ExhaustiveSearch
-from flashkernels.matching.cpu.grouped import GroupedSearch
+from flashkernels._pairs.search.cpu.exhaustive import ExhaustiveSearch
+from flashkernels._pairs.search.cpu.grouped import GroupedSearch
 
 __all__ = ["ExhaustiveSearch", "GroupedSearch"]

@@ -10,12 +10,12 @@ from flashkernels._pairs.tensor_cores import tensor_cores_of
 from flashkernels._runtime.devices import on_device_of
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._inputs import real_columns
-from flashkernels.matching._search import REAL, Outputs, pairing, tensor_error
-from flashkernels.matching.gpu.exact import BLOCK, in_blocks
-from flashkernels.matching.gpu.operands import pack_atoms, pack_signals
-from flashkernels.matching.gpu.report import report
-from flashkernels.matching.gpu.screen import screen
-from flashkernels.matching.gpu.settle import BEST_IN_A_PASS, settle
+from flashkernels._pairs.search.magnitudes import REAL, Outputs, pairing, tensor_error
+from flashkernels._pairs.search.gpu.exact import BLOCK, in_blocks
+from flashkernels._pairs.search.gpu.operands import pack_atoms, pack_signals
+from flashkernels._pairs.search.gpu.report import report
+from flashkernels._pairs.search.gpu.screen import screen
+from flashkernels._pairs.search.gpu.settle import BEST_IN_A_PASS, settle
 
 
 class ScreenTiles(NamedTuple):

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from flashkernels._runtime.devices import on_device_of
-from flashkernels.matching._groups import SLACK, TILE, Groups
-from flashkernels.matching._search import LAST_ATOM, Outputs
-from flashkernels.matching.gpu import pruning
-from flashkernels.matching.gpu.exact import BLOCK, in_blocks
-from flashkernels.matching.gpu.exhaustive import ExhaustiveSearch, Planned, SettleTiles
-from flashkernels.matching.gpu.operands import pack_atoms
+from flashkernels._pairs.search.groups import SLACK, TILE, Groups
+from flashkernels._pairs.search.magnitudes import LAST_ATOM, Outputs
+from flashkernels._pairs.search.gpu import pruning
+from flashkernels._pairs.search.gpu.exact import BLOCK, in_blocks
+from flashkernels._pairs.search.gpu.exhaustive import ExhaustiveSearch, Planned, SettleTiles
+from flashkernels._pairs.search.gpu.operands import pack_atoms
 
 _QUARTERS, _BANDS = pruning.QUARTERS.value, pruning.BANDS.value
 

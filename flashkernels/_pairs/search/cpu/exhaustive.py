@@ -12,9 +12,9 @@ from flashkernels._runtime.jit import cached_kernel
 from flashkernels._runtime.threads import for_ranges
 from flashkernels.matching._atoms import Atoms
 from flashkernels.matching._inputs import real_columns
-from flashkernels.matching._search import REAL, Outputs, float32_error, pairing
-from flashkernels.matching.cpu import steps
-from flashkernels.matching.cpu.steps import GROUP, LANES, QUAD, Array, Scratch
+from flashkernels._pairs.search.magnitudes import REAL, Outputs, float32_error, pairing
+from flashkernels._pairs.search.cpu import steps
+from flashkernels._pairs.search.cpu.steps import GROUP, LANES, QUAD, Array, Scratch
 
 MOST_CELLS = 2048
 # Tasks are whole multiples of this many signals, so that few lanes go unused.

@@ -5,7 +5,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import pad
 
-from flashkernels.matching.gpu.operands import REAL, load_parts
+from flashkernels._pairs.search.gpu.operands import REAL, load_parts
 
 # Unit atoms are stored as (blocks, width, BLOCK): neighbouring threads read neighbouring atoms, and
 # a thread's columns lie at constant offsets.

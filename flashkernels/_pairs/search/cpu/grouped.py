@@ -11,12 +11,12 @@ from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import at_least, larger, load, splat, sqrt, store, where_above
 from flashkernels._runtime.threads import for_ranges
-from flashkernels.matching._groups import SLACK, TILE, Groups
+from flashkernels._pairs.search.groups import SLACK, TILE, Groups
 from flashkernels.matching._inputs import real_columns
-from flashkernels.matching._search import REAL, Outputs, float32_error, pairing
-from flashkernels.matching.cpu import steps
-from flashkernels.matching.cpu.exhaustive import TASK_ROWS, ExhaustiveSearch
-from flashkernels.matching.cpu.steps import GROUP, LANES, QUAD, Array, Scratch
+from flashkernels._pairs.search.magnitudes import REAL, Outputs, float32_error, pairing
+from flashkernels._pairs.search.cpu import steps
+from flashkernels._pairs.search.cpu.exhaustive import TASK_ROWS, ExhaustiveSearch
+from flashkernels._pairs.search.cpu.steps import GROUP, LANES, QUAD, Array, Scratch
 
 _MOST_CELLS = 16384
 _NOWHERE = np.iinfo(np.int16).max  # the home of a signal that needs no search

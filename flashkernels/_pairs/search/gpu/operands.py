@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from flashkernels._runtime.launch import kernel
-from flashkernels.matching import _search
+from flashkernels._pairs.search import magnitudes as _search
 
 REAL, MIXED, COMPLEX = map(tl.constexpr, (_search.REAL, _search.MIXED, _search.COMPLEX))
 LANES = tl.constexpr(64)  # the cells in a segment of the dictionary

@@ -5,9 +5,9 @@ from typing import Literal
 from torch import Tensor
 
 from flashkernels._runtime.devices import back_end
-from flashkernels.matching import _groups
+from flashkernels._pairs.search import groups as _groups
 from flashkernels.matching._atoms import Atoms
-from flashkernels.matching._search import Search
+from flashkernels._pairs.search.magnitudes import Search
 
 Grouping = Literal["auto"] | int | None
 
@@ -19,7 +19,7 @@ class Searches:
     """The grouped search is built when it is first needed."""
 
     def __init__(self, atoms: Atoms, unit: Tensor) -> None:
-        self.atoms, self._back_end = atoms, back_end("matching", atoms.device)
+        self.atoms, self._back_end = atoms, back_end("_pairs.search", atoms.device)
         self._exhaustive = self._back_end.ExhaustiveSearch(atoms, unit)
         self._with_groups: Search | None = None
 

@@ -9,7 +9,7 @@ import triton.language as tl
 
 from flashkernels._runtime.launch import kernel
 from flashkernels._runtime.triton_internals import INTERPRETED
-from flashkernels.matching.gpu.operands import LANES, NARROW
+from flashkernels._pairs.search.gpu.operands import LANES, NARROW
 
 _INTERPRETED = tl.constexpr(INTERPRETED)
 

@@ -3,8 +3,8 @@
 import triton.language as tl
 
 from flashkernels._runtime.launch import kernel
-from flashkernels.matching.gpu.exact import magnitude, products
-from flashkernels.matching.gpu.operands import REAL
+from flashkernels._pairs.search.gpu.exact import magnitude, products
+from flashkernels._pairs.search.gpu.operands import REAL
 
 
 @kernel(sizes="m k", unaligned="signals matched indices scores scales densities")

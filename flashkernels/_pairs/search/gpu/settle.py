@@ -10,10 +10,10 @@ import triton
 import triton.language as tl
 
 from flashkernels._runtime.launch import kernel
-from flashkernels.matching import _search
-from flashkernels.matching.gpu.exact import magnitude, products
-from flashkernels.matching.gpu.operands import HALF_GAIN, LANES, MIXED, REAL
-from flashkernels.matching.gpu.pruning import QUARTERS, TILE, steps_of, tile_at
+from flashkernels._pairs.search import magnitudes as _search
+from flashkernels._pairs.search.gpu.exact import magnitude, products
+from flashkernels._pairs.search.gpu.operands import HALF_GAIN, LANES, MIXED, REAL
+from flashkernels._pairs.search.gpu.pruning import QUARTERS, TILE, steps_of, tile_at
 
 BEST_IN_A_PASS = tl.constexpr(16)
 _INDEX_BITS, _LAST_ATOM = tl.constexpr(_search.INDEX_BITS), tl.constexpr(_search.LAST_ATOM)

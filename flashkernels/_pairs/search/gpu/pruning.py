@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 
 from flashkernels._runtime.launch import kernel
-from flashkernels.matching import _groups
-from flashkernels.matching.gpu.operands import HALF_GAIN, NARROW
-from flashkernels.matching.gpu.screen import free_abs, load_chunk, product
+from flashkernels._pairs.search import groups as _groups
+from flashkernels._pairs.search.gpu.operands import HALF_GAIN, NARROW
+from flashkernels._pairs.search.gpu.screen import free_abs, load_chunk, product
 
 TILE = tl.constexpr(_groups.TILE)
 QUARTERS = tl.constexpr(4)  # a tile's cells, one for each of the threads that share a signal

@@ -27,7 +27,7 @@ from flashkernels._runtime.simd import (
     splat,
     store,
 )
-from flashkernels.matching._search import (
+from flashkernels._pairs.search.magnitudes import (
     FAR,
     INDEX_BITS,
     LAST_ATOM,

@@ -1,0 +1,1 @@
+"""Exact top-k search, which dictionary matching and the neighbour index share."""
