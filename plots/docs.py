@@ -73,7 +73,10 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
     theirs = results.fastest(point[point["method"].isin(named)])
     ratio = theirs and results.speedup(point, theirs.method, ours)
     is_stale = _facts(run, study)["stale"]
-    line = {"Device": rows["device_name"].iloc[0] + " (stale)" * is_stale, "Work": str(claim.headline)}
+    line = {
+        "Device": rows["device_name"].iloc[0] + " (stale)" * is_stale,
+        "Work": str(claim.headline),
+    }
     if is_stale and not {ours, *named} <= set(point["method"]):  # the claim is newer than the run
         return line | {"Time": "not measured"}
     if ratio is None or point["config"].nunique() != 1:

@@ -54,13 +54,14 @@ def case(
 
 def _pruning(task: Task) -> dict[str, float]:
     """The share of pairs that a call skips, chunk by chunk, and the time to make the groups."""
-    signals, searches = task.signals, DictionaryMatcher(task.atoms)._any_search
+    signals = task.signals
+    atoms, searches = DictionaryMatcher(task.atoms)._on(signals.device)
     start = time.perf_counter()
-    search = searches.choose("auto", 1, len(signals), None)
+    search = searches.choose(len(signals))
     seconds = time.perf_counter() - start
-    run = Run(Volume(signals, None, signals.shape[1]), search, None, 1, torch.float32)
+    run = Run(Volume(signals, None, signals.shape[1]), atoms, search, None, 1, torch.float32)
     screened = 0.0
     for chunk in signals.split(run.chunk_rows(run.outputs(1, signals.device))):
-        shares = search(chunk, run.outputs(len(chunk), signals.device))
+        shares = search(chunk, chunk.new_empty(len(chunk), 1, dtype=torch.int64))
         screened += len(chunk) * (1 if shares is None else float(shares.mean()))
     return {"metric_skipped": 1 - screened / len(signals), "metric_grouping_ms": 1e3 * seconds}

@@ -11,8 +11,8 @@ from experiments.baselines import matching as peers
 from experiments.data import dictionary
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, Oracle
+from flashkernels._pairs.search.choice import FEWEST_GROUPED
 from flashkernels.bench import Case, Method
-from flashkernels._pairs.search.choice import FEWEST_ATOMS
 
 _PEERS = (
     peers.eager_torch,
@@ -65,7 +65,7 @@ def case(
         _matching.with_a_new_matcher(task),
         *(peer(task) for peer in _PEERS),
     ]
-    if point.atoms >= FEWEST_ATOMS:  # where ours may skip groups
+    if point.atoms >= FEWEST_GROUPED:  # where ours may skip groups
         exhaustive = partial(_matching.matcher(task, groups=None), task.signals)
         methods.insert(1, Method(_matching.EXHAUSTIVE, exhaustive, ours=True))
     return _matching.case(task, methods, assess, oracle)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels.matching._inputs import real_columns
+from flashkernels._pairs.search.cells import UnitPoints, real_columns
 
 # Dictionaries are read in blocks of this many entries, to bound the temporary copies.
 _BLOCK_ENTRIES = 1 << 22
@@ -14,37 +14,45 @@ _ROUNDING = 1e-12
 
 
 class Atoms(NamedTuple):
-    """All of a dictionary but its unit atoms, which each back end lays out in its own way.
+    """A dictionary on one device.
 
     Attributes:
-        width: The real columns of an atom.
-        is_complex: Whether those are pairs, as `real_columns` gives them.
+        points: The unit atoms, which are searched.
         inverse_roots: norm^(-1/2) of each atom, which unlike the norm is always in range.
         parameters: (n, p), where p is 0 if there are none.
     """
 
-    width: int
-    is_complex: bool
+    points: UnitPoints
     inverse_roots: Tensor
     parameters: Tensor
-
-    @property
-    def n(self) -> int:
-        return len(self.inverse_roots)
 
     @property
     def device(self) -> torch.device:
         return self.inverse_roots.device
 
     def to(self, device: torch.device) -> "Atoms":
-        width, is_complex, inverse_roots, parameters = self
-        return Atoms(width, is_complex, inverse_roots.to(device), parameters.to(device))
+        (unit, is_complex), inverse_roots, parameters = self
+        points = UnitPoints(unit.to(device).contiguous(), is_complex)
+        return Atoms(points, inverse_roots.to(device), parameters.to(device))
+
+
+class Outputs(NamedTuple):
+    """The fields of a `MatchResult`, with one row a signal. Parameters may have no columns."""
+
+    parameters: Tensor
+    indices: Tensor
+    scores: Tensor
+    scales: Tensor
+    densities: Tensor
+
+    def rows(self, rows: slice) -> "Outputs":
+        return Outputs(*(field[rows] for field in self))
 
 
 def prepare(
     dictionary: Tensor, parameters: Tensor, rank: int | None
-) -> tuple[Atoms, Tensor, Tensor | None]:
-    """The atoms, the (n, width) unit atoms, and the (t, rank) basis if a rank is given."""
+) -> tuple[Atoms, Tensor | None]:
+    """The atoms, and the (t, rank) basis if a rank is given."""
     unit, inverse_roots = _normalised(dictionary)
     basis = None
     if rank is not None:
@@ -56,8 +64,8 @@ def prepare(
     # A product or a sum may round equal rows differently, which would break their tie.
     copies, originals = _repeats(dictionary)
     unit[copies], inverse_roots[copies] = unit[originals], inverse_roots[originals]
-    columns = real_columns(unit)
-    return Atoms(columns.shape[1], unit.is_complex(), inverse_roots, parameters), columns, basis
+    points = UnitPoints(real_columns(unit).contiguous(), unit.is_complex())
+    return Atoms(points, inverse_roots, parameters), basis
 
 
 def compressed(signals: Tensor, basis: Tensor) -> Tensor:

@@ -49,8 +49,3 @@ def as_tensor(values: Numbers, dtype: torch.dtype, pinned: bool = False) -> Tens
     copy = torch.empty(values.shape, dtype=dtype, device="cpu", pin_memory=pinned)
     np.copyto(copy.numpy(), values, casting="same_kind")
     return copy
-
-
-def real_columns(rows: Tensor) -> Tensor:
-    """A view in which each complex entry is two columns: its real part, then its imaginary."""
-    return torch.view_as_real(rows).flatten(-2) if rows.is_complex() else rows

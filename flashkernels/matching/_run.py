@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from flashkernels._runtime.devices import float64_device, require_memory
-from flashkernels.matching._atoms import compressed
-from flashkernels.matching._inputs import real_columns
-from flashkernels._pairs.search.magnitudes import Outputs, Search
+from flashkernels._pairs.search.cells import Search, real_columns
+from flashkernels._runtime.devices import back_end, float64_device, require_memory
+from flashkernels.matching._atoms import Atoms, Outputs, compressed
 from flashkernels.matching._stream import IN_FLIGHT, streamed
 from flashkernels.matching._volume import Chunk, Volume
 
@@ -26,6 +25,7 @@ class Run:
     """`precision` is the real type of the results."""
 
     volume: Volume
+    atoms: Atoms
     search: Search
     basis: Tensor | None
     k: int
@@ -33,7 +33,7 @@ class Run:
 
     def outputs(self, count: int, device: torch.device) -> Outputs:
         """On `device`, unless a field is in double precision and that device has none."""
-        parameters, shape = self.search.atoms.parameters, (count, self.k)
+        parameters, shape = self.atoms.parameters, (count, self.k)
         if torch.float64 in (self.precision, parameters.dtype):
             device = float64_device(device)
         scales = self.precision.to_complex() if self._dtype.is_complex else self.precision
@@ -76,22 +76,22 @@ class Run:
 
     @property
     def _device(self) -> torch.device:
-        return self.search.atoms.device
+        return self.atoms.device
 
     @property
     def _dtype(self) -> torch.dtype:
         """The type in which signals are read."""
-        return self.volume.dtype.to_complex() if self.search.atoms.is_complex else self.volume.dtype
+        return self.volume.dtype.to_complex() if self.atoms.points.is_complex else self.volume.dtype
 
     @property
     def _streams(self) -> bool:
         return self.volume.device.type == "cpu" and self._device.type == "cuda"
 
     def chunk_rows(self, outputs: Outputs) -> int:
-        atoms, copies = self.search.atoms, 0
+        copies = 0
         in_place = self.volume.device == self._device and self.volume.is_ready(self._dtype)
         if self.basis is not None or not in_place:
-            entries = atoms.width if self.basis is None else 5 * len(self.basis)
+            entries = self.atoms.points.width if self.basis is None else 5 * len(self.basis)
             copies = entries * self._dtype.itemsize + sum(field[:1].nbytes for field in outputs)
         in_flight = IN_FLIGHT if self._streams else 1
         limits = [
@@ -108,14 +108,18 @@ class Run:
 
     def _search(self, signals: Tensor, outputs: Outputs) -> None:
         if self.basis is None:
-            self.search(signals, outputs)
+            self._find(signals, outputs)
         elif signals.dtype.to_real() != torch.float64:
-            self.search(compressed(signals, self.basis), outputs)
+            self._find(compressed(signals, self.basis), outputs)
         else:
             gains = _gains(signals)
-            self.search(compressed(signals * gains, self.basis), outputs)
+            self._find(compressed(signals * gains, self.basis), outputs)
             real_columns(outputs.scales).div_(gains)
             outputs.densities.div_(gains)
+
+    def _find(self, signals: Tensor, outputs: Outputs) -> None:
+        self.search(signals, outputs.indices)
+        back_end("matching", self._device).report(self.atoms, signals, outputs)
 
     def _match(self, chunk: Chunk) -> Outputs:
         signals = self._signals(chunk.rows)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from flashkernels._pairs.search.magnitudes import Outputs
+from flashkernels.matching._atoms import Outputs
 
 Task = TypeVar("Task")
 

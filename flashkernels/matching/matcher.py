@@ -5,6 +5,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from flashkernels._pairs.search.cells import LAST_POINT, UnitPoints
+from flashkernels._pairs.search.choice import Grouping, Searches
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
@@ -13,8 +15,6 @@ from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.matching._atoms import Atoms, compressed, prepare
 from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers
 from flashkernels.matching._run import Run
-from flashkernels._pairs.search.magnitudes import LAST_ATOM
-from flashkernels._pairs.search.choice import Grouping, Searches
 from flashkernels.matching._volume import Volume
 from flashkernels.matching.result import MatchResult
 
@@ -86,8 +86,8 @@ class DictionaryMatcher:
         self._precision = atoms.dtype.to_real()
         place = compute_device(self._home)
         table = _checked_parameters(parameters, n).to(place, copy=True)
-        prepared, unit, self._basis = prepare(atoms.to(place), table, rank)
-        self._searches = {unit.device: Searches(prepared, unit)}
+        prepared, self._basis = prepare(atoms.to(place), table, rank)
+        self._placed = {prepared.device: self._with_searches(prepared)}
 
     @property
     def top_k(self) -> int:
@@ -127,12 +127,11 @@ class DictionaryMatcher:
         """
         volume = self._volume(signals, mask)
         follows = volume.device.type == "cuda" and not self._chosen
-        searches = self._search_on(compute_device(volume.device if follows else self._home))
-        search = searches.choose(self._groups, self._top_k, volume.count, self._chunk_size)
-        device = search.atoms.device
-        basis = None if self._basis is None else self._basis.to(device)
+        atoms, searches = self._on(compute_device(volume.device if follows else self._home))
+        search = searches.choose(min(volume.count, self._chunk_size or volume.count))
+        basis = None if self._basis is None else self._basis.to(atoms.device)
         precision = torch.promote_types(self._precision, volume.dtype.to_real())
-        run = Run(volume, search, basis, self._top_k, precision)
+        run = Run(volume, atoms, search, basis, self._top_k, precision)
 
         outputs = run.outputs(volume.count, volume.device)
         steps = run.fill(outputs, self._chunk_size) if volume.count else ()
@@ -153,9 +152,9 @@ class DictionaryMatcher:
     def to(self, device: Device) -> Self:
         """Compute on `device` from now on, and free the memory held on any other."""
         home = home_device(device)
-        search = self._search_on(compute_device(home))
-        place = search.atoms.device
-        self._home, self._chosen, self._searches = home, True, {place: search}
+        atoms, searches = self._on(compute_device(home))
+        place = atoms.device
+        self._home, self._chosen, self._placed = home, True, {place: (atoms, searches)}
         self._basis = None if self._basis is None else self._basis.to(place)
         return self
 
@@ -166,20 +165,23 @@ class DictionaryMatcher:
             require_same_order("signals", names, "the dictionary", self._column_names)
         return volume
 
-    def _search_on(self, device: torch.device) -> Searches:
+    def _on(self, device: torch.device) -> tuple[Atoms, Searches]:
         device = torch.empty(0, device=device).device  # "cuda" gets its index
-        if device not in self._searches:
-            known = self._any_search
-            self._searches[device] = Searches(known.atoms.to(device), known.unit().to(device))
-        return self._searches[device]
+        if device not in self._placed:
+            self._placed[device] = self._with_searches(self._atoms.to(device))
+        return self._placed[device]
+
+    def _with_searches(self, atoms: Atoms) -> tuple[Atoms, Searches]:
+        return atoms, Searches(atoms.points, self._groups, self._top_k)
 
     @property
-    def _any_search(self) -> Searches:
-        return next(iter(self._searches.values()))
+    def _atoms(self) -> Atoms:
+        """On any device that has them."""
+        return next(iter(self._placed.values()))[0]
 
     def __repr__(self) -> str:
         rank = "" if self._basis is None else f", rank={self._basis.shape[1]}"
-        known = self._any_search.atoms
+        known = self._atoms.points
         atoms = f"{known.n} {'complex' if known.is_complex else 'real'} atoms"
         return (
             f"<DictionaryMatcher: {atoms} of {self._length} entries{rank}, top_k={self._top_k}, "
@@ -188,11 +190,11 @@ class DictionaryMatcher:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values and host tensors, so that a pickle opens on any machine."""
-        atoms = self._any_search.atoms
+        atoms = self._atoms
         return {
             "format": _PICKLE_FORMAT,
-            "unit_atoms": self._any_search.unit().cpu(),
-            "is_complex": atoms.is_complex,
+            "unit_atoms": atoms.points.unit.cpu(),
+            "is_complex": atoms.points.is_complex,
             "inverse_root_norms": atoms.inverse_roots.cpu(),
             "parameters": atoms.parameters.cpu(),
             "column_names": self._column_names,
@@ -222,10 +224,10 @@ class DictionaryMatcher:
             self._home, self._chosen = home_device(state["device"]), state["device_chosen"]
         except ValueError:  # this machine lacks the device
             self._home, self._chosen = home_device(None), False
-        unit, roots = state["unit_atoms"], state["inverse_root_norms"]
-        atoms = Atoms(unit.shape[1], state["is_complex"], roots, state["parameters"])
+        points = UnitPoints(state["unit_atoms"], state["is_complex"])
+        atoms = Atoms(points, state["inverse_root_norms"], state["parameters"])
         atoms = atoms.to(compute_device(self._home))
-        self._searches = {atoms.device: Searches(atoms, unit.to(atoms.device))}
+        self._placed = {atoms.device: self._with_searches(atoms)}
 
 
 def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
@@ -246,9 +248,9 @@ def _checked_dictionary(dictionary: Array) -> Tensor:
         raise ValueError(f"the dictionary is empty: its shape is {shape}")
     if len(shape) != 2:
         raise ValueError(f"dictionary must have shape (atoms, entries), not {shape}")
-    if shape[0] > LAST_ATOM + 1:
+    if shape[0] > LAST_POINT + 1:
         raise ValueError(
-            f"the dictionary has {shape[0]:,} atoms, and the limit is {LAST_ATOM + 1:,}"
+            f"the dictionary has {shape[0]:,} atoms, and the limit is {LAST_POINT + 1:,}"
         )
     return as_tensor(values, exact_dtype(values))
 

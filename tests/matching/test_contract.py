@@ -41,9 +41,9 @@ def test_long_atoms_in_many_cells(device, n, rank):
     checked_match(torch.randn(n, rank), torch.randn(2, rank, dtype=torch.complex64), device, k=2)
 
 
-@pytest.mark.parametrize("k", [3, 16, 17, 50])
+@pytest.mark.parametrize("k", [3, 8, 17, 64, 70])
 def test_any_k_up_to_all_atoms(device, k):
-    checked_match(torch.randn(50, 4), torch.randn(3, 4), device, k)
+    checked_match(torch.randn(70, 4), torch.randn(3, 4), device, k)
 
 
 @given(

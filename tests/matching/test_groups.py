@@ -7,10 +7,8 @@ import torch
 
 from experiments.data import fisp
 from flashkernels import DictionaryMatcher
-from flashkernels._pairs.search import groups as _groups
+from flashkernels._pairs.search.groups import group
 from flashkernels.matching import reference
-from flashkernels.matching._run import Run
-from flashkernels.matching._volume import Volume
 from tests.conftest import skip_in_the_interpreter
 from tests.matching.contract import checked_match
 
@@ -40,10 +38,8 @@ def near(atoms, m, noise, dtype=None):
 
 
 def screened_share(matcher, signals):
-    searches, k = matcher._any_search, matcher.top_k
-    search = searches.choose(matcher._groups, k, len(signals), None)
-    run = Run(Volume(signals, None, signals.shape[1]), search, None, k, torch.float64)
-    shares = search(signals, run.outputs(len(signals), signals.device))
+    search = matcher._on(signals.device)[1].choose(len(signals))
+    shares = search(signals, signals.new_empty(len(signals), matcher.top_k, dtype=torch.int64))
     return None if shares is None else shares.mean().item()
 
 
@@ -64,7 +60,7 @@ def test_signals_at_the_borders_of_groups_one_at_a_time(request, device, length,
     skip_in_the_interpreter(request)
     atoms = curve(2000, 7, torch.float64, length)
     unit = fisp.unit(atoms)
-    groups = _groups.group(unit, False, 100, k)
+    groups = group(unit, False, 100, k)
     members = groups.members.clamp(min=0)
     farthest = (unit[members] @ groups.centres[:, :, None]).abs()[..., 0].topk(8, largest=False)
     borders = unit[members.gather(1, farthest.indices).flatten()]
@@ -114,8 +110,8 @@ def test_auto_prunes_fingerprints(request, device, is_complex, k):
 
 
 def test_auto_leaves_a_dictionary_without_structure_alone():
-    searches = DictionaryMatcher(torch.randn(9000, 16))._any_search
-    assert searches.choose("auto", 1, 10**7, None) is searches.choose(None, 1, 10**7, None)
+    _, searches = DictionaryMatcher(torch.randn(9000, 16))._on(torch.device("cpu"))
+    assert searches.choose(10**7).name == "cells"
 
 
 def test_groups_survive_a_pickle_and_bad_ones_are_refused():

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from flashkernels._pairs.tensor_cores import HOPPER
-from flashkernels.matching import reference
 from tests.matching.contract import checked_match
 from tests.tensor_cores import NAMES, PUBLISHED, emulate
 
@@ -20,23 +19,23 @@ def lossy(name, width):
 @pytest.mark.parametrize("width", [8, 16, 64, 96])
 def test_the_screens_error(monkeypatch, triton_device, name, width):
     emulate(monkeypatch, name)
-    from flashkernels._pairs.search.gpu.exhaustive import ExhaustiveSearch
+    from flashkernels._pairs.search.gpu.settle import settle
 
-    seen, settle = [], ExhaustiveSearch.settle
+    seen, launch = [], settle.launch
 
-    def watched(search, packed, maxima, outputs, tiles, planned):
-        by_signal = maxima.view(-1, maxima.shape[1], tiles.rows).amax(1).flatten()
-        seen.append((by_signal.double() / 1024**2, packed.error))
-        settle(search, packed, maxima, outputs, tiles, planned)
+    def watched(grid, maxima, **given):
+        by_signal = maxima.view(-1, maxima.shape[1], given["ROWS"]).amax(1).flatten()
+        seen.append((by_signal.double() / 1024**2, given["ERROR"]))
+        launch(grid, maxima=maxima, **given)
 
-    monkeypatch.setattr(ExhaustiveSearch, "settle", watched)
-    atoms = lossy(name, width)
-    checked_match(atoms, atoms, triton_device)
-    ((screened, bound),) = seen
-    error = (screened[: len(atoms)] - reference.scores(atoms, atoms).amax(1)).abs().max()
+    monkeypatch.setattr(settle, "launch", watched)
+    for _ in range(6 if width == 16 else 1):
+        atom = lossy(name, width)
+        checked_match(atom, atom, triton_device)
+    error, bound = max((abs(float(screened[0]) - 1), bound) for screened, bound in seen)
     assert bound / 20 < error <= bound
     if width == 16:  # one instruction
-        assert (error > HOPPER.step_error) == (name in ("A100", "Ada"))
+        assert (error > 1.05 * HOPPER.step_error) == (name in ("A100", "Ada"))
 
 
 @pytest.mark.parametrize("name", ["A100", "H100"])

@@ -1,47 +1,47 @@
-"""A dictionary's searches on one device, and the choice between them."""
+"""The searches of one set of unit points on one device, and the choice between them."""
 
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
-from torch import Tensor
-
+from flashkernels._pairs.search.cells import Search, UnitPoints
+from flashkernels._pairs.search.groups import TILE, group, needed_share
 from flashkernels._runtime.devices import back_end
-from flashkernels._pairs.search import groups as _groups
-from flashkernels.matching._atoms import Atoms
-from flashkernels._pairs.search.magnitudes import Search
 
 Grouping = Literal["auto"] | int | None
 
-# "auto" leaves alone a smaller dictionary, and one whose own atoms would need a larger share of it.
-FEWEST_ATOMS, _LARGEST_SHARE = 8192, 0.4
+# "auto" groups no fewer points, and none that would themselves need a larger share of the groups.
+FEWEST_GROUPED, _LARGEST_SHARE = 8192, 0.4
 
 
 class Searches:
-    """The grouped search is built when it is first needed."""
+    """Each is built when it is first chosen. All give the same indices."""
 
-    def __init__(self, atoms: Atoms, unit: Tensor) -> None:
-        self.atoms, self._back_end = atoms, back_end("_pairs.search", atoms.device)
-        self._exhaustive = self._back_end.ExhaustiveSearch(atoms, unit)
-        self._with_groups: Search | None = None
+    def __init__(self, points: UnitPoints, groups: Grouping, k: int) -> None:
+        self._points, self._groups, self._k = points, groups, k
+        self._back_end = back_end("_pairs.search", points.unit.device)
 
-    def unit(self) -> Tensor:
-        """The unit atoms, (n, width), in float64."""
-        return self._exhaustive.unit()
+    def choose(self, count: int) -> Search:
+        """The search for `count` queries at a time."""
+        if self._tries_groups(count) and self._grouped is not None:
+            return self._grouped
+        return self._exhaustive
 
-    def choose(self, groups: Grouping, k: int, count: int, chunk: int | None) -> Search:
-        """The search for `count` signals, `chunk` at a time. `groups` and `k` never change."""
-        n, grouped = self.atoms.n, self._back_end.GroupedSearch
-        if groups == "auto":
-            together = min(count, chunk or count)
-            pays = together >= grouped.FEWEST_SIGNALS and together * n >= grouped.FEWEST_PAIRS
-            if not pays or n < FEWEST_ATOMS or k > _groups.TILE:
-                return self._exhaustive
-        elif groups is None:
-            return self._exhaustive
-        if self._with_groups is None:
-            unit, is_complex = self.unit(), self.atoms.is_complex
-            found = _groups.group(unit, is_complex, n if groups == "auto" else groups, k)
-            loose = (
-                groups == "auto" and _groups.needed_share(found, unit, is_complex) > _LARGEST_SHARE
-            )
-            self._with_groups = self._exhaustive if loose else grouped(self._exhaustive, found)
-        return self._with_groups
+    def _tries_groups(self, count: int) -> bool:
+        if self._groups != "auto":
+            return self._groups is not None
+        n, grouped = self._points.n, self._back_end.GroupedSearch
+        pays = count >= grouped.FEWEST_QUERIES and count * n >= grouped.FEWEST_PAIRS
+        return pays and n >= FEWEST_GROUPED and self._k <= TILE
+
+    @cached_property
+    def _exhaustive(self) -> Any:
+        return self._back_end.ExhaustiveSearch(self._points)
+
+    @cached_property
+    def _grouped(self) -> Search | None:
+        is_given = isinstance(self._groups, int)
+        count = self._groups if isinstance(self._groups, int) else self._points.n
+        found = group(*self._points, count, self._k)
+        if not is_given and needed_share(found, *self._points) > _LARGEST_SHARE:
+            return None
+        return self._back_end.GroupedSearch(self._exhaustive, found)

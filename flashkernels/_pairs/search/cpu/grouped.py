@@ -1,4 +1,4 @@
-"""Signals sorted by their nearest centre, and for each vector of them the groups that it needs."""
+"""Queries sorted by their nearest centre, and for each vector of them the groups that it needs."""
 
 import math
 from typing import Any
@@ -7,81 +7,75 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flashkernels._pairs.search.cells import REAL, float32_error, pairing, real_columns
+from flashkernels._pairs.search.cpu import steps
+from flashkernels._pairs.search.cpu.exhaustive import TASK_ROWS, ExhaustiveSearch
+from flashkernels._pairs.search.cpu.steps import GROUP, LANES, QUAD, Array, Scratch
+from flashkernels._pairs.search.groups import SLACK, TILE, Groups
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import at_least, larger, load, splat, sqrt, store, where_above
 from flashkernels._runtime.threads import for_ranges
-from flashkernels._pairs.search.groups import SLACK, TILE, Groups
-from flashkernels.matching._inputs import real_columns
-from flashkernels._pairs.search.magnitudes import REAL, Outputs, float32_error, pairing
-from flashkernels._pairs.search.cpu import steps
-from flashkernels._pairs.search.cpu.exhaustive import TASK_ROWS, ExhaustiveSearch
-from flashkernels._pairs.search.cpu.steps import GROUP, LANES, QUAD, Array, Scratch
 
 _MOST_CELLS = 16384
-_NOWHERE = np.iinfo(np.int16).max  # the home of a signal that needs no search
+_NOWHERE = np.iinfo(np.int16).max  # the home of a query that needs no search
 
 
 class GroupedSearch:
-    scratch_bytes = 32
-    FEWEST_SIGNALS, FEWEST_PAIRS = 2048, 1 << 31  # to repay the making of the groups
+    name, scratch_bytes = "groups", 32
+    FEWEST_QUERIES, FEWEST_PAIRS = 2048, 1 << 31  # to repay the making of the groups
 
     def __init__(self, exhaustive: ExhaustiveSearch, groups: Groups) -> None:
-        self.atoms, self._unit = exhaustive.atoms, exhaustive.unit()
+        self.points, self._unit = exhaustive.points, exhaustive.points.unit
         self.work = exhaustive.work // 16 + 1
-        cell = next(c for c in (16, 32, 64, TILE) if self.atoms.n <= c * _MOST_CELLS)
+        cell = next(c for c in (16, 32, 64, TILE) if self.points.n <= c * _MOST_CELLS)
         members = groups.members.flatten()
         self._quads = steps.quads_of(self._unit[members].float() * (members >= 0)[:, None], cell)
         self._members = members.view(-1, cell).numpy()
         self._centres = steps.quads_of(groups.centres, QUAD)[:, 0]
         self._radii, self._cores = groups.radii.float().numpy(), groups.cores.numpy()
 
-    def __call__(self, signals: Tensor, outputs: Outputs) -> Tensor:
-        """Returns the share of the groups that each signal was screened against."""
-        atoms, (m, k), kind = self.atoms, outputs.indices.shape, pairing(self.atoms, signals)
-        tensors = (signals, self._unit, atoms.inverse_roots, atoms.parameters)
-        columns, *dictionary = (real_columns(tensor).numpy() for tensor in tensors)
-        fields = tuple(real_columns(field).numpy() for field in outputs)
-        parts, error = 1 if kind == REAL else 2, float32_error(atoms.width, GROUP, kind)
+    def __call__(self, queries: Tensor, indices: Tensor) -> Tensor:
+        """Returns the share of the groups that each query was screened against."""
+        points, (m, k), kind = self.points, indices.shape, pairing(self.points, queries)
+        columns, found, unit = (real_columns(x).numpy() for x in (queries, indices, self._unit))
+        parts, error = 1 if kind == REAL else 2, float32_error(points.width, GROUP, kind)
         homes, reaches = host_buffer(m, torch.int16), host_buffer((m, 2), torch.float32)
         shares = np.zeros(m, np.float32)
 
         def locate(start: int, stop: int) -> None:
-            scratch = steps.new_scratch(parts, atoms.width, 2, 1)
+            scratch = steps.new_scratch(parts, points.width, 2, 1)
             rows = start * TASK_ROWS, min(stop * TASK_ROWS, m)
             groups = (self._centres, self._cores, homes, reaches)
-            _locate(columns, dictionary[-1], *groups, fields, scratch, kind, error, *rows)
+            _locate(columns, found, *groups, scratch, kind, error, *rows)
 
-        operations = TASK_ROWS * (len(self._radii) + 256) * atoms.width // 16
+        operations = TASK_ROWS * (len(self._radii) + 256) * points.width // 16
         for_ranges(locate, math.ceil(m / TASK_ROWS), operations)
         order = homes.argsort(kind="stable")[: np.count_nonzero(homes != _NOWHERE)]
 
         def search(start: int, stop: int) -> None:
-            scratch = steps.new_scratch(parts, atoms.width, len(self._quads) + 2, k)
+            scratch = steps.new_scratch(parts, points.width, len(self._quads) + 2, k)
             cells = host_buffer(len(self._quads), torch.int64)
             rows = order[start * LANES : stop * LANES]
             groups = (self._quads, self._members, cells, self._centres, self._radii, reaches)
-            _search(columns, *dictionary, *groups, fields, shares, scratch, kind, error, rows)
+            _search(columns, found, unit, *groups, shares, scratch, kind, error, rows)
 
-        for_ranges(search, math.ceil(len(order) / LANES), LANES * atoms.n * atoms.width // 64)
+        for_ranges(search, math.ceil(len(order) / LANES), LANES * points.n * points.width // 64)
         return torch.from_numpy(shares)
 
 
 @cached_kernel()
 def _locate(
-    signals: Array, parameters: Array, centres: Array, cores: Array, homes: Array, reaches: Array,
-    outputs: tuple[Array, ...], scratch: Scratch, kind: int, error: float, start: int, stop: int,
+    queries: Array, indices: Array, centres: Array, cores: Array, homes: Array, reaches: Array,
+    scratch: Scratch, kind: int, error: float, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Each signal's nearest centre, and the cosine and sine of its reach."""
+    """Each query's nearest centre, and the cosine and sine of its reach."""
     used, found = 0, scratch.maxima
     for row in range(start, stop):
-        root = steps.normalise(signals, row, kind, scratch, used)
-        if root > 0:
-            scratch.rows[used] = row
+        if steps.enter(queries, row, kind, scratch, used, indices):
             used += 1
         else:
             homes[row] = _NOWHERE
-            steps.report_none(row, root, parameters, outputs)
         if used == LANES or (used and row == stop - 1):
             best = nearest = splat(found, 0)
             for quad in range(len(centres)):
@@ -101,19 +95,17 @@ def _locate(
 
 @cached_kernel()
 def _search(
-    signals: Array, unit: Array, inverse_roots: Array, parameters: Array,
+    queries: Array, indices: Array, unit: Array,
     quads: Array, members: Array, cells: Array, centres: Array, radii: Array, reaches: Array,
-    outputs: tuple[Array, ...], shares: Array,
-    scratch: Scratch, kind: int, error: float, rows: Array,
+    shares: Array, scratch: Scratch, kind: int, error: float, rows: Array,
 ) -> None:  # fmt: skip
-    """Fill the outputs of these rows. The last two rows of the maxima hold their reaches."""
+    """Fill the indices of these rows. The last two rows of the maxima hold their reaches."""
     span, held = len(quads) // len(radii), scratch.maxima[len(quads) :]
     for first in range(0, len(rows), LANES):
         used = min(LANES, len(rows) - first)
         held[0], held[1] = 0, -np.inf  # an unused lane needs no group
         for lane, row in enumerate(rows[first : first + used]):
-            scratch.rows[lane] = row
-            scratch.roots[lane] = steps.normalise(signals, row, kind, scratch, lane)
+            steps.enter(queries, row, kind, scratch, lane, indices)
             held[0, lane], held[1, lane] = reaches[row]
 
         count = 0
@@ -128,7 +120,7 @@ def _search(
             steps.screen(scratch.rounded, quads[cells[at] : cells[at] + span], scratch.maxima[at:])
         steps.find_floors(scratch, count, error, used)
         steps.settle(scratch, unit, members, cells[:count])
-        steps.report(scratch, used, unit, inverse_roots, parameters, outputs)
+        steps.deliver(scratch, used, indices)
         for row in rows[first : first + used]:
             shares[row] = count / len(quads)
 

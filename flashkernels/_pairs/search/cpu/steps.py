@@ -1,7 +1,7 @@
-"""The steps of a search, for one vector of signals.
+"""The steps of the cell search, for one vector of queries.
 
-The k-th largest of a signal's cell maxima, less twice the screen's error, is a floor that the cell
-of each of its k best atoms reaches.
+The k-th largest of a query's cell maxima, less twice the screen's error, is a floor that the cell
+of each of its k best points reaches.
 """
 
 import math
@@ -14,6 +14,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import hardshrink, pad
 
+from flashkernels._pairs.search.cells import (
+    FAR,
+    INDEX_BITS,
+    LAST_POINT,
+    MIXED,
+    SCORE_BITS,
+)
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import subroutine
 from flashkernels._runtime.simd import (
@@ -27,19 +34,12 @@ from flashkernels._runtime.simd import (
     splat,
     store,
 )
-from flashkernels._pairs.search.magnitudes import (
-    FAR,
-    INDEX_BITS,
-    LAST_ATOM,
-    MIXED,
-    SCORE_BITS,
-)
 
 LANES = VECTOR_BYTES // 4
-QUAD = 4  # the atoms whose sums stay in registers together
+QUAD = 4  # the points whose sums stay in registers together
 GROUP = 128  # the columns in one running sum, which bounds its error
 # Smaller entries are screened as zero: their products would be subnormal, which is slow.
-_NEGLIGIBLE = 2.0**-48
+NEGLIGIBLE = 2.0**-48
 
 Array = NDArray[Any]
 _inline = partial(subroutine, forceinline=True)
@@ -47,10 +47,9 @@ _ANY_ORDER = {"reassoc", "contract"}
 
 
 class Scratch(NamedTuple):
-    """A thread's state for one vector of signals."""
+    """A thread's state for one vector of queries."""
 
-    rows: Array  # where each lane's signal lies
-    roots: Array  # the square root of its norm
+    rows: Array  # where each lane's query lies
     exact: Array  # its unit p and q, (LANES, parts, width)
     rounded: Array  # the same in float32, (parts, width, LANES)
     maxima: Array  # (cells, LANES)
@@ -63,7 +62,6 @@ def new_scratch(parts: int, width: int, cells: int, k: int) -> Scratch:
     rounded[:] = 0  # for the lanes that stay unused
     return Scratch(
         rows=host_buffer(LANES, torch.int64),
-        roots=host_buffer(LANES, torch.float64),
         exact=host_buffer((LANES, parts, width), torch.float64),
         rounded=rounded,
         maxima=host_buffer((cells, LANES), torch.float32),
@@ -73,75 +71,89 @@ def new_scratch(parts: int, width: int, cells: int, k: int) -> Scratch:
 
 
 def quads_of(unit: Tensor, cell: int) -> Array:
-    """Atoms as the screen reads them: (cells, cell / QUAD, width, QUAD), in float32."""
-    rounded = hardshrink(pad(unit.float(), (0, 0, 0, -len(unit) % cell)), _NEGLIGIBLE)
+    """Points as the screen reads them: (cells, cell / QUAD, width, QUAD), in float32."""
+    rounded = hardshrink(pad(unit.float(), (0, 0, 0, -len(unit) % cell)), NEGLIGIBLE)
     return rounded.view(-1, cell // QUAD, QUAD, unit.shape[1]).mT.contiguous().numpy()
 
 
 @_inline
-def normalise(signals: Array, row: int, kind: int, scratch: Scratch, lane: int) -> float:
-    """Put a signal in a lane, and return the root of its norm: 0 or NaN if it has no direction."""
-    exact, (parts, width, _) = scratch.exact, scratch.rounded.shape
-    gain, squares = 1.0, _squares(signals, row, 1.0)
+def to_unit(queries: Array, row: int, kind: int, parts: Array) -> float:
+    """Fill in a query's unit p and q. Returns the root of its norm: 0 or NaN if it has none."""
+    gain, squares = 1.0, _squares(queries, row, 1.0)
     if not 1 / FAR <= squares <= FAR:
         gain = FAR if squares < 1 else 1 / FAR
-        squares = _squares(signals, row, gain)
+        squares = _squares(queries, row, gain)
         if not 0 < squares < math.inf:
             return 0.0 if squares == 0 else math.nan
     norm = math.sqrt(squares)
     inverse = 1 / norm
-    for part in range(parts):
-        for column in range(width):
+    for part in range(len(parts)):
+        for column in range(parts.shape[1]):
             if kind == MIXED:
-                x = signals[row, 2 * column + part]
+                x = queries[row, 2 * column + part]
             elif part == 0:
-                x = signals[row, column]
+                x = queries[row, column]
             else:
-                x = -signals[row, column - 1] if column % 2 else signals[row, column + 1]
-            exact[lane, part, column] = entry = x * gain * inverse
-            scratch.rounded[part, column, lane] = entry if abs(entry) > _NEGLIGIBLE else 0.0
+                x = -queries[row, column - 1] if column % 2 else queries[row, column + 1]
+            parts[part, column] = x * gain * inverse
     return math.sqrt(norm) if gain == 1 else math.sqrt(norm) / math.sqrt(gain)
 
 
 @_inline
-def _squares(signals: Array, row: int, gain: float) -> float:
+def enter(queries: Array, row: int, kind: int, scratch: Scratch, lane: int, indices: Array) -> bool:
+    """Put a query in a lane. If it has no direction, give it its indices and return False."""
+    root = to_unit(queries, row, kind, scratch.exact[lane])
+    if not root > 0:
+        for place in range(indices.shape[1]):
+            indices[row, place] = place if root == 0 else -1
+        return False
+    scratch.rows[lane] = row
+    for part in range(len(scratch.rounded)):
+        for column in range(scratch.rounded.shape[1]):
+            entry = scratch.exact[lane, part, column]
+            scratch.rounded[part, column, lane] = entry if abs(entry) > NEGLIGIBLE else 0.0
+    return True
+
+
+@_inline
+def _squares(queries: Array, row: int, gain: float) -> float:
     total = 0.0
-    for column in range(signals.shape[1]):
-        total += (signals[row, column] * gain) ** 2
+    for column in range(queries.shape[1]):
+        total += (queries[row, column] * gain) ** 2
     return total
 
 
 @_inline
-def _group_products(rounded: Array, part: int, atoms: Array, first: int) -> tuple[Any, ...]:
-    width = len(atoms)
+def _group_products(rounded: Array, part: int, points: Array, first: int) -> tuple[Any, ...]:
+    width = len(points)
     a = b = c = d = splat(rounded, 0)
     for column in range(first, min(first + GROUP, width)):
         x = load(rounded, (part * width + column) * LANES)
         at = np.uint64(column)  # an unsigned index needs no wrap-around test
-        a += x * splat(rounded, atoms[at, 0])
-        b += x * splat(rounded, atoms[at, 1])
-        c += x * splat(rounded, atoms[at, 2])
-        d += x * splat(rounded, atoms[at, 3])
+        a += x * splat(rounded, points[at, 0])
+        b += x * splat(rounded, points[at, 1])
+        c += x * splat(rounded, points[at, 2])
+        d += x * splat(rounded, points[at, 3])
     return a, b, c, d
 
 
 @_inline
-def _products(rounded: Array, part: int, atoms: Array) -> tuple[Any, ...]:
-    """The products of one part of the signals with four atoms, (width, QUAD)."""
-    a, b, c, d = _group_products(rounded, part, atoms, 0)
-    for first in range(GROUP, len(atoms), GROUP):
-        e, f, g, h = _group_products(rounded, part, atoms, first)
+def products(rounded: Array, part: int, points: Array) -> tuple[Any, ...]:
+    """The products of one part of the queries with four points, (width, QUAD)."""
+    a, b, c, d = _group_products(rounded, part, points, 0)
+    for first in range(GROUP, len(points), GROUP):
+        e, f, g, h = _group_products(rounded, part, points, first)
         a, b, c, d = a + e, b + f, c + g, d + h
     return a, b, c, d
 
 
 @_inline
-def scores_of(rounded: Array, atoms: Array) -> tuple[Any, ...]:
-    """The signals' scores with four atoms, within `float32_error`, and squared for two parts."""
-    a, b, c, d = _products(rounded, 0, atoms)
+def scores_of(rounded: Array, points: Array) -> tuple[Any, ...]:
+    """The queries' scores with four points, within `float32_error`, and squared for two parts."""
+    a, b, c, d = products(rounded, 0, points)
     if len(rounded) == 1:
         return absolute(a), absolute(b), absolute(c), absolute(d)
-    e, f, g, h = _products(rounded, 1, atoms)
+    e, f, g, h = products(rounded, 1, points)
     return a * a + e * e, b * b + f * f, c * c + g * g, d * d + h * h
 
 
@@ -158,7 +170,7 @@ def screen(rounded: Array, quads: Array, maxima: Array) -> None:
 
 @subroutine
 def find_floors(scratch: Scratch, cells: int, error: float, used: int) -> None:
-    """Leave in `tops[0]` the least maximum that a cell with one of the best atoms can have."""
+    """Leave in `tops[0]` the least maximum that a cell with one of the best points can have."""
     maxima, tops, squared = scratch.maxima, scratch.tops, len(scratch.rounded) == 2
     tops[:] = 0
     first = load(tops, 0)  # in a register, where k = 1 has all its work
@@ -186,30 +198,30 @@ def settle(scratch: Scratch, unit: Array, members: Array, cells: Array) -> None:
         while lanes:
             lane = lowest_lane(lanes)
             lanes &= lanes - 1
-            for atom in members[cells[index]]:
-                if atom < 0:
+            for point in members[cells[index]]:
+                if point < 0:
                     continue
-                _, _, score = _cosine(scratch.exact[lane], unit[atom])
-                key = (np.int64(score * 2.0**SCORE_BITS + 0.5) << INDEX_BITS) | (LAST_ATOM - atom)
+                _, _, score = cosine(scratch.exact[lane], unit[point])
+                key = (np.int64(score * 2.0**SCORE_BITS + 0.5) << INDEX_BITS) | (LAST_POINT - point)
                 if key > heaps[lane, 0]:
-                    _replace_least(heaps[lane], key)
+                    replace_least(heaps[lane], key)
 
 
 @_inline(fastmath=_ANY_ORDER)
-def _cosine(signal: Array, atom: Array) -> tuple[float, float, float]:
-    """Both parts of <atom, signal>, and its magnitude."""
+def cosine(query: Array, point: Array) -> tuple[float, float, float]:
+    """Both parts of <point, query>, and its magnitude."""
     re = im = 0.0
-    for column in range(len(atom)):
-        re += signal[0, column] * atom[column]
-    if len(signal) == 1:
+    for column in range(len(point)):
+        re += query[0, column] * point[column]
+    if len(query) == 1:
         return re, im, abs(re)
-    for column in range(len(atom)):
-        im += signal[1, column] * atom[column]
+    for column in range(len(point)):
+        im += query[1, column] * point[column]
     return re, im, math.sqrt(re * re + im * im)
 
 
 @_inline
-def _replace_least(heap: Array, key: int) -> None:
+def replace_least(heap: Array, key: float) -> None:
     """Put `key` in place of a heap's root, which is its least key."""
     hole, child = 0, 1
     while child < len(heap):
@@ -223,39 +235,10 @@ def _replace_least(heap: Array, key: int) -> None:
 
 
 @subroutine
-def report(
-    scratch: Scratch,
-    used: int,
-    unit: Array,
-    inverse_roots: Array,
-    parameters: Array,
-    outputs: tuple[Array, ...],
-) -> None:
-    """Empty each lane's heap into its row of the outputs, from the last place to the first."""
-    matched, indices, scores, scales, densities = outputs
-    parts = len(scratch.rounded)
+def deliver(scratch: Scratch, used: int, indices: Array) -> None:
+    """Empty each lane's heap into its row of the indices, from the last place to the first."""
     for lane in range(used):
         row, heap = scratch.rows[lane], scratch.heaps[lane]
         for place in range(len(heap) - 1, -1, -1):
-            atom = ~heap[0] & LAST_ATOM
-            _replace_least(heap[:place], heap[place])
-            re, im, score = _cosine(scratch.exact[lane], unit[atom])
-            root = scratch.roots[lane] * inverse_roots[atom]
-            indices[row, place], scores[row, place] = atom, min(score, 1.0)
-            densities[row, place] = score * root * root
-            scales[row, parts * place] = re * root * root
-            if parts == 2:
-                scales[row, 2 * place + 1] = im * root * root
-            for column in range(parameters.shape[1]):
-                matched[row, place, column] = parameters[atom, column]
-
-
-@_inline
-def report_none(row: int, value: float, parameters: Array, outputs: tuple[Array, ...]) -> None:
-    """The outputs of a zero signal, whose `value` is 0, or of one that is not finite: NaN."""
-    matched, indices, scores, scales, densities = outputs
-    scores[row], scales[row], densities[row] = value, value, value
-    for place in range(indices.shape[1]):
-        indices[row, place] = place if value == 0 else -1
-        for column in range(parameters.shape[1]):
-            matched[row, place, column] = parameters[place, column] + value
+            indices[row, place] = ~heap[0] & LAST_POINT
+            replace_least(heap[:place], heap[place])

@@ -1,40 +1,37 @@
-"""Every atom for every signal: four launches pack a chunk, screen, settle and report it."""
+"""Every point for every query: three launches pack a chunk, screen it and settle it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
 from torch import Tensor
 
-from flashkernels._pairs.tensor_cores import tensor_cores_of
-from flashkernels._runtime.devices import on_device_of
-from flashkernels.matching._atoms import Atoms
-from flashkernels.matching._inputs import real_columns
-from flashkernels._pairs.search.magnitudes import REAL, Outputs, pairing, tensor_error
+from flashkernels._pairs.search.cells import REAL, UnitPoints, pairing, real_columns, tensor_error
 from flashkernels._pairs.search.gpu.exact import BLOCK, in_blocks
-from flashkernels._pairs.search.gpu.operands import pack_atoms, pack_signals
-from flashkernels._pairs.search.gpu.report import report
+from flashkernels._pairs.search.gpu.operands import pack_points, pack_queries
 from flashkernels._pairs.search.gpu.screen import screen
 from flashkernels._pairs.search.gpu.settle import BEST_IN_A_PASS, settle
+from flashkernels._pairs.tensor_cores import tensor_cores_of
+from flashkernels._runtime.devices import on_device_of
 
 
 class ScreenTiles(NamedTuple):
-    vectors: int  # a complex signal is two
+    vectors: int  # a complex query is two
     depth: int  # the columns in one product
     stages: int
 
 
 class SettleTiles(NamedTuple):
-    cells: int  # the most that the dictionary is cut into
-    rows: int  # the signals, atoms and columns in one step of a warp
-    atoms: int
+    cells: int  # the most that the points are cut into
+    rows: int  # the queries, points and columns in one step of a warp
+    points: int
     span: int
 
 
 def tiles_for(n: int, width: int) -> tuple[ScreenTiles, SettleTiles]:
     """Measured on an H100, among the shapes that fit the 99 KB of shared memory of consumer GPUs.
 
-    More cells mean more maxima to write and read, and fewer atoms to score in float64.
+    More cells mean more maxima to write and read, and fewer points to score in float64.
     """
     depth = min(max(8, triton.next_power_of_2(width)), 64 if width <= 64 else 32)
     screening = ScreenTiles(128, depth, 2 if depth == 64 else 3)
@@ -48,7 +45,7 @@ def tiles_for(n: int, width: int) -> tuple[ScreenTiles, SettleTiles]:
 
 
 class Packed(NamedTuple):
-    """Signals, and what `pack_signals` makes of them."""
+    """Queries, and what `pack_queries` makes of them."""
 
     columns: Tensor
     halves: Tensor
@@ -58,52 +55,47 @@ class Packed(NamedTuple):
     error: float  # of a screened score
 
 
-class Planned(NamedTuple):
-    """What `settle` needs of a grouped search. The defaults stand for none."""
-
-    unit: Tensor | None = None
-    order: Tensor | None = None
-    plans: Tensor | None = None
-    labels: Tensor | None = None
-    pitch: int = 0
-    signals_in_block: int = 0
-    tiles_in_group: int = 0
-
-
 class ExhaustiveSearch:
-    def __init__(self, atoms: Atoms, unit: Tensor) -> None:
-        self.atoms, self.work = atoms, atoms.n * atoms.width
-        self._screening, self._settling = tiles_for(atoms.n, atoms.width)
+    name = "cells"
+
+    def __init__(self, points: UnitPoints) -> None:
+        self.points, self.work = points, points.n * points.width
+        self._screening, self._settling = tiles_for(points.n, points.width)
         self.depth = self._screening.depth
-        cell = 2 * triton.cdiv(atoms.n, 2 * self._settling.cells)
-        self._tiles = pack_atoms(unit, cell, self.depth)
+        cell = 2 * triton.cdiv(points.n, 2 * self._settling.cells)
+        self._tiles = pack_points(points.unit, cell, self.depth)
         segments, _, chunks, lanes, _ = self._tiles.shape
-        reach = segments * lanes * cell + self._settling.atoms
-        self._unit = in_blocks(unit, reach + -reach % BLOCK.value)
+        reach = segments * lanes * cell + self._settling.points
+        self._unit = in_blocks(points.unit, reach + -reach % BLOCK.value)
         self.packed_bytes = 8 * chunks * self.depth + 16
         self.scratch_bytes = 4 * segments * lanes + self.packed_bytes
 
-    def unit(self) -> Tensor:
-        return self._unit.mT.flatten(0, 1)[: self.atoms.n]
-
-    def __call__(self, signals: Tensor, outputs: Outputs) -> None:
+    def __call__(self, queries: Tensor, indices: Tensor) -> None:
         (segments, cell, _, lanes, _), (vectors, depth, stages) = self._tiles.shape, self._screening
-        with on_device_of(signals):
-            packed = self.pack(signals)
+        with on_device_of(queries):
+            packed, tiles = self.pack(queries), self._settling
             padded, parts, chunks, _ = packed.halves.shape
-            maxima = signals.new_empty(padded, segments * lanes, dtype=torch.float32)
+            maxima = queries.new_empty(padded, segments * lanes, dtype=torch.float32)
             screen.launch(
                 (padded * parts // vectors, segments),
                 halves=packed.halves, inverse_norms=packed.inverse_norms, tiles=self._tiles,
                 maxima=maxima, cell=cell, segments=segments,
                 PARTS=parts, CHUNKS=chunks, ROWS=vectors // parts, DEPTH=depth,
-                GROUP=self._settling.rows, num_stages=stages,
+                GROUP=tiles.rows, num_stages=stages,
             )  # fmt: skip
-            self.settle(packed, maxima, outputs, self._settling, Planned())
+            settle.launch(
+                (triton.cdiv(len(queries), tiles.rows), 1),
+                maxima=maxima, unit=self._unit, half_cell=cell // 2, segments=segments,
+                **self.settling(packed, indices, tiles),
+            )  # fmt: skip
 
-    def pack(self, signals: Tensor) -> Packed:
-        width, kind, columns = self.atoms.width, pairing(self.atoms, signals), real_columns(signals)
-        m, (vectors, depth, _) = len(signals), self._screening
+    def pack(self, queries: Tensor) -> Packed:
+        width, kind, columns = (
+            self.points.width,
+            pairing(self.points, queries),
+            real_columns(queries),
+        )
+        m, (vectors, depth, _) = len(queries), self._screening
         padded, parts, rows = (
             m + -m % vectors,
             1 if kind == REAL else 2,
@@ -112,39 +104,22 @@ class ExhaustiveSearch:
         shape = (padded, parts, triton.cdiv(width, depth), 2 * depth)
         halves = columns.new_empty(shape, dtype=torch.float16)
         gains, inverse_norms = (columns.new_empty(padded, dtype=torch.float64) for _ in range(2))
-        pack_signals.launch(
+        pack_queries.launch(
             (padded // rows, 1),
-            signals=columns, halves=halves, gains=gains, inverse_norms=inverse_norms, m=m,
+            queries=columns, halves=halves, gains=gains, inverse_norms=inverse_norms, m=m,
             WIDTH=width, PAIRING=kind, ROWS=rows, DEPTH=depth,
         )  # fmt: skip
-        error = tensor_error(width, depth, kind, tensor_cores_of(signals.device))
+        error = tensor_error(width, depth, kind, tensor_cores_of(queries.device))
         return Packed(columns, halves, gains, inverse_norms, kind, error)
 
-    def settle(
-        self, packed: Packed, maxima: Tensor, outputs: Outputs, tiles: SettleTiles, planned: Planned
-    ) -> None:
-        """Fill the outputs from the screened maxima."""
-        atoms, (m, k), (segments, cell, *_) = self.atoms, outputs.indices.shape, self._tiles.shape
-        settle.launch(
-            (triton.cdiv(m, tiles.rows), 1),
-            signals=packed.columns, gains=packed.gains, inverse_norms=packed.inverse_norms,
-            maxima=maxima, unit=self._unit if planned.unit is None else planned.unit,
-            indices=outputs.indices,
-            order=planned.order, plans=planned.plans, labels=planned.labels,
-            m=m, k=k, half_cell=cell // 2, segments=segments, pitch=planned.pitch,
-            WIDTH=atoms.width, PAIRING=packed.pairing, ERROR=packed.error,
-            BEST=min(triton.next_power_of_2(k), BEST_IN_A_PASS.value),
-            CELLS=tiles.cells, ROWS=tiles.rows, ATOMS=tiles.atoms, SPAN=tiles.span,
-            PLANNED=planned.signals_in_block, GROUP_TILES=planned.tiles_in_group,
-            num_warps=1, num_stages=1,
-        )  # fmt: skip
-        matches, span = (128, 1) if atoms.width <= 64 else (1, 32)
-        report.launch(
-            (triton.cdiv(m * k, matches), 1),
-            signals=packed.columns, gains=packed.gains, inverse_norms=packed.inverse_norms,
-            unit=self._unit, inverse_roots=atoms.inverse_roots, parameters=atoms.parameters,
-            matched=outputs.parameters, indices=outputs.indices, scores=outputs.scores,
-            scales=real_columns(outputs.scales), densities=outputs.densities, m=m, k=k,
-            WIDTH=atoms.width, PAIRING=packed.pairing, PARAMETERS=atoms.parameters.shape[1],
-            MATCHES=matches, SPAN=span, num_warps=matches * span // 32, num_stages=1,
-        )  # fmt: skip
+    def settling(self, packed: Packed, indices: Tensor, tiles: SettleTiles) -> dict[str, Any]:
+        """The arguments that both settling kernels take."""
+        m, k = indices.shape
+        return {
+            "queries": packed.columns, "gains": packed.gains, "inverse_norms": packed.inverse_norms,
+            "indices": indices, "m": m, "k": k,
+            "WIDTH": self.points.width, "PAIRING": packed.pairing, "ERROR": packed.error,
+            "BEST": min(triton.next_power_of_2(k), BEST_IN_A_PASS.value),
+            "CELLS": tiles.cells, "ROWS": tiles.rows, "POINTS": tiles.points, "SPAN": tiles.span,
+            "num_warps": 1, "num_stages": 1,
+        }  # fmt: skip

@@ -1,6 +1,6 @@
-"""The kernels of a grouped search: locate each signal, plan each block, and screen its groups.
+"""The kernels of a grouped search: locate each query, plan each block, and screen its groups.
 
-Atoms and centres are packed as tiles, (tiles, chunks, TILE, halves). A block is ROWS signals that
+Points and centres are packed as tiles, (tiles, chunks, TILE, halves). A block is ROWS queries that
 are neighbours in `order`, and its plan lists the groups that any of them needs. A group is SPAN
 tiles.
 """
@@ -8,54 +8,54 @@ tiles.
 import triton
 import triton.language as tl
 
+from flashkernels._pairs.halves.gpu import HALF_GAIN, NARROW, load_chunk, product
+from flashkernels._pairs.search import groups as grouping
+from flashkernels._pairs.search.gpu.screen import free_abs
 from flashkernels._runtime.launch import kernel
-from flashkernels._pairs.search import groups as _groups
-from flashkernels._pairs.search.gpu.operands import HALF_GAIN, NARROW
-from flashkernels._pairs.search.gpu.screen import free_abs, load_chunk, product
 
-TILE = tl.constexpr(_groups.TILE)
-QUARTERS = tl.constexpr(4)  # a tile's cells, one for each of the threads that share a signal
+TILE = tl.constexpr(grouping.TILE)
+QUARTERS = tl.constexpr(4)  # a tile's cells, one for each of the threads that share a query
 BANDS = tl.constexpr(16)  # runs of the centres' tiles, which a plan may pass over whole
-NOWHERE = tl.constexpr(32767)  # the home of a signal that needs no search
+NOWHERE = tl.constexpr(32767)  # the home of a query that needs no search
 _FARTHEST = tl.constexpr(0x7F000000)  # the bits of a float32 beyond every gap
 _GAIN = tl.constexpr(HALF_GAIN.value**2)
 
 
 @triton.jit
-def _signals(halves, rows, PARTS: tl.constexpr, CHUNKS: tl.constexpr, DEPTH: tl.constexpr):
-    """Where each signal's p starts, and the first chunks of p and of q, which stay loaded."""
+def _queries(halves, rows, PARTS: tl.constexpr, CHUNKS: tl.constexpr, DEPTH: tl.constexpr):
+    """Where each query's p starts, and the first chunks of p and of q, which stay loaded."""
     starts = halves + rows.to(tl.int64) * (PARTS * CHUNKS * 2 * DEPTH)
-    p = load_chunk(starts, DEPTH, ATOMS=False)
-    q = load_chunk(starts + (PARTS - 1) * CHUNKS * 2 * DEPTH, DEPTH, ATOMS=False)
+    p = load_chunk(starts, DEPTH, SPLIT=False)
+    q = load_chunk(starts + (PARTS - 1) * CHUNKS * 2 * DEPTH, DEPTH, SPLIT=False)
     return starts, p[0], p[1], q[0], q[1]
 
 
 @triton.jit
 def _part(
-    signals, tile,
+    queries, tile,
     PART: tl.constexpr, CHUNKS: tl.constexpr, DEPTH: tl.constexpr, ACROSS: tl.constexpr,
 ):  # fmt: skip
     pitch: tl.constexpr = (4 if DEPTH == NARROW else 2) * DEPTH
     tile += tl.arange(0, TILE) * pitch
     if CHUNKS == 1:
-        atoms, own = (
-            load_chunk(tile, DEPTH, ATOMS=True),
-            (signals[1 + 2 * PART], signals[2 + 2 * PART]),
+        points, own = (
+            load_chunk(tile, DEPTH, SPLIT=True),
+            (queries[1 + 2 * PART], queries[2 + 2 * PART]),
         )
-        total = product(atoms, own, DEPTH) if ACROSS else product(own, atoms, DEPTH)
+        total = product(points, own, DEPTH) if ACROSS else product(own, points, DEPTH)
     else:
-        ROWS: tl.constexpr = signals[0].shape[0]
+        ROWS: tl.constexpr = queries[0].shape[0]
         total = tl.zeros((TILE, ROWS) if ACROSS else (ROWS, TILE), tl.float32)
         for chunk in range(CHUNKS):
-            atoms = load_chunk(tile + chunk * TILE * pitch, DEPTH, ATOMS=True)
-            own = load_chunk(signals[0] + (PART * CHUNKS + chunk) * pitch, DEPTH, ATOMS=False)
-            total -= product(atoms, own, DEPTH) if ACROSS else product(own, atoms, DEPTH)
+            points = load_chunk(tile + chunk * TILE * pitch, DEPTH, SPLIT=True)
+            own = load_chunk(queries[0] + (PART * CHUNKS + chunk) * pitch, DEPTH, SPLIT=False)
+            total -= product(points, own, DEPTH) if ACROSS else product(own, points, DEPTH)
     return total
 
 
 @triton.jit
 def _scores(
-    signals, tiles, index,
+    queries, tiles, index,
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, DEPTH: tl.constexpr, ACROSS: tl.constexpr,
 ):  # fmt: skip
     """One tile's scores as `screen` finds them, (ROWS, TILE), or the transpose if ACROSS.
@@ -65,11 +65,11 @@ def _scores(
     tile = tiles + tl.cast(index, tl.int64) * (
         CHUNKS * TILE * (4 if DEPTH == NARROW else 2) * DEPTH
     )
-    re = _part(signals, tile, 0, CHUNKS, DEPTH, ACROSS)
+    re = _part(queries, tile, 0, CHUNKS, DEPTH, ACROSS)
     if PARTS == 1:
         scores = free_abs(re)
     else:
-        im = _part(signals, tile, 1, CHUNKS, DEPTH, ACROSS)
+        im = _part(queries, tile, 1, CHUNKS, DEPTH, ACROSS)
         scores = re * re + im * im
     return scores
 
@@ -92,14 +92,14 @@ def locate(
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
     ERROR: tl.constexpr,
 ):  # fmt: skip
-    """Each signal's nearest centre, the cosine and sine of its reach, and a bit for each band that
+    """Each query's nearest centre, the cosine and sine of its reach, and a bit for each band that
     it may need, given that band's `widest` radius.
 
     The gap 1 + 2 ERROR - score is positive and, unlike the score, has digits to spare: its lowest
     bits carry the centre's column through an integer minimum.
     """
     rows, band = tl.program_id(0) * ROWS + tl.arange(0, ROWS), tl.arange(0, BANDS)[None, :]
-    signals = _signals(halves, rows, PARTS, CHUNKS, DEPTH)
+    queries = _queries(halves, rows, PARTS, CHUNKS, DEPTH)
     ceiling = tl.full((), (1 + 2 * ERROR) * _GAIN, tl.float32)
     least, home = tl.full((ROWS,), _FARTHEST, tl.int32), tl.zeros((ROWS,), tl.int32)
     by_band, tiles = tl.full((ROWS, BANDS), _FARTHEST, tl.int32), tl.cdiv(groups, TILE)
@@ -108,7 +108,7 @@ def locate(
     mask = tl.program_id(1) - TILE
     own = tl.arange(0, TILE // 8)[None, :, None, None] * 8 + tl.arange(0, 2)[None, None, None, :]
     for tile in range(tiles):
-        scores = _scores(signals, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=False)
+        scores = _scores(queries, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=False)
         gaps = ceiling - (scores if PARTS == 1 else tl.sqrt(scores))
         keys = (gaps.to(tl.int32, bitcast=True) & mask).reshape(ROWS, TILE // 8, QUARTERS, 2)
         keys = tl.min(tl.min(tl.min(keys | own, 3), 1) | 2 * tl.arange(0, QUARTERS)[None, :], 1)
@@ -139,10 +139,10 @@ def plan(
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
     ERROR: tl.constexpr,
 ):  # fmt: skip
-    """A block's row of `plans` is a count, and then the groups where some signal's score with the
+    """A block's row of `plans` is a count, and then the groups where some query's score with the
     centre could reach cos(reach + radius)."""
     rows = tl.load(order + tl.program_id(0) * ROWS + tl.arange(0, ROWS))
-    signals = _signals(halves, rows, PARTS, CHUNKS, DEPTH)
+    queries = _queries(halves, rows, PARTS, CHUNKS, DEPTH)
     cos, sin = tl.load(reaches + 2 * rows)[None, :], tl.load(reaches + 2 * rows + 1)[None, :]
     wanted = tl.reduce_or(tl.load(bands + rows), 0)
     plans += tl.program_id(0).to(tl.int64) * pitch
@@ -150,7 +150,7 @@ def plan(
     for tile in range(tiles):
         if (wanted >> _band(tile, tiles)) & 1:
             group = tile * TILE + tl.arange(0, TILE)
-            scores = _scores(signals, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=True)
+            scores = _scores(queries, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=True)
             scores = scores if PARTS == 1 else tl.sqrt(scores)
             margins = tl.max(_margins(scores, cos, sin, radii + 2 * group, 0), 1)
             needed = ((margins >= -ERROR * _GAIN) & (group < groups)).to(tl.int32)
@@ -168,9 +168,9 @@ def steps_of(plan, SPAN: tl.constexpr, SLOTS: tl.constexpr):
 
 
 @triton.jit
-def tile_at(plan, step, SPAN: tl.constexpr):
-    group = step // SPAN
-    return (tl.load(plan + 1 + group).to(tl.int32) - group) * SPAN + step
+def tile_at(plan, step, span):
+    group = step // span
+    return (tl.load(plan + 1 + group).to(tl.int32) - group) * span + step
 
 
 @kernel(sizes="pitch")
@@ -179,21 +179,21 @@ def screen_planned(
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
     SPAN: tl.constexpr, SLOTS: tl.constexpr,
 ):  # fmt: skip
-    """maxima[block, slot, signal, q] = the largest score in quarter q of the slot's tiles.
+    """maxima[block, slot, query, q] = the largest score in quarter q of the slot's tiles.
 
-    The atoms are packed so that a quarter's columns lie in one thread.
+    The points are packed so that a quarter's columns lie in one thread.
     """
     block = tl.program_id(0).to(tl.int64)
     plans += block * pitch
     steps, shared = steps_of(plans, SPAN, SLOTS)
-    signals = _signals(
+    queries = _queries(
         halves, tl.load(order + block * ROWS + tl.arange(0, ROWS)), PARTS, CHUNKS, DEPTH
     )
     maxima += block * (SLOTS * ROWS * QUARTERS)
     at = tl.arange(0, ROWS)[:, None] * QUARTERS + tl.arange(0, QUARTERS)[None, :]
     best, slot, filled = tl.zeros((ROWS, QUARTERS), tl.float32), 0, 0
     for step in range(steps):
-        scores = _scores(signals, tiles, tile_at(plans, step, SPAN), PARTS, CHUNKS, DEPTH, False)
+        scores = _scores(queries, tiles, tile_at(plans, step, SPAN), PARTS, CHUNKS, DEPTH, False)
         tops = tl.max(tl.max(scores.reshape(ROWS, TILE // 8, QUARTERS, 2), 3), 1)
         best = tl.maximum(best, tops)
         filled += 1

@@ -1,39 +1,18 @@
 """The largest score in each cell, from products of float16 halves on the tensor cores.
 
-A program takes one segment, of LANES cells. Each tile holds one atom of every cell, so that the
+A program takes one segment, of LANES cells. Each tile holds one point of every cell, so that the
 only work on a pair, beyond the product, is an element-wise maximum.
 """
 
 import triton
 import triton.language as tl
 
+from flashkernels._pairs.halves.gpu import NARROW, load_chunk, product
+from flashkernels._pairs.search.gpu.operands import LANES
 from flashkernels._runtime.launch import kernel
 from flashkernels._runtime.triton_internals import INTERPRETED
-from flashkernels._pairs.search.gpu.operands import LANES, NARROW
 
 _INTERPRETED = tl.constexpr(INTERPRETED)
-
-
-@triton.jit
-def load_chunk(starts, DEPTH: tl.constexpr, ATOMS: tl.constexpr):
-    """One side's high and low halves. A narrow chunk is one operand, in the place of both."""
-    if DEPTH == NARROW:
-        columns = tl.arange(0, 4 * DEPTH)[None, :]
-        hi = tl.load(starts[:, None] + (columns if ATOMS else columns % (2 * DEPTH)))
-        lo = hi
-    else:
-        at = starts[:, None] + tl.arange(0, DEPTH)[None, :]
-        hi, lo = tl.load(at), tl.load(at + DEPTH)
-    return hi, lo
-
-
-@triton.jit
-def product(left, right, DEPTH: tl.constexpr):
-    """left @ right.T. The small terms come first, so that few truncated sums are large."""
-    small = None
-    if DEPTH > NARROW:
-        small = tl.dot(left[0], right[1].T, tl.dot(left[1], right[0].T))
-    return tl.dot(left[0], right[0].T, small)
 
 
 @triton.jit
@@ -52,12 +31,12 @@ def screen(
     PARTS: tl.constexpr, CHUNKS: tl.constexpr, ROWS: tl.constexpr, DEPTH: tl.constexpr,
     GROUP: tl.constexpr,
 ):  # fmt: skip
-    """maxima[i, c] = the largest score of signal i in cell c, within `_search.tensor_error`.
+    """maxima[i, c] = the largest score of query i in cell c, within `cells.tensor_error`.
 
     It carries the gains of both sides, and is squared if it has two parts. `maxima` is laid out as
-    (padded m / GROUP, segments * LANES, GROUP), for the programs that settle GROUP signals each.
+    (padded m / GROUP, segments * LANES, GROUP), for the programs that settle GROUP queries each.
     """
-    pitch: tl.constexpr = (4 if DEPTH == NARROW else 2) * DEPTH  # of an atom's chunks
+    pitch: tl.constexpr = (4 if DEPTH == NARROW else 2) * DEPTH  # of a point's chunks
     start, segment = tl.program_id(0).to(tl.int64) * ROWS, tl.program_id(1).to(tl.int64)
     rows, lanes = tl.arange(0, ROWS), tl.arange(0, LANES)
     if tl.max((tl.load(inverse_norms + start + rows) > 0).to(tl.int32)) == 0:
@@ -66,18 +45,18 @@ def screen(
     halves += (start * PARTS + tl.arange(0, ROWS * PARTS)) * (CHUNKS * 2 * DEPTH)
     tile = tiles + segment * cell * (CHUNKS * LANES * pitch)
     if CHUNKS == 1:
-        signals = load_chunk(halves, DEPTH, ATOMS=False)
+        queries = load_chunk(halves, DEPTH, SPLIT=False)
     best = tl.zeros((LANES, ROWS), tl.float32)
     for _ in range(cell):
         if CHUNKS == 1:
-            total = product(load_chunk(tile + lanes * pitch, DEPTH, ATOMS=True), signals, DEPTH)
+            total = product(load_chunk(tile + lanes * pitch, DEPTH, SPLIT=True), queries, DEPTH)
         else:
             total = tl.zeros((LANES, ROWS * PARTS), tl.float32)
             for chunk in range(CHUNKS):
-                atoms = load_chunk(tile + (chunk * LANES + lanes) * pitch, DEPTH, ATOMS=True)
-                signals = load_chunk(halves + chunk * pitch, DEPTH, ATOMS=False)
+                points = load_chunk(tile + (chunk * LANES + lanes) * pitch, DEPTH, SPLIT=True)
+                queries = load_chunk(halves + chunk * pitch, DEPTH, SPLIT=False)
                 # Triton would fold an addition into the tensor cores' own, which truncates.
-                total -= product(atoms, signals, DEPTH)
+                total -= product(points, queries, DEPTH)
         if PARTS == 1:
             best = tl.maximum(best, free_abs(total))
         else:
