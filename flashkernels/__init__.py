@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 from flashkernels._runtime.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
-    from flashkernels import bench, gkr, jagged, kde, matching
+    from flashkernels import bench, gkr, jagged, kde, matching, neighbors
     from flashkernels.jagged import JaggedTensor, KeyedJaggedTensor
     from flashkernels.kde.estimator import FlashSDKDE
     from flashkernels.kde.kernel_density import KernelDensity
     from flashkernels.matching import DictionaryMatcher
+    from flashkernels.neighbors.estimator import NearestNeighbors
 
 __all__ = [
     "DictionaryMatcher",
@@ -17,11 +18,13 @@ __all__ = [
     "JaggedTensor",
     "KernelDensity",
     "KeyedJaggedTensor",
+    "NearestNeighbors",
     "bench",
     "gkr",
     "jagged",
     "kde",
     "matching",
+    "neighbors",
 ]
 __version__ = "0.2.0"
 
@@ -30,9 +33,10 @@ __getattr__ = _lazy_names(
     FlashSDKDE="flashkernels.kde.estimator",
     KernelDensity="flashkernels.kde.kernel_density",
     DictionaryMatcher="flashkernels.matching",
+    NearestNeighbors="flashkernels.neighbors.estimator",
     JaggedTensor="flashkernels.jagged",
     KeyedJaggedTensor="flashkernels.jagged",
-    **{name: f"flashkernels.{name}" for name in ("bench", "gkr", "jagged", "kde", "matching")},
+    **{name: f"flashkernels.{name}" for name in __all__ if name.islower()},
 )
 
 

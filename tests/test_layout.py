@@ -15,7 +15,7 @@ SOURCES = {
     for path in (ROOT / "flashkernels").rglob("*.py")
     if "example" not in path.parts
 }
-FAMILIES = {"gkr", "jagged", "kde", "matching"}
+FAMILIES = {"gkr", "jagged", "kde", "matching", "neighbors"}
 
 
 def imports(module):

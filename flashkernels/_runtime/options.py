@@ -22,3 +22,12 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def require_known_format(what: str, found: int, newest: int) -> None:
+    """For the state of a pickle."""
+    if found > newest:
+        raise ValueError(
+            f"this {what} was pickled in format {found}, "
+            f"and this release reads format {newest}: upgrade flashkernels"
+        )

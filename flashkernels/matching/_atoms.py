@@ -50,15 +50,19 @@ class Outputs(NamedTuple):
 
 
 def prepare(
-    dictionary: Tensor, parameters: Tensor, rank: int | None
+    dictionary: Tensor, parameters: Tensor, compression: int | Tensor | None
 ) -> tuple[Atoms, Tensor | None]:
-    """The atoms, and the (t, rank) basis if a rank is given."""
+    """The atoms, and the (t, rank) basis if `compression` is one or is its rank."""
     unit, inverse_roots = _normalised(dictionary)
-    basis = None
-    if rank is not None:
-        basis = _right_singular_vectors(unit)[:, :rank].contiguous()
-        unit = unit @ basis
-        _refuse(unit.abs().amax(1) < _ROUNDING, f"is zero once compressed to rank {rank}")
+    basis = (
+        _right_singular_vectors(unit)[:, :compression].contiguous()
+        if isinstance(compression, int)
+        else compression
+    )
+    if basis is not None:
+        unit = compressed(unit, basis)
+        is_lost = unit.abs().amax(1) <= _ROUNDING * basis.abs().max()
+        _refuse(is_lost, f"is zero once compressed to rank {basis.shape[1]}")
         unit, shrinkage = _normalised(unit)
         inverse_roots *= shrinkage
     # A product or a sum may round equal rows differently, which would break their tie.

@@ -36,7 +36,7 @@ class Run:
         parameters, shape = self.atoms.parameters, (count, self.k)
         if torch.float64 in (self.precision, parameters.dtype):
             device = float64_device(device)
-        scales = self.precision.to_complex() if self._dtype.is_complex else self.precision
+        scales = self.precision.to_complex() if self._has_phase else self.precision
         dtypes = (torch.int64, self.precision, scales, self.precision)
         each = (
             parameters.shape[1] * parameters.itemsize
@@ -82,6 +82,10 @@ class Run:
     def _dtype(self) -> torch.dtype:
         """The type in which signals are read."""
         return self.volume.dtype.to_complex() if self.atoms.points.is_complex else self.volume.dtype
+
+    @property
+    def _has_phase(self) -> bool:
+        return self._dtype.is_complex or (self.basis is not None and self.basis.is_complex())
 
     @property
     def _streams(self) -> bool:

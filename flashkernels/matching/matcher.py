@@ -5,14 +5,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.search.cells import LAST_POINT, UnitPoints
+from flashkernels._pairs.search.cells import UnitPoints
 from flashkernels._pairs.search.choice import Grouping, Searches
-from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.arrays import Array, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
-from flashkernels._runtime.options import whole_number
+from flashkernels._runtime.options import require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.matching._atoms import Atoms, compressed, prepare
+from flashkernels.matching import _atoms
+from flashkernels.matching._atoms import Atoms, prepare
 from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers
 from flashkernels.matching._run import Run
 from flashkernels.matching._volume import Volume
@@ -21,6 +22,11 @@ from flashkernels.matching.result import MatchResult
 __all__ = ["DictionaryMatcher"]
 
 _PICKLE_FORMAT = 2
+_SIMULATE_FIRST = """dictionary must hold atoms, and this is an acquisition. Simulate them first:
+
+    tissues = torch.cartesian_prod(t1_values, t2_values)
+    atoms = acquisition.simulate(T1=tissues[:, 0], T2=tissues[:, 1])
+    t1, t2 = DictionaryMatcher(atoms, tissues).match(volume).parameters[..., 0, :].unbind(-1)"""
 
 
 class DictionaryMatcher:
@@ -36,6 +42,8 @@ class DictionaryMatcher:
         top_k: How many atoms to find for each signal.
         rank: Compress atoms and signals to the leading `rank` singular vectors of the unit atoms.
             All results are then those of the compressed vectors.
+        basis: In place of `rank`, a (t, rank) matrix of your own, by which atoms and signals are
+            multiplied. The dictionary may already be compressed, (n, rank).
         device: Where to compute. By default that is the signals' GPU if they are on one, else the
             dictionary's device, which for an array is CUDA if there is one.
         query_chunk_size: How many signals to match at once. The default bounds the extra memory.
@@ -54,6 +62,7 @@ class DictionaryMatcher:
         *,
         top_k: int = 1,
         rank: int | None = None,
+        basis: Array | None = None,
         device: Device | None = None,
         query_chunk_size: int | None = None,
         dictionary_chunk_size: int | None = None,
@@ -75,6 +84,8 @@ class DictionaryMatcher:
         self._home, self._chosen = home_device(device, dictionary=dictionary), device is not None
         atoms = _checked_dictionary(dictionary)
         (n, self._length), self._column_names = atoms.shape, column_names(dictionary)
+        if basis is not None and rank is not None:
+            raise ValueError("give rank or basis, not both: a basis has its own rank")
         self._top_k = whole_number("top_k", top_k, least=1)
         if self._top_k > n:
             raise ValueError(f"top_k is {top_k}, but the dictionary has only {n} atoms")
@@ -86,7 +97,14 @@ class DictionaryMatcher:
         self._precision = atoms.dtype.to_real()
         place = compute_device(self._home)
         table = _checked_parameters(parameters, n).to(place, copy=True)
-        prepared, self._basis = prepare(atoms.to(place), table, rank)
+        given = None if basis is None else _checked_basis(basis, self._length).to(place)
+        is_compressed = given is not None and len(given) != self._length
+        compression = rank if given is None else None if is_compressed else given
+        prepared, found = prepare(atoms.to(place), table, compression)
+        self._basis = found if given is None else given
+        if self._basis is not None and is_compressed:
+            self._length, self._column_names = len(self._basis), None
+        self._last_search: str | None = None
         self._placed = {prepared.device: self._with_searches(prepared)}
 
     @property
@@ -95,25 +113,33 @@ class DictionaryMatcher:
 
     @property
     def basis(self) -> Tensor | None:
-        """With `rank`, the (t, rank) matrix by which `compress` multiplies."""
+        """With `rank` or `basis`, the (t, rank) matrix by which `compress` multiplies."""
         return None if self._basis is None else self._basis.clone()
+
+    @property
+    def last_search(self) -> str | None:
+        """The search that the last `match` used: "cells", "groups" or "shortlist"."""
+        return self._last_search
 
     @keeps_subnormals
     def compress(self, vectors: Array) -> Tensor:
-        """Atoms or signals, (..., t), as a matcher with a `rank` compares them: (..., rank).
+        """Atoms or signals, (..., t), as a matcher with a basis compares them: (..., rank).
 
         This is their product with `basis`, in double precision and on their own device.
         """
-        if self._basis is None:
-            raise ValueError("this matcher compresses nothing: it was made without a rank")
-        volume = self._volume(vectors, None)
+        basis, volume = self._required_basis(), self._volume(vectors, None)
         rows = volume.read(slice(0, volume.count), volume.dtype, pinned=False)
-        rows = compressed(rows.to(self._basis.device), self._basis)
+        rows = _atoms.compressed(rows.to(basis.device), basis)
         return volume.shaped(delivered(rows, volume.device))
 
     @keeps_subnormals
     def match(
-        self, signals: Array, mask: Array | None = None, *, progress: bool = False
+        self,
+        signals: Array,
+        mask: Array | None = None,
+        *,
+        compressed: bool = False,
+        progress: bool = False,
     ) -> MatchResult:
         """The best atoms for signals of shape (..., t), as tensors on the signals' device.
 
@@ -123,13 +149,18 @@ class DictionaryMatcher:
         Args:
             signals: A tensor or an array, real or complex.
             mask: True for the signals to match, of shape (...). The others get index -1 and NaN.
+            compressed: Whether the signals are coefficients on the basis already, (..., rank).
             progress: Whether to show a progress bar.
         """
-        volume = self._volume(signals, mask)
+        if compressed:
+            volume = Volume(signals, mask, self._required_basis().shape[1])
+        else:
+            volume = self._volume(signals, mask)
         follows = volume.device.type == "cuda" and not self._chosen
         atoms, searches = self._on(compute_device(volume.device if follows else self._home))
         search = searches.choose(min(volume.count, self._chunk_size or volume.count))
-        basis = None if self._basis is None else self._basis.to(atoms.device)
+        self._last_search = search.name
+        basis = None if self._basis is None or compressed else self._basis.to(atoms.device)
         precision = torch.promote_types(self._precision, volume.dtype.to_real())
         run = Run(volume, atoms, search, basis, self._top_k, precision)
 
@@ -158,8 +189,22 @@ class DictionaryMatcher:
         self._basis = None if self._basis is None else self._basis.to(place)
         return self
 
+    def _required_basis(self) -> Tensor:
+        if self._basis is None:
+            raise ValueError(
+                "this matcher compresses nothing: it was made without a rank or a basis"
+            )
+        return self._basis
+
     def _volume(self, signals: Array, mask: Array | None) -> Volume:
-        volume = Volume(signals, mask, self._length)
+        values = numbers("signals", signals)
+        rank = None if self._basis is None else self._basis.shape[1]
+        if values.shape[-1:] == (rank,) != (self._length,):
+            raise ValueError(
+                f"signals must have shape (..., {self._length}), not {tuple(values.shape)}. "
+                "If they are coefficients on the basis, pass compressed=True to match"
+            )
+        volume = Volume(values, mask, self._length)
         if self._column_names is not None:
             names = column_names(signals) or entry_names(signals)
             require_same_order("signals", names, "the dictionary", self._column_names)
@@ -209,15 +254,11 @@ class DictionaryMatcher:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > _PICKLE_FORMAT:
-            raise ValueError(
-                f"this matcher was pickled in format {state['format']}, "
-                f"and this release reads format {_PICKLE_FORMAT}: upgrade flashkernels"
-            )
+        require_known_format("matcher", state["format"], _PICKLE_FORMAT)
         if state["format"] == 1:
             state = _from_format_1(state)
         self._basis, self._length = state["basis"], state["length"]
-        self._column_names = state["column_names"]
+        self._column_names, self._last_search = state["column_names"], None
         self._precision, self._top_k = state["precision"], state["top_k"]
         self._chunk_size, self._groups = state["query_chunk_size"], state["groups"]
         try:
@@ -242,17 +283,29 @@ def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checked_dictionary(dictionary: Array) -> Tensor:
+    if hasattr(dictionary, "simulate"):
+        raise ValueError(_SIMULATE_FIRST)
     values = numbers("dictionary", dictionary)
     shape = tuple(values.shape)
     if 0 in shape:
         raise ValueError(f"the dictionary is empty: its shape is {shape}")
     if len(shape) != 2:
         raise ValueError(f"dictionary must have shape (atoms, entries), not {shape}")
-    if shape[0] > LAST_POINT + 1:
-        raise ValueError(
-            f"the dictionary has {shape[0]:,} atoms, and the limit is {LAST_POINT + 1:,}"
-        )
     return as_tensor(values, exact_dtype(values))
+
+
+def _checked_basis(basis: Array, entries: int) -> Tensor:
+    """A copy in double precision. torchsim's `Subspace` holds its matrix as `basis`."""
+    values = numbers("basis", getattr(basis, "basis", basis))
+    shape = tuple(values.shape)
+    if len(shape) != 2 or entries not in shape or not 1 <= shape[1] <= shape[0]:
+        raise ValueError(
+            f"basis must have shape (t, rank), with rank <= t and one of them the dictionary's "
+            f"{entries} columns, not {shape}"
+        )
+    matrix = as_tensor(values, torch.promote_types(exact_dtype(values), torch.float64)).clone()
+    require_finite("basis", matrix)
+    return matrix
 
 
 def _checked_parameters(parameters: Array | None, n: int) -> Tensor:

@@ -3,6 +3,9 @@
 import torch
 
 from flashkernels import DictionaryMatcher
+from flashkernels._pairs.search.gpu import shortlist
+from flashkernels._pairs.search.metrics import COSINE, EUCLIDEAN, MAGNITUDE
+from flashkernels._pairs.search.segments import Segment
 
 # Atoms, rank, their type, the signals' type and k. Between them they use every tile shape.
 CASES = [
@@ -15,11 +18,33 @@ CASES = [
 ]
 
 
+# For the shortlist search: the metric, a query's parts, the width, the type, and k.
+SHORTLISTS = [
+    (EUCLIDEAN, 1, 768, torch.float32, 1),
+    (COSINE, 1, 3, torch.bfloat16, 200),
+    (MAGNITUDE, 2, 100, torch.float64, 1),
+]
+
+
+def launch_shortlists(n, m):
+    """No kernel runs here, so the steps that read what one wrote are left out."""
+    for metric, parts, width, dtype, k in SHORTLISTS:
+        points, centre = torch.ones(600 + n % 100, width, dtype=dtype), torch.zeros(width).double()
+        packed = shortlist.pack_points(points, metric, centre)
+        packed.lengths.fill_(1)
+        segment = Segment(points, metric, (centre, centre), packed)
+        for rows in (m % 30 + 1, m + 40):
+            queries, counts = points.new_ones(rows, parts, width), torch.zeros(rows).int()
+            screened = shortlist._screen(segment, queries, k, segment.present, counts)
+            shortlist._best_listed(segment, screened, k, segment.present, counts, k + n % 7)
+
+
 def launch_all(n, m):
     """Both the signals and the dictionary change size, the dictionary within its class."""
+    launch_shortlists(n, m)
     for atoms, rank, atom_type, signal_type, k in CASES:
         dictionary = torch.randn(atoms + 4 + n % 100, rank, dtype=atom_type)
-        signals = torch.ones(m + 1, rank, dtype=signal_type)[n % 2 :][:m]
+        signals = torch.ones(m + 65, rank, dtype=signal_type)[n % 2 :][: m + 64]
         DictionaryMatcher(dictionary, dictionary[:, :2].real, top_k=k, groups=None).match(signals)
         if atoms <= 1000:
             DictionaryMatcher(dictionary, top_k=k, groups=1000).match(signals)

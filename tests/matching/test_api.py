@@ -1,6 +1,7 @@
 """What the matcher takes, returns and refuses."""
 
 import pickle
+import textwrap
 import tracemalloc
 
 import numpy as np
@@ -255,7 +256,10 @@ def with_row(row, value):
         ({"dictionary": [[1, 2], [3]]}, "dense array"),
         ({"dictionary": [["a"]]}, "real or complex numbers"),
         ({"dictionary": torch.eye(3).to_sparse()}, "dense"),
-        ({"dictionary": np.ones((2**21 + 1, 1), np.float32)}, "limit is 2,097,152"),
+        ({"basis": np.eye(4, 2), "rank": 2}, "not both"),
+        ({"basis": np.eye(2, 4)}, "basis must have shape"),
+        ({"basis": np.eye(5, 3)}, "basis must have shape"),
+        ({"basis": np.full((4, 2), np.nan)}, "basis contains NaN"),
         ({"dictionary": with_row(7, 0)}, "atom 7 .* is zero"),
         ({"dictionary": with_row([9, 12], [1, np.nan, 1, 1])}, "atom 9 .* NaN .* first of 2"),
         ({"dictionary": with_row(29, np.inf)}, "atom 29 .* infinity"),
@@ -355,3 +359,43 @@ def test_where_a_match_runs():
     for matcher in (DictionaryMatcher(atoms), DictionaryMatcher(ATOMS).to("cpu")):
         for place in ("cuda", "cpu"):
             assert torch.equal(matcher.match(signals.to(place)).indices, expected.to(place))
+
+
+@pytest.mark.parametrize("basis_type", [torch.float32, torch.complex64])
+@pytest.mark.parametrize("atom_type", [torch.float32, torch.complex64])
+def test_a_basis_of_ones_own(device, atom_type, basis_type):
+    atoms, signals = torch.randn(40, 9, dtype=atom_type), torch.randn(5, 9)
+    basis = torch.randn(9, 3, dtype=basis_type)
+    matcher = DictionaryMatcher(atoms, basis=basis, top_k=2, device=device)
+    short_atoms, short = matcher.compress(atoms), matcher.compress(signals)
+    torch.testing.assert_close(short.cdouble(), signals.cdouble() @ basis.cdouble())
+    restored = pickle.loads(pickle.dumps(matcher))
+    of_short_atoms = DictionaryMatcher(short_atoms, basis=basis, top_k=2, device=device)
+    for each in (matcher, restored, of_short_atoms):
+        assert_contract(each.match(signals), short_atoms, short, 2)
+        assert_contract(each.match(short, compressed=True), short_atoms, short, 2)
+    with pytest.raises(ValueError, match="pass compressed=True"):
+        matcher.match(short)
+    with pytest.raises(ValueError, match="without a rank or a basis"):
+        DictionaryMatcher(atoms).match(signals, compressed=True)
+
+
+def test_torchsims_acquisition_gets_lines_that_work_and_its_subspace_is_a_basis():
+    torchsim = pytest.importorskip("torchsim")
+    from torchsim.simulators import MRFSimulator
+
+    acquisition = MRFSimulator(flip=torch.linspace(5, 60, 40), TR=10.0)
+    with pytest.raises(ValueError, match="Simulate them first") as caught:
+        DictionaryMatcher(acquisition)
+    names = {
+        "t1_values": torch.tensor([500.0, 1000, 2000]),
+        "t2_values": torch.tensor([40.0, 80]),
+        "volume": acquisition.simulate(T1=torch.tensor([1000.0]), T2=torch.tensor([80.0])),
+        "acquisition": acquisition,
+    }
+    exec(textwrap.dedent(str(caught.value).partition("\n")[2]), globals(), names)
+    assert (names["t1"].item(), names["t2"].item()) == (1000, 80)
+
+    subspace = torchsim.Subspace.fit(names["atoms"], 4)
+    matcher = DictionaryMatcher(names["atoms"], basis=subspace)
+    assert matcher.match(subspace.project(names["volume"]), compressed=True).indices.item() == 3

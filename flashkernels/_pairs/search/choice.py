@@ -3,14 +3,26 @@
 from functools import cached_property
 from typing import Any, Literal
 
-from flashkernels._pairs.search.cells import Search, UnitPoints
+import torch
+
+from flashkernels._pairs.search.cells import LAST_POINT, Search, UnitPoints
 from flashkernels._pairs.search.groups import TILE, group, needed_share
+from flashkernels._pairs.search.magnitudes import MagnitudeSearch
 from flashkernels._runtime.devices import back_end
 
 Grouping = Literal["auto"] | int | None
 
 # "auto" groups no fewer points, and none that would themselves need a larger share of the groups.
 FEWEST_GROUPED, _LARGEST_SHARE = 8192, 0.4
+
+# The cell search needs this many queries to fill a vector's lanes, or a tile's rows.
+_MANY_QUERIES = 64
+# The shortlist search has more steps, which a smaller set of points does not repay.
+_FEWEST_SHORTLISTED = 4096
+# From this width the products take most of the time, and from this k the cells' settling does.
+_WIDE, _LARGE_K = 64, 32
+# Scores this close survive one 16-bit product, and a larger share of them makes it the slower way.
+_CLOSE, _CROWDED = 1e-3, 0.003
 
 
 class Searches:
@@ -22,9 +34,33 @@ class Searches:
 
     def choose(self, count: int) -> Search:
         """The search for `count` queries at a time."""
+        if self._points.n > LAST_POINT + 1:  # more than the cell search's keys can number
+            return self._shortlist
         if self._tries_groups(count) and self._grouped is not None:
             return self._grouped
-        return self._exhaustive
+        return self._shortlist if self._prefers_shortlist(count) else self._exhaustive
+
+    def _prefers_shortlist(self, count: int) -> bool:
+        n, width = self._points.unit.shape
+        if n < _FEWEST_SHORTLISTED:
+            return False
+        if count < _MANY_QUERIES:
+            return True
+        pays = width >= _WIDE or self._k >= _LARGE_K
+        return pays and self._close_share <= max(_CROWDED, 2 * self._k / n)
+
+    @cached_property
+    def _close_share(self) -> float:
+        """The share of other points that score about as well as the best, if a query is a point."""
+        sample = self._points.unit[:: self._points.n // 2048]
+        if self._points.is_complex:
+            sample = torch.view_as_complex(sample.unflatten(1, (-1, 2)))
+        best = (sample[::64] @ sample.mH).abs()
+        return float(((best > 1 - _CLOSE).sum() - len(best)) / best.numel())
+
+    @cached_property
+    def _shortlist(self) -> Search:
+        return MagnitudeSearch(self._points, self._k)
 
     def _tries_groups(self, count: int) -> bool:
         if self._groups != "auto":

@@ -1,0 +1,92 @@
+"""The metrics of the shortlist search, each brought to the one form that its screen computes.
+
+A larger score is better. The exact scores, in float64, are
+
+    EUCLIDEAN       -|q - x|^2, from the differences
+    COSINE          <q, x> / (|q| |x|)
+    INNER_PRODUCT   <q, x>
+    MAGNITUDE       the length of the vector of <part, x>, over a query's one or two parts
+
+For the screen, a vector is scaled to length 1 under the cosine. Then a centre is taken off where
+that changes no ranking, so that data far from the origin is no harder. What remains is a *length*
+times a unit *direction*, and only the direction is rounded. If c is the product of two directions,
+and l is the point's length over that of the longest point, every metric ranks a query's points by
+
+    l (c - weight l),
+
+where the weight is the query's, and is 0 unless the query was centred too. By Cauchy-Schwarz, c is
+off by at most the query's *error*: the lengths of what rounding took from the two directions, which
+are measured, plus the error of the sum. So each pair has bounds l (c -/+ error - weight l), which
+scale with the point's own length.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+EUCLIDEAN, COSINE, INNER_PRODUCT, MAGNITUDE = range(4)
+
+# No vector may be longer, and under the cosine none shorter, so that every square is in range.
+LONGEST, SHORTEST = 1e100, 1e-100
+LEAST_POINT_LENGTH = 1e-150  # a shorter one counts as this long, with a direction shorter than 1
+# Added to the error, and relative to the weight, for the float32 arithmetic of the bounds.
+MARGIN = 2.0**-20
+
+_FLOAT64_ERROR = 2.0**-40  # of an exact score, relative to its scale
+_SAMPLE = 255  # the points whose median is the centre
+
+
+class OutOfRange(ValueError):
+    """A vector is not finite, or its length is past one of the limits."""
+
+
+class Coefficients(NamedTuple):
+    """What turns a query's length L, and what rounding took from its direction, into its *terms*.
+
+    Its slack covers float64's own rounding, so that the screen drops no point that could tie.
+    """
+
+    least_length: float
+    error_per_rounding: float  # error = this * rounding + the next
+    error: float
+    weight_times_length: float  # weight = this / L
+    slack_per_length: float  # slack = this * L + the next / L + the last
+    slack_times_length: float
+    slack: float
+
+
+def centres(points: Tensor, metric: int) -> tuple[Tensor, Tensor]:
+    """That of the points and that of the queries, in float64. No outlier moves a median far."""
+    origin = points.new_zeros(points.shape[1], dtype=torch.float64)
+    if metric == MAGNITUDE:
+        return origin, origin
+    sample = points[:: len(points) // _SAMPLE + 1].double()
+    if metric == COSINE:
+        sample = sample / torch.linalg.vector_norm(sample, dim=1, keepdim=True)
+    centre = sample.median(0).values
+    return centre, origin if metric == INNER_PRODUCT else centre
+
+
+def coefficients(
+    metric: int, longest: float, centre_length: float, rounding: float, sum_error: float
+) -> Coefficients:
+    """`rounding` is the most that a point's direction lost, and `sum_error` is for unit vectors."""
+    of_the_points = rounding + sum_error * (1 + rounding)
+    underflow = 2.0**-90  # more than float32 can lose of a bound
+    return Coefficients(
+        least_length=longest * 2.0**-40,
+        error_per_rounding=1 + of_the_points,
+        error=of_the_points + MARGIN,
+        weight_times_length=longest / 2 if metric in (EUCLIDEAN, COSINE) else 0.0,
+        slack_per_length=_FLOAT64_ERROR / longest if metric == EUCLIDEAN else 0.0,
+        slack_times_length=_FLOAT64_ERROR / longest if metric == COSINE else 0.0,
+        slack=underflow + (_FLOAT64_ERROR * centre_length / longest) * (metric == INNER_PRODUCT),
+    )
+
+
+def values_of(scores: Tensor, metric: int) -> Tensor:
+    """What a user is given: the distance, the cosine or the product."""
+    if metric == EUCLIDEAN:
+        return scores.abs().sqrt_()
+    return scores.clamp(-1, 1) if metric == COSINE else scores

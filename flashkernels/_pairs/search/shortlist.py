@@ -1,0 +1,72 @@
+"""The shortlist search: float64's top k, for any k and any metric, from one 16-bit product.
+
+The product gives every pair a lower and an upper bound on its score (`metrics.py`). If k points
+have lower bounds of some *floor* or more, no point whose upper bound is under that floor is among
+the k best. The rest are the query's *shortlist*, and are scored in float64. A shortlist has no
+fixed length, so near-ties cost time and never accuracy.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor
+
+from flashkernels._pairs.search import metrics
+from flashkernels._pairs.search.segments import Segment, take_best
+from flashkernels._runtime.devices import back_end
+
+MOST_IN_A_SEGMENT = 1 << 21  # which bounds the memory for one query's shortlist
+_GROWTH = 4  # new points are packed together with a segment of up to this many times as many
+
+
+class Shortlist:
+    """Points on one device. It keeps the tensors that it is given, which must be contiguous."""
+
+    def __init__(self, metric: int, device: torch.device) -> None:
+        self._metric, self._back_end = metric, back_end("_pairs.search", device).shortlist
+        self.segments: list[Segment] = []
+
+    def add(self, points: Tensor) -> None:
+        """In amortised time n log n. It raises `metrics.OutOfRange` before it changes anything."""
+        kept, parts = list(self.segments), [points]
+        while kept:
+            size, count = len(kept[-1].points), sum(map(len, parts))
+            if size > _GROWTH * count or size == MOST_IN_A_SEGMENT:
+                break
+            parts.insert(0, kept.pop().points)
+        joined = torch.cat(parts) if len(parts) > 1 else points
+        self.segments = kept + [self._packed(run) for run in joined.split(MOST_IN_A_SEGMENT)]
+
+    def _packed(self, points: Tensor) -> Segment:
+        centres = metrics.centres(points, self._metric)
+        directions = self._back_end.pack_points(points, self._metric, centres[0])
+        return Segment(points, self._metric, centres, directions)
+
+    def only(self, allowed: Tensor) -> list[Tensor]:
+        """A mask of the points, in the form that `best` takes."""
+        masks = allowed.split([len(segment.points) for segment in self.segments])
+        return [segment.only(mask) for segment, mask in zip(self.segments, masks, strict=True)]
+
+    def bytes_per_query(self, k: int) -> int:
+        """Of the memory that `best` works in. Long shortlists take up to 128 MB more in all."""
+        own = (self._back_end.bytes_per_query(x, min(k, len(x.points))) for x in self.segments)
+        return max(own) + 96 * k * (len(self.segments) > 1)
+
+    def best(
+        self, queries: Tensor, k: int, only: Sequence[Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The scores and the indices, (m, k), for contiguous queries (m, parts, width).
+
+        There must be k points to find. It raises `metrics.OutOfRange` for a bad query.
+        """
+        starts = accumulate((len(segment.points) for segment in self.segments), initial=0)
+        masks = only or [segment.present for segment in self.segments]
+        for segment, mask, start in zip(self.segments, masks, starts, strict=False):
+            found, places = self._back_end.best(segment, queries, min(k, len(segment.points)), mask)
+            if start == 0:
+                scores, indices = found, places
+            else:
+                both = torch.cat([indices.long(), places.long() + start], 1)
+                scores, indices = take_best(torch.cat([scores, found], 1), both, k)
+        return scores, indices

@@ -1,0 +1,14 @@
+"""Exact nearest neighbours, which are those that float64 finds, at the cost of a 16-bit product."""
+
+from typing import TYPE_CHECKING
+
+from flashkernels._runtime.lazy import lazy_names as _lazy_names
+from flashkernels.neighbors import reference
+from flashkernels.neighbors.index import Index
+
+if TYPE_CHECKING:
+    from flashkernels.neighbors.estimator import NearestNeighbors
+
+__all__ = ["Index", "NearestNeighbors", "reference"]
+
+__getattr__ = _lazy_names(__name__, NearestNeighbors="flashkernels.neighbors.estimator")

@@ -1,0 +1,184 @@
+"""The index."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from flashkernels._pairs.search import metrics
+from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._runtime.arrays import Array, real_tensor
+from flashkernels._runtime.columns import column_names, require_same_order
+from flashkernels._runtime.devices import (
+    CPU,
+    Device,
+    compute_device,
+    float64_device,
+    home_device,
+    is_present,
+    require_memory,
+)
+from flashkernels._runtime.options import require_choice, require_known_format, whole_number
+from flashkernels._runtime.subnormals import keeps_subnormals
+from flashkernels.neighbors import _inputs
+
+__all__ = ["Index"]
+
+Metric = Literal["euclidean", "cosine", "inner_product"]
+
+_METRICS = {
+    "euclidean": metrics.EUCLIDEAN,
+    "cosine": metrics.COSINE,
+    "inner_product": metrics.INNER_PRODUCT,
+}
+_CHUNK_BYTES = 300 * 10**6  # the working memory for the queries that are searched together
+_PICKLE_FORMAT = 1
+
+
+class Index:
+    """Points, among which `search` finds each query's k best exactly.
+
+    The indices are those that float64 arithmetic gives, and ties come in the order of their
+    indices. Values that agree to 1e-12 of their scale may swap. The index keeps its own copy.
+
+    Args:
+        points: (n, d), where n may be 0 and d is at most 4,096. A tensor or an array of any real
+            type, float16 and bfloat16 included.
+        metric: "euclidean" finds the smallest distances. "cosine" and "inner_product" find the
+            largest values, with their signs.
+        device: Where to keep and search the points. By default that is their own device, which for
+            an array is CUDA if there is one.
+    """
+
+    def __init__(
+        self, points: Array, metric: Metric = "euclidean", device: Device | None = None
+    ) -> None:
+        require_choice("metric", metric, _METRICS)
+        self._metric, self._home = metric, home_device(device, points=points)
+        self._device = torch.empty(0, device=compute_device(self._home)).device  # with its index
+        rows = _inputs.rows_of("points", points, None)
+        self._width, self._column_names = rows.shape[1], column_names(points)
+        self._shortlist, self._is_double = Shortlist(_METRICS[metric], self._device), False
+        self.add(rows)
+
+    @property
+    def metric(self) -> Metric:
+        return self._metric
+
+    @property
+    def device(self) -> torch.device:
+        return self._home
+
+    @property
+    def points(self) -> Tensor:
+        """A copy of them all, (n, d), on the device that searches them."""
+        return torch.cat(self._runs or [torch.zeros(0, self._width, device=self._device)])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._runs))
+
+    @keeps_subnormals
+    def add(self, points: Array) -> None:
+        """Append points, (count, d), which take the next indices. If one is refused, all are."""
+        rows = self._checked("points", points)
+        if not len(rows):
+            return
+        new, shortlist = real_tensor("points", rows), self._shortlist
+        dtype, held = _inputs.exact_dtype(new, self._device), self._runs
+        if held and (dtype := torch.promote_types(dtype, held[0].dtype)) != held[0].dtype:
+            shortlist = Shortlist(_METRICS[self._metric], self._device)
+            for run in held:  # equal points tie only if the same kernel scores them
+                shortlist.add(run.to(dtype))
+        new = new.to(self._device, dtype, copy=True, memory_format=torch.contiguous_format)
+        if dtype == torch.float64 and not held and 0 < new.norm(torch.inf) < metrics.SHORTEST:
+            raise ValueError(f"every entry of points is under {metrics.SHORTEST:g}: scale them up")
+        try:
+            shortlist.add(new)
+        except metrics.OutOfRange:
+            _inputs.refuse("points", new, 0)
+        self._shortlist, self._is_double = shortlist, self._is_double or _inputs.is_double(rows)
+
+    @keeps_subnormals
+    def search(self, queries: Array, k: int, allowed: Array | None = None) -> tuple[Tensor, Tensor]:
+        """The values and the indices of each query's k best points, (m, k), best first.
+
+        They are on the queries' device, or the CPU for an array. A value is the distance (not its
+        square), the cosine or the inner product, in float32 unless the points or the queries are
+        float64. Indices are int64. Neither carries a gradient.
+
+        Args:
+            queries: (m, d).
+            k: From 1 to the number of points that are allowed.
+            allowed: (n,), True for the points to search among. By default, all of them.
+        """
+        rows, k = self._checked("queries", queries), whole_number("k", k, least=1)
+        mask = None if allowed is None else self._checked_mask(allowed)
+        count = len(self) if mask is None else int(mask.sum())
+        if k > count:
+            where = "the index has" if mask is None else "allowed leaves"
+            raise ValueError(f"k is {k:,}, but {where} only {count:,} points")
+
+        home = rows.device if isinstance(rows, Tensor) else CPU
+        dtype = torch.float64 if self._is_double or _inputs.is_double(rows) else torch.float32
+        home = float64_device(home) if dtype == torch.float64 else home
+        require_memory("the neighbours", len(rows) * k * (8 + dtype.itemsize), home)
+        values = torch.empty(len(rows), k, dtype=dtype, device=home)
+        indices = torch.empty(len(rows), k, dtype=torch.int64, device=home)
+        only = None if mask is None else self._shortlist.only(mask)
+        for span in self._chunks(len(rows), k):
+            chunk = real_tensor("queries", rows[span])
+            chunk = chunk.to(self._device, _inputs.exact_dtype(chunk, self._device)).contiguous()
+            try:
+                scores, indices[span] = self._shortlist.best(chunk[:, None], k, only)
+            except metrics.OutOfRange:
+                _inputs.refuse("queries", chunk, span.start)
+            values[span] = metrics.values_of(scores, _METRICS[self._metric]).to(dtype)
+        return values, indices
+
+    @property
+    def _runs(self) -> list[Tensor]:
+        return [segment.points for segment in self._shortlist.segments]
+
+    def _chunks(self, m: int, k: int) -> list[slice]:
+        """Of about equal size."""
+        count = min(-(-m * self._shortlist.bytes_per_query(k) // _CHUNK_BYTES), m)
+        return [slice(m * chunk // count, m * (chunk + 1) // count) for chunk in range(count)]
+
+    def _checked(self, name: str, vectors: Array) -> _inputs.Rows:
+        rows = _inputs.rows_of(name, vectors, self._width)
+        require_same_order(name, column_names(vectors), "the index", self._column_names)
+        return rows
+
+    def _checked_mask(self, allowed: Array) -> Tensor:
+        mask = real_tensor("allowed", allowed)
+        if mask.dtype != torch.bool or mask.shape != (len(self),):
+            raise ValueError(
+                f"allowed must hold True or False for each point, ({len(self)},), "
+                f"not {mask.dtype} of shape {tuple(mask.shape)}"
+            )
+        return mask.to(self._device)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Index: {len(self)} points of {self._width} columns, {self._metric}, on {self._home}>"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values and host tensors, so that a pickle opens on any machine."""
+        runs = [run.cpu() for run in self._runs]
+        return {
+            "format": _PICKLE_FORMAT,
+            "points": torch.cat(runs) if runs else torch.zeros(0, self._width, device=CPU),
+            "is_double": self._is_double,
+            "column_names": self._column_names,
+            "metric": self._metric,
+            "device": str(self._home),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        require_known_format("index", state["format"], _PICKLE_FORMAT)
+        home = torch.device(state["device"])
+        Index.__init__(
+            self, state["points"], state["metric"], home if is_present(home) else home_device(None)
+        )
+        self._is_double, self._column_names = state["is_double"], state["column_names"]
