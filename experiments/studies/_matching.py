@@ -127,7 +127,7 @@ class Oracle:
         inside = indices.clamp(0, len(self._atoms) - 1)
         blocks = zip(self._unit_blocks(), inside.split(self._step), strict=True)
         scores = [torch.linalg.vecdot(self._atoms[at], x[:, None]).abs() for x, at in blocks]
-        invalid = (indices.sort().values.diff() == 0).any(1) | (indices != inside).any(1)
+        invalid = is_invalid(indices, inside)
         return (self._best[0] - torch.cat(scores)).abs().amax(1).masked_fill(invalid, torch.inf)
 
     def errors(self, name: str, indices: Tensor) -> dict[str, Any]:
@@ -136,6 +136,11 @@ class Oracle:
     def _unit_blocks(self) -> Iterator[Tensor]:
         for block in self._signals.split(self._step):
             yield fisp.unit(block.to(self._atoms.dtype)).nan_to_num()  # background stays zero
+
+
+def is_invalid(indices: Tensor, inside: Tensor) -> Tensor:
+    """The rows that repeat an index, or have one that clamping to the range changed."""
+    return (indices.sort().values.diff() == 0).any(1) | (indices != inside).any(1)
 
 
 def errors(name: str, shortfalls: Tensor) -> dict[str, Any]:

@@ -67,11 +67,14 @@ def lanes(_: Any, array: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at `index`."""
-    vector = _Vector(array.dtype)
+    """The vector that starts at `index`. 16-bit integers are widened to float32."""
+    is_narrow = array.dtype == types.int16
+    vector = _Vector(types.float32 if is_narrow else array.dtype)
+    stored = _Vector(array.dtype, vector.count)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args, vector), align=1)
+        loaded = builder.load(_address(context, builder, array, args, stored), align=1)
+        return builder.sitofp(loaded, context.get_value_type(vector)) if is_narrow else loaded
 
     return vector(array, types.intp), emit
 

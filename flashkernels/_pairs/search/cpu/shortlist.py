@@ -15,7 +15,7 @@ from flashkernels._runtime.threads import for_ranges
 
 _MOST_ROWS = 128  # the queries in a task, which stay in a core's cache beside one tile
 _TASK_PRODUCTS = 1 << 35  # about a second's, so that Ctrl-C need not wait
-_LEAST_SHARED = 1 << 22  # fewer products of entries do not repay a second thread
+_LEAST_SHARED = 1 << 25  # fewer products of entries do not repay a second thread
 
 
 def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
@@ -44,7 +44,7 @@ def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Te
     points = sifting.Points(
         given=segment.points.numpy(),
         inverse_norms=segment.inverse_norms.numpy(),
-        tiles=segment.rounded.flatten(1).numpy(),
+        tiles=segment.rounded.numpy(),
         lengths=segment.lengths.numpy(),
         present=present.numpy(),
     )

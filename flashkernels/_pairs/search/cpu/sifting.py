@@ -43,7 +43,7 @@ _in_any_order = partial(subroutine, fastmath={"reassoc", "contract"})
 class Points(NamedTuple):
     given: Array
     inverse_norms: Array
-    tiles: Array  # (tiles, width * LANES)
+    tiles: Array  # (tiles, width, LANES)
     lengths: Array
     present: Array
 
@@ -60,7 +60,6 @@ class Lists(NamedTuple):
 
     first_query: int
     tile: Array  # (1, width, LANES), in float32
-    flat_tile: Array  # the same memory
     found: Array  # its products with a quad, (QUAD, LANES)
     lower_bounds: Array  # a heap of the k largest
     points: Array
@@ -71,12 +70,11 @@ class Lists(NamedTuple):
 
 
 def new_lists(first_query: int, width: int, best_scores: Array, best_points: Array) -> Lists:
-    (rows, k), tile = best_scores.shape, host_buffer((1, width, LANES), torch.float32)
+    rows, k = best_scores.shape
     room = 2 * k + 62
     return Lists(
         first_query=first_query,
-        tile=tile,
-        flat_tile=tile.reshape(-1),
+        tile=host_buffer((1, width, LANES), torch.float32),
         found=host_buffer((QUAD, LANES), torch.float32),
         lower_bounds=np.full((rows, k), -np.inf),
         points=host_buffer((rows, room), torch.int32),
@@ -167,11 +165,15 @@ def sift(
 ) -> None:
     """Leave the best points of these tiles in each query's heap."""
     rows, parts, found = len(lists.counts), queries.given.shape[1], lists.found
+    is_shared = rows * parts > QUAD  # so that widening a tile beforehand pays
     for tile in range(start, stop):
-        _widen(points.tiles[tile], lists.flat_tile)
+        narrow = points.tiles[tile : tile + 1]
+        if is_shared:
+            for at in range(0, narrow.size, LANES):
+                store(lists.tile, at, load(narrow, at))
         for first in range(0, rows, QUAD // parts):
             quad = queries.quads[(lists.first_query + first) * parts // QUAD]
-            a, b, c, d = products(lists.tile, 0, quad)
+            a, b, c, d = products(lists.tile, 0, quad) if is_shared else products(narrow, 0, quad)
             store(found, 0, a)
             store(found, LANES, b)
             store(found, 2 * LANES, c)
@@ -195,12 +197,6 @@ def sift(
     for row in range(rows):
         _thin(lists, row, _floor(queries, lists, row))
         _score(points, queries, lists, metric, row)
-
-
-@subroutine
-def _widen(narrow: Array, wide: Array) -> None:
-    for index in range(len(narrow)):
-        wide[index] = narrow[index]
 
 
 @subroutine(forceinline=True)

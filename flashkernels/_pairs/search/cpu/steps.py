@@ -126,14 +126,14 @@ def _squares(queries: Array, row: int, gain: float) -> float:
 @_inline
 def _group_products(rounded: Array, part: int, points: Array, first: int) -> tuple[Any, ...]:
     width = len(points)
-    a = b = c = d = splat(rounded, 0)
+    a = b = c = d = splat(points, 0)
     for column in range(first, min(first + GROUP, width)):
         x = load(rounded, (part * width + column) * LANES)
         at = np.uint64(column)  # an unsigned index needs no wrap-around test
-        a += x * splat(rounded, points[at, 0])
-        b += x * splat(rounded, points[at, 1])
-        c += x * splat(rounded, points[at, 2])
-        d += x * splat(rounded, points[at, 3])
+        a += x * splat(points, points[at, 0])
+        b += x * splat(points, points[at, 1])
+        c += x * splat(points, points[at, 2])
+        d += x * splat(points, points[at, 3])
     return a, b, c, d
 
 
