@@ -88,7 +88,7 @@ def pack_points(
     tl.store(inverse_norms + rows, inverse_norm, rows < n)
 
 
-@kernel(sizes="m", unaligned="queries")
+@kernel(sizes="m")
 def pack_queries(
     queries, centre, coefficients, directions, terms, inverse_norms, counts, m,
     METRIC: tl.constexpr, PARTS: tl.constexpr, WIDTH: tl.constexpr, PITCH: tl.constexpr,

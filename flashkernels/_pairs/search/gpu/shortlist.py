@@ -66,6 +66,8 @@ def bytes_per_query(segment: Segment, k: int) -> int:
 
 def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Tensor, Tensor]:
     """Most shortlists fit a little more than k places. The others are made again, longest first."""
+    if queries.data_ptr() % 16:  # the kernels load 16 bytes at a time
+        queries = queries.clone()
     with on_device_of(queries):
         counts, room = queries.new_empty(len(queries), dtype=torch.int32), _first_room(segment, k)
         screened = _screen(segment, queries, k, present, counts)

@@ -52,11 +52,17 @@ def _cosines(
 
 
 @triton.jit
-def _bounds(cosines, terms, lengths, present, SIDE: tl.constexpr):
-    """Upper bounds if SIDE is 1, and lower ones if it is -1."""
-    error = tl.load(terms) * (SIDE * _GAIN)
-    weight = tl.load(terms + 1) * ((1 - SIDE * _MARGIN) * _GAIN)
-    return (cosines + error - weight * lengths) * (lengths / _GAIN) + present
+def _bounds(cosines, terms, lengths, present, SIDE: tl.constexpr, ACROSS: tl.constexpr):
+    """Upper bounds if SIDE is 1, and lower ones if it is -1. The other three are pointers.
+
+    They are loaded along one axis, or Triton would move the whole product to their layout.
+    """
+    by_query: tl.constexpr = 0 if ACROSS else 1
+    error = tl.expand_dims(tl.load(terms) * (SIDE * _GAIN), by_query)
+    weight = tl.expand_dims(tl.load(terms + 1) * ((1 - SIDE * _MARGIN) * _GAIN), by_query)
+    length = tl.expand_dims(tl.load(lengths), 1 - by_query)
+    offset = tl.expand_dims(tl.load(present), 1 - by_query)
+    return (cosines + error - weight * length) * (length * (1 / _GAIN)) + offset
 
 
 @triton.jit
@@ -83,8 +89,7 @@ def lower_bounds(
         queries + read * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
         METRIC, PARTS, PITCH, DEPTH, ACROSS=False,
     )  # fmt: skip
-    own_lengths, own_present = tl.load(lengths + places), tl.load(present + places)
-    bounds = _bounds(cosines, terms + 3 * read[:, None], own_lengths[None], own_present[None], -1)
+    bounds = _bounds(cosines, terms + 3 * read, lengths + places, present + places, -1, False)
     at = maxima + (rows.to(tl.int64) * tiles + tile) * CELLS
     if CELLS == 1:
         tl.store(at, tl.max(bounds, 1), rows < m)
@@ -137,20 +142,16 @@ def sift(
             queries + rows * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
             METRIC, PARTS, PITCH, DEPTH, ACROSS=True,
         )  # fmt: skip
-        own_lengths, own_present = tl.load(lengths + places), tl.load(present + places)
-        by_pair = rows[None, :]
-        bounds = _bounds(
-            cosines, terms + 3 * by_pair, own_lengths[:, None], own_present[:, None], 1
-        )
-        kept = (bounds >= _floor(kth_bounds, terms, by_pair)) & (turns < count)[None, :]
-        by_pair = tl.broadcast_to(by_pair, (LANES, ROWS))
+        bounds = _bounds(cosines, terms + 3 * rows, lengths + places, present + places, 1, True)
+        floors = tl.where(turns < count, _floor(kth_bounds, terms, rows), float("inf"))
+        kept, by_pair = bounds >= floors[None, :], tl.broadcast_to(rows[None, :], (LANES, ROWS))
         ends = tl.atomic_add(counts + by_pair, 1, kept, sem="relaxed")
         at = lists + by_pair.to(tl.int64) * room + ends
         tl.store(at, lanes[:, None] * tiles + tile, kept & (ends < room))
         first += tl.num_programs(1) * ROWS
 
 
-@kernel(sizes="room", unaligned="queries")
+@kernel(sizes="room")
 def rescore(
     queries, query_inverse_norms, points, inverse_norms, lists, scores, room,
     METRIC: tl.constexpr, PARTS: tl.constexpr, WIDTH: tl.constexpr,
@@ -165,16 +166,14 @@ def rescore(
     if tl.min(listed) != _NO_POINT:
         starts = points + tl.where(exist, listed, 0).to(tl.int64)[:, None] * WIDTH
         for part in tl.static_range(PARTS):
-            query, total = (
-                queries + (row * PARTS + part) * WIDTH,
-                tl.zeros((POINTS, SPAN), tl.float64),
-            )
+            # Each point's threads load the query for themselves, and so never wait for others.
+            query = queries + (row * PARTS + part) * WIDTH + tl.zeros((POINTS, 1), tl.int32)
+            total = tl.zeros((POINTS, SPAN), tl.float64)
             for first in range(0, WIDTH, SPAN):
                 columns = first + tl.arange(0, SPAN)[None, :]
-                x = tl.load(starts + columns, exist[:, None] & (columns < WIDTH), 0.0).to(
-                    tl.float64
-                )
-                q = tl.load(query + columns, columns < WIDTH, 0.0).to(tl.float64)
+                wanted = exist[:, None] & (columns < WIDTH)
+                x = tl.load(starts + columns, wanted, 0.0).to(tl.float64)
+                q = tl.load(query + columns, wanted, 0.0).to(tl.float64)
                 total += (q - x) * (x - q) if METRIC == EUCLIDEAN else q * x
             summed = tl.sum(total, 1)
             score += summed * summed if METRIC == MAGNITUDE else summed
