@@ -305,6 +305,32 @@ sources:
         over: *new
         at_least: 1
         note: Its arithmetic is inexact.
+      - text: The best 100 among 1M points of d = 768, the faster peer's time over ours
+        headline: Search, 8,192 queries for the best 100 of 1M points, d = 768
+        <<: &search {study: search_scaling, of: [flashlib, torch], over: flashkernels, at_least: 1.5}
+        at: {vectors: clusters, metric: euclidean, d: 768, m: 8192, k: 100}
+      - text: flashlib's time over ours, for k up to 100
+        <<: *search
+        of: flashlib
+        at: {vectors: clusters, metric: [euclidean, cosine], m: 8192, k: [1, 10, 100]}
+      - text: Our time over one float16 product's, for k up to 10 and every metric
+        <<: &product {study: search_scaling, over: one product}
+        at: {vectors: clusters, m: 8192, k: [1, 10]}
+        at_most: 1.5
+      - text: The same for k = 100
+        <<: *product
+        at: {vectors: clusters, m: 8192, k: 100}
+        at_most: 2
+      - text: On image patches, torch's time over ours
+        <<: *search
+        of: torch
+        at: {vectors: patches}
+        at_least: 4
+      - text: For one query, torch's time over ours
+        <<: *search
+        of: torch
+        at: {m: 1}
+        at_least: 1
       - text: A new trace of a core shard, the per-table dot products' time over ours
         headline: GKR, a new trace of a core shard
         <<: &shard {study: gkr_eval, at: {layout: core, share: 1.0}, of: per-table dot, at_least: 1}
@@ -377,6 +403,14 @@ sources:
         of: [torch max, torch.compile, torchsim, PyKeOps]
         over: *new
         at_least: 1
+      - text: The best 100 among 100,000 points of d = 768, the faster peer's time over ours
+        headline: Search, 1,000 queries for the best 100 of 100,000 points, d = 768
+        <<: &flat {study: search_scaling, of: [FAISS, torch], over: flashkernels, at_least: 1}
+        at: {vectors: clusters, d: 768, m: 1000, k: 100}
+      - text: The same at d = 128 and 768, for k = 1 and 100, one query and 1,000, index and matcher
+        <<: *flat
+        at: {vectors: clusters, k: [1, 100]}
+        over: [flashkernels, "flashkernels, matcher"]
       - text: GKR on a new trace of 2^25 cells, torch's time over ours
         headline: GKR, a new trace of 2^25 cells
         study: gkr_scaling
@@ -395,6 +429,10 @@ sources:
         at_most: 0.0002
       - text: The share of voxels that get another atom than float64's
         study: matching_scaling
+        column: error_share
+        at_most: 0
+      - text: The share of queries that get other neighbours than float64's
+        study: search_scaling
         column: error_share
         at_most: 0
       - text: The share of matches that our groups change

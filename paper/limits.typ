@@ -1,7 +1,7 @@
 = Limits
 
-*Hardware.* The GPU kernels were tuned and run on an H100 alone. They compile for Ampere and Ada, where
-we have not run them. The CPU kernels were tuned on an AMD processor. A study is measured on one machine:
+*Hardware.* The GPU kernels were tuned and run on Hopper alone. They compile for Ampere, Ada and
+Blackwell, where we have not run them. The CPU kernels were tuned on an AMD processor. A study is measured on one machine:
 its intervals cover the noise between rounds, and not that between machines or days, which on a shared
 CPU is larger.
 
@@ -15,12 +15,12 @@ Groups gain little on signals that are mostly noise. Apart from the grid and the
 the work is still quadratic.
 
 *Small problems.* In KDE a peer can be faster up to about 32,768 samples on a GPU, where much of our
-time is Python's, and 4,096 on a CPU.
+time is Python's, and 4,096 on a CPU. So is much of a GPU's search for one query.
 
 *Set-up.* On a GPU, checking a new trace and listing its chunks takes longer than the per-table dot
 products do. Our jagged tensors compute all keys' offsets at once, so on a CPU, TorchRec without offsets
 is faster at reading one key of a large batch.
 
 *Baselines and data.* The torch baselines and both of SP1’s methods are our own code, so they test the
-published ideas and not the published programs. TorchRec lacks fbgemm's GPU kernels. Apart from Shuttle
-and MNIST, the data is simulated.
+published ideas and not the published programs. TorchRec lacks fbgemm's GPU kernels. Apart from Shuttle,
+MNIST and the photographs, the data is simulated.

@@ -1,6 +1,6 @@
 #import sys.inputs.bench: section
 
-= Dictionary matching
+= Dictionary matching and search
 
 MR fingerprinting gives each voxel's signal $x$ the tissue parameters of the simulated atom $a$ with
 the largest score $|chevron.l a, x chevron.r| \/ (|a| |x|)$. torchsim @torchsim computes blocks of
@@ -107,5 +107,30 @@ no magnitude.
     #found.gains (@matching_groups-figure). Making the groups takes #found.grouping, once. Our
     groups change #found.ours of the matches. torchsim's, which keep the groups whose mean scores
     near the best, change #found.theirs.
+  ],
+)
+
+#section(
+  "search_scaling",
+  [Any $k$ and any metric],
+  [
+    Time to search a built index, with each other method's as a multiple of ours, and the time to
+    build ours. The matcher takes the cosine without its sign.
+  ],
+  found => [
+    Wide vectors, a large $k$ and single queries need another search, which also serves the Euclidean
+    distance, the cosine and the inner product. Each vector is centred and split into a length and a
+    unit direction, and only the direction is rounded to 16 bits. By Cauchy-Schwarz, one product of
+    the directions errs by at most the lengths of what rounding took from them, which we measure, plus
+    the error of the sum. That gives every pair a lower and an upper bound. Only points whose upper
+    bound reaches the $k$-th largest lower bound are scored in float64.
+
+    @search_scaling-figure compares it with blocks of float32 scores in torch, flashlib @flashlib on a
+    GPU and FAISS's flat index @faiss on a CPU. The generated points are unit vectors about 1,000
+    centres. The real ones are MNIST's digits, and patches of 16 by 16 pixels from four photographs
+    @skimage, many of which are nearly the same. The peers' times as multiples of ours are
+    #found.peers. The product alone, with no selection, takes #found.limit our time, in float16 on a GPU and
+    in float32 on a CPU. The largest share of rows that differ from float64’s is #found.wrong. Building
+    our index takes at most #found.build.
   ],
 )

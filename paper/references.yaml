@@ -24,6 +24,18 @@ kmeans:
   type: web
   title: flash-kmeans 0.3.1
   url: https://pypi.org/project/flash-kmeans/
+flashlib:
+  type: web
+  title: flashlib 0.4.0
+  url: https://pypi.org/project/flashlib/
+faiss:
+  type: web
+  title: FAISS
+  url: https://github.com/facebookresearch/faiss
+skimage:
+  type: web
+  title: The photographs astronaut, coffee, chelsea and rocket, as shipped with scikit-image
+  url: https://scikit-image.org
 sinkhorn:
   type: web
   title: flash-sinkhorn 0.4.1

@@ -85,3 +85,13 @@ def kernel(sizes: str, unaligned: str = "") -> Callable[[Any], Launcher]:
     A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits.
     """
     return lambda function: Launcher(function, sizes.split(), unaligned.split())
+
+
+def cdiv(count: int, size: int) -> int:
+    """For the host, where `triton.cdiv` takes almost as long as a launch."""
+    return -(-count // size)
+
+
+def next_power_of_2(count: int) -> int:
+    """Likewise."""
+    return 1 << (count - 1).bit_length()

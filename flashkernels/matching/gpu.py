@@ -1,6 +1,5 @@
 """The fields of each match, from its index, on a GPU."""
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -8,7 +7,7 @@ from flashkernels._pairs.search.cells import pairing, real_columns
 from flashkernels._pairs.search.gpu.exact import magnitude
 from flashkernels._pairs.search.gpu.operands import REAL, load_parts, measure
 from flashkernels._runtime.devices import on_device_of
-from flashkernels._runtime.launch import kernel
+from flashkernels._runtime.launch import cdiv, kernel
 from flashkernels.matching._atoms import Atoms, Outputs
 
 
@@ -17,7 +16,7 @@ def report(atoms: Atoms, signals: Tensor, outputs: Outputs) -> None:
     matches, span = (128, 1) if width <= 16 else (32, 16) if width <= 64 else (4, 128)
     with on_device_of(signals):
         _report.launch(
-            (triton.cdiv(m * k, matches), 1),
+            (cdiv(m * k, matches), 1),
             signals=real_columns(signals), unit=atoms.points.unit,
             inverse_roots=atoms.inverse_roots, parameters=atoms.parameters,
             matched=outputs.parameters, indices=outputs.indices, scores=outputs.scores,

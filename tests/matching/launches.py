@@ -10,6 +10,7 @@ from flashkernels._pairs.search.segments import Segment
 # Atoms, rank, their type, the signals' type and k. Between them they use every tile shape.
 CASES = [
     (1000, 7, torch.float32, torch.float32, 1),
+    (100, 7, torch.float32, torch.float32, 64),
     (16, 32, torch.complex64, torch.complex128, 20),
     (1000, 100, torch.float32, torch.complex64, 3),
     (3000, 16, torch.float32, torch.float64, 1),
@@ -46,5 +47,5 @@ def launch_all(n, m):
         dictionary = torch.randn(atoms + 4 + n % 100, rank, dtype=atom_type)
         signals = torch.ones(m + 65, rank, dtype=signal_type)[n % 2 :][: m + 64]
         DictionaryMatcher(dictionary, dictionary[:, :2].real, top_k=k, groups=None).match(signals)
-        if atoms <= 1000:
+        if atoms <= 1000 and k < 64:
             DictionaryMatcher(dictionary, top_k=k, groups=1000).match(signals)

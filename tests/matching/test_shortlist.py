@@ -51,16 +51,20 @@ def test_background_faulty_and_extreme_signals(device):
         (5000, 8, 100, 1, "cells"),
         (5000, 8, 100, 100, "shortlist"),
         (5000, 100, 100, 1, "shortlist"),
-        (2**21 + 1, 3, 2, 5, "shortlist"),
     ],
 )
-def test_the_choice(request, device, n, rank, m, k, expected):
-    skip_in_the_interpreter(request)
+def test_the_choice_on_a_cpu(n, rank, m, k, expected):
     atoms = torch.randn(n, rank)
-    matcher, signals = DictionaryMatcher(atoms, top_k=k, device=device), atoms[-m:]
+    matcher, signals = DictionaryMatcher(atoms, top_k=k), atoms[-m:]
     assert matcher.last_search is None
     assert_contract(matcher.match(signals), atoms, signals, k)
     assert matcher.last_search == expected
+
+
+def test_more_atoms_than_the_cell_search_can_number(request, device):
+    skip_in_the_interpreter(request)
+    atoms = torch.randn(2**21 + 1, 3)
+    assert checked_match(atoms, atoms[-2:], device, 5, groups=9).indices[1, 0] == 2**21
 
 
 @pytest.mark.parametrize(("groups", "expected"), [(None, "cells"), (20, "groups")])

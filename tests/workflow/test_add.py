@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from experiments.studies._gkr import exact_values
-from flashkernels import gkr, kde, matching
+from flashkernels import gkr, kde, matching, neighbors
 from flashkernels.bench.measuring import config, users, worker
 from tests.workflow.conftest import OURS
 
@@ -25,6 +25,10 @@ def density(task):
 
 def match(task):
     return matching.reference.match(task.atoms, task.signals, task.k).numpy()
+
+
+def search(task):
+    return neighbors.reference.search(task.points, task.queries, task.k, task.metric)[1]
 
 
 def evaluate(task):
@@ -61,7 +65,7 @@ def spoiled(result):
 
 @pytest.mark.parametrize("study", sorted(set(OURS.names("study")) - {"kde_oracle"}))
 def test_a_right_function_passes_the_check_and_a_wrong_one_fails_it(study):
-    right = FUNCTIONS[OURS.described(study).family]
+    right = search if study == "search_scaling" else FUNCTIONS[OURS.described(study).family]
     job = config.compose(OURS, f"study={study}", "scale=smoke", *POINTS.get(study, []))
     points, make_case, _ = worker.plan(job)
     functions = {"right": right, "wrong": lambda task: spoiled(right(task))}

@@ -9,9 +9,12 @@ import pytest
 import torch
 
 from experiments.baselines import matching as peers
+from experiments.baselines import search
 from experiments.data import fisp
 from experiments.data.phantom import phantom
+from experiments.studies import search_scaling
 from experiments.studies._matching import OURS, Oracle
+from flashkernels import neighbors
 from flashkernels.bench import Unsupported
 from flashkernels.matching import reference
 from tests.conftest import HAS_GPU
@@ -111,3 +114,23 @@ def test_the_example_recovers_its_map(pytestconfig):
     command = [sys.executable, "-m", "examples.matching"]
     printed = subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)
     assert float(re.search(r"T2: ([\d.]+)%", printed)[1]) < 1
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+@pytest.mark.parametrize("peer", [search.eager_torch, search.faiss_flat, search.flashlib])
+def test_a_peers_search_finds_the_neighbours(peer, metric):
+    """They lie far enough apart for any arithmetic."""
+    points = torch.randn(300, 32) * (1 + torch.rand(300, 1))
+    device = "cpu" if peer is search.faiss_flat else DEVICE
+    task = search.Task(points.to(device), 1.5 * points[:20].to(device), 1, metric)
+    if peer is search.flashlib and (not HAS_GPU or metric == "inner_product"):
+        with pytest.raises(Unsupported):
+            peer(task).run()
+        return
+    found = torch.as_tensor(peer(task).run())
+    assert (
+        found.tolist()
+        == neighbors.reference.search(points, task.queries.cpu(), 1, metric)[1].tolist()
+    )
+    oracle = search_scaling.Oracle(task)
+    assert [oracle.errors("", x)["error_share"] for x in (found, found.roll(1))] == [0, 1]

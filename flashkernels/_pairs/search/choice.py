@@ -44,9 +44,11 @@ class Searches:
         n, width = self._points.unit.shape
         if n < _FEWEST_SHORTLISTED:
             return False
-        if count < _MANY_QUERIES:
+        # Up to a few hundred queries cost the cell search as much as one.
+        is_long = max(count, 256) * n * width >= self._back_end.shortlist.FEWEST_PRODUCTS
+        if is_long and count < _MANY_QUERIES:
             return True
-        pays = width >= _WIDE or self._k >= _LARGE_K
+        pays = (is_long and width >= _WIDE) or self._k >= _LARGE_K
         return pays and self._close_share <= max(_CROWDED, 2 * self._k / n)
 
     @cached_property
@@ -71,7 +73,7 @@ class Searches:
 
     @cached_property
     def _exhaustive(self) -> Any:
-        return self._back_end.ExhaustiveSearch(self._points)
+        return self._back_end.ExhaustiveSearch(self._points, self._k)
 
     @cached_property
     def _grouped(self) -> Search | None:

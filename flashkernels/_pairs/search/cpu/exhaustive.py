@@ -22,21 +22,21 @@ TASK_ROWS = 4 * LANES
 class ExhaustiveSearch:
     name, scratch_bytes = "cells", 0
 
-    def __init__(self, points: UnitPoints) -> None:
-        self.points, self.work = points, points.n * points.width
+    def __init__(self, points: UnitPoints, k: int) -> None:
+        self.points, self._k, self.work = points, k, points.n * points.width
         cell = QUAD * math.ceil(points.n / (QUAD * MOST_CELLS))
         self._quads = steps.quads_of(points.unit, cell)
         members = np.arange(len(self._quads) * cell).reshape(-1, cell)
         self._members = np.where(members < points.n, members, -1)
 
     def __call__(self, queries: Tensor, indices: Tensor) -> None:
-        points, (m, k), kind = self.points, indices.shape, pairing(self.points, queries)
+        points, m, kind = self.points, len(queries), pairing(self.points, queries)
         arrays = [real_columns(tensor).numpy() for tensor in (queries, indices, points.unit)]
         error, cells = float32_error(points.width, GROUP, kind), np.arange(len(self._quads))
         task_rows = TASK_ROWS if self.work < 1 << 26 else LANES  # so that Ctrl-C need not wait
 
         def search(start: int, stop: int) -> None:
-            scratch = steps.new_scratch(1 if kind == REAL else 2, points.width, len(cells), k)
+            scratch = steps.new_scratch(1 if kind == REAL else 2, points.width, len(cells), self._k)
             rows = start * task_rows, min(stop * task_rows, m)
             _search(*arrays, self._quads, self._members, cells, scratch, kind, error, *rows)
 

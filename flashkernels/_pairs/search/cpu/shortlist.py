@@ -13,6 +13,8 @@ from flashkernels._pairs.search.segments import NO_POINT, Directions, Segment, t
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.threads import for_ranges
 
+FEWEST_PRODUCTS = 0  # of entries: it has no launches to repay
+
 _MOST_ROWS = 128  # the queries in a task, which stay in a core's cache beside one tile
 _TASK_PRODUCTS = 1 << 35  # about a second's, so that Ctrl-C need not wait
 _LEAST_SHARED = 1 << 25  # fewer products of entries do not repay a second thread

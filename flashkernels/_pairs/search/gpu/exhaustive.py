@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 
 from flashkernels._pairs.search.cells import REAL, UnitPoints, pairing, real_columns, tensor_error
@@ -13,6 +12,7 @@ from flashkernels._pairs.search.gpu.screen import screen
 from flashkernels._pairs.search.gpu.settle import BEST_IN_A_PASS, settle
 from flashkernels._pairs.tensor_cores import tensor_cores_of
 from flashkernels._runtime.devices import on_device_of
+from flashkernels._runtime.launch import cdiv, next_power_of_2
 
 
 class ScreenTiles(NamedTuple):
@@ -28,15 +28,17 @@ class SettleTiles(NamedTuple):
     span: int
 
 
-def tiles_for(n: int, width: int) -> tuple[ScreenTiles, SettleTiles]:
-    """Measured on an H100, among the shapes that fit the 99 KB of shared memory of consumer GPUs.
+def tiles_for(n: int, width: int, k: int) -> tuple[ScreenTiles, SettleTiles]:
+    """Measured on Hopper, among the shapes that fit the 99 KB of shared memory of consumer GPUs.
 
     More cells mean more maxima to write and read, and fewer points to score in float64.
     """
-    depth = min(max(8, triton.next_power_of_2(width)), 64 if width <= 64 else 32)
+    depth = min(max(8, next_power_of_2(width)), 64 if width <= 64 else 32)
     screening = ScreenTiles(128, depth, 2 if depth == 64 else 3)
     if n * width <= 1 << 15:
-        return screening, SettleTiles(64, 8, 8, 1)
+        # A large k is merged in fewer steps, each of more points.
+        rows, points = (8, 8) if k <= 16 else (2, 16) if k <= 32 else (1, 32)
+        return screening, SettleTiles(64, rows, points, 1)
     if width > 64 and n <= 1 << 14:
         return screening, SettleTiles(512, 1, 4, 32)
     if n <= 1 << 12:
@@ -58,11 +60,11 @@ class Packed(NamedTuple):
 class ExhaustiveSearch:
     name = "cells"
 
-    def __init__(self, points: UnitPoints) -> None:
+    def __init__(self, points: UnitPoints, k: int) -> None:
         self.points, self.work = points, points.n * points.width
-        self._screening, self._settling = tiles_for(points.n, points.width)
+        self._screening, self._settling = tiles_for(points.n, points.width, k)
         self.depth = self._screening.depth
-        cell = 2 * triton.cdiv(points.n, 2 * self._settling.cells)
+        cell = 2 * cdiv(points.n, 2 * self._settling.cells)
         self._tiles = pack_points(points.unit, cell, self.depth)
         segments, _, chunks, lanes, _ = self._tiles.shape
         reach = segments * lanes * cell + self._settling.points
@@ -84,7 +86,7 @@ class ExhaustiveSearch:
                 GROUP=tiles.rows, num_stages=stages,
             )  # fmt: skip
             settle.launch(
-                (triton.cdiv(len(queries), tiles.rows), 1),
+                (cdiv(len(queries), tiles.rows), 1),
                 maxima=maxima, unit=self._unit, half_cell=cell // 2, segments=segments,
                 **self.settling(packed, indices, tiles),
             )  # fmt: skip
@@ -101,7 +103,7 @@ class ExhaustiveSearch:
             1 if kind == REAL else 2,
             min(vectors, 1024 // depth),
         )
-        shape = (padded, parts, triton.cdiv(width, depth), 2 * depth)
+        shape = (padded, parts, cdiv(width, depth), 2 * depth)
         halves = columns.new_empty(shape, dtype=torch.float16)
         gains, inverse_norms = (columns.new_empty(padded, dtype=torch.float64) for _ in range(2))
         pack_queries.launch(
@@ -119,7 +121,7 @@ class ExhaustiveSearch:
             "queries": packed.columns, "gains": packed.gains, "inverse_norms": packed.inverse_norms,
             "indices": indices, "m": m, "k": k,
             "WIDTH": self.points.width, "PAIRING": packed.pairing, "ERROR": packed.error,
-            "BEST": min(triton.next_power_of_2(k), BEST_IN_A_PASS.value),
+            "BEST": min(next_power_of_2(k), BEST_IN_A_PASS.value),
             "CELLS": tiles.cells, "ROWS": tiles.rows, "POINTS": tiles.points, "SPAN": tiles.span,
             "num_warps": 1, "num_stages": 1,
         }  # fmt: skip

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -15,6 +14,7 @@ from flashkernels._pairs.search.gpu.operands import pack_points
 from flashkernels._pairs.search.gpu.settle import settle_planned
 from flashkernels._pairs.search.groups import SLACK, TILE, Groups
 from flashkernels._runtime.devices import on_device_of
+from flashkernels._runtime.launch import cdiv
 
 _QUARTERS, _BANDS = pruning.QUARTERS.value, pruning.BANDS.value
 
@@ -99,17 +99,17 @@ class GroupedSearch:
                 SPAN=self._span, SLOTS=slots, **shared,
             )  # fmt: skip
             settle_planned.launch(
-                (triton.cdiv(len(queries), settling.rows), 1),
+                (cdiv(len(queries), settling.rows), 1),
                 maxima=maxima, unit=self._unit, labels=self._labels, order=order, plans=plans,
                 pitch=pitch, BLOCK=rows, GROUP_TILES=self._span,
                 **self._exhaustive.settling(packed, indices, settling),
             )  # fmt: skip
-        return plans[: triton.cdiv(len(queries), rows), 0] / self._groups
+        return plans[: cdiv(len(queries), rows), 0] / self._groups
 
 
 def _widest_by_band(radii: Tensor) -> Tensor:
     """The cosine and sine of the largest radius in each band."""
-    tiles = triton.cdiv(len(radii), TILE)
+    tiles = cdiv(len(radii), TILE)
     band = torch.arange(len(radii), device=radii.device) // TILE * _BANDS // tiles
     cosines = radii[:, 0].where(band == torch.arange(_BANDS, device=radii.device)[:, None], 2)
     return radii[cosines.argmin(1)]

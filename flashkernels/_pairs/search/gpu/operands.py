@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from flashkernels._pairs.halves import split
 from flashkernels._pairs.halves.gpu import HALF_GAIN, store_chunk
 from flashkernels._pairs.search import cells
-from flashkernels._runtime.launch import kernel
+from flashkernels._runtime.launch import cdiv, kernel
 
 REAL, MIXED, COMPLEX = map(tl.constexpr, (cells.REAL, cells.MIXED, cells.COMPLEX))
 LANES = tl.constexpr(64)  # the cells in a segment of the points
@@ -22,7 +22,7 @@ def pack_points(unit: Tensor, cell: int, depth: int, lanes: int = LANES.value) -
     """(segments, cell, chunks, lanes, halves). A segment's tile t has point t of each cell."""
     n, width = unit.shape
     padded = pad(unit.float(), (0, -width % depth, 0, -n % (cell * lanes)))
-    chunks = padded.view(-1, lanes, cell, triton.cdiv(width, depth), depth)
+    chunks = padded.view(-1, lanes, cell, cdiv(width, depth), depth)
     return split(chunks.permute(0, 2, 3, 1, 4))
 
 

@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 
 from flashkernels._pairs.search.gpu import directions, sifting
@@ -11,6 +10,9 @@ from flashkernels._pairs.search.metrics import OutOfRange
 from flashkernels._pairs.search.segments import NO_POINT, Directions, Segment, take_best
 from flashkernels._pairs.tensor_cores import STEP, tensor_cores_of
 from flashkernels._runtime.devices import on_device_of
+from flashkernels._runtime.launch import cdiv, next_power_of_2
+
+FEWEST_PRODUCTS = 1 << 32  # of entries, which repay its launches beside the cell search
 
 _LANES = sifting.LANES.value
 _FINE_CELLS = 8  # in a tile, where the tiles alone would be too few to give a close floor
@@ -26,7 +28,7 @@ class ProductTiles(NamedTuple):
 
 
 def tiles_for(m: int, parts: int) -> ProductTiles:
-    """They fit the 99 KB of shared memory of consumer GPUs."""
+    """Measured on Hopper, among the shapes that fit the 99 KB of shared memory of consumer GPUs."""
     return ProductTiles(16 if m <= 32 else 128 // parts, 4, 3)
 
 
@@ -42,7 +44,7 @@ class Screened(NamedTuple):
 
 
 def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
-    (n, width), tiles = points.shape, triton.cdiv(len(points), _LANES)
+    (n, width), tiles = points.shape, cdiv(len(points), _LANES)
     depth, pitch = _depth_and_pitch(width)
     rounded = points.new_empty(tiles, _LANES, pitch, dtype=torch.float16)
     lengths, roundings = (centre.new_empty(tiles, _LANES) for _ in range(2))
@@ -106,7 +108,7 @@ def _screen(segment: Segment, queries: Tensor, k: int, present: Tensor, counts: 
     cells, (rows, warps, stages) = _cells(segment, k), tiles_for(m, parts)
     maxima = present.new_empty(m, tiles * cells)
     sifting.lower_bounds.launch(
-        (triton.cdiv(m, rows) * tiles, 1),
+        (cdiv(m, rows) * tiles, 1),
         maxima=maxima, ROWS=rows, CELLS=cells, num_warps=warps, num_stages=stages,
         **_operands(segment, rounded, terms, present),
     )  # fmt: skip
@@ -126,23 +128,23 @@ def _best_listed(
     waiting, waiting_counts = counts.new_empty(tiles, m), counts.new_zeros(tiles)
     lists = counts.new_full((m, room), NO_POINT)
     sifting.enlist.launch(
-        (triton.cdiv(m, 32) * triton.cdiv(tiles, 64), 1),
+        (cdiv(m, 32) * cdiv(tiles, 64), 1),
         maxima=screened.tile_maxima, kth_bounds=screened.kth_bounds, terms=screened.terms,
         longest=segment.longest_by_tile, waiting=waiting, waiting_counts=waiting_counts,
         m=m, tiles=tiles, ROWS=32, TILES=64,
     )  # fmt: skip
     sifting.sift.launch(
-        (tiles, min(triton.cdiv(_PROGRAMS, tiles), triton.cdiv(m, 32))),
+        (tiles, min(cdiv(_PROGRAMS, tiles), cdiv(m, 32))),
         kth_bounds=screened.kth_bounds, waiting=waiting, waiting_counts=waiting_counts,
         lists=lists, counts=counts, room=room, ROWS=32,
         **_operands(segment, screened.directions, screened.terms, present),
     )  # fmt: skip
 
     lists, scores = lists.sort().values, segment.inverse_norms.new_empty(m, room)
-    span = min(triton.next_power_of_2(width), 128)
+    span = min(next_power_of_2(width), 128)
     points = 1024 // max(span, 16)
     sifting.rescore.launch(
-        (m * triton.cdiv(room, points), 1),
+        (m * cdiv(room, points), 1),
         queries=screened.given, query_inverse_norms=screened.inverse_norms, points=segment.points,
         inverse_norms=segment.inverse_norms, lists=lists, scores=scores, room=room,
         METRIC=segment.metric, PARTS=parts, WIDTH=width, POINTS=points, SPAN=span,

@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+
+from flashkernels.bench import Report, style, text
+from flashkernels.bench.results import find, first_seed, methods_that_ran, speedup, timed
+from plots import OURS
+
+_AXES = ["vectors", "metric", "n", "d", "m", "k"]
+_BUILD, _LIMIT = f"{OURS}, build", "one product"
+
+
+def report(rows: pd.DataFrame) -> Report:
+    rows = first_seed(rows)
+    points = dict(list(rows.groupby(_AXES, sort=False)))
+    methods = [name for name in methods_that_ran(rows) if name != _BUILD]
+    searches = [name for name in methods if name != _LIMIT]
+    peers = [name for name in searches if not name.startswith(OURS)]
+
+    figure, ((ratios, wrong),) = style.panels(
+        1, 2, height=0.6 + 0.2 * len(points), sharey=True, width_ratios=[2, 1]
+    )
+    for offset, name in zip(np.linspace(-0.25, 0.25, len(methods)), methods, strict=True):
+        for place, point in enumerate(points.values()):
+            look = style.look(name) | {"linestyle": ""}
+            if name != OURS and (ratio := speedup(point, name)):
+                ends = [
+                    [ratio.value - (ratio.low or ratio.value)],
+                    [(ratio.high or ratio.value) - ratio.value],
+                ]
+                ratios.errorbar(ratio.value, place, xerr=ends, **look)
+            if name in searches and (row := find(point, name)):
+                wrong.plot(100 * row.error_share, place + offset, **look)
+    ratios.axvline(1, color=style.look(OURS)["color"], linewidth=1)
+    ratios.set_xscale("log", base=2)
+    ratios.xaxis.set_major_formatter("{x:g}")
+    ratios.set(xlabel="time over ours (above 1, ours is faster)", ylim=(len(points) - 0.5, -0.5))
+    ratios.set_yticks(range(len(points)), [_label(*key) for key in points], size=7)
+    wrong.set_xlabel("wrong rows (%)")
+
+    lines = []
+    for (vectors, metric, n, d, m, k), point in points.items():
+        line = {"vectors": vectors, "metric": metric.replace("_", " ")}
+        line |= {"n": f"{n:,}", "d": d, "m": f"{m:,}", "k": f"{k:,}"}
+        line |= {name: text.time_cell(point, name) for name in methods}
+        lines.append(
+            line
+            | {"our build": text.time(build) if (build := find(point, _BUILD)) else text.NOTHING}
+        )
+
+    labelled = [(f" ({_label(*key)})", point) for key, point in points.items()]
+    worst = timed(rows).groupby("method")["error_share"].max()
+    phrases = {
+        "peers": text.ranges(labelled, peers),
+        "limit": text.ranges([("", point) for point in points.values()], [_LIMIT]).removesuffix(
+            f" for {_LIMIT}"
+        ),
+        "wrong": text.series([f"{text.percent(worst[name])} for {name}" for name in searches]),
+        "build": text.duration(rows.loc[rows["method"] == _BUILD, "time_ms"].max()),
+    }
+    return Report(figure, pd.DataFrame(lines), phrases)
+
+
+def _label(vectors: str, metric: str, n: int, d: int, m: int, k: int) -> str:
+    return f"{vectors}, {metric.replace('_', ' ')}, d = {d}, m = {m:,}, k = {k:,}"
