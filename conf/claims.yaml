@@ -232,7 +232,7 @@ sources:
         at: {d: 16, n: 32768}
         at_least: 1.7
       - text: At n = 32,768, the time of the fastest peer that is as accurate over ours
-        headline: The same at n = 32,768, among peers as accurate
+        headline: SD-KDE, n = 32,768, d = 16, among peers as accurate
         <<: *runtime
         of: [flash-sd-kde exact, PyKeOps, torch.compile, torch]
         at: {d: 16, n: 32768}
@@ -281,7 +281,7 @@ sources:
         over: *new
         at_least: 1.6
       - text: The same for the best 8 atoms
-        headline: The same, for the best 8
+        headline: Matching 256^3 voxels to 1,360 atoms, for the best 8
         study: topk_vs_max
         at: {voxels: 16777216, k: 8}
         of: PyKeOps
@@ -293,7 +293,7 @@ sources:
         over: *new
         at_least: 3
       - text: The same once the matcher and its groups are built
-        headline: The same, once the matcher is built
+        headline: Matching to 196,608 complex atoms, without the time to build the matcher and its groups
         <<: *large
         over: flashkernels
         at_least: 3
@@ -336,7 +336,7 @@ sources:
         <<: &shard {study: gkr_eval, at: {layout: core, share: 1.0}, of: per-table dot, at_least: 1}
         over: flashkernels, new trace
       - text: The same for a trace that was evaluated before
-        headline: The same, on a trace evaluated before
+        headline: GKR, a core shard that was evaluated before
         <<: *shard
         over: flashkernels
       - text: On all three shards, our time for a new trace over a plain read's

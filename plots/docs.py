@@ -21,7 +21,6 @@ ROOT = Path(__file__).resolve().parents[1]
 PROJECT = Project(ROOT)
 PAGES = ("README.md", "EXPERIMENTS.md", "docs/results.md")
 RUNS = {"cuda": "reference", "cpu": "reference-cpu"}
-_HEADLINE_COLUMNS = ["Device", "Work", "Time", "Peer", "Speed-up", "Error: ours, peer's"]
 
 
 def refreshed() -> dict[Path, str]:
@@ -59,8 +58,10 @@ def _block(name: str) -> str:
 
 def _headlines() -> str:
     chosen = [claim for source in claims.load(PROJECT) for claim in source.claims if claim.headline]
-    lines = pd.DataFrame(filter(None, map(_headline, chosen)), columns=_HEADLINE_COLUMNS)
-    return tables.markdown(lines.fillna(text.NOTHING).drop_duplicates())
+    lines = list(map(_headline, chosen))
+    lacking = sum(line is None for line in lines)
+    note = f"\n{lacking} more headlines need a study, a point or a method that their run lacks.\n"
+    return tables.markdown(pd.DataFrame(filter(None, lines))) + note * bool(lacking)
 
 
 def _headline(claim: claims.Claim) -> dict[str, str] | None:
@@ -73,12 +74,8 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
     theirs = results.fastest(point[point["method"].isin(named)])
     ratio = theirs and results.speedup(point, theirs.method, ours)
     is_stale = _facts(run, study)["stale"]
-    line = {
-        "Device": rows["device_name"].iloc[0] + " (stale)" * is_stale,
-        "Work": str(claim.headline),
-    }
     if is_stale and not {ours, *named} <= set(point["method"]):  # the claim is newer than the run
-        return line | {"Time": "not measured"}
+        return None
     if ratio is None or point["config"].nunique() != 1:
         raise StudyError(f"{run}/{study} has no one time of {named} at {claim.at}")
     own = results.find(point, ours)
@@ -87,7 +84,9 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
         text.error(getattr(row, column)) if column in rows else text.percent(row.error_share)
         for row in (own, theirs)
     )
-    return line | {
+    return {
+        "Device": own.device_name + " (stale)" * is_stale,
+        "Work": str(claim.headline),
         "Time": text.time(own),
         "Peer": theirs.method + text.NOISY * theirs.noisy,
         "Speed-up": text.ratio(ratio, interval=True) + " (one round)" * (ratio.low is None),

@@ -6,7 +6,7 @@ study:
   caption: >-
     Time, and error of the log-density, in few dimensions.
   expect: >-
-    The grid's lead over all pairs grows with n. On a CPU, KDEpy is faster still, with far larger
+    The grid's lead over all pairs grows with n. On a CPU, KDEpy can be faster still, with larger
     errors.
   paired: [estimator, d, n]
   rehearsal: {paper: {n: 131072}}

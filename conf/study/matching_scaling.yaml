@@ -7,7 +7,7 @@ study:
   caption: >-
     Time to find the best atom, against the rank and the number of atoms.
   expect: >-
-    Our lead shrinks as the rank grows, and is gone at 1,000. On a GPU the inexact
+    Our lead shrinks as the rank grows, and can be gone at 1,000. On a GPU the inexact
     flash-kmeans is faster at every rank, with 1,360 atoms.
   takes_file: true
   paired: [kind, voxels, checks, atoms, rank]

@@ -43,7 +43,7 @@ class DictionaryMatcher:
         rank: Compress atoms and signals to the leading `rank` singular vectors of the unit atoms.
             All results are then those of the compressed vectors.
         basis: In place of `rank`, a (t, rank) matrix of your own, by which atoms and signals are
-            multiplied. The dictionary may already be compressed, (n, rank).
+            multiplied. If rank < t, the dictionary may already be compressed, (n, rank).
         device: Where to compute. By default that is the signals' GPU if they are on one, else the
             dictionary's device, which for an array is CUDA if there is one.
         query_chunk_size: How many signals to match at once. The default bounds the extra memory.

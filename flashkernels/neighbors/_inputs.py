@@ -28,6 +28,16 @@ def rows_of(name: str, value: Array, width: int | None) -> Rows:
     return rows
 
 
+def mask_of(allowed: Array, n: int) -> Tensor:
+    mask = real_tensor("allowed", allowed)
+    if mask.dtype != torch.bool or mask.shape != (n,):
+        raise ValueError(
+            f"allowed must hold True or False for each point, ({n},), "
+            f"not {mask.dtype} of shape {tuple(mask.shape)}"
+        )
+    return mask
+
+
 def is_double(rows: Rows) -> bool:
     is_float = rows.is_floating_point() if isinstance(rows, Tensor) else rows.dtype.kind == "f"
     return is_float and rows.itemsize >= 8

@@ -4,7 +4,6 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 import scipy.sparse
-import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -41,7 +40,7 @@ class NearestNeighbors(BaseEstimator):
 
     def __init__(
         self,
-        n_neighbors: int = 5,
+        n_neighbors: int | None = 5,
         *,
         radius: float = 1.0,
         algorithm: str = "auto",
@@ -68,7 +67,8 @@ class NearestNeighbors(BaseEstimator):
     def fit(self, X: Array, y: object = None) -> Self:
         """Index the rows of `X`, (n, d). `y` is ignored."""
         self.__dict__.pop("index_", None)  # a fit that fails must not leave half of the last one
-        whole_number("n_neighbors", self.n_neighbors, least=1)
+        if self.n_neighbors is not None:
+            whole_number("n_neighbors", self.n_neighbors, least=1)
         require_choice("algorithm", self.algorithm, ("auto", "ball_tree", "brute", "kd_tree"))
         self.effective_metric_ = self._index_metric()
         points = validated(self, X, fitting=True)
@@ -92,13 +92,8 @@ class NearestNeighbors(BaseEstimator):
                 + ", and a sample is not its own neighbour" * (X is None)
             )
         queries = self.index_.points if X is None else validated(self, X, fitting=False)
-        # Queries in float64 give values in float64.
-        wide = (
-            queries.double()
-            if isinstance(queries, torch.Tensor)
-            else queries.astype(np.float64, copy=False)
-        )
-        values, indices = (x.cpu().numpy() for x in self.index_.search(wide, k + (X is None)))
+        found = self.index_._search(queries, k + (X is None), None, in_double=True)
+        values, indices = (x.cpu().numpy() for x in found)
         if X is None:
             others = _all_but_itself(indices)
             values, indices = (x[others].reshape(-1, k) for x in (values, indices))

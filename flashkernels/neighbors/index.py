@@ -1,5 +1,6 @@
 """The index."""
 
+import threading
 from typing import Any, Literal
 
 import torch
@@ -40,6 +41,7 @@ class Index:
 
     The indices are those that float64 arithmetic gives, and ties come in the order of their
     indices. Values that agree to 1e-12 of their scale may swap. The index keeps its own copy.
+    Threads may share it, and a search is of the points that it had at the start.
 
     Args:
         points: (n, d), where n may be 0 and d is at most 4,096. A tensor or an array of any real
@@ -59,6 +61,7 @@ class Index:
         rows = _inputs.rows_of("points", points, None)
         self._width, self._column_names = rows.shape[1], column_names(points)
         self._shortlist, self._is_double = Shortlist(_METRICS[metric], self._device), False
+        self._adding = threading.Lock()
         self.add(rows)
 
     @property
@@ -72,33 +75,38 @@ class Index:
     @property
     def points(self) -> Tensor:
         """A copy of them all, (n, d), on the device that searches them."""
-        return torch.cat(self._runs or [torch.zeros(0, self._width, device=self._device)])
+        return torch.cat(self._shortlist.runs or [torch.zeros(0, self._width, device=self._device)])
 
     def __len__(self) -> int:
-        return sum(map(len, self._runs))
+        return self._shortlist.n
 
     @keeps_subnormals
     def add(self, points: Array) -> None:
         """Append points, (count, d), which take the next indices. If one is refused, all are."""
         rows = self._checked("points", points)
-        if not len(rows):
-            return
-        new, shortlist = real_tensor("points", rows), self._shortlist
-        dtype, held = _inputs.exact_dtype(new, self._device), self._runs
+        with self._adding:
+            if len(rows):
+                shortlist = self._extended(real_tensor("points", rows))
+                self._is_double |= _inputs.is_double(rows)
+                self._shortlist = shortlist
+            self._column_names = self._column_names or column_names(points)
+
+    def _extended(self, new: Tensor) -> Shortlist:
+        shortlist, dtype = self._shortlist, _inputs.exact_dtype(new, self._device)
+        held = shortlist.runs
         if held and (dtype := torch.promote_types(dtype, held[0].dtype)) != held[0].dtype:
-            shortlist = Shortlist(_METRICS[self._metric], self._device)
+            shortlist = Shortlist(shortlist.metric, shortlist.device)
             for run in held:  # equal points tie only if the same kernel scores them
-                shortlist.add(run.to(dtype))
+                shortlist = shortlist.extended(run.to(dtype))
         new = new.to(self._device, dtype, copy=True, memory_format=torch.contiguous_format)
-        if dtype == torch.float64 and not held and 0 < new.norm(torch.inf) < metrics.SHORTEST:
+        is_tiny = dtype == torch.float64 and 0 < new.norm(torch.inf) < metrics.SHORTEST
+        if is_tiny and not any(run.any() for run in held):
             raise ValueError(f"every entry of points is under {metrics.SHORTEST:g}: scale them up")
         try:
-            shortlist.add(new)
+            return shortlist.extended(new)
         except metrics.OutOfRange:
             _inputs.refuse("points", new, 0)
-        self._shortlist, self._is_double = shortlist, self._is_double or _inputs.is_double(rows)
 
-    @keeps_subnormals
     def search(self, queries: Array, k: int, allowed: Array | None = None) -> tuple[Tensor, Tensor]:
         """The values and the indices of each query's k best points, (m, k), best first.
 
@@ -111,52 +119,44 @@ class Index:
             k: From 1 to the number of points that are allowed.
             allowed: (n,), True for the points to search among. By default, all of them.
         """
+        return self._search(queries, k, allowed, in_double=False)
+
+    @keeps_subnormals
+    def _search(
+        self, queries: Array, k: int, allowed: Array | None, in_double: bool
+    ) -> tuple[Tensor, Tensor]:
+        shortlist = self._shortlist
         rows, k = self._checked("queries", queries), whole_number("k", k, least=1)
-        mask = None if allowed is None else self._checked_mask(allowed)
-        count = len(self) if mask is None else int(mask.sum())
+        mask = None if allowed is None else _inputs.mask_of(allowed, shortlist.n).to(self._device)
+        count = shortlist.n if mask is None else int(mask.sum())
         if k > count:
             where = "the index has" if mask is None else "allowed leaves"
             raise ValueError(f"k is {k:,}, but {where} only {count:,} points")
 
-        home = rows.device if isinstance(rows, Tensor) else CPU
-        dtype = torch.float64 if self._is_double or _inputs.is_double(rows) else torch.float32
-        home = float64_device(home) if dtype == torch.float64 else home
-        require_memory("the neighbours", len(rows) * k * (8 + dtype.itemsize), home)
-        values = torch.empty(len(rows), k, dtype=dtype, device=home)
-        indices = torch.empty(len(rows), k, dtype=torch.int64, device=home)
-        only = None if mask is None else self._shortlist.only(mask)
-        for span in self._chunks(len(rows), k):
+        m, home = rows.shape[0], rows.device if isinstance(rows, Tensor) else CPU
+        in_double = in_double or self._is_double or _inputs.is_double(rows)
+        dtype, home = (torch.float64, float64_device(home)) if in_double else (torch.float32, home)
+        require_memory("the neighbours", m * k * (8 + dtype.itemsize), home)
+        values = torch.empty(m, k, dtype=dtype, device=home)
+        indices = torch.empty(m, k, dtype=torch.int64, device=home)
+        only = None if mask is None else shortlist.only(mask)
+        chunks = min(-(-m * shortlist.bytes_per_query(k) // _CHUNK_BYTES), m)
+        for span in (slice(m * x // chunks, m * (x + 1) // chunks) for x in range(chunks)):
             chunk = real_tensor("queries", rows[span])
             chunk = chunk.to(self._device, _inputs.exact_dtype(chunk, self._device)).contiguous()
             try:
-                scores, indices[span] = self._shortlist.best(chunk[:, None], k, only)
+                scores, indices[span] = shortlist.best(chunk[:, None], k, only)
             except metrics.OutOfRange:
                 _inputs.refuse("queries", chunk, span.start)
-            values[span] = metrics.values_of(scores, _METRICS[self._metric]).to(dtype)
+            values[span] = found = metrics.values_of(scores, shortlist.metric).to(dtype)
+            if not in_double and self._metric != "cosine" and found.isinf().any():
+                raise ValueError("a value is too large for float32: give the queries in float64")
         return values, indices
-
-    @property
-    def _runs(self) -> list[Tensor]:
-        return [segment.points for segment in self._shortlist.segments]
-
-    def _chunks(self, m: int, k: int) -> list[slice]:
-        """Of about equal size."""
-        count = min(-(-m * self._shortlist.bytes_per_query(k) // _CHUNK_BYTES), m)
-        return [slice(m * chunk // count, m * (chunk + 1) // count) for chunk in range(count)]
 
     def _checked(self, name: str, vectors: Array) -> _inputs.Rows:
         rows = _inputs.rows_of(name, vectors, self._width)
         require_same_order(name, column_names(vectors), "the index", self._column_names)
         return rows
-
-    def _checked_mask(self, allowed: Array) -> Tensor:
-        mask = real_tensor("allowed", allowed)
-        if mask.dtype != torch.bool or mask.shape != (len(self),):
-            raise ValueError(
-                f"allowed must hold True or False for each point, ({len(self)},), "
-                f"not {mask.dtype} of shape {tuple(mask.shape)}"
-            )
-        return mask.to(self._device)
 
     def __repr__(self) -> str:
         return (
@@ -165,7 +165,7 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values and host tensors, so that a pickle opens on any machine."""
-        runs = [run.cpu() for run in self._runs]
+        runs = [run.cpu() for run in self._shortlist.runs]
         return {
             "format": _PICKLE_FORMAT,
             "points": torch.cat(runs) if runs else torch.zeros(0, self._width, device=CPU),

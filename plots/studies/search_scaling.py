@@ -35,7 +35,10 @@ def report(rows: pd.DataFrame) -> Report:
     ratios.xaxis.set_major_formatter("{x:g}")
     ratios.set(xlabel="time over ours (above 1, ours is faster)", ylim=(len(points) - 0.5, -0.5))
     ratios.set_yticks(range(len(points)), [_label(*key) for key in points], size=7)
-    wrong.set_xlabel("wrong rows (%)")
+    wrong.set_xscale("symlog", linthresh=1)
+    wrong.set_xticks([0, 1, 10, 100], ["0", "1", "10", "100"])
+    wrong.set(xlabel="wrong rows (%)", xlim=(-0.2, 150))
+    figure.set_layout_engine("constrained", w_pad=0.12)  # the long labels need the room
 
     lines = []
     for (vectors, metric, n, d, m, k), point in points.items():

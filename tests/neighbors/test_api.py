@@ -1,12 +1,14 @@
 """What the index takes, returns and refuses."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
+from flashkernels._pairs.search.shortlist import Shortlist
 from flashkernels.neighbors import Index
 from tests.conftest import flushing_subnormals
 
@@ -98,6 +100,8 @@ def test_a_bad_vector_is_named_and_nothing_is_added(device, metric, row, fault):
         (lambda x: Index(np.ones((2, 4097))), "1 to 4,096 columns"),
         (lambda x: Index(POINTS * 1j), "real numbers"),
         (lambda x: Index(np.eye(2) * 1e-200), "scale them up"),
+        (lambda x: Index(np.zeros((1, 2))).add(np.eye(2) * 1e-200), "scale them up"),
+        (lambda x: Index(POINTS * 1e20, "inner_product").search(POINTS * 1e20, 1), "for float32"),
         (lambda x: x.add(np.ones((2, 3))), r"shape \(rows, 2\), not \(2, 3\)"),
         (lambda x: x.search(POINTS[0], 1), r"pass x\[None\]"),
         (lambda x: x.search(POINTS, 0), "k must be a positive integer"),
@@ -111,3 +115,29 @@ def test_a_bad_vector_is_named_and_nothing_is_added(device, metric, row, fault):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call(Index(pd.DataFrame(POINTS, columns=["x", "y"])))
+
+
+def test_an_empty_index_takes_its_columns_from_the_first_table():
+    index, table = Index(POINTS[:0]), pd.DataFrame(POINTS, columns=["x", "y"])
+    index.add(table)
+    with pytest.raises(ValueError, match="same order"):
+        index.add(table[["y", "x"]])
+
+
+def test_threads_lose_no_points():
+    index = Index(POINTS[:0])
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(index.add, (POINTS + 100 * step for step in range(200))))
+    assert len(index.points.unique(dim=0)) == len(index) == 800
+
+
+def test_a_search_is_of_the_points_at_its_start(monkeypatch):
+    index, best = Index(POINTS), Shortlist.best
+
+    def after_an_addition(*arguments):
+        index.add(POINTS)
+        return best(*arguments)
+
+    monkeypatch.setattr(Shortlist, "best", after_an_addition)
+    monkeypatch.setattr("flashkernels.neighbors.index._CHUNK_BYTES", 1)
+    assert index.search(POINTS, 1, POINTS[:, 0] == 1)[1].tolist() == [[3]] * 4

@@ -19,6 +19,8 @@ HARD = {
     "two far clusters": lambda x: x + 1e5 * x[:, :1].sign(),
     "norms of all sizes": lambda x: x * 10 ** (24 * torch.rand(len(x), 1) - 12),
     "one outlier": lambda x: torch.cat([x[:1] * 1e30, x[1:]]),
+    "a nearer outlier": lambda x: torch.cat([x[:1] * 1e20, x[1:]]),
+    "faint queries": lambda x: torch.cat([x[:-2], x[-2:] * 1e-25]),
     "far queries": lambda x: torch.cat([x[:-2], x[-2:] * 1e12]),
     "tiny": lambda x: x.double() * 1e-90,
     "huge": lambda x: x.double() * 1e90,

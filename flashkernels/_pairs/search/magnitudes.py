@@ -13,8 +13,7 @@ class MagnitudeSearch:
 
     def __init__(self, points: UnitPoints, k: int) -> None:
         self._points, self.work = points, points.n * points.width
-        self._shortlist = Shortlist(MAGNITUDE, points.unit.device)
-        self._shortlist.add(points.unit)
+        self._shortlist = Shortlist(MAGNITUDE, points.unit.device).extended(points.unit)
         # Half as much again leaves room for the long shortlists.
         self.scratch_bytes = self._shortlist.bytes_per_query(k) * 3 // 2 + 48 * points.width
 

@@ -12,12 +12,16 @@ that changes no ranking, so that data far from the origin is no harder. What rem
 times a unit *direction*, and only the direction is rounded. If c is the product of two directions,
 and l is the point's length over that of the longest point, every metric ranks a query's points by
 
-    l (c - weight l),
+    l (c - weight l).
 
-where the weight is the query's, and is 0 unless the query was centred too. By Cauchy-Schwarz, c is
-off by at most the query's *error*: the lengths of what rounding took from the two directions, which
-are measured, plus the error of the sum. So each pair has bounds l (c -/+ error - weight l), which
-scale with the point's own length.
+For the distance, that is -|q - x|^2 / 2 = |q| |x| c - |x|^2 / 2 - |q|^2 / 2, less its last term and
+over |q| times the longest length. So the query's *weight* is half the longest length over its own.
+The same goes for the cosine, and the other two have the weight 0.
+
+A direction's *rounding* is the length of what rounding took from it, which is measured. By
+Cauchy-Schwarz, c is off by at most the query's *error*: its own rounding, the points' largest, and
+the error of the sum. So each pair has the bounds l (c -/+ error - weight l), which scale with the
+point's own length.
 """
 
 from typing import NamedTuple
@@ -30,10 +34,13 @@ EUCLIDEAN, COSINE, INNER_PRODUCT, MAGNITUDE = range(4)
 # No vector may be longer, and under the cosine none shorter, so that every square is in range.
 LONGEST, SHORTEST = 1e100, 1e-100
 LEAST_POINT_LENGTH = 1e-150  # a shorter one counts as this long, with a direction shorter than 1
-# Added to the error, and relative to the weight, for the float32 arithmetic of the bounds.
+# Added to the error, and relative to the weight, for the float32 arithmetic of the bounds, which
+# has under half of these 16 roundoffs. A pair's bounds are then at most
+# 2 l (error + 2 MARGIN weight l) apart.
 MARGIN = 2.0**-20
 
 _FLOAT64_ERROR = 2.0**-40  # of an exact score, relative to its scale
+_LARGEST_WEIGHT = 2.0**80  # which leaves float32 room for the gains of both directions
 _SAMPLE = 255  # the points whose median is the centre
 
 
@@ -44,14 +51,19 @@ class OutOfRange(ValueError):
 class Coefficients(NamedTuple):
     """What turns a query's length L, and what rounding took from its direction, into its *terms*.
 
-    Its slack covers float64's own rounding, so that the screen drops no point that could tie.
+        error = error_per_rounding * rounding + error
+        weight = weight_times_length / L
+        slack = slack_per_length * L + slack_times_length / L + slack
+
+    The slack comes off the floor. It covers float64's own rounding, so that the screen drops no
+    point that could tie. A query under `least_length` counts as that long, with a direction under 1.
     """
 
     least_length: float
-    error_per_rounding: float  # error = this * rounding + the next
+    error_per_rounding: float
     error: float
-    weight_times_length: float  # weight = this / L
-    slack_per_length: float  # slack = this * L + the next / L + the last
+    weight_times_length: float
+    slack_per_length: float
     slack_times_length: float
     slack: float
 
@@ -73,12 +85,13 @@ def coefficients(
 ) -> Coefficients:
     """`rounding` is the most that a point's direction lost, and `sum_error` is for unit vectors."""
     of_the_points = rounding + sum_error * (1 + rounding)
+    has_weight = metric in (EUCLIDEAN, COSINE)
     underflow = 2.0**-90  # more than float32 can lose of a bound
     return Coefficients(
-        least_length=longest * 2.0**-40,
+        least_length=longest / _LARGEST_WEIGHT if has_weight else LEAST_POINT_LENGTH,
         error_per_rounding=1 + of_the_points,
         error=of_the_points + MARGIN,
-        weight_times_length=longest / 2 if metric in (EUCLIDEAN, COSINE) else 0.0,
+        weight_times_length=longest / 2 if has_weight else 0.0,
         slack_per_length=_FLOAT64_ERROR / longest if metric == EUCLIDEAN else 0.0,
         slack_times_length=_FLOAT64_ERROR / longest if metric == COSINE else 0.0,
         slack=underflow + (_FLOAT64_ERROR * centre_length / longest) * (metric == INNER_PRODUCT),

@@ -42,6 +42,7 @@ class Segment:
         longest, rounding, centre_length = summary.tolist()
         if not longest < torch.inf:
             raise metrics.OutOfRange
+        # So that a point which only counts as the least length scores within the slack of 0.
         longest = max(longest, metrics.LEAST_POINT_LENGTH * 2.0**100)
         found = metrics.coefficients(metric, longest, centre_length, rounding, sum_error)
 

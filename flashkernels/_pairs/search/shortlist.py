@@ -7,7 +7,9 @@ fixed length, so near-ties cost time and never accuracy.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -20,15 +22,29 @@ MOST_IN_A_SEGMENT = 1 << 21  # which bounds the memory for one query's shortlist
 _GROWTH = 4  # new points are packed together with a segment of up to this many times as many
 
 
+@dataclass(frozen=True)
 class Shortlist:
-    """Points on one device. It keeps the tensors that it is given, which must be contiguous."""
+    """Points on one device. It never changes, so a search may go on while points are added."""
 
-    def __init__(self, metric: int, device: torch.device) -> None:
-        self._metric, self._back_end = metric, back_end("_pairs.search", device).shortlist
-        self.segments: list[Segment] = []
+    metric: int
+    device: torch.device
+    segments: tuple[Segment, ...] = ()
 
-    def add(self, points: Tensor) -> None:
-        """In amortised time n log n. It raises `metrics.OutOfRange` before it changes anything."""
+    @property
+    def runs(self) -> list[Tensor]:
+        """The points, segment by segment."""
+        return [segment.points for segment in self.segments]
+
+    @property
+    def n(self) -> int:
+        return sum(segment.points.shape[0] for segment in self.segments)
+
+    def extended(self, points: Tensor) -> "Shortlist":
+        """With these contiguous points too, which it keeps. All additions take n log n together.
+
+        Raises:
+            metrics.OutOfRange: For a bad point.
+        """
         kept, parts = list(self.segments), [points]
         while kept:
             size, count = len(kept[-1].points), sum(map(len, parts))
@@ -36,12 +52,16 @@ class Shortlist:
                 break
             parts.insert(0, kept.pop().points)
         joined = torch.cat(parts) if len(parts) > 1 else points
-        self.segments = kept + [self._packed(run) for run in joined.split(MOST_IN_A_SEGMENT)]
+        return replace(self, segments=(*kept, *map(self._packed, joined.split(MOST_IN_A_SEGMENT))))
+
+    @property
+    def _back_end(self) -> Any:
+        return back_end("_pairs.search", self.device).shortlist
 
     def _packed(self, points: Tensor) -> Segment:
-        centres = metrics.centres(points, self._metric)
-        directions = self._back_end.pack_points(points, self._metric, centres[0])
-        return Segment(points, self._metric, centres, directions)
+        centres = metrics.centres(points, self.metric)
+        directions = self._back_end.pack_points(points, self.metric, centres[0])
+        return Segment(points, self.metric, centres, directions)
 
     def only(self, allowed: Tensor) -> list[Tensor]:
         """A mask of the points, in the form that `best` takes."""
@@ -49,7 +69,7 @@ class Shortlist:
         return [segment.only(mask) for segment, mask in zip(self.segments, masks, strict=True)]
 
     def bytes_per_query(self, k: int) -> int:
-        """Of the memory that `best` works in. Long shortlists take up to 128 MB more in all."""
+        """Of the memory that `best` works in. A call may take up to 128 MB more in all."""
         own = (self._back_end.bytes_per_query(x, min(k, len(x.points))) for x in self.segments)
         return max(own) + 96 * k * (len(self.segments) > 1)
 

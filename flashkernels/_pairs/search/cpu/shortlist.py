@@ -17,6 +17,7 @@ FEWEST_PRODUCTS = 0  # of entries: it has no launches to repay
 
 _MOST_ROWS = 128  # the queries in a task, which stay in a core's cache beside one tile
 _TASK_PRODUCTS = 1 << 35  # about a second's, so that Ctrl-C need not wait
+_MOST_PLACES = 1 << 20  # in the heaps of all the shares, which take up to 128 bytes each
 _LEAST_SHARED = 1 << 25  # fewer products of entries do not repay a second thread
 
 
@@ -54,6 +55,7 @@ def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Te
     rows = QUAD * math.ceil(m / (blocks * QUAD))
     blocks = math.ceil(m / rows)
     worthwhile = min(rows * n * width // _LEAST_SHARED, n // (8 * k), tiles)
+    worthwhile = min(worthwhile, _MOST_PLACES // (m * k))
     shares = max(min(math.ceil(torch.get_num_threads() / blocks), worthwhile), 1)
     scores = torch.full((shares, m, k), -torch.inf, dtype=torch.float64, device="cpu")
     indices = torch.full((shares, m, k), NO_POINT, device="cpu")

@@ -71,7 +71,7 @@ class Lists(NamedTuple):
 
 def new_lists(first_query: int, width: int, best_scores: Array, best_points: Array) -> Lists:
     rows, k = best_scores.shape
-    room = 2 * k + 62
+    room = 2 * k + 62  # so that thinning a full list usually frees half of it
     return Lists(
         first_query=first_query,
         tile=host_buffer((1, width, LANES), torch.float32),

@@ -11,6 +11,12 @@ EUCLIDEAN, COSINE = tl.constexpr(metrics.EUCLIDEAN), tl.constexpr(metrics.COSINE
 MAGNITUDE = tl.constexpr(metrics.MAGNITUDE)
 _LONGEST, _SHORTEST = tl.constexpr(metrics.LONGEST), tl.constexpr(metrics.SHORTEST)
 _LEAST_POINT_LENGTH = tl.constexpr(metrics.LEAST_POINT_LENGTH)
+# Where each of the coefficients lies.
+_PLACES = {name: tl.constexpr(place) for place, name in enumerate(metrics.Coefficients._fields)}
+_LEAST_LENGTH, _WEIGHT_TIMES_LENGTH = _PLACES["least_length"], _PLACES["weight_times_length"]
+_ERROR, _ERROR_PER_ROUNDING = _PLACES["error"], _PLACES["error_per_rounding"]
+_SLACK, _SLACK_PER_LENGTH = _PLACES["slack"], _PLACES["slack_per_length"]
+_SLACK_TIMES_LENGTH = _PLACES["slack_times_length"]
 
 
 @triton.jit
@@ -98,11 +104,12 @@ def pack_queries(
     row = tl.program_id(0).to(tl.int64) + tl.zeros((1, 1), tl.int64)
     length, rounding, inverse_norm = _pack(
         (queries + row * (PARTS * WIDTH), row < m, centre), directions + row * (PARTS * PITCH),
-        tl.load(coefficients), METRIC, PARTS, WIDTH, PITCH, SPAN,
+        tl.load(coefficients + _LEAST_LENGTH), METRIC, PARTS, WIDTH, PITCH, SPAN,
     )  # fmt: skip
-    slack = tl.load(coefficients + 4) * length + tl.load(coefficients + 5) / length
-    tl.store(terms + 3 * row, tl.load(coefficients + 1) * rounding + tl.load(coefficients + 2))
-    tl.store(terms + 3 * row + 1, tl.load(coefficients + 3) / length)
-    tl.store(terms + 3 * row + 2, slack + tl.load(coefficients + 6))
+    error = tl.load(coefficients + _ERROR_PER_ROUNDING) * rounding + tl.load(coefficients + _ERROR)
+    slack = tl.load(coefficients + _SLACK_PER_LENGTH) * length + tl.load(coefficients + _SLACK)
+    tl.store(terms + 3 * row, error)
+    tl.store(terms + 3 * row + 1, tl.load(coefficients + _WEIGHT_TIMES_LENGTH) / length)
+    tl.store(terms + 3 * row + 2, slack + tl.load(coefficients + _SLACK_TIMES_LENGTH) / length)
     tl.store(inverse_norms + row, inverse_norm)
     tl.store(counts + row, tl.where(length > 0, 0, -1))

@@ -67,7 +67,10 @@ def bytes_per_query(segment: Segment, k: int) -> int:
 
 
 def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Tensor, Tensor]:
-    """Most shortlists fit a little more than k places. The others are made again, longest first."""
+    """Most shortlists fit a little more than k places. The others are made again, longest first.
+
+    A pair's product is the same wherever it stands in a tile, so a list's length does not change.
+    """
     if queries.data_ptr() % 16:  # the kernels load 16 bytes at a time
         queries = queries.clone()
     with on_device_of(queries):

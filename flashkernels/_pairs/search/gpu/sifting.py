@@ -86,7 +86,7 @@ def lower_bounds(
     tile, rows = tl.program_id(0) // blocks, tl.program_id(0) % blocks * ROWS + tl.arange(0, ROWS)
     read, places = tl.minimum(rows, m - 1), tile * LANES + tl.arange(0, LANES)
     cosines = _cosines(
-        queries + read * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
+        queries + read.to(tl.int64) * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
         METRIC, PARTS, PITCH, DEPTH, ACROSS=False,
     )  # fmt: skip
     bounds = _bounds(cosines, terms + 3 * read, lengths + places, present + places, -1, False)
@@ -139,7 +139,7 @@ def sift(
         turns = first + tl.arange(0, ROWS)
         rows = tl.load(waiting + tile.to(tl.int64) * m + tl.minimum(turns, count - 1))
         cosines = _cosines(
-            queries + rows * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
+            queries + rows.to(tl.int64) * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
             METRIC, PARTS, PITCH, DEPTH, ACROSS=True,
         )  # fmt: skip
         bounds = _bounds(cosines, terms + 3 * rows, lengths + places, present + places, 1, True)
