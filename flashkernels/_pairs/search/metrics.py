@@ -56,7 +56,8 @@ class Coefficients(NamedTuple):
         slack = slack_per_length * L + slack_times_length / L + slack
 
     The slack comes off the floor. It covers float64's own rounding, so that the screen drops no
-    point that could tie. A query under `least_length` counts as that long, with a direction under 1.
+    point that could tie. A query under `least_length` counts as that long, and so its direction is
+    shorter than 1.
     """
 
     least_length: float
