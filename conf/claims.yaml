@@ -293,7 +293,6 @@ sources:
         over: *new
         at_least: 3
       - text: The same once the matcher and its groups are built
-        headline: Matching to 196,608 complex atoms, without the time to build the matcher and its groups
         <<: *large
         over: flashkernels
         at_least: 3

@@ -112,7 +112,7 @@ def test_the_tutorial_can_be_followed(folder, capsys):
     assert "Of 1 claim of our own" in built
     assert [path.stem for path in folder.root.glob("*/results/smoke/*.parquet")] == ["distances"]
     (paper,) = folder.root.glob("*/results/smoke/paper.pdf")
-    assert "for differences" in " ".join(PdfReader(paper).pages[0].extract_text().split())
+    assert "differences takes" in " ".join(PdfReader(paper).pages[0].extract_text().split())
 
 
 def test_the_page_on_new_studies_can_be_followed(toy, capsys):

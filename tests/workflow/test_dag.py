@@ -1,12 +1,14 @@
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from pypdf import PdfReader
 
 from flashkernels.bench import StudyError, results
+from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import claims, paper, report
 from flashkernels.bench.workflow.plan import Plan
 from plots import docs
@@ -96,3 +98,9 @@ def test_the_committed_gpu_paper_can_be_built(tmp_path):
 def test_the_docs_show_the_committed_results():
     for path, text in docs.refreshed().items():
         assert path.read_text(encoding="utf-8") == text, "run `python -m plots docs`"
+
+
+def test_commands_from_many_threads_each_get_their_exit_code(toy):
+    plan = Plan(Project(toy.root), {"scale": "smoke"}, [])
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda _: plan.command("plot", "--help"), range(40))) == [None] * 40

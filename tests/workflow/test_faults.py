@@ -35,6 +35,10 @@ def test_a_killed_job_resumes_where_it_stopped(toy, command, run, ending):
         while toy.visits() != [1, 2] and process.poll() is None:
             time.sleep(0.05)
         os.killpg(process.pid, ending)
+        try:
+            process.communicate(timeout=120)
+        finally:
+            process.kill()
     (toy.root / "stall-2").unlink()
     toy.run(command)
     assert toy.visits() == [1, 2, 2, 3]

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import sys
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ from flashkernels.bench.project import Project
 from flashkernels.bench.provenance import Provenance
 from flashkernels.bench.reporting.commands import no_results
 from flashkernels.bench.study import StudyError
+
+# Starting a process polls all the others. If two threads poll one as it ends, only the first can
+# read its exit code, and the second records a failure.
+_POLLING = threading.Lock()
 
 
 class Plan:
@@ -87,9 +93,13 @@ class Plan:
     def command(self, *words: str) -> None:
         """One of those that read results, in a process of its own."""
         sys.stdout.flush()
-        processes.start_server(processes.FOR_PLOTTING)
-        process = processes.start(self.project, "flashkernels.bench.reporting.commands:main", words)
-        process.join()
+        main = "flashkernels.bench.reporting.commands:main"
+        with _POLLING:
+            processes.start_server(processes.FOR_PLOTTING)
+            process = processes.start(self.project, main, words)
+        wait([process.sentinel])
+        with _POLLING:
+            process.join()
         if process.exitcode:
             raise StudyError(f"`flashkernels {' '.join(words)}` failed, as it says above")
 
