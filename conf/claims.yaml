@@ -378,6 +378,32 @@ sources:
         over: flashkernels
         at_least: 1.5
         note: TorchRec has fbgemm's CPU build, and this path calls no fbgemm kernel.
+      - text: Embedding bags at three shapes, the time of one joined bag over ours
+        <<: &bags
+          study: embedding_bags
+          at: {task: forward, source: generated, skew: 0.0, keys: [26, 100, 1000]}
+        of: torch, joined
+        over: flashkernels
+        at_least: 1.4
+      - text: There, our kernels' time over a plain read's
+        <<: *bags
+        column: metric_kernels_ms
+        of: flashkernels
+        over: plain read
+        at_most: 1.6
+      - text: From 100 keys, the time of TorchRec's module over ours
+        <<: &many_bags {study: embedding_bags, of: TorchRec, over: flashkernels}
+        at: {task: forward, skew: 0.0, keys: [100, 1000]}
+        at_least: 10
+      - text: The same with the backward pass
+        <<: *many_bags
+        at: {task: backward, skew: 0.0, keys: [100, 1000]}
+        at_least: 3
+      - text: With the backward pass at 26 and 100 keys, the time of one joined bag over ours
+        <<: *many_bags
+        at: {task: backward, skew: 0.0, keys: [26, 100]}
+        of: torch, joined
+        at_least: 1
 
   - name: flashkernels on a CPU
     ours: true
@@ -491,3 +517,13 @@ sources:
         of: TorchRec, no offsets
         over: flashkernels, no offsets
         at_least: 8
+      - text: Embedding bags at three shapes, the time of TorchRec's module over ours
+        <<: *bags
+        of: TorchRec
+        over: flashkernels
+        at_least: 1
+      - text: There, our time over that of fbgemm's kernel
+        <<: *bags
+        of: flashkernels
+        over: fbgemm
+        at_most: 1.2

@@ -6,19 +6,32 @@ from flashkernels._runtime.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
     from flashkernels import bench, gkr, jagged, kde, matching, neighbors
-    from flashkernels.jagged import JaggedTensor, KeyedJaggedTensor
+    from flashkernels.jagged import (
+        DataType,
+        EmbeddingBagCollection,
+        EmbeddingBagConfig,
+        JaggedTensor,
+        KeyedJaggedTensor,
+        KeyedTensor,
+        PoolingType,
+    )
     from flashkernels.kde.estimator import FlashSDKDE
     from flashkernels.kde.kernel_density import KernelDensity
     from flashkernels.matching import DictionaryMatcher
     from flashkernels.neighbors.estimator import NearestNeighbors
 
 __all__ = [
+    "DataType",
     "DictionaryMatcher",
+    "EmbeddingBagCollection",
+    "EmbeddingBagConfig",
     "FlashSDKDE",
     "JaggedTensor",
     "KernelDensity",
     "KeyedJaggedTensor",
+    "KeyedTensor",
     "NearestNeighbors",
+    "PoolingType",
     "bench",
     "gkr",
     "jagged",
@@ -36,6 +49,11 @@ __getattr__ = _lazy_names(
     NearestNeighbors="flashkernels.neighbors.estimator",
     JaggedTensor="flashkernels.jagged",
     KeyedJaggedTensor="flashkernels.jagged",
+    KeyedTensor="flashkernels.jagged",
+    EmbeddingBagCollection="flashkernels.jagged",
+    EmbeddingBagConfig="flashkernels.jagged",
+    DataType="flashkernels.jagged",
+    PoolingType="flashkernels.jagged",
     **{name: f"flashkernels.{name}" for name in __all__ if name.islower()},
 )
 

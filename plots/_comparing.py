@@ -37,7 +37,7 @@ def in_words(ratio: Ratio, rival: str) -> str:
     return f"{text.digits(1 / ratio.value)}{text.TIMES} slower than {rival}"
 
 
-def finding(rows: pd.DataFrame, ours: str | None = None) -> dict[str, str]:
+def finding(rows: pd.DataFrame, ours: str | None = None, subject: str = "Ours") -> dict[str, str]:
     """A caption's first sentence: how often we lead, and our worst point."""
     rows = results.first_seed(rows)
     found = (against(x, peers(x), ours) for _, x in rows.groupby(results.points(rows)))
@@ -46,6 +46,7 @@ def finding(rows: pd.DataFrame, ours: str | None = None) -> dict[str, str]:
         return {}
     wins, worst = sum(ratio.value > 1 for ratio, _ in ratios), in_words(*ratios[0])
     if len(ratios) == 1:
-        return {"finding": f"Ours is {worst}."}
+        return {"finding": f"{subject} is {worst}."}
     count = f"all {wins}" if wins == len(ratios) else f"{wins or 'none'} of {len(ratios)}"
-    return {"finding": f"Ours is the fastest at {count} points. At its worst it is {worst}."}
+    lead = f"{subject} is the fastest at {count} points."
+    return {"finding": f"{lead} At its worst it is {worst}."}

@@ -52,6 +52,8 @@ LOOKS = {
     "flashkernels, no offsets": ("#56B4E9", "s"),
     "TorchRec": ("#D55E00", "D"),
     "TorchRec, no offsets": ("#E69F00", "d"),
+    "torch, joined": ("#CC79A7", "X"),
+    "fbgemm": ("#009E73", "v"),
     "plain read": ("#000000", "_"),
     "per-table dot": ("#009E73", "v"),
     "folding": ("#D55E00", "D"),

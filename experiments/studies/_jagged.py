@@ -31,7 +31,7 @@ class Task:
     lengths: Tensor
     length_per_key: list[int]
     stride_per_key_per_rank: list[list[int]] | None
-    argument: Any  # the keys to read, the new order, the padded width, or the embedding table
+    argument: Any  # the keys to read, the new order, the padded width, or the table or tables
 
 
 def on_fresh_containers(name: str, arguments: dict[str, Any], use: Callable[[Any], Any]) -> Method:
@@ -73,14 +73,17 @@ def errors(found: Sequence[Tensor], expected: Sequence[Tensor]) -> dict[str, flo
 
 
 def launches(method: Method, device: torch.device) -> dict[str, float]:
-    """The kernels that one more call runs on a GPU, copies aside."""
+    """The kernels that one more call runs on a GPU, copies aside, and their summed time."""
     if device.type != "cuda":
         return {}
     (call,), arguments = method.variants.values(), method.arguments()
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call(*arguments)
         torch.cuda.synchronize()
-    names = [event.name for event in profile.events() or () if event.device_type.name == "CUDA"]
-    return {
-        "metric_launches": sum(not name.startswith(("Memcpy", "Memset", "##")) for name in names)
-    }
+    kernels = [
+        event.device_time
+        for event in profile.events() or ()
+        if event.device_type.name == "CUDA"
+        and not event.name.startswith(("Memcpy", "Memset", "##"))
+    ]
+    return {"metric_launches": len(kernels), "metric_kernels_ms": sum(kernels) / 1e3}

@@ -22,26 +22,42 @@ VECTOR_BYTES = 256 if has_cpu_feature("avx512f") else 64
 # Below this, exp2 returns 0: products of smaller values would be subnormal, which is slow.
 EXP2_CUTOFF = -80.0
 
-_INT32 = ir.IntType(32)
+_INT32, _BYTES = ir.IntType(32), ir.IntType(8).as_pointer()
 
 
-class _Vector(types.Type):
+class Vector(types.Type):
+    """The Numba type of `count` lanes, by default as many as fill VECTOR_BYTES."""
+
     def __init__(self, dtype: Any, count: int | None = None) -> None:
         self.dtype = dtype
         self.count = count or VECTOR_BYTES * 8 // dtype.bitwidth
         super().__init__(f"Vector({dtype}, {self.count})")
 
 
-@register_model(_Vector)
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: _Vector) -> None:
+    def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.count))
 
 
-def _address(context: Any, builder: Any, array: Any, args: Any, vector: _Vector) -> Any:
+def _address(context: Any, builder: Any, array: Any, args: Any, vector: Vector) -> Any:
     address = element_address(context, builder, array, *args[:2])
     return builder.bitcast(address, context.get_value_type(vector).as_pointer())
+
+
+def in_every_lane(context: Any, builder: Any, vector: Vector, value: Any) -> Any:
+    """For an intrinsic: a vector of copies of `value`."""
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(empty, value, _INT32(0))
+    everywhere = ir.Constant(ir.VectorType(_INT32, vector.count), None)
+    return builder.shuffle_vector(first, empty, everywhere)
+
+
+def _prefetch(builder: Any, pointer: Any) -> None:
+    for_reading, moderate_locality, as_data = map(_INT32, (0, 2, 1))
+    arguments = [pointer, for_reading, moderate_locality, as_data]
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
 
 
 @intrinsic
@@ -50,18 +66,25 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         address = element_address(context, builder, array, *args)
-        address = builder.bitcast(address, ir.IntType(8).as_pointer())
-        for_reading, moderate_locality, as_data = map(_INT32, (0, 2, 1))
-        arguments = [address, for_reading, moderate_locality, as_data]
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), arguments)
+        _prefetch(builder, builder.bitcast(address, _BYTES))
 
     return types.void(array, types.intp), emit
 
 
 @intrinsic
+def prefetch_address(_: Any, address: Any) -> Any:
+    """The same for an address that is given as an integer."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        _prefetch(builder, builder.inttoptr(args[0], _BYTES))
+
+    return types.void(types.int64), emit
+
+
+@intrinsic
 def lanes(_: Any, array: Any) -> Any:
     """How many elements of `array` a vector holds."""
-    count = _Vector(array.dtype).count
+    count = Vector(array.dtype).count
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
@@ -69,8 +92,8 @@ def lanes(_: Any, array: Any) -> Any:
 def load(_: Any, array: Any, index: Any) -> Any:
     """The vector that starts at `index`. 16-bit integers are widened to float32."""
     is_narrow = array.dtype == types.int16
-    vector = _Vector(types.float32 if is_narrow else array.dtype)
-    stored = _Vector(array.dtype, vector.count)
+    vector = Vector(types.float32 if is_narrow else array.dtype)
+    stored = Vector(array.dtype, vector.count)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         loaded = builder.load(_address(context, builder, array, args, stored), align=1)
@@ -92,7 +115,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 @intrinsic
 def rescale_add(_: Any, totals: Any, index: Any, factor: Any, term: Any) -> Any:
     """`totals[index:] = totals[index:] * factor + term`, in the float64 of `totals`."""
-    wide = _Vector(types.float64, term.count)
+    wide = Vector(types.float64, term.count)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         address = _address(context, builder, totals, args, wide)
@@ -106,13 +129,10 @@ def rescale_add(_: Any, totals: Any, index: Any, factor: Any, term: Any) -> Any:
 @intrinsic
 def splat(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, in the element type of the array `like`."""
-    vector = _Vector(like.dtype)
+    vector = Vector(like.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        first = builder.insert_element(empty, args[1], _INT32(0))
-        everywhere = ir.Constant(ir.VectorType(_INT32, vector.count), None)
-        return builder.shuffle_vector(first, empty, everywhere)
+        return in_every_lane(context, builder, vector, args[1])
 
     return vector(like, like.dtype), emit
 
@@ -235,7 +255,7 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
 
     @overload(symbol)
     def on_vectors(a, b):  # type: ignore[no-untyped-def]  # Numba wants the lambda's signature
-        return (lambda a, b: apply(a, b)) if isinstance(a, _Vector) and a == b else None
+        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) and a == b else None
 
 
 _define(operator.add, "fadd")

@@ -1,7 +1,21 @@
-"""Jagged tensors with TorchRec's interface, which compute only what is read."""
+"""Jagged tensors and embedding bags with TorchRec's interface."""
 
-from flashkernels.jagged import reference
+from flashkernels.jagged import _torchrec, reference
+from flashkernels.jagged.bags.collection import EmbeddingBagCollection
+from flashkernels.jagged.bags.config import DataType, EmbeddingBagConfig, PoolingType
 from flashkernels.jagged.keyed import KeyedJaggedTensor
+from flashkernels.jagged.keyed_tensor import KeyedTensor
 from flashkernels.jagged.tensor import JaggedTensor
 
-__all__ = ["JaggedTensor", "KeyedJaggedTensor", "reference"]
+__all__ = [
+    "DataType",
+    "EmbeddingBagCollection",
+    "EmbeddingBagConfig",
+    "JaggedTensor",
+    "KeyedJaggedTensor",
+    "KeyedTensor",
+    "PoolingType",
+    "reference",
+]
+
+_torchrec.stand_in(JaggedTensor, KeyedJaggedTensor, KeyedTensor)

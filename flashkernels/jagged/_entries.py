@@ -8,10 +8,12 @@ from torch import Tensor
 from flashkernels.jagged import _ops
 from flashkernels.jagged._layout import Layout
 from flashkernels.jagged._rows import offset_type, outside_inference, register
+from flashkernels.jagged._torchrec import Traceable
 from flashkernels.jagged.tensor import JaggedTensor
 
 # A view made alone costs about five of those made in bulk. Past one in this many, make all.
 _FEW = 128
+_FEW_OFFSETS = 32  # the same for one key's offsets on a CPU
 
 
 class Pieces:
@@ -55,22 +57,44 @@ class Split:
         self.values, self.lengths = Pieces(values, sizes), Pieces(lengths, layout.strides())
         self.weights = None if weights is None else Pieces(weights, sizes)
         self.offsets: Pieces | None = None
+        self.has_offsets = False  # whether they have been asked for
         self._is_fixed = layout.per_rank is None
+        self._lone_offsets: dict[int, Tensor] = {}
 
-    def compute_offsets(self) -> Pieces:
+    def ask_for_offsets(self) -> None:
+        """A GPU starts on them at once. A CPU has no launch to save, and waits for a reader."""
+        self.has_offsets = True
+        if not self.lengths.whole.is_cpu:
+            self._all_offsets()
+
+    def offsets_of(self, index: int) -> Tensor:
+        lone, strides, self.has_offsets = self._lone_offsets, self.lengths.sizes, True
+        if torch.compiler.is_compiling():
+            return self._all_offsets().get(index)
+        if index not in lone:
+            is_few = self.offsets is None and len(lone) * _FEW_OFFSETS < len(strides)
+            if not (is_few and self.lengths.whole.is_cpu):
+                return self._all_offsets().get(index)
+            lone[index] = self._computed(self.lengths.get(index), [strides[index]])
+        return lone[index]
+
+    def _all_offsets(self) -> Pieces:
         """Those of all keys, in one launch, once."""
         if self.offsets is None:
-            lengths, strides = self.lengths.whole, self.lengths.sizes
-            with outside_inference():
-                dtype = offset_type(lengths, self.values.whole)
-                whole = _ops.key_offsets(lengths, strides, self._is_fixed, dtype)
+            strides = self.lengths.sizes
+            whole = self._computed(self.lengths.whole, strides)
             self.offsets = Pieces(whole, [stride + 1 for stride in strides])
         return self.offsets
+
+    def _computed(self, lengths: Tensor, strides: list[int]) -> Tensor:
+        with outside_inference():
+            dtype = offset_type(lengths, self.values.whole)
+            return _ops.key_offsets(lengths, strides, self._is_fixed, dtype)
 
     def plain_entries(self, compute_offsets: bool) -> list[JaggedTensor]:
         """For a compiler, which itself drops the views that are never read."""
         absent = [None] * len(self.values.sizes)
-        offsets = self.compute_offsets() if compute_offsets else None
+        offsets = self._all_offsets() if compute_offsets else None
         columns: list[Any] = [
             absent if pieces is None else pieces.whole.split_with_sizes(pieces.sizes)
             for pieces in (self.values, self.weights, self.lengths, offsets)
@@ -78,7 +102,13 @@ class Split:
         return [JaggedTensor(*tensors) for tensors in zip(*columns, strict=True)]
 
 
-class Entry(JaggedTensor):
+class _Untraced(Traceable):
+    """An entry is never a node of a symbolic trace, and asking would double the time to make it."""
+
+    __call__ = type.__call__
+
+
+class Entry(JaggedTensor, metaclass=_Untraced):
     """One key's rows."""
 
     _given = (True, False)
@@ -93,7 +123,7 @@ class Entry(JaggedTensor):
         return self._parent.lengths.get(self._index)
 
     def offsets(self) -> Tensor:
-        return self._parent.compute_offsets().get(self._index)
+        return self._parent.offsets_of(self._index)
 
     def weights_or_none(self) -> Tensor | None:
         weights = self._parent.weights
@@ -103,10 +133,11 @@ class Entry(JaggedTensor):
         return self.lengths()
 
     def offsets_or_none(self) -> Tensor | None:
-        return None if self._parent.offsets is None else self.offsets()
+        return self.offsets() if self._parent.has_offsets else None
 
-    # For the paths of a pytree's leaves.
+    # For the paths of a pytree's leaves, and for code that takes any `JaggedTensor`.
     _values, _weights, _lengths = map(property, (values, weights_or_none, lengths))
+    _offsets = property(offsets_or_none)
 
 
 register(Entry)

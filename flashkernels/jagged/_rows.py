@@ -11,12 +11,13 @@ from torch import Tensor
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.torch_internals import register_pytree_node, require_when_run
 from flashkernels.jagged import reference
+from flashkernels.jagged._torchrec import Traceable
 
 _INDEX_TYPES = (torch.int32, torch.int64)
 _NARROW_TYPES = (torch.uint8, torch.int8, torch.int16)
 
 
-class Rows:
+class Rows(metaclass=Traceable):
     """Lengths and offsets are each computed from the other when first read, and kept."""
 
     def __init__(
@@ -37,7 +38,7 @@ class Rows:
             lengths = _integers(values, "lengths", lengths)
         if offsets is not None:
             offsets = _integers(values, "offsets", offsets)
-            offsets = offsets if offsets.dtype in _INDEX_TYPES else offsets.int()
+            offsets = offsets.int() if offsets.dtype in _NARROW_TYPES else offsets
             if lengths is not None and lengths.shape[0] != max(offsets.shape[0] - 1, 0):
                 raise ValueError(
                     f"{lengths.shape[0]} lengths need {lengths.shape[0] + 1} offsets, "
@@ -112,6 +113,27 @@ class Rows:
                 require_when_run(condition)
         elif not all(conditions):
             Rows.validate(self)
+
+    def size_in_bytes(self) -> int:
+        """Of the values, the weights, and whichever of the lengths and offsets exist by now."""
+        return sum(x.nbytes for x in Rows._tensors(self) if x is not None)
+
+    def _copy(self, source: "Rows", non_blocking: bool, **more: tuple[Any, Any]) -> None:
+        """Into the tensors that exist here, and `more` targets from their sources, or into none."""
+        lengths, offsets = self.lengths_or_none(), self.offsets_or_none()
+        pairs = more | {
+            "values": (self.values(), source.values()),
+            "weights": (self.weights_or_none(), source.weights_or_none()),
+            "lengths": (lengths, None if lengths is None else source.lengths()),
+            "offsets": (offsets, None if offsets is None else source.offsets()),
+        }
+        for name, pair in pairs.items():
+            own, given = (None if x is None else tuple(x.shape) for x in pair)
+            if own != given:
+                raise ValueError(f"copy_ needs {name} of shape {own}, not {given}")
+        for target, tensor in pairs.values():
+            if target is not None and tensor is not None:
+                target.copy_(tensor, non_blocking=non_blocking)
 
     def pin_memory(self) -> Self:
         return self._mapped(Tensor.pin_memory)
@@ -202,12 +224,8 @@ def whole_numbers(name: str, values: Any) -> list[int]:
 
 def _integers(values: Tensor, name: str, tensor: Tensor) -> Tensor:
     require_beside(values, name, tensor)
-    if tensor.dtype not in _INDEX_TYPES + _NARROW_TYPES:
-        if tensor.numel():
-            raise ValueError(
-                f"{name} must be of uint8 or a signed integer type, not {tensor.dtype}"
-            )
-        tensor = tensor.int()  # as torch.tensor([]) is float
+    if tensor.dtype not in _INDEX_TYPES + _NARROW_TYPES and tensor.numel():  # [] makes floats
+        raise ValueError(f"{name} must be of uint8 or a signed integer type, not {tensor.dtype}")
     return tensor if tensor.ndim == 1 else tensor.flatten()
 
 

@@ -4,26 +4,26 @@ from __future__ import annotations  # so that help() shows the types by their sh
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import accumulate, repeat
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import whole_number
-from flashkernels.jagged import _joining, _ops, reference
+from flashkernels.jagged import _joining, _ops, _torchrec
 from flashkernels.jagged._entries import Entry, Split
+from flashkernels.jagged._keyed_rows import Inverse, KeyedRows
 from flashkernels.jagged._layout import Layout, checked_layout
-from flashkernels.jagged._rows import Rows, register, require_beside, whole_numbers
+from flashkernels.jagged._rows import Rows, register, whole_numbers
 from flashkernels.jagged.tensor import JaggedTensor
 
 __all__ = ["KeyedJaggedTensor"]
 
 _PerRank = Sequence[Sequence[int]] | Tensor
-_Inverse = tuple[list[str], Tensor]
 
 
-class KeyedJaggedTensor(Rows):
+class KeyedJaggedTensor(KeyedRows):
     """The rows of several keys, key after key, with TorchRec's names, arguments and results.
 
     Shapes are checked here, with no wait for the device. `validate()` checks the contents.
@@ -54,7 +54,7 @@ class KeyedJaggedTensor(Rows):
         offset_per_key: Sequence[int] | None = None,
         index_per_key: Mapping[str, int] | None = None,
         jt_dict: Mapping[str, Any] | None = None,
-        inverse_indices: _Inverse | None = None,
+        inverse_indices: Inverse | None = None,
     ) -> None:
         super().__init__(values, weights, lengths, offsets)
         batch = None
@@ -74,15 +74,6 @@ class KeyedJaggedTensor(Rows):
             )
         self._arrange(layout, inverse_indices, length_per_key)
 
-    def _arrange(self, layout: Layout, inverse: _Inverse | None, sizes: Any = None) -> None:
-        self._layout, self._inverse = layout, inverse
-        self._length_per_key = None if sizes is None else whole_numbers("length_per_key", sizes)
-        self._offset_per_key: list[int] | None = None
-        self._index_per_key: dict[str, int] | None = None
-        self._bounds: list[int] | None = None
-        self._split: Split | None = None
-        self._repeats_agree = False  # whether a key is known to have the same rows in each place
-
     @staticmethod
     def from_lengths_sync(
         keys: Sequence[str],
@@ -91,7 +82,7 @@ class KeyedJaggedTensor(Rows):
         weights: Tensor | None = None,
         stride: int | None = None,
         stride_per_key_per_rank: _PerRank | None = None,
-        inverse_indices: _Inverse | None = None,
+        inverse_indices: Inverse | None = None,
     ) -> KeyedJaggedTensor:
         arguments = (values, weights, lengths, None, stride, stride_per_key_per_rank)
         return KeyedJaggedTensor(keys, *arguments, inverse_indices=inverse_indices).sync()
@@ -104,7 +95,7 @@ class KeyedJaggedTensor(Rows):
         weights: Tensor | None = None,
         stride: int | None = None,
         stride_per_key_per_rank: _PerRank | None = None,
-        inverse_indices: _Inverse | None = None,
+        inverse_indices: Inverse | None = None,
     ) -> KeyedJaggedTensor:
         arguments = (values, weights, None, offsets, stride, stride_per_key_per_rank)
         return KeyedJaggedTensor(keys, *arguments, inverse_indices=inverse_indices).sync()
@@ -135,6 +126,15 @@ class KeyedJaggedTensor(Rows):
         return KeyedJaggedTensor([], rows.values(), rows.weights_or_none(), rows.lengths())
 
     @staticmethod
+    def empty_like(kjt: KeyedJaggedTensor, device: Device | None = None) -> KeyedJaggedTensor:
+        """No keys, with the same types and stride. With a `device`, room there for `copy_`."""
+        if device is not None:
+            return kjt._mapped(lambda tensor: torch.empty_like(tensor, device=device))
+        rows = JaggedTensor.empty_like(kjt)
+        per_rank = () if kjt.variable_stride_per_key() else None
+        return KeyedJaggedTensor([], *Rows._tensors(rows), kjt.stride(), per_rank)  # type: ignore[arg-type, call-arg]
+
+    @staticmethod
     def from_torchrec(keyed: Any) -> KeyedJaggedTensor:
         """Shares the tensors of a `torchrec.KeyedJaggedTensor`."""
         return KeyedJaggedTensor(*_arguments(keyed, Rows._tensors(keyed)))
@@ -145,99 +145,11 @@ class KeyedJaggedTensor(Rows):
 
         return torchrec.KeyedJaggedTensor(*_arguments(self, Rows._tensors(self)))
 
-    def keys(self) -> list[str]:
-        return list(self._layout.keys)
-
-    def stride(self) -> int:
-        """The batch size. With variable strides, that of the inverse indices, or the largest."""
-        return self._layout.stride
-
-    def stride_per_key(self) -> list[int]:
-        return self._layout.strides()
-
-    def stride_per_key_per_rank(self) -> list[list[int]]:
-        """Empty for a fixed stride."""
-        return [list(ranks) for ranks in self._layout.per_rank or ()]
-
-    def variable_stride_per_key(self) -> bool:
-        return self._layout.per_rank is not None
-
-    def lengths_offset_per_key(self) -> list[int]:
-        """0, then where each key's rows end."""
-        if self._bounds is None:
-            self._bounds = self._layout.bounds()
-        return self._bounds
-
-    def index_per_key(self) -> dict[str, int]:
-        if self._index_per_key is None:
-            self._index_per_key = {key: index for index, key in enumerate(self._layout.keys)}
-        return self._index_per_key
-
-    def inverse_indices(self) -> _Inverse:
-        if self._inverse is None:
-            raise ValueError("there are no inverse indices: use inverse_indices_or_none()")
-        return self._inverse
-
-    def inverse_indices_or_none(self) -> _Inverse | None:
-        return self._inverse
-
-    def length_per_key(self) -> list[int]:
-        """Each key's number of values. Waits for the device unless the container is synced."""
-        if self._length_per_key is None:
-            self._length_per_key = self._counted()
-        return self._length_per_key
-
-    def length_per_key_or_none(self) -> list[int] | None:
-        return self._length_per_key
-
-    def offset_per_key(self) -> list[int]:
-        """0, then where each key's values end. Every cut of the values passes this check."""
-        if self._offset_per_key is None:
-            sizes, total = self.length_per_key(), self._values.shape[0]
-            if torch.compiler.is_compiling():  # where the sizes may be symbols
-                return [0, *accumulate(sizes)]
-            if min(sizes, default=0) < 0:
-                raise ValueError(f"a key's lengths add up to {min(sizes)}")
-            if sum(sizes) != total:
-                raise ValueError(
-                    f"the lengths add up to {sum(sizes)}, but there are {total} values"
-                )
-            self._offset_per_key = [0, *accumulate(sizes)]
-        return self._offset_per_key
-
-    def offset_per_key_or_none(self) -> list[int] | None:
-        return self._offset_per_key
-
-    def sync(self) -> Self:
-        """Fetch each key's number of values, so that nothing later waits for the device."""
-        self.offset_per_key()
-        return self
-
-    def unsync(self) -> Self:
-        self._arrange(self._layout, self._inverse)
-        return self
-
-    def validate(self) -> Self:
-        super().validate()
-        self._require_true_sizes()
-        if self._inverse is not None and self._inverse[1].numel():
-            names, indices = self._inverse
-            require_beside(self._values, "inverse_indices", indices)
-            strides = dict(zip(self._layout.keys, self.stride_per_key(), strict=True))
-            for name, least, most in zip(
-                names, *(x.tolist() for x in indices.aminmax(dim=1)), strict=True
-            ):
-                if name in strides and not 0 <= least <= most < strides[name]:
-                    raise ValueError(
-                        f"an inverse index of {name!r} is outside its {strides[name]} rows"
-                    )
-        return self
-
     def to_dict(self, compute_offsets: bool = True) -> dict[str, JaggedTensor]:
         """A `JaggedTensor` for each key, whose offsets start at 0.
 
-        Entries make their views when read. The offsets of all keys take one launch: now, or with
-        `compute_offsets=False` at the first call of any entry's `offsets()`.
+        Entries make their views when read. On a GPU the offsets of all keys take one launch: now,
+        or with `compute_offsets=False` at the first call of any entry's `offsets()`.
         """
         keys = self._layout.keys
         if not keys:
@@ -249,7 +161,7 @@ class KeyedJaggedTensor(Rows):
             if self._split is None:
                 self._split = self._cut()
             if compute_offsets:
-                self._split.compute_offsets()
+                self._split.ask_for_offsets()
             entries = map(Entry, repeat(self._split), range(len(keys)))
         by_key = dict(zip(keys, entries, strict=False))
         if len(by_key) < len(keys):
@@ -324,6 +236,37 @@ class KeyedJaggedTensor(Rows):
             moved._weights = moved._weights.to(dtype)
         return moved
 
+    def copy_(self, kjt: KeyedJaggedTensor, non_blocking: bool = False) -> Self:
+        """Take the contents of a container with the same keys and shapes, in place."""
+        theirs = kjt if isinstance(kjt, KeyedJaggedTensor) else self.from_torchrec(kjt)
+        inverses = [x.inverse_indices_or_none() or (None, None) for x in (self, theirs)]
+        if theirs.keys() != self.keys() or inverses[0][0] != inverses[1][0]:
+            raise ValueError("copy_ needs the same keys, and inverse indices for the same keys")
+        self._copy(theirs, non_blocking, inverse_indices=(inverses[0][1], inverses[1][1]))
+        self._arrange(theirs._layout, self._inverse, theirs._length_per_key)
+        return self
+
+    def flatten_lengths(self) -> KeyedJaggedTensor:
+        """Synced, with flat lengths and no offsets. Unlike TorchRec's, it keeps inverse indices."""
+        tensors = self._values, self._weights, self.lengths(), None
+        return KeyedJaggedTensor(*_arguments(self.sync(), tensors))
+
+    def clear_storage(self) -> int:
+        """Free the tensors' memory, under any views of it too, and return its size in bytes."""
+        tensors = [x for x in Rows._tensors(self) if x is not None]
+        size = sum(tensor.nbytes for tensor in tensors)
+        self._hold_mapped(self, lambda tensor: tensor.new_empty(0))
+        self._arrange(self._layout, self._inverse)
+        for storage in (tensor.untyped_storage() for tensor in tensors):
+            if storage.resizable():
+                storage.resize_(0)
+        return size
+
+    if not TYPE_CHECKING:  # where it would make every attribute seem to exist
+
+        def __getattr__(self, name: str) -> Any:
+            raise _torchrec.missing(self, name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return KeyedJaggedTensor, _arguments(self, self._given_tensors())
 
@@ -332,55 +275,9 @@ class KeyedJaggedTensor(Rows):
         names = ", ".join([*map(repr, keys[:6]), *["..."] * (len(keys) > 6)])
         return f"<KeyedJaggedTensor: {len(keys)} keys [{names}], {self._summary()}>"
 
-    def _counted(self) -> list[int]:
-        """Each key's number of values. The same transfer tells whether the rows are in order."""
-        layout, lengths, offsets = self._layout, self.lengths(), self.offsets_or_none()
-        if not lengths.shape[0]:
-            return [0] * len(layout.keys)
-        if layout.per_rank is None:
-            sizes = lengths.reshape(len(layout.keys), layout.stride).sum(1)
-        else:
-            sizes = reference.offsets(lengths, torch.int64)[layout.bounds()].diff()
-        starts = [] if offsets is None else [offsets[:1]]
-        found = torch.cat([sizes, lengths.amin(0, keepdim=True), *starts]).tolist()
-        shortest, *start = found[len(layout.keys) :]
-        self._require(shortest >= 0, sum(start) == 0)
-        return found[: len(layout.keys)]
-
     def _cut(self) -> Split:
         tensors = (self._values, self._weights, self.lengths())
         return Split(*tensors, self.sync().length_per_key(), self._layout)
-
-    def _require_true_sizes(self) -> None:
-        claimed, counted = self._length_per_key, self._counted()
-        for key, given, found in zip(self._layout.keys, claimed or counted, counted, strict=True):
-            if given != found:
-                raise ValueError(
-                    f"length_per_key has {given} for {key!r}, whose lengths add up to {found}"
-                )
-
-    def _require_repeats_agree(self) -> None:
-        """A look-up by key shows one of the key's places, and must not hide another's rows."""
-        if self._repeats_agree:
-            return
-        last_places = self.index_per_key()
-        for place, key in enumerate(self._layout.keys):
-            if (last := last_places[key]) == place:
-                continue
-            pairs = zip(self._sliced(place, place + 1), self._sliced(last, last + 1), strict=True)
-            if not all(x is None or y is None or _same(x, y) for x, y in pairs):
-                raise ValueError(
-                    f"the key {key!r} has different rows in the places {place} and {last}, so a "
-                    "look-up by key would lose some: give them different keys"
-                )
-        self._repeats_agree = True
-
-    def _sliced(self, start: int, stop: int) -> tuple[Tensor, Tensor | None, Tensor]:
-        """The values, weights and lengths of these keys."""
-        ends, bounds = self.offset_per_key(), self.lengths_offset_per_key()
-        own = slice(ends[start], ends[stop])
-        weights = None if self._weights is None else self._weights[own]
-        return self._values[own], weights, self.lengths()[bounds[start] : bounds[stop]]
 
     def _tensors(self) -> tuple[Tensor | None, ...]:
         offsets = None if self._split is None else self._split.offsets
@@ -418,10 +315,6 @@ class KeyedJaggedTensor(Rows):
 
 
 register(KeyedJaggedTensor)
-
-
-def _same(x: Tensor, y: Tensor) -> bool:
-    return x.shape == y.shape and bool(((x == y) | (x.isnan() & y.isnan())).all())
 
 
 def _arguments(keyed: Any, tensors: Sequence[Tensor | None]) -> tuple[Any, ...]:

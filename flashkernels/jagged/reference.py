@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-__all__ = ["gather_segments", "offsets", "padded"]
+__all__ = ["gather_segments", "offsets", "padded", "pooled"]
 
 
 def offsets(lengths: Tensor, dtype: torch.dtype) -> Tensor:
@@ -28,3 +28,19 @@ def padded(values: Tensor, offsets: Tensor, width: int, padding: float) -> Tenso
     )
     filler = values.new_full((1, *values.shape[1:]), padding)
     return torch.cat([values, filler])[index.where(inside, count)]
+
+
+def pooled(
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None = None,
+    is_mean: bool = False,
+    is_sparse: bool = False,
+) -> Tensor:
+    """For each bag, the sum or the mean of its ids' rows of the table, in float32."""
+    return torch.nn.functional.embedding_bag(
+        ids.long(), table, offsets.long(),
+        mode="mean" if is_mean else "sum", sparse=is_sparse, include_last_offset=True,
+        per_sample_weights=None if weights is None else weights.to(table.dtype),
+    ).float()  # fmt: skip

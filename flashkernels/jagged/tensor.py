@@ -5,7 +5,7 @@ from __future__ import annotations  # so that help() shows the types by their sh
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -53,6 +53,15 @@ class JaggedTensor(Rows):
         return JaggedTensor(values, weights if is_weighted else None, lengths, lengths)
 
     @staticmethod
+    def empty_like(jt: Rows, device: Device | None = None) -> JaggedTensor:
+        """No rows, with the same types. With a `device`, room there for `copy_`."""
+        if device is not None:
+            return jt._mapped(lambda tensor: torch.empty_like(tensor, device=device))  # type: ignore[return-value]
+        values, weights, lengths = jt.values(), jt.weights_or_none(), jt.lengths()
+        weights = None if weights is None else weights.new_empty(0)
+        return JaggedTensor(values.new_empty(0), weights, lengths.new_empty(0))
+
+    @staticmethod
     def from_dense(
         values: Sequence[Tensor], weights: Sequence[Tensor] | None = None
     ) -> JaggedTensor:
@@ -71,12 +80,7 @@ class JaggedTensor(Rows):
         values: Tensor, lengths: Tensor, weights: Tensor | None = None
     ) -> JaggedTensor:
         """The first `lengths[i]` entries of each row i of `values`, (rows, width, ...)."""
-        require_beside(values, "lengths", lengths)
-        if values.ndim < 2 or lengths.shape != values.shape[:1]:
-            raise ValueError("values must have shape (rows, width, ...), and lengths (rows,)")
-        if ((lengths < 0) | (lengths > values.shape[1])).any():
-            raise ValueError(f"lengths must lie between 0 and the width, {values.shape[1]}")
-        kept = torch.arange(values.shape[1], device=values.device) < lengths[:, None]
+        kept = _kept_entries(values, lengths)
         return JaggedTensor(values[kept], None if weights is None else weights[kept], lengths)
 
     @staticmethod
@@ -115,6 +119,11 @@ class JaggedTensor(Rows):
 
     def to(self, device: Device, non_blocking: bool = False) -> JaggedTensor:
         return self._moved(device, non_blocking)
+
+    def copy_(self, jt: JaggedTensor, non_blocking: bool = False) -> Self:
+        """Take the contents of a container with the same shapes, in place."""
+        self._copy(jt, non_blocking)
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return JaggedTensor, self._given_tensors()
@@ -160,3 +169,13 @@ class JaggedTensor(Rows):
 
 
 register(JaggedTensor)
+
+
+@torch.fx.wrap  # one node of a symbolic trace
+def _kept_entries(values: Tensor, lengths: Tensor) -> Tensor:
+    require_beside(values, "lengths", lengths)
+    if values.ndim < 2 or lengths.shape != values.shape[:1]:
+        raise ValueError("values must have shape (rows, width, ...), and lengths (rows,)")
+    if ((lengths < 0) | (lengths > values.shape[1])).any():
+        raise ValueError(f"lengths must lie between 0 and the width, {values.shape[1]}")
+    return torch.arange(values.shape[1], device=values.device) < lengths[:, None]

@@ -4,7 +4,6 @@ import math
 import sys
 from functools import cache
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -62,7 +61,16 @@ def _distinct(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     low, median, high = (values[:, [k * (len(data) - 1) // 4]] for k in (1, 2, 3))
     fractions, powers = (values - median * (median.abs() > 1024 * (high - low))).frexp()
     values = fractions.float().double().ldexp(powers)
-    rows = values.scatter(1, order, values).T.cpu().numpy()
-    _, firsts, sets = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-    totals = np.bincount(sets.ravel(), w.cpu().numpy())
-    return data[torch.from_numpy(firsts)], torch.from_numpy(totals).to(w.device)
+    sets = torch.zeros_like(order[0])
+    for axis in values.scatter(1, order, values):
+        sets = _ranks(sets * len(data) + _ranks(axis))
+        if sets.max() == len(data) - 1:
+            return data, w
+    members, sizes = sets.argsort(stable=True), sets.bincount()
+    totals = torch.segment_reduce(w[members], "sum", lengths=sizes)
+    return data[members[sizes.cumsum(0) - sizes]], totals
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """Each value's place among the distinct ones."""
+    return values.unique(return_inverse=True)[1]

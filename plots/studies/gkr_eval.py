@@ -36,6 +36,5 @@ def report(rows: pd.DataFrame) -> Report:
             axes.text(min(ms, 1.15 * longest) if words else 0, place, words, va="center", size=7)
         axes.set(xlabel="time (ms)", ylabel="", xlim=(0, 1.75 * longest))
         axes.set_title(f"{shard}, {cells} cells", loc="left", parse_math=False)
-    found = finding(rows, f"{OURS}, new trace")
-    phrases = {name: f"On a new trace, o{x[1:]}" for name, x in found.items()}
+    phrases = finding(rows, f"{OURS}, new trace", subject="On a new trace, ours")
     return Report(figure, sweep_table(rows, ["shard", "cells"]), phrases)

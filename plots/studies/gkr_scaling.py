@@ -36,6 +36,4 @@ def report(rows: pd.DataFrame) -> Report:
     ordered = pd.concat([*lines, rows])
     ordered = ordered[~ordered.index.duplicated()]
     table = sweep_table(ordered, list(_AXES), memory=False)
-    words = finding(rows).items()
-    phrases = {name: x.replace("Ours", "On a trace seen before, ours") for name, x in words}
-    return Report(figure, table, phrases)
+    return Report(figure, table, finding(rows, subject="On a trace seen before, ours"))

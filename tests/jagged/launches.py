@@ -2,7 +2,7 @@
 
 import torch
 
-from flashkernels import KeyedJaggedTensor
+from flashkernels import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 
 
 def launch_all(n, m):
@@ -14,3 +14,12 @@ def launch_all(n, m):
     entry = KeyedJaggedTensor(["a"], values, lengths=lengths)["a"]
     for width in (1 + m % 2, 5 + m % 7, 100 + m):
         entry.to_padded_dense(width, -1.5).sum().backward()
+    ids = torch.zeros(2 * n + 1, dtype=torch.int64)[n % 2 :][: 2 * n]
+    inverse = ["a", "b"], torch.zeros(2, m, dtype=torch.int32)
+    weighted = values[:, 0], lengths, None, None, [[n - 1], [n + 1]]
+    for width, kind, batch in [
+        (128, "FP32", KeyedJaggedTensor(["a", "b"], ids, lengths=lengths)),
+        (5, "BF16", KeyedJaggedTensor(["a", "b"], ids, *weighted, inverse_indices=inverse)),
+    ]:
+        config = EmbeddingBagConfig(3, width, "table", kind, ["a", "b"])
+        EmbeddingBagCollection([config], width == 5)(batch).values().sum().backward()

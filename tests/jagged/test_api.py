@@ -44,20 +44,20 @@ def test_offsets_of_every_key(device, strides, dtype):
     assert container.offsets()[-1] == len(values)
 
 
-def test_offsets_are_computed_once_and_when_asked(monkeypatch):
+@pytest.mark.parametrize("flag", [False, True])
+def test_a_cpu_computes_the_offsets_that_are_read_once(monkeypatch, flag):
     calls, compute = [], _ops.key_offsets
-    monkeypatch.setattr(_ops, "key_offsets", lambda *x: calls.append(x) or compute(*x))
+    monkeypatch.setattr(_ops, "key_offsets", lambda *x: calls.append(len(x[1])) or compute(*x))
     container = keyed()
-    entries = container.to_dict(compute_offsets=False)
+    entries = container.to_dict(compute_offsets=flag)
     first = entries["a"].values()
-    assert (len(calls), entries["b"].lengths().tolist()) == (0, [1, 3])
+    assert (calls, entries["b"].lengths().tolist()) == ([], [1, 3])
+    assert (entries["b"].offsets().tolist(), calls) == ([0, 1, 4], [1])
     assert [entry.offsets().tolist() for entry in entries.values()] == [[0, 2, 2], [0, 1, 4]]
     entries.clear()
     assert container.to_dict()["b"].values().tolist() == [2, 3, 4, 5]
     assert container.to_dict()["a"].values() is first
-    assert len(calls) == 1
-    keyed().to_dict()
-    assert len(calls) == 2
+    assert (container.to_dict()["a"].offsets().tolist(), calls) == ([0, 2, 2], [1, 2])
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

@@ -10,7 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils import _pytree as pytree
 
-from flashkernels import JaggedTensor, KeyedJaggedTensor
+import flashkernels
+from flashkernels import JaggedTensor, KeyedJaggedTensor, KeyedTensor
+from tests.jagged.bags import cases, gradients_of, weights_and_tables
+from tests.processes import run_python
 
 if sys.platform != "linux":
     pytest.skip("TorchRec is installed on Linux only", allow_module_level=True)
@@ -217,3 +220,168 @@ def test_embedding_modules_take_either_container(arguments, pooled):
         flat = output.values() if pooled else torch.cat([x.values() for x in output.values()])
         results.append([flat, *torch.autograd.grad(flat.square().sum(), inputs)])
     assert_equal(*results)
+
+
+def their_configs(options):
+    kinds = {"data_type": torchrec.DataType, "pooling": torchrec.PoolingType}
+    return [
+        torchrec.EmbeddingBagConfig(**own | {x: kind(own[x].value) for x, kind in kinds.items()})
+        for own in options
+    ]
+
+
+@given(cases(), st.booleans())
+def test_our_collection_beside_theirs(case, takes_theirs):
+    """With their configs, and the same seed. Theirs rounds a 16-bit table's sums, and ours not."""
+    options, arguments = case
+    options, modules = [own | {"data_type": flashkernels.DataType.FP32} for own in options], []
+    for library in (flashkernels, torchrec):
+        torch.manual_seed(0)
+        modules.append(
+            library.EmbeddingBagCollection(their_configs(options), "weights" in arguments)
+        )
+    assert_equal(*(dict(module.state_dict()) for module in modules))
+    batches, results = both(arguments, "cpu"), []
+    for module, batch in zip(modules, (batches[takes_theirs], batches[1]), strict=True):
+        given = weights_and_tables(module, batch)
+        out = module(batch)
+        sizes = dict(zip(out.keys(), out.length_per_key(), strict=True))
+        results.append([out.to_dict(), sizes, out.values(), gradients_of(out.values(), given)])
+    torch.testing.assert_close(*results)
+
+
+def test_their_dlrm_with_our_collection():
+    from torchrec.models.dlrm import DLRM
+
+    batch = KeyedJaggedTensor(["a", "b"], torch.arange(6), lengths=torch.tensor([2, 0, 1, 3]))
+    dense, scores = torch.rand(2, 3), []
+    for library in (flashkernels, torchrec):
+        torch.manual_seed(0)
+        tables = [library.EmbeddingBagConfig(6, 4, name) for name in "ab"]
+        scores.append(DLRM(library.EmbeddingBagCollection(tables), 3, [4], [5, 1])(dense, batch))
+    torch.testing.assert_close(*scores)
+
+
+@pytest.mark.parametrize("groups", [[["c", "a"], ["b"]], [["a", "a"], ["c"]]])
+def test_keyed_tensors(groups):
+    parts = torch.randn(2, 9).split([2, 3, 4], 1)
+    ours, theirs = (
+        [kind.from_tensor_list(["a", "b"], parts[:2]), kind(["c"], [4], parts[2])]
+        for kind in (KeyedTensor, torchrec.KeyedTensor)
+    )
+    for own in (
+        ours[0].to("cpu"),
+        pickle.loads(pickle.dumps(ours[0])),
+        pytree.tree_map(torch.clone, ours[0]),
+    ):
+        for name in ("length_per_key", "offset_per_key", "key_dim", "size_in_bytes", "to_dict"):
+            assert_equal(getattr(own, name)(), getattr(theirs[0], name)())
+        assert_equal(own["b"], own.to_torchrec()["b"])
+    expected = torchrec.KeyedTensor.regroup_as_dict(theirs, groups, ["x", "y"])
+    for kind in (KeyedTensor, torchrec.KeyedTensor):
+        assert_equal(kind.regroup_as_dict(ours, groups, ["x", "y"]), expected)
+    with pytest.raises(ValueError, match="adds up to 3, but values has 4"):
+        KeyedTensor(["c"], [3], parts[2])
+
+
+@given(batches())
+def test_copying_into_room_that_is_made_for_it(arguments):
+    ours, theirs = both(arguments, "cpu")
+    for source in (ours, theirs):
+        room = KeyedJaggedTensor.empty_like(ours, "cpu")
+        assert_same(room.copy_(source), theirs)
+        assert room.values().data_ptr() != ours.values().data_ptr() or not len(ours.values())
+    assert_same(ours.flatten_lengths(), theirs)
+    assert_same_rows(JaggedTensor.empty_like(ours["f0"], "cpu").copy_(theirs["f0"]), theirs["f0"])
+    assert_same_rows(
+        JaggedTensor.empty_like(ours["f0"]), torchrec.JaggedTensor.empty_like(theirs["f0"])
+    )
+    none = KeyedJaggedTensor.empty_like(ours)
+    assert (none.keys(), none.stride()) == ([], ours.stride())
+
+
+def test_a_copy_forgets_what_was_derived_and_refuses_other_shapes():
+    def keyed(lengths, count=3):
+        return KeyedJaggedTensor(["a", "b"], torch.arange(count), lengths=torch.tensor(lengths))
+
+    target = keyed([1, 2])
+    target.to_dict(), target.offsets()
+    assert target.copy_(keyed([3, 0])).validate().to_dict()["a"].offsets().tolist() == [0, 3]
+    with pytest.raises(ValueError, match=r"needs values of shape \(3,\), not \(1,\)"):
+        target.copy_(keyed([1, 0], 1))
+    assert target.size_in_bytes() == target.to_torchrec().size_in_bytes() == 64
+    values = (target := keyed([1, 2])).values()
+    assert (target.clear_storage(), values.untyped_storage().nbytes()) == (40, 0)
+    with pytest.raises(ValueError, match=r"size|add up"):
+        target.permute([1, 0])
+
+
+def test_empty_lengths_and_the_meta_device():
+    for ours, theirs in (
+        both({"keys": ["a"], "values": torch.tensor([]), name: torch.tensor([])}, "cpu")
+        for name in ("lengths", "offsets")
+    ):
+        assert_equal(ours["a"].lengths(), theirs["a"].lengths())
+        assert ours.to_dict()["a"].to_padded_dense(2).shape == (0, 2)
+    arguments = {"keys": ["a", "b"], "values": torch.empty(7, device="meta")}
+    ours, theirs = both(arguments | {"lengths": torch.empty(4, device="meta").int()}, "meta")
+    assert ours.sync().length_per_key() == theirs.sync().length_per_key()
+
+
+def test_a_symbolic_trace():
+    def model(values, lengths, dense):
+        keyed = KeyedJaggedTensor.from_lengths_sync(["a", "b"], values, lengths)
+        joined = KeyedTensor(["c"], [2], keyed["b"].to_padded_dense(2))["c"]
+        return JaggedTensor(
+            joined.flatten(), lengths=lengths[2:] * 0 + 2
+        ), JaggedTensor.from_dense_lengths(dense, lengths)
+
+    arguments = torch.arange(6), torch.tensor([2, 0, 1, 3]), torch.rand(4, 3)
+    for traced, direct in zip(
+        torch.fx.symbolic_trace(model)(*arguments), model(*arguments), strict=True
+    ):
+        assert_same_rows(traced, direct)
+
+
+HELPERS = """
+from torchrec.sparse.jagged_tensor import jt_is_equal, kjt_is_equal
+from torchrec.streamable import Pipelineable
+"""
+BATCH = """
+import torch, flashkernels
+x = flashkernels.KeyedJaggedTensor(["a", "b"], torch.arange(3), lengths=torch.tensor([1, 2]))
+"""
+ANSWERS = """
+print(kjt_is_equal(x, x.to_torchrec()), kjt_is_equal(x, x.permute([1, 0])), end=" ")
+print(jt_is_equal(x["a"], x.to_dict()["a"]), isinstance(x, Pipelineable))
+"""
+
+
+@pytest.mark.parametrize("start", [HELPERS + BATCH, BATCH + HELPERS], ids=["theirs", "ours"])
+def test_their_helpers_whichever_is_imported_first(start):
+    assert run_python("-c", start + ANSWERS).split()[-4:] == ["True", "False", "True", "True"]
+
+
+def test_their_other_modules_take_our_container_or_say_what_to_do():
+    from torchrec.modules import mc_modules
+    from torchrec.quant import EmbeddingBagCollection
+    from torchrec.sparse.jagged_tensor import ComputeKJTToJTDict
+
+    batch = KeyedJaggedTensor(["a"], torch.arange(6), lengths=torch.tensor([2, 0, 1, 3]))
+    module = torchrec.EmbeddingBagCollection([torchrec.EmbeddingBagConfig(6, 4, "a")])
+    observer = torch.ao.quantization.PlaceholderObserver
+    module.qconfig = torch.ao.quantization.QConfig(
+        observer.with_args(dtype=torch.float), observer.with_args(dtype=torch.qint8)
+    )
+    quantised = EmbeddingBagCollection.from_float(module)
+    assert_equal(quantised(batch).values(), quantised(batch.to_torchrec()).values())
+
+    policy, cpu = mc_modules.LRU_EvictionPolicy(), torch.device("cpu")
+    remapper = mc_modules.MCHManagedCollisionModule(6, cpu, policy, eviction_interval=2)
+    remapping = mc_modules.ManagedCollisionCollection(
+        {"a": remapper}, module.embedding_bag_configs()
+    )
+    for theirs in (remapping, ComputeKJTToJTDict()):
+        with pytest.raises(AttributeError, match=r"to_torchrec\(\)"):
+            theirs(batch)
+        assert len(theirs(batch.to_torchrec())["a"].values()) == 6

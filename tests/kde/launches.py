@@ -64,6 +64,7 @@ def visits_of(problem):
 
 
 def launch_all(n, m):
+    gpu.listing.sort(torch.ones(n, 5).double())
     for case in CASES[:5:2]:
         one_launch.run(problem_of(n, m, *case), None)
     wide_products.run(problem_of(n, m, *CASES[7]), None, reach=torch.inf)

@@ -41,6 +41,10 @@ def evaluate(task):
 
 def cut(task):
     values, lengths = task.values.split(task.length_per_key), task.lengths.view(len(task.keys), -1)
+    if task.operation == "embedding_bag_collection":
+        keys = zip(task.argument, values, lengths, strict=True)
+        bags = [torch.stack([x.sum(0) for x in t[ids].split(own.tolist())]) for t, ids, own in keys]
+        return [torch.cat(bags, 1)]
     if task.operation == "permute":
         parts = lengths, values, task.weights.split(task.length_per_key)
         return [torch.cat([part[index] for index in task.argument]) for part in parts]

@@ -32,11 +32,12 @@ class KeptOrder:
 
 
 class _Extent(NamedTuple):
-    """What is known before the sweep. Distances are from one centre, as `Sums.radius` is."""
+    """What is known before the sweep, on the host. Distances are in the units of `Sums.radius`."""
 
     least: Tensor  # for each tile of queries: a lower bound on their log-sums
-    radius: Tensor  # and their largest distance
-    farthest: float  # of all points
+    radius: Tensor  # their largest distance from the one centre
+    local_radius: Tensor  # and that from the tile's own
+    farthest: float  # of all points, from the one centre
 
 
 def sums(
@@ -71,10 +72,10 @@ def sums(
     if visits.pairs > most_pairs:
         return None
     radius = queries.lengths / problem.unit
-    farthest = float(samples.lengths.max().maximum(queries.lengths.max())) / problem.unit
-    extent = _Extent(
-        by_tile(least, visits.tile).amin(1), by_tile(radius, visits.tile).amax(1), farthest
-    )
+    lowest, widest = by_tile(least, visits.tile).amin(1), by_tile(radius, visits.tile).amax(1)
+    lowest, widest, local = torch.stack([lowest, widest, visits.queries.radius.amax(1)]).cpu()
+    farthest = max(float(samples.lengths.max()) / problem.unit, float(widest.max()))
+    extent = _Extent(lowest, widest, local, farthest)
     found = (*_by_tiers(ordered, visits, tiers, share, extent), radius)
     log_sum, value, radius = (torch.empty_like(x).index_copy_(0, order, x) for x in found)
     return Sums(log_sum, value, radius, schedule="near_tiles")
@@ -105,36 +106,36 @@ def _by_tiers(
 ) -> tuple[Tensor, Tensor]:
     """The log-sums and the values. A tile of queries goes through the tiers as a whole."""
     m, tile, device = len(problem.queries), visits.tile, problem.data.device
-    log_sum = extent.least.new_empty(m)
+    log_sum = problem.data.new_empty(m, dtype=torch.float64)
     value = log_sum.new_empty((m, problem.columns) if problem.columns else m)
     is_left = torch.ones_like(extent.least, dtype=torch.bool)
     for tier in tiers:
-        tiles = (is_left & _is_worth_a_try(problem, visits, tier, extent)).nonzero()[:, 0]
+        tiles = (is_left & _is_worth_a_try(problem, tier, extent)).nonzero()[:, 0]
         if not len(tiles):
             continue
         if len(tiles) == len(is_left):
             rows: Tensor | slice = slice(None)
             own, found = problem, tier.run(problem, visits)
         else:
-            places = (tiles[:, None] * tile + torch.arange(tile, device=device)).flatten()
-            own = problem.only(rows := places[places < m])
+            places = tiles.to(device)[:, None] * tile + torch.arange(tile, device=device)
+            padding = max((int(tiles[-1]) + 1) * tile - m, 0)
+            own = problem.only(rows := places.flatten()[: places.numel() - padding])
             found = tier.run(own, visits.only(tiles))
         log_sum[rows], value[rows] = found.log_sum, found.value
         if tier.rounding is not None:
             is_trusted = bounds.trusted(replace(tier.rounding, skipped=share), own, found)
-            is_left[tiles] = ~by_tile(is_trusted, tile).all(1)
+            is_left[tiles] = ~by_tile(is_trusted, tile).all(1).cpu()
             if not is_left.any():
                 break
     return log_sum, value
 
 
-def _is_worth_a_try(problem: Problem, visits: Visits, tier: Tier, extent: _Extent) -> Tensor | bool:
+def _is_worth_a_try(problem: Problem, tier: Tier, extent: _Extent) -> Tensor | bool:
     """For each tile. A tier with one centre packs every sample, so it takes all tiles or none."""
     if tier.rounding is None:
         return True
     if tier.is_local:
-        radius = visits.queries.radius.amax(1)
-        return bounds.likely_trusted(tier.rounding, problem, radius, extent.least)
+        return bounds.likely_trusted(tier.rounding, problem, extent.local_radius, extent.least)
     likely = bounds.likely_trusted(
         tier.rounding, problem, extent.radius, extent.least, extent.farthest
     )

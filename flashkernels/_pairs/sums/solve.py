@@ -1,7 +1,6 @@
 """Give each query to the fastest schedule that can answer it within the contract."""
 
 import math
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -52,14 +51,15 @@ class _Plan:
         self, problem: Problem, precision: Precision, tuning: Tuning, kept: KeptOrder | None
     ) -> None:
         self._problem, self._precision, self._tuning, self._kept = problem, precision, tuning, kept
+        self._surveyed: Survey | None = None
         self._back_end = back_end("_pairs.sums", problem.data.device)
         self._costs = self._back_end.COSTS
         self._all_pairs_cost = self._costs.all_pairs(problem) * (2 if precision == "float64" else 1)
 
     def of(self, problem: Problem) -> "_Plan":
         plan = _Plan(problem, self._precision, self._tuning, self._kept)
-        if problem.queries is self._problem.queries and "_survey" in vars(self):
-            plan._survey = self._survey
+        if problem.queries is self._problem.queries:
+            plan._surveyed = self._surveyed
         return plan
 
     def takes_all_pairs(self) -> bool:
@@ -171,6 +171,8 @@ class _Plan:
     def _share(self) -> float:
         return bounds.skipped_share(self._problem, self._precision)
 
-    @cached_property
+    @property
     def _survey(self) -> Survey:
-        return Survey(self._problem, self._share, self._back_end.listing.TILE)
+        if self._surveyed is None:
+            self._surveyed = Survey(self._problem, self._share, self._back_end.listing.TILE)
+        return self._surveyed

@@ -83,9 +83,9 @@ class Visits:
         return int(self.counts.sum()) * self.tile**2
 
     def only(self, tiles: Tensor) -> "Visits":
-        return replace(
-            self, queries=self.queries.only(tiles), counts=self.counts[tiles.cpu().numpy()]
-        )
+        """Those of some tiles of queries, whose numbers are on the host."""
+        queries = self.queries.only(tiles.to(self.tree.families.device))
+        return replace(self, queries=queries, counts=self.counts[tiles.numpy()])
 
     def batches(self, scratch: NDArray[np.int64] | int = 0) -> Iterator[Batch]:
         """`scratch` is the bytes that a sweep takes for each tile of queries."""

@@ -108,7 +108,7 @@ def _gather(
     queries, frame, nodes, found, m, size_x, size_y, size_z,
     MOMENT: tl.constexpr, D: tl.constexpr, ROWS: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
-    """The sums that `_grid.Convolve` describes."""
+    """The sums that `grid.Convolve` describes."""
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     along_x = _window(queries, frame, rows, m, size_x, 0, D)
     along_y = _window(queries, frame, rows, m, size_y, 1, D)

@@ -6,31 +6,16 @@ import triton.language as tl
 from torch import Tensor
 
 from flashkernels._pairs import tile_tree
+from flashkernels._pairs.sums.gpu.sorting import TILE, sort
 from flashkernels._pairs.sums.problem import Reduction
 from flashkernels._pairs.sums.shapes import COMPACT
 from flashkernels._pairs.sums.visits import QueryTiles
-from flashkernels._pairs.tile_tree import Tree, by_tile
+from flashkernels._pairs.tile_tree import Tree
 from flashkernels._runtime.launch import kernel
 
-TILE = 128
+__all__ = ["TILE", "count", "fill", "sort"]
 
 _FAN_OUT = tl.constexpr(tile_tree.FAN_OUT)
-
-
-def sort(points: Tensor) -> Tensor:
-    """An order in which each aligned run of TILE 2^k rows is cut in two across its widest axis."""
-    n = len(points)
-    order, size = torch.arange(n, device=points.device), 1 << (n - 1).bit_length()
-    while size > TILE:
-        rows = by_tile(order, size)
-        nodes = points[rows]
-        low, high = nodes.aminmax(dim=1, keepdim=True)
-        axis = (high - low).argmax(2, keepdim=True)
-        # From the node's own corner, float32 tells its points apart however far out it lies.
-        keys = (nodes.take_along_dim(axis, 2) - low.gather(2, axis)).float()[:, :, 0]
-        keys.view(-1)[n:] = torch.inf  # the padding stays last
-        order, size = rows.gather(1, keys.argsort(dim=1, stable=True)).view(-1)[:n], size // 2
-    return order
 
 
 def count(tree: Tree, queries: QueryTiles, reduction: Reduction) -> Tensor:

@@ -10,11 +10,13 @@ import triton.language as tl
 
 from flashkernels._pairs.halves.gpu import halved
 from flashkernels._pairs.sums.bounds import AXIS_CHUNK, PRODUCT_CLIP
-from flashkernels._pairs.sums.gpu import local_points, parts
+from flashkernels._pairs.sums.gpu import local_points, parts, sorting
 from flashkernels._pairs.sums.gpu.parts import assignment, left_out_by, tile_at
 from flashkernels._pairs.sums.gpu.terms import exponents_of, rescaled
 from flashkernels._pairs.sums.problem import Problem, Sums, Tiles
 from flashkernels._pairs.sums.visits import Visits
+
+TILES = Tiles(sorting.TILE, 64, 4, 3)
 
 _AXES, _CLIP = tl.constexpr(AXIS_CHUNK), tl.constexpr(PRODUCT_CLIP)
 
@@ -24,7 +26,7 @@ def run(problem: Problem, visits: Visits | None) -> Sums:
     points = local_points.pack(problem, visits, AXIS_CHUNK)
     padded = len(points.high), len(points.queries) * visits.tile
     sums = parts.sweep(
-        _sweep, problem, visits, Tiles(visits.tile, 64, 4, 3), padded, torch.float32,
+        _sweep, problem, visits, TILES, padded, torch.float32,
         queries=points.queries, centres=points.centres, high=points.high, low=points.low,
         log_weights=points.log2_weights,
     )  # fmt: skip

@@ -1,0 +1,115 @@
+"""Pooling as a torch operator, for autograd, `torch.compile` and `torch.export`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flashkernels._runtime.torch_internals import is_transformed
+from flashkernels.jagged.bags import pooling
+from flashkernels.jagged.bags.gradients import Backward, Mask
+from flashkernels.jagged.bags.pooling import Call
+from flashkernels.jagged.bags.slots import tables_in
+
+_ARGUMENTS = (
+    "Tensor[] tables, Tensor ids, Tensor lengths, Tensor? weights, Tensor? inverse, "
+    "str description, int[] places, int[] inverse_places, SymInt[] strides, SymInt height, "
+    "bool[] sparse"
+)
+_TAGS = (torch.Tag.cudagraph_unsafe,)  # a replay would skip the look at the faults
+
+
+def pooled(call: Call) -> Tensor:
+    """Unless something is watching, it spares the dispatch, whose time grows with the tables."""
+    if torch.compiler.is_compiling() or is_transformed() or call.ids.is_meta:
+        return _pool(*call)
+    if torch.is_grad_enabled() and any(
+        x is not None and x.requires_grad for x in (*call.tables, call.weights)
+    ):
+        return _pool(*call)
+    return pooling.pooled(call)
+
+
+def _call_of(arguments: Sequence[Any]) -> Call:
+    call = Call(*arguments)
+    return call._replace(places=tuple(call.places))  # as a direct call has them
+
+
+@torch.library.custom_op(
+    "flashkernels::embedding_bags", mutates_args=(), schema=f"({_ARGUMENTS}) -> Tensor", tags=_TAGS
+)
+def _pool(*arguments: Any) -> Tensor:
+    return pooling.pooled(_call_of(arguments))
+
+
+@_pool.register_fake
+def _fake_pool(*arguments: Any) -> Tensor:
+    call = Call(*arguments)
+    width = sum(table.width * len(table.keys) for table in tables_in(call.description))
+    height = call.height if call.inverse is None else call.inverse.shape[1]
+    return call.ids.new_empty(height, width, dtype=torch.float32)
+
+
+def _by_type(tables: list[Tensor], is_wanted: Sequence[bool]) -> Iterator[tuple[torch.dtype, Mask]]:
+    """The wanted tables, type by type."""
+    types = [x.dtype if wanted else None for x, wanted in zip(tables, is_wanted, strict=True)]
+    for dtype in dict.fromkeys(types):
+        if dtype is not None:
+            yield dtype, np.array([own == dtype for own in types])
+
+
+@torch.library.custom_op(
+    "flashkernels::embedding_bags_backward",
+    mutates_args=(),
+    schema=f"(Tensor gradient, bool[] dense, bool of_weights, {_ARGUMENTS}) -> Tensor[]",
+    tags=_TAGS,
+)
+def _dense_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *rest: Any) -> Any:
+    """The tables' gradients, joined for each type, and then the weights'."""
+    backward = Backward(call := _call_of(rest), gradient)
+    joined = [backward.of_dense_tables(*own) for own in _by_type(call.tables, dense)]
+    return [*joined, backward.of_weights()] if of_weights else joined
+
+
+@_dense_gradients.register_fake
+def _fake_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *rest: Any) -> Any:
+    call = Call(*rest)
+    joined = [
+        gradient.new_empty(sum(call.tables[i].numel() for i in own.nonzero()[0]), dtype=dtype)
+        for dtype, own in _by_type(call.tables, dense)
+    ]
+    return [*joined, gradient.new_empty(call.ids.shape)] if of_weights else joined
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[1:5], *inputs[0])
+    ctx.rest = inputs[5:]
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    if torch.is_grad_enabled() and gradient.requires_grad:
+        raise NotImplementedError("embedding bags have no second derivative")
+    saved = ctx.saved_tensors
+    call, needs = Call(list(saved[4:]), *saved[:4], *ctx.rest), ctx.needs_input_grad
+    tables, is_sparse = call.tables, np.array(call.sparse or False)
+    dense, sparse = ((np.array(needs[0]) & own).tolist() for own in (~is_sparse, is_sparse))
+    found: list[Tensor | None] = [None] * len(tables)
+    joined = _dense_gradients(gradient, dense, needs[3], *call) if any(dense) or needs[3] else []
+    for flat, (_, own) in zip(joined, _by_type(tables, dense), strict=False):
+        numbers = own.nonzero()[0].tolist()
+        for i, piece in zip(numbers, flat.split([tables[i].numel() for i in numbers]), strict=True):
+            found[i] = piece.view_as(tables[i])
+    if any(sparse):
+        backward = Backward(_call_of(call), gradient)
+        for dtype, own in _by_type(tables, sparse):
+            numbers = own.nonzero()[0].tolist()
+            for i, piece in zip(numbers, backward.of_sparse_tables(dtype, own), strict=True):
+                found[i] = piece
+    # torch takes an empty list for a list of tensors, which has a list for its gradient.
+    others: list[Any] = [[] if isinstance(x, list | tuple) and not x else None for x in ctx.rest]
+    return found, None, None, joined[-1] if needs[3] else None, None, *others
+
+
+_pool.register_autograd(_backward, setup_context=_save)

@@ -1,0 +1,160 @@
+"""What the kernels are told: where the tables lie, and what a batch holds."""
+
+import json
+import math
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from flashkernels.jagged.bags.config import TABLE_TYPES
+
+Integers = NDArray[np.int64]
+
+
+class Table(NamedTuple):
+    name: str
+    width: int
+    is_mean: bool
+    keys: list[str]
+
+
+def described(tables: Sequence[Table]) -> str:
+    """As text, which a torch operator can take and a saved program can hold."""
+    return json.dumps(tables)
+
+
+@cache
+def tables_in(description: str) -> list[Table]:
+    return [Table(*fields) for fields in json.loads(description)]
+
+
+class Batch(NamedTuple):
+    """The bags of all keys, key after key. Tensors are flat and contiguous."""
+
+    ids: Tensor
+    ends: Tensor  # where each bag's ids end. Nothing has checked them
+    weights: Tensor | None  # float32, one for each id
+    bounds: Tensor | None  # for variable strides: 0, then where each key's bags end
+    height: int  # of the output, and for a fixed stride each key's number of bags
+
+
+class Slots(NamedTuple):
+    """Each field has a number for each slot. A kernel gets them as a row, in this order."""
+
+    address: Integers  # of its table
+    pitch: Integers  # the entries from one row of that to the next
+    rows: Integers
+    width: Integers
+    column: Integers  # its first, in the output
+    is_mean: Integers
+    place: Integers  # of its key, among the batch's
+    number: Integers  # under which its faults are reported
+
+    def only(self, chosen: NDArray[np.bool_]) -> "Slots":
+        return Slots(*(field[chosen] for field in self))
+
+    def as_rows(self) -> Tensor:
+        return torch.from_numpy(np.stack(self, 1))
+
+
+class Shape(NamedTuple):
+    """What a GPU kernel is compiled for."""
+
+    columns: int  # that it takes in one step
+    alignment: int  # the entries, up to 8, of which every address and width is a multiple
+
+    @staticmethod
+    def of(slots: Slots, dtype: torch.dtype) -> "Shape":
+        usual = 1 << (int(np.median(slots.width)) - 1).bit_length()
+        sizes = np.concatenate([slots.address // dtype.itemsize, slots.width, slots.column])
+        return Shape(min(max(usual, 8), 128), math.gcd(8, *np.unique(sizes % 8).tolist()))
+
+
+class Group(NamedTuple):
+    """The slots whose tables have one type, which one launch serves."""
+
+    slots: Tensor  # (slots, fields), on the device
+    dtype: torch.dtype
+    shape: Shape
+
+
+class Runs(NamedTuple):
+    """Sorted terms, in runs of equal `rows`.
+
+    Over each, out[target + c] = sum scale gradient[source + c], for each c under the run's
+    width, which may be 0.
+    """
+
+    rows: Tensor
+    sources: Tensor
+    targets: Tensor
+    widths: Tensor
+    scales: Tensor | None
+
+
+class Plan:
+    """The slots of some tables, for batches in which their keys have these places."""
+
+    def __init__(self, description: str, tables: Sequence[Tensor], places: Sequence[int]) -> None:
+        self.described, self.device = tables_in(description), tables[0].device
+        for expected, table in zip(self.described, tables, strict=True):
+            _require_usable(expected, table, self.device)
+        self.table = np.arange(len(tables)).repeat([len(x.keys) for x in self.described])
+        facts = [
+            (table.data_ptr(), len(table), x.width, x.is_mean, table.is_contiguous())
+            for x, table in zip(self.described, tables, strict=True)
+        ]
+        address, rows, width, is_mean, is_contiguous = np.array(facts, np.int64)[self.table].T
+        column, number = width.cumsum() - width, np.arange(len(width))
+        self.slots = Slots(address, width, rows, width, column, is_mean, np.array(places), number)
+        self.width, self.is_contiguous = int(width.sum()), bool(is_contiguous.all())
+
+        self.types = [table.dtype for table in tables]
+        whole = Shape.of(self.slots._replace(address=0 * address), torch.float32)
+        self.groups = []
+        for dtype in dict.fromkeys(self.types):
+            own = self.slots.only(self.has_type(dtype)[self.table])
+            columns, alignment = Shape.of(own, dtype)
+            shape = Shape(columns, min(alignment, whole.alignment))
+            self.groups.append(Group(own.as_rows().to(self.device), dtype, shape))
+
+    def has_type(self, dtype: torch.dtype) -> NDArray[np.bool_]:
+        """For each table."""
+        return np.array([own == dtype for own in self.types])
+
+
+# With each plan: what it was made from, and the references that end it.
+_PLANS: dict[tuple[str, int], tuple[Plan, object, object]] = {}
+
+
+def plan_for(description: str, tables: Sequence[Tensor], places: Sequence[int]) -> Plan:
+    """Kept while the tables stay where they are, since making it takes far longer than a launch.
+
+    It is dropped as soon as any of their memory is freed, so no other tensor can pass for a table.
+    """
+    name = description, id(tables[0].untyped_storage())
+    origin = places, list(map(Tensor.data_ptr, tables)), list(map(Tensor.numel, tables))
+    if (kept := _PLANS.get(name)) and kept[1] == origin:
+        return kept[0]
+    plan, drop = Plan(description, tables, places), _PLANS.pop
+    watchers = [weakref.ref(x.untyped_storage(), lambda _: drop(name, None)) for x in tables]
+    _PLANS[name] = plan, origin, watchers
+    return plan
+
+
+def _require_usable(expected: Table, table: Tensor, device: torch.device) -> None:
+    name = f"the table {expected.name!r}"
+    if table.device != device:
+        raise ValueError(f"{name} is on {table.device}, but the first table is on {device}")
+    if table.dtype not in TABLE_TYPES.values():
+        raise ValueError(f"{name} must be float32, float16 or bfloat16, not {table.dtype}")
+    if table.shape[1:] != (expected.width,):
+        raise ValueError(f"{name} must be {expected.width} wide, not {tuple(table.shape)}")
+    if table.untyped_storage().nbytes() < table.nbytes or (table.numel() and not table.data_ptr()):
+        raise ValueError(f"{name} does not hold its own entries, as a sharded or freed one does")
