@@ -1,6 +1,6 @@
-"""The multilinear extensions of a prover's trace columns, evaluated exactly at one point."""
+"""A prover's GKR stage, exactly: field arithmetic, LogUp, and its trace's columns at a point."""
 
-from flashkernels.gkr import reference
+from flashkernels.gkr import logup, reference
 from flashkernels.gkr.evaluation import evaluate_columns, evaluate_tables
 from flashkernels.gkr.fields import BABYBEAR, KOALABEAR, Field
 from flashkernels.gkr.multilinear import eq_table, fix_last_variable
@@ -16,5 +16,6 @@ __all__ = [
     "evaluate_columns",
     "evaluate_tables",
     "fix_last_variable",
+    "logup",
     "reference",
 ]

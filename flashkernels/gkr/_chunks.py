@@ -1,15 +1,15 @@
 """Columns of any heights, cut into chunks so that one launch covers them all."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 
-Integers = NDArray[Any]
+from flashkernels._runtime.devices import back_end
 
 # The cells in a chunk, which is also the length of the low eq table. A power of two.
 CHUNK = 1024
@@ -32,42 +32,47 @@ class Chunks(NamedTuple):
 
 
 class Columns:
-    """Where some columns lie in a buffer. None is empty. It keeps the chunk lists that it makes."""
+    """The columns of some tables, each given as (offset, width, height). None is empty.
 
-    def __init__(self, starts: Integers, heights: Integers, device: torch.device) -> None:
-        self._starts, self._heights, self._device = starts, heights, device
-        self.count, self.elements = len(heights), int(heights.sum())
-        self.tallest = int(heights.max(initial=0))
+    The host's work is in proportion to the tables. A kernel lists the chunks, and the list is kept.
+    """
+
+    def __init__(self, tables: Sequence[tuple[int, int, int]], device: torch.device) -> None:
+        self._tables, self._device = tables, device
+        self._offsets, self._widths, self._heights = (
+            zip(*tables, strict=True) if tables else [()] * 3
+        )
+        self.count, self.tallest = sum(self._widths), max(self._heights, default=0)
         self._chunks: dict[int, Chunks] = {}
 
-    @classmethod
-    def packed(cls, heights: Integers, device: torch.device) -> "Columns":
-        """One after another, with no gaps."""
-        return cls(np.cumsum(heights) - heights, heights, device)
+    @cached_property
+    def elements(self) -> int:
+        return sum(width * height for _, width, height in self._tables)
 
     @cached_property
     def folded(self) -> "Columns":
-        """The columns once their last variable is fixed."""
-        if self.tallest == 1 and (self._starts == np.arange(self.count)).all():
-            return self
-        return Columns.packed((self._heights + 1) // 2, self._device)
+        """The columns once their last variable is fixed, with no gaps between them."""
+        shapes = [(width, (height + 1) // 2) for _, width, height in self._tables]
+        offsets = accumulate((width * height for width, height in shapes), initial=0)
+        tables = [(offset, *shape) for offset, shape in zip(offsets, shapes, strict=False)]
+        return self if tables == self._tables else Columns(tables, self._device)
 
     def chunks(self, length: int = CHUNK) -> Chunks:
-        """Built on the device, from one small table of the columns."""
         if length not in self._chunks:
-            counts = -(-self._heights // length)
-            firsts = np.cumsum(counts) - counts
-            table = np.stack([counts, firsts, self._starts, self._heights])
-            total, own = int(counts.sum()), torch.from_numpy(table).to(self._device)
-            first, start, height = own[1:].repeat_interleave(own[0], 1, output_size=total)
-            places = torch.arange(total, device=self._device) - first
-            self._chunks[length] = Chunks(
-                alignment=1 if ((self._starts | self._heights) % 4).any() else 4,
-                starts=start.add(places, alpha=length),
-                sizes=height.sub(places, alpha=length).clamp_(max=length).int(),
-                places=places,
-                bounds=pad(own[1], (0, 1), value=total),
+            counts = [width * -(-height // length) for _, width, height in self._tables]
+            *first_chunks, total = accumulate(counts, initial=0)
+            *first_columns, _ = accumulate(self._widths, initial=0)
+            rows = np.array([first_chunks, first_columns, self._offsets, self._heights], np.int64)
+            tables = torch.from_numpy(rows).to(self._device, non_blocking=True)
+            chunks = Chunks(
+                alignment=1 if any(x % 4 for x in self._offsets + self._heights) else 4,
+                starts=tables.new_empty(total),
+                sizes=tables.new_empty(total, dtype=torch.int32),
+                places=tables.new_empty(total),
+                bounds=tables.new_empty(self.count + 1),
             )
+            back_end("gkr", self._device).list_chunks(tables, chunks, length)
+            self._chunks[length] = chunks
         return self._chunks[length]
 
     @cached_property

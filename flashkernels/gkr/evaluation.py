@@ -55,11 +55,15 @@ def evaluate_columns(
 
     has_work = columns.count > 0 and len(batch) > 0
     if has_work and method == "dot":
-        # The back end looks at the coordinates as it goes, which spares a GPU a round trip.
-        values, in_field = backend(place).dot(cells, columns, batch, field, *(_tuning or _Tuning()))
+        # The back end looks at coordinates and cells as it goes, which spares a pass over each.
+        chunk, check = (_tuning or _Tuning()).chunk, not trace._is_checked
+        values, in_field = backend(place).dot(cells, columns, batch, field, chunk, check)
         if not in_field:
+            trace._check()
             require_elements({"point": given}, field.p)
+        trace._is_checked = True
     else:
+        trace._check()
         require_elements({"point": given}, field.p)
         values = cells.new_empty(len(batch), columns.count, 4)
         for z, row in zip(batch, values, strict=True) if has_work else ():

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.options import whole_number
+from flashkernels.gkr._elementwise import apply
 from flashkernels.gkr._inputs import elements
 
 __all__ = ["BABYBEAR", "KOALABEAR", "Field"]
@@ -21,6 +22,10 @@ class Field:
 
     Elements are integers from 0 to p - 1. An element of the extension is four of them, with the
     constant coefficient first. Methods return int32 tensors on their input's device.
+
+    In arithmetic, a last axis of 4 holds elements of the extension. A last axis of 1, or a single
+    number, holds elements of the base field. The two mix, and the other axes broadcast. With
+    `base=True`, every entry is an element of the base field, whatever the shape.
     """
 
     name: str
@@ -48,24 +53,34 @@ class Field:
         """The inverse of `to_montgomery`."""
         return self._scaled(words, pow(2, -32, self.p))
 
-    def multiply(self, a: Array, b: Array) -> Tensor:
-        """The products of elements of the extension, (..., 4), whose leading axes broadcast.
+    def add(self, a: Array, b: Array, *, base: bool = False) -> Tensor:
+        """a + b. Operands whose last axes are equal need no `base`."""
+        return apply("add", self, base, a=a, b=b)
 
-        At most one factor may be in Montgomery form, and the product is then in that form.
-        """
-        left, right = (elements(name, x, self.p).long() for name, x in (("a", a), ("b", b)))
-        if left.shape[-1:] != (4,) or right.shape[-1:] != (4,):
-            shapes = f"{tuple(left.shape)} and {tuple(right.shape)}"
-            raise ValueError(f"a and b must have shape (..., 4), not {shapes}")
-        try:
-            left, right = torch.broadcast_tensors(left, right)
-        except RuntimeError as error:
-            raise ValueError(f"a and b do not broadcast: {error}") from None
-        total = left[..., :1] * right % self.p
-        for power in range(1, 4):
-            right = torch.cat([right[..., 3:] * self.w % self.p, right[..., :3]], -1)  # times X
-            total = (total + left[..., power, None] * right) % self.p
-        return total.int()
+    def subtract(self, a: Array, b: Array, *, base: bool = False) -> Tensor:
+        """a - b. Operands whose last axes are equal need no `base`."""
+        return apply("subtract", self, base, a=a, b=b)
+
+    def multiply(self, a: Array, b: Array, *, base: bool = False) -> Tensor:
+        """a b. At most one factor may be in Montgomery form, and the product is then in it too."""
+        return apply("multiply", self, base, a=a, b=b)
+
+    def inverse(self, a: Array, *, base: bool = False) -> Tensor:
+        """1 / a, in canonical form. A zero is refused."""
+        return apply("inverse", self, base, a=a)
+
+    def sum(self, a: Array, dim: int, *, base: bool = False) -> Tensor:
+        """The sum along an axis, which cannot be that of the extension's coefficients."""
+        values = elements("a", a, self.p)
+        axis = whole_number("dim", dim, least=-values.ndim)
+        if axis >= values.ndim:
+            raise ValueError(f"a has shape {tuple(values.shape)}, and so no axis {dim}")
+        if not base and values.shape[-1] == 4 and axis in (-1, values.ndim - 1):
+            raise ValueError(
+                f"axis {dim} of a holds the coefficients of the extension. If its entries are "
+                "elements of the base field, pass base=True"
+            )
+        return values.sum(axis, dtype=torch.int64).remainder_(self.p).int()
 
     def _scaled(self, values: Array, factor: int) -> Tensor:
         return (elements("values", values, self.p).long() * factor).remainder_(self.p).int()

@@ -4,7 +4,6 @@ from __future__ import annotations  # so that help() shows the types by their sh
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -64,7 +63,7 @@ def fix_last_variable(
     (width, height), place = values.shape[:2], compute_device(home)
     if not values.numel():
         return torch.empty(width, (height + 1) // 2, 4, dtype=torch.int32, device=home)
-    columns = Columns.packed(np.full(width, height, np.int64), place)
+    columns = Columns([(0, width, height)], place)
     values = values.to(place, torch.int32).contiguous().flatten(0, 1)
     folded = backend(place).fold(values, columns, z.to(place).contiguous(), field)
     return folded.view(width, -1, 4).to(home)

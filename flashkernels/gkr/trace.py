@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple
 from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from torch import Tensor
 
 from flashkernels._runtime.arrays import Array, require_unmasked
 from flashkernels._runtime.devices import Device, compute_device, home_device, require_memory
-from flashkernels._runtime.options import whole_number
+from flashkernels._runtime.options import require_choice, whole_number
+from flashkernels.gkr._backend import backend
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr._inputs import integers, require_elements
 from flashkernels.gkr.fields import KOALABEAR, Field, checked_field
@@ -60,6 +61,7 @@ class JaggedTrace:
     _layout: _Layout
     _field: Field
     _columns: Columns
+    _is_checked: bool
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError(
@@ -67,15 +69,11 @@ class JaggedTrace:
         )
 
     @classmethod
-    def _unchecked(cls, buffer: Tensor, layout: _Layout, field: Field) -> Self:
+    def _assembled(cls, buffer: Tensor, layout: _Layout, field: Field, is_checked: bool) -> Self:
         self = cls.__new__(cls)
         self._buffer, self._layout, self._field = buffer, layout, field
-        filled = [at for _, at in _labelled(layout) if at.end > at.offset]
-        starts = [at.offset + at.height * np.arange(at.width, dtype=np.int64) for at in filled]
-        heights = [np.full(at.width, at.height, np.int64) for at in filled]
-        starts, heights = ([np.zeros(0, np.int64), *arrays] for arrays in (starts, heights))
-        place = compute_device(buffer.device)
-        self._columns = Columns(np.concatenate(starts), np.concatenate(heights), place)
+        filled = [at for section in layout for at in section.values() if at.width and at.height]
+        self._columns, self._is_checked = Columns(filled, compute_device(buffer.device)), is_checked
         return self
 
     @classmethod
@@ -119,7 +117,7 @@ class JaggedTrace:
         buffer = torch.zeros(end, dtype=torch.int32, device=device)
         for label, at in _labelled(layout):
             _view(buffer, at).copy_(tables[label])
-        return cls._unchecked(buffer, layout, field)
+        return cls._assembled(buffer, layout, field, is_checked=True)
 
     @classmethod
     def from_buffer(
@@ -128,32 +126,30 @@ class JaggedTrace:
         preprocessed: Mapping[str, tuple[int, int, int]],
         main: Mapping[str, tuple[int, int, int]],
         field: Field | None = None,
+        *,
+        check: Literal["now", "on_use"] = "now",
     ) -> Self:
         """Use a flat int32 or uint32 buffer where it lies, with no copy.
 
         Each table is given as (offset, width, height), in cells. What lies between the tables is
-        never read. If you later write to the buffer, keep its cells in the field. The field is
-        KoalaBear, unless one is given or the tables are another trace's `layout`.
+        never read. The field is KoalaBear, unless one is given or the tables are another trace's
+        `layout`.
+
+        The cells are checked once: now, or with `check="on_use"` in the pass of the first
+        evaluation, which then raises the same error. If you write to the buffer after the check,
+        keep its cells in the field.
         """
+        require_choice("check", check, ("now", "on_use"))
         field, cells = _field_of(field, preprocessed, main), _shared(buffer)
         layout = tuple(
-            {name: _placement(f"{kind} table {name!r}", at) for name, at in section.items()}
+            {name: _placement(kind, name, at) for name, at in section.items()}
             for kind, section in zip(_SECTIONS, _sorted(preprocessed, main), strict=True)
         )
-        filled = sorted((at, label) for label, at in _labelled(layout) if at.end > at.offset)
-        for (first, label), (second, other) in pairwise(filled):
-            if first.end > second.offset:
-                raise ValueError(
-                    f"{label} ends at cell {first.end}, and overlaps {other}, "
-                    f"which starts at {second.offset}"
-                )
-        for at, label in filled[-1:]:
-            if at.end > len(cells):
-                raise ValueError(
-                    f"{label} ends at cell {at.end}, and overruns the buffer of {len(cells)}"
-                )
-        require_elements({label: _view(cells, at) for at, label in filled}, field.p)
-        return cls._unchecked(cells, layout, field)
+        _require_apart(layout, cells.numel())
+        trace = cls._assembled(cells, layout, field, is_checked=False)
+        if check == "now":
+            trace._check()
+        return trace
 
     @property
     def buffer(self) -> Tensor:
@@ -174,15 +170,23 @@ class JaggedTrace:
         return self._tagged(lambda at: _Placed(*at))
 
     @property
+    def shapes(self) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[int, int]]]:
+        """The (width, height) of the preprocessed and the main tables, as a verifier knows them."""
+        preprocessed, main = ({name: at[1:] for name, at in x.items()} for x in self._layout)
+        return preprocessed, main
+
+    @property
     def tables(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The preprocessed and the main tables, as (width, height) views of the buffer."""
         return self._tagged(lambda at: _view(self._buffer, at))
 
     def to(self, device: Device) -> Self:
         """This trace on `device`. The buffer is copied unless it is there already."""
-        return self._unchecked(self._buffer.to(home_device(device)), self._layout, self._field)
+        buffer = self._buffer.to(home_device(device))
+        return self._assembled(buffer, self._layout, self._field, self._is_checked)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        self._check()  # or the pickle might not open
         layout = ({name: tuple(at) for name, at in section.items()} for section in self._layout)
         return type(self).from_buffer, (self._buffer, *layout, self._field)
 
@@ -201,6 +205,15 @@ class JaggedTrace:
         for value in (*preprocessed.values(), *main.values()):
             setattr(value, _FIELD_TAG, tag)
         return preprocessed, main
+
+    def _check(self) -> None:
+        """Raise a ValueError that locates a cell outside the field, unless they were checked."""
+        if self._columns.count and not self._is_checked:
+            place = compute_device(self.device)
+            if not backend(place).in_field(self._buffer.to(place), self._columns, self._field):
+                views = {label: _view(self._buffer, at) for label, at in _labelled(self._layout)}
+                require_elements(views, self._field.p)
+        self._is_checked = True
 
     def _require_room(self, variables: int) -> None:
         if self._columns.tallest > 1 << variables:
@@ -240,12 +253,41 @@ def _view(buffer: Tensor, at: Placement) -> Tensor:
     return buffer[at.offset : at.end].view(at.width, at.height)
 
 
-def _placement(label: str, at: Any) -> Placement:
+def _placement(kind: str, name: str, at: Any) -> Placement:
     try:
-        fields = dict(zip(Placement._fields, at, strict=True))
+        offset, width, height = at
     except (TypeError, ValueError):
-        raise ValueError(f"{label} must be given as (offset, width, height)") from None
-    return Placement(*(whole_number(f"the {name} of {label}", x) for name, x in fields.items()))
+        raise ValueError(
+            f"{kind} table {name!r} must be given as (offset, width, height)"
+        ) from None
+    sizes = offset, width, height
+    # A prover makes a trace for each evaluation, so the usual case words no label.
+    if type(offset) is type(width) is type(height) is int and offset | width | height >= 0:
+        return Placement._make(sizes)
+    parts = zip(Placement._fields, sizes, strict=True)
+    return Placement(
+        *(whole_number(f"the {part} of {kind} table {name!r}", x) for part, x in parts)
+    )
+
+
+def _require_apart(layout: _Layout, cells: int) -> None:
+    filled = sorted(
+        (offset, offset + width * height, kind, name)
+        for kind, section in zip(_SECTIONS, layout, strict=True)
+        for name, (offset, width, height) in section.items()
+        if width and height
+    )
+    for (_, end, kind, name), (start, _, next_kind, next_name) in pairwise(filled):
+        if end > start:
+            raise ValueError(
+                f"{kind} table {name!r} ends at cell {end}, and overlaps {next_kind} table "
+                f"{next_name!r}, which starts at {start}"
+            )
+    for _, end, kind, name in filled[-1:]:
+        if end > cells:
+            raise ValueError(
+                f"{kind} table {name!r} ends at cell {end}, and overruns the buffer of {cells}"
+            )
 
 
 def _shared(buffer: Array) -> Tensor:

@@ -1,4 +1,17 @@
-"""The definition in Python's own integers. It shares no code with the library."""
+"""The definition in Python's own integers, which shares no arithmetic with the library."""
+
+import pytest
+import torch
+
+from flashkernels.gkr import BABYBEAR, KOALABEAR
+
+fields = pytest.mark.parametrize("field", [KOALABEAR, BABYBEAR], ids=lambda field: field.name)
+
+
+def draw(field, *shape):
+    """Elements, of which about a quarter are 0 and a quarter p - 1."""
+    values, kind = torch.randint(field.p, shape), torch.randint(4, shape)
+    return values.masked_fill(kind == 0, 0).masked_fill(kind == 1, field.p - 1)
 
 
 def times(a, b, field):

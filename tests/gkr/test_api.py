@@ -172,6 +172,39 @@ def test_bad_buffers(buffer, main, message):
         JaggedTrace.from_buffer(buffer, {"a": (0, 2, 2)}, main)
 
 
+@pytest.mark.parametrize("field", [KOALABEAR, BABYBEAR], ids=["KoalaBear", "BabyBear"])
+@pytest.mark.parametrize("height", [1028, 1027], ids=["aligned", "odd"])
+@pytest.mark.parametrize("excess", [0, 255, -(2**31)])
+def test_a_cell_outside_the_field_is_found_now_or_on_use(device, field, height, excess):
+    """Every other cell is the largest that is allowed, and the padding is outside the field."""
+    buffer = torch.full((8 + 2 * height,), field.p - 1, dtype=torch.int32, device=device)
+    buffer[4:8] = -1
+    layout, point = ({"a": (0, 1, 4)}, {"b": (8, 2, height)}), torch.ones(11, 4, dtype=torch.int32)
+    buffer[-1] = field.p + excess
+    message = rf"main table 'b' has {field.p + excess} .*at index \[1, {height - 1}\]"
+    with pytest.raises(ValueError, match=message):
+        JaggedTrace.from_buffer(buffer, *layout, field)
+    trace = JaggedTrace.from_buffer(buffer, *layout, field, check="on_use")
+    for use in (
+        lambda: gkr.evaluate_columns(trace, point),
+        lambda: gkr.evaluate_tables(trace.to(device), point, method="fold"),
+        lambda: pickle.dumps(trace),
+    ):
+        with pytest.raises(ValueError, match=message):
+            use()
+    if excess == 0:
+        buffer[-1] = field.p - 1
+        expected = definition.evaluate([buffer[None, :4], buffer[8:].view(2, -1)], point, field)
+        assert gkr.evaluate_columns(trace, point).tolist() == expected
+
+
+def test_a_new_trace_costs_the_host_nothing_for_each_column():
+    buffer = torch.zeros(1, dtype=torch.int32, device="meta").new_empty(1 << 50)
+    with pytest.warns(RuntimeWarning, match="computes on the CPU"):
+        trace = JaggedTrace.from_buffer(buffer, {}, {"a": (0, 1 << 45, 32)}, check="on_use")
+    assert f"{1 << 45} columns" in repr(trace)
+
+
 @pytest.mark.parametrize("method", ["dot", "fold"])
 @pytest.mark.parametrize("value", [P, -1, 2**32 + 5])
 def test_a_coordinate_outside_the_field(device, method, value):
@@ -206,6 +239,7 @@ TRACE = JaggedTrace.from_tables({}, {"a": TABLE, "b": TABLE[:, :1]})
         (lambda: gkr.fix_last_variable(TABLE, POINT, KOALABEAR), r"shape \(4,\)"),
         (lambda: gkr.fix_last_variable(TABLE - 1, POINT[0], KOALABEAR), "outside the field"),
         (lambda: KOALABEAR.to_montgomery([P]), "outside the field"),
+        (lambda: JaggedTrace.from_buffer(CELLS, {}, {}, check=False), "'now', 'on_use'"),
         (lambda: JaggedTrace.from_tables({}, {}, KOALABEAR, 1 << 21), "logarithm"),
     ],
 )

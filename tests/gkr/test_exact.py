@@ -16,16 +16,10 @@ from flashkernels.gkr._chunks import LONGEST_CHUNK, SHORTEST_CHUNK
 from flashkernels.gkr.evaluation import _Tuning
 from tests.conftest import HAS_GPU, skip_in_the_interpreter
 from tests.gkr import definition
+from tests.gkr.definition import draw, fields
 
-fields = pytest.mark.parametrize("field", [KOALABEAR, BABYBEAR], ids=lambda field: field.name)
 methods = pytest.mark.parametrize("method", ["dot", "fold"])
 SHORT = _Tuning(SHORTEST_CHUNK)  # several chunks in few rows
-
-
-def draw(field, *shape):
-    """Elements, of which about a quarter are 0 and a quarter p - 1."""
-    values, kind = torch.randint(field.p, shape), torch.randint(4, shape)
-    return values.masked_fill(kind == 0, 0).masked_fill(kind == 1, field.p - 1)
 
 
 def trace_of(tables, field, device):

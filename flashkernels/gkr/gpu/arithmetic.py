@@ -19,13 +19,14 @@ class Constants:
     p: int
     inverse: int  # of p, mod R
     w: int  # in Montgomery form
+    one: int  # likewise
     r_squared: int
 
 
 @cache
 def constants(field: Field) -> Constants:
     p = field.p
-    return Constants(p, pow(p, -1, 1 << 32), (field.w << 32) % p, pow(2, 64, p))
+    return Constants(p, pow(p, -1, 1 << 32), (field.w << 32) % p, pow(2, 32, p), pow(2, 64, p))
 
 
 @triton.jit
@@ -40,6 +41,12 @@ def reduce(x, FIELD: tl.constexpr):
 def scale(x, factor, FIELD: tl.constexpr):
     """Each of the blocks x, times factor / R."""
     return [reduce(block.to(tl.uint64) * factor, FIELD) for block in x]
+
+
+@triton.jit
+def plus(a, b, FIELD: tl.constexpr):
+    sums = (a[0] + b[0], a[1] + b[1], a[2] + b[2], a[3] + b[3])
+    return [tl.minimum(s, s - FIELD.p) for s in sums]
 
 
 @triton.jit

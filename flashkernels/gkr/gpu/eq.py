@@ -3,13 +3,46 @@
 `low` binds the point's last log2(LOW) coordinates, and `high` all before them.
 """
 
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from flashkernels._runtime.launch import kernel
+from flashkernels._runtime.devices import on_device_of
+from flashkernels._runtime.launch import cdiv, kernel
+from flashkernels.gkr._chunks import CHUNK
+from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu import arithmetic as f
 
 FACTOR_ROWS = tl.constexpr(128)
+
+
+def eq_table(points: Tensor, field: Field) -> Tensor:
+    batch, length = len(points), 1 << points.shape[1]
+    high_rows = cdiv(length, CHUNK)
+    low, table = (points.new_empty(batch, rows, 4, dtype=torch.int32) for rows in (CHUNK, length))
+    with on_device_of(points):
+        high = split_table(points, low, None, high_rows, field, CHUNK)
+        outer_product.launch(
+            (batch * high_rows, 1),
+            low=low, high=high, table=table, high_rows=high_rows, length=length,
+            FIELD=f.constants(field), LOW=CHUNK,
+        )  # fmt: skip
+    return table
+
+
+def split_table(
+    points: Tensor, low: Tensor, outside: Tensor | None, high_rows: int, field: Field, length: int
+) -> Tensor:
+    """Fill `low`, which covers `length` rows, and return `high`."""
+    batch, n, _ = points.shape
+    high = low.new_empty(batch, high_rows, 4, dtype=torch.int32)
+    factors.launch(
+        (batch * cdiv(length + high_rows, FACTOR_ROWS.value), 1),
+        points=points, low=low, high=high, outside=outside, n=n, high_rows=high_rows,
+        FIELD=f.constants(field), LOW_BITS=length.bit_length() - 1,
+    )  # fmt: skip
+    return high
 
 
 @triton.jit

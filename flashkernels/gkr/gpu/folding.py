@@ -1,9 +1,25 @@
 """One fold of every column: new[i] = v[2i] + z (v[2i + 1] - v[2i])."""
 
 import triton.language as tl
+from torch import Tensor
 
+from flashkernels._runtime.devices import on_device_of
 from flashkernels._runtime.launch import kernel
+from flashkernels.gkr._chunks import CHUNK, Columns
+from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu import arithmetic as f
+
+
+def fold(values: Tensor, columns: Columns, z: Tensor, field: Field) -> Tensor:
+    chunks, folded = columns.chunks(), values.new_empty(columns.folded.elements, 4)
+    with on_device_of(values):
+        fold_chunks.launch(
+            (len(chunks.starts), 1),
+            values=values, starts=chunks.starts, sizes=chunks.sizes, targets=columns.targets,
+            coordinate=z, folded=folded, FIELD=f.constants(field),
+            CELLS=values.ndim == 1, ALIGNED=values.data_ptr() % 16 == 0, CHUNK=CHUNK,
+        )  # fmt: skip
+    return folded
 
 
 @kernel(sizes="", unaligned="values coordinate")

@@ -9,11 +9,80 @@ Triton multiplies signed bytes, so each byte has 128 taken off. That takes 0x808
 and, since the low table sums to 1, the same off the chunk's result.
 """
 
+from typing import NamedTuple
+
+import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from flashkernels._runtime.launch import kernel
+from flashkernels._runtime.devices import on_device_of
+from flashkernels._runtime.launch import cdiv, kernel
+from flashkernels._runtime.mailbox import mailbox
+from flashkernels.gkr._chunks import Columns
+from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu import arithmetic as f
+from flashkernels.gkr.gpu.chunks import alignment_of
+from flashkernels.gkr.gpu.eq import split_table
+
+
+class Tiles(NamedTuple):
+    points: int
+    chunks: int
+    step: int  # in bytes
+    warps: int
+    stages: int
+
+
+def tiles_for(batch: int, alignment: int) -> Tiles:
+    """Measured on an H100, among shapes that fit the 99 KB of shared memory of consumer GPUs."""
+    if batch > 1:
+        return Tiles(4, 64, 256, 4, 3)
+    return Tiles(1, 32, 512, 2, 3) if alignment == 4 else Tiles(1, 64, 256, 4, 3)
+
+
+def dot(
+    cells: Tensor, columns: Columns, points: Tensor, field: Field, chunk: int, check: bool
+) -> tuple[Tensor, bool]:
+    """Three launches. Unless it must `check` the cells, the host waits for the first alone."""
+    chunks, batch = columns.chunks(chunk), points.shape[0]
+    count, high_rows = chunks.starts.numel(), cdiv(columns.tallest, chunk)
+    alignment = alignment_of(cells, chunks)
+    tiles, reply = tiles_for(batch, alignment), mailbox(cells.get_device(), batch)
+    with on_device_of(cells):
+        digits = cells.new_empty(batch, 16, 4 * chunk, dtype=torch.int8)
+        high = split_table(points, digits, reply.tensor, high_rows, field, chunk)
+        if not check:
+            reply.post()
+        terms = cells.new_empty(batch, count, 4)
+        chunk_terms.launch(
+            (cdiv(count, tiles.chunks) * cdiv(batch, tiles.points), 1),
+            cells=cells, starts=chunks.starts, sizes=chunks.sizes, places=chunks.places,
+            digits=digits, high=high, terms=terms, outside=reply.tensor if check else None,
+            chunks=count, high_rows=high_rows, batch=batch,
+            FIELD=f.constants(field), LOW=chunk, ALIGNMENT=alignment,
+            POINTS=tiles.points, CHUNKS=tiles.chunks, STEP=tiles.step,
+            num_warps=tiles.warps, num_stages=tiles.stages,
+        )  # fmt: skip
+        if check:
+            reply.post()
+        values = cells.new_empty(batch, columns.count, 4)
+        column_sums.launch(
+            (batch * columns.count, 1),
+            terms=terms, bounds=chunks.bounds, values=values, chunks=count, columns=columns.count,
+            P=field.p, STEP=512,
+        )  # fmt: skip
+    return values, not any(reply.collect(batch))
+
+
+@triton.jit
+def _largest_cells(data):
+    """The largest cell in each row of a block of bytes."""
+    even, odd = (
+        data.to(tl.uint8).to(tl.uint32).reshape(data.shape[0], data.shape[1] // 4, 2, 2).split()
+    )
+    (b0, b2), (b1, b3) = even.split(), odd.split()
+    return tl.max(b0 | b1 << 8 | b2 << 16 | b3 << 24, 1)
 
 
 @triton.jit
@@ -27,13 +96,14 @@ def _joined(sums, FIELD: tl.constexpr):
 
 @kernel(sizes="chunks high_rows batch", unaligned="cells")
 def chunk_terms(
-    cells, starts, sizes, places, digits, high, terms, chunks, high_rows, batch,
+    cells, starts, sizes, places, digits, high, terms, outside, chunks, high_rows, batch,
     FIELD: tl.constexpr, LOW: tl.constexpr, ALIGNMENT: tl.constexpr,
     POINTS: tl.constexpr, CHUNKS: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     """terms[point, chunk] = high[point, the chunk's place] times the sum of cells[i] low[point, i].
 
     Programs that share their chunks start together, so further points read them from the cache.
+    If `outside` is given, a cell outside the field sets it to 1.
     """
     groups = tl.cdiv(batch, POINTS)
     first_point = (tl.program_id(0) % groups).to(tl.int64) * POINTS
@@ -49,11 +119,16 @@ def chunk_terms(
     columns = tl.minimum(16 * first_point + tl.arange(0, 16 * POINTS), 16 * batch - 1)
 
     sums = tl.zeros((CHUNKS, 16 * POINTS), tl.int32)
+    largest = tl.zeros((CHUNKS,), tl.uint32)
     for first in range(0, 4 * LOW, STEP):
         at = first + tl.arange(0, STEP)
         data = tl.load(start[:, None] + at[None, :], at[None, :] < size[:, None], 0)
         weights = tl.load(digits + columns[None, :] * (4 * LOW) + at[:, None])
         sums = tl.dot(data ^ -128, weights, sums, out_dtype=tl.int32)
+        if outside is not None:
+            largest = tl.maximum(largest, _largest_cells(data))
+    if outside is not None and tl.max(largest) >= FIELD.p:
+        tl.store(outside, 1.0)
 
     pair = tl.arange(0, CHUNKS * POINTS)
     chunk, point = first_chunk + pair // POINTS, first_point + pair % POINTS

@@ -1,0 +1,78 @@
+"""The shapes and checks of a field's elementwise operations."""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import back_end, compute_device, home_device, require_memory
+from flashkernels.gkr._inputs import integers, require_elements
+
+
+class Modulus(Protocol):
+    @property
+    def p(self) -> int: ...
+
+
+def apply(operation: str, field: Modulus, base: bool, **given: Array) -> Tensor:
+    """The result of "add", "subtract" or "multiply" on `a` and `b`, or of "inverse" on `a`."""
+    named = {name: integers(name, value) for name, value in given.items()}
+    # A single number is at home anywhere, as it is in torch.
+    placed = {name: x for name, x in given.items() if isinstance(x, Tensor) and x.ndim}
+    home = home_device(None, **(placed or given))
+    # Coefficients add like the base field's elements, so a sum's operands need not say which.
+    is_linear = operation in ("add", "subtract")
+    base = base or (
+        is_linear and all(x.shape[-1:] != (4,) for x in named.values()) and _alike(named)
+    )
+    operands = [_with_coefficients(name, x, base) for name, x in named.items()]
+    shape = _broadcast(operands, named)
+    require_memory("the result", 4 * math.prod(shape), home)
+
+    place = compute_device(home)
+    out = torch.empty(shape, dtype=torch.int32, device=place)
+    # The kernels check what they read. They would miss the top of an int64, and an unused operand.
+    require_elements(
+        {name: x for name, x in named.items() if x.dtype == torch.int64 or not out.numel()}, field.p
+    )
+    if out.numel():
+        rows = [_rows(x.to(place, torch.int32), shape[:-1]) for x in operands]
+        run = back_end("gkr", place).elementwise
+        if not run(operation, rows[0], rows[-1], out.view(-1, shape[-1]), field):
+            require_elements(named, field.p)
+            index = (operands[0] == 0).all(-1).nonzero()[0].tolist()
+            raise ValueError(f"a is zero{f' at index {index}' * bool(index)}, and has no inverse")
+    is_bare = base or not any(x.ndim for x in named.values())
+    return (out[..., 0] if is_bare else out).to(home)
+
+
+def _alike(named: dict[str, Tensor]) -> bool:
+    return len({x.shape[-1:] for x in named.values()}) == 1
+
+
+def _with_coefficients(name: str, x: Tensor, base: bool) -> Tensor:
+    if base or not x.ndim:
+        return x[..., None]
+    if x.shape[-1] not in (1, 4):
+        raise ValueError(
+            f"{name} must have shape (..., 4) in the extension or (..., 1) in the base field, "
+            f"not {tuple(x.shape)}. If every entry is an element of the base field, pass base=True"
+        )
+    return x
+
+
+def _broadcast(operands: list[Tensor], named: dict[str, Tensor]) -> torch.Size:
+    try:
+        return torch.broadcast_tensors(*operands)[0].shape
+    except RuntimeError:
+        shapes = " and ".join(str(tuple(x.shape)) for x in named.values())
+        raise ValueError(f"a and b do not broadcast: their shapes are {shapes}") from None
+
+
+def _rows(x: Tensor, leading: torch.Size) -> Tensor:
+    """One row, or one for each result, on the 16-byte boundary that a GPU's wide loads need."""
+    width = x.shape[-1]
+    rows = (x if x.numel() == width else x.expand(*leading, width)).contiguous().view(-1, width)
+    return rows.clone() if rows.data_ptr() % 16 else rows

@@ -1,0 +1,116 @@
+"""The prover: the order of its messages, and why it may refuse."""
+
+from __future__ import annotations  # so that help() shows the types by their short names
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flashkernels._runtime.devices import CPU, compute_device
+from flashkernels.gkr._layers import Forms
+from flashkernels.gkr.evaluation import evaluate_columns
+from flashkernels.gkr.logup._circuit import Circuit
+from flashkernels.gkr.logup._forms import first_zero_denominator, linear_forms
+from flashkernels.gkr.logup._integers import ZERO, Extension
+from flashkernels.gkr.logup._statement import Interactions, Statement
+from flashkernels.gkr.logup.proof import Element, Layer, Proof
+from flashkernels.gkr.logup.transcript import Transcript
+from flashkernels.gkr.trace import JaggedTrace
+
+
+def prove(
+    trace: JaggedTrace,
+    interactions: Interactions,
+    commitment: bytes,
+    *,
+    transcript: Transcript | None = None,
+) -> Proof:
+    """Prove that every tuple is received as often as it is sent. Both back ends give one proof.
+
+    Args:
+        trace: Tables whose cells are in canonical form. The work is done on their device.
+        interactions: A dict from a table's name to a list of what `send` and `receive` return.
+        commitment: Your commitment to the trace, on which every challenge will depend.
+        transcript: The source of challenges. The default is a new `HashTranscript`.
+
+    Raises:
+        ValueError: For lookups that do not balance, a zero denominator, or a missing column.
+    """
+    if not isinstance(trace, JaggedTrace):
+        raise ValueError(f"trace must be a JaggedTrace, not {type(trace).__name__}")
+    return prove_with(Circuit, evaluate_columns, trace, interactions, commitment, transcript)
+
+
+def prove_with(
+    build: Callable[..., Any],
+    evaluate: Callable[[JaggedTrace, Tensor], Tensor],
+    trace: JaggedTrace,
+    interactions: Interactions,
+    commitment: bytes,
+    transcript: Transcript | None,
+) -> Proof:
+    """The protocol, around any `Circuit` and any `evaluate_columns`. Studies put in their own."""
+    statement = Statement(trace.shapes, interactions, trace.field)
+    channel = statement.channel(commitment, transcript)
+    alpha, *betas = (channel.draw() for _ in range(2 + statement.longest_tuple))
+    forms = linear_forms(trace, statement, alpha, betas)
+    cells = trace.buffer.to(compute_device(trace.device))
+    circuit = build(cells, forms, statement.variables, trace.field)
+
+    outputs, (numerator, denominator) = circuit.outputs()
+    if numerator != ZERO or denominator == ZERO:
+        trace._check()  # a cell outside the field would explain it
+        raise ValueError(_why_not_zero(statement, outputs, cells, forms))
+    channel.send([x for quad in outputs for x in quad])
+    point = [channel.draw() for _ in range(statement.interaction_variables + 1)]
+
+    layers, rounds, chosen = [], [], []
+
+    def exchange(coefficients: list[Element]) -> Element:
+        rounds.append(coefficients)
+        chosen.append(channel.exchange(coefficients))
+        return chosen[-1]
+
+    for _ in range(statement.variables - 1):
+        ends = circuit.sumcheck(point, channel.draw(), exchange)
+        layers.append(Layer(rounds, ends))
+        point, rounds, chosen = [*reversed(chosen), channel.exchange(ends)], [], []
+
+    rows = torch.tensor(point[statement.interaction_variables :], dtype=torch.int32, device=CPU)
+    columns = _those_read(statement, evaluate(trace, rows).tolist())
+    channel.send(columns)
+    return Proof(outputs, layers, columns)
+
+
+def _those_read(statement: Statement, values: list[Element]) -> list[Element]:
+    widths = {
+        (section, name): width
+        for section, tables in enumerate(statement.shapes)
+        for name, (width, height) in tables.items()
+        if height
+    }
+    firsts = dict(zip(widths, accumulate(widths.values(), initial=0), strict=False))
+    return [values[firsts[section, name] + column] for section, name, column in statement.read]
+
+
+def _why_not_zero(
+    statement: Statement, outputs: list[list[Element]], cells: Tensor, forms: Forms
+) -> str:
+    f, by_kind = Extension(statement.field), defaultdict(list)
+    for number, (interaction, quad) in enumerate(zip(statement.interactions, outputs, strict=True)):
+        if ZERO in quad[1::2]:
+            row = first_zero_denominator(cells, forms, number, f.p)
+            return (
+                f"{statement.label(number)} has a zero denominator at row {row}. Challenges that "
+                "are random all but rule that out: check the transcript"
+            )
+        by_kind[interaction.kind] += quad[:2], quad[2:]
+    kinds = [kind for kind, own in sorted(by_kind.items()) if f.add_fractions(own)[0] != ZERO]
+    return (
+        f"the lookups of kind {', '.join(map(str, kinds))} are unbalanced: some tuple is not "
+        "received as often as it is sent. The cells must be canonical, not in Montgomery form"
+    )

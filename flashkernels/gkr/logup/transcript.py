@@ -1,0 +1,62 @@
+"""The source of challenges, which makes the proof non-interactive (Fiat-Shamir)."""
+
+import hashlib
+import struct
+from collections.abc import Sequence
+from itertools import chain
+from typing import Protocol
+
+from flashkernels.gkr.fields import Field
+from flashkernels.gkr.logup.proof import Element
+
+
+class Transcript(Protocol):
+    """What `prove` and `verify` need of one. Each must start from the same state."""
+
+    def absorb(self, data: bytes) -> None:
+        """Make every later challenge depend on `data`."""
+
+    def challenge(self, field: Field) -> Sequence[int]:
+        """A new element of the extension, as four integers from 0 to p - 1."""
+
+
+class HashTranscript:
+    """The default: a chain of BLAKE2b hashes. A challenge takes 128 bits for each coefficient."""
+
+    def __init__(self) -> None:
+        self._state = hashlib.blake2b(b"flashkernels LogUp-GKR 1").digest()
+
+    def absorb(self, data: bytes) -> None:
+        self._state = hashlib.blake2b(self._state + b"absorb" + data).digest()
+
+    def challenge(self, field: Field) -> Sequence[int]:
+        self._state = state = hashlib.blake2b(self._state + b"challenge").digest()
+        return [int.from_bytes(state[i : i + 16], "little") % field.p for i in (0, 16, 32, 48)]
+
+
+class Channel:
+    """A transcript that speaks in elements. It sends each as four little-endian 32-bit words."""
+
+    def __init__(
+        self, transcript: Transcript | None, field: Field, opening: Sequence[bytes]
+    ) -> None:
+        self._transcript = HashTranscript() if transcript is None else transcript
+        self._field = field
+        if not all(hasattr(self._transcript, method) for method in ("absorb", "challenge")):
+            raise ValueError("transcript must have the methods absorb(data) and challenge(field)")
+        for data in opening:
+            self._transcript.absorb(data)
+
+    def send(self, elements: Sequence[Element]) -> None:
+        self._transcript.absorb(struct.pack(f"<{4 * len(elements)}I", *chain(*elements)))
+
+    def draw(self) -> Element:
+        drawn = list(map(int, self._transcript.challenge(self._field)))
+        # The verifier divides by challenges. A sound transcript gives zero once in 2^120 draws.
+        if len(drawn) != 4 or min(drawn) < 0 or not 0 < max(drawn) < self._field.p:
+            raise ValueError(f"a challenge must be a nonzero element of the extension, not {drawn}")
+        return drawn
+
+    def exchange(self, elements: Sequence[Element]) -> Element:
+        self.send(elements)
+        return self.draw()
