@@ -359,16 +359,31 @@ sources:
         headline: Evaluating every column of a prover's new trace
         <<: &shard {study: gkr_eval, at: {layout: core, share: 1.0}, of: per-table dot, at_least: 1}
         over: flashkernels, new trace
-      - text: The same for a trace that was evaluated before
+      - text: The same on all three shards, with the cells checked at once and on use
         <<: *shard
-        over: flashkernels
-      - text: On all three shards, our time for a new trace over a plain read's
-        <<: &read {study: gkr_eval, at: {layout: [core, keccak, compress], share: 1.0}, over: plain read}
+        at: &shards {layout: [core, keccak, compress], share: 1.0}
+        over: ["flashkernels, new trace", "flashkernels, new trace checked on use"]
+      - text: On the two large shards, our time for a new trace over a plain read's
+        <<: &read {study: gkr_eval, at: {layout: [core, keccak], share: 1.0}, over: plain read}
         of: flashkernels, new trace
-        at_most: 1.3
-      - text: The same for a trace that was evaluated before
+        at_most: 2.6
+      - text: The same with the cells checked on use
         <<: *read
+        of: flashkernels, new trace checked on use
+        at_most: 1.5
+      - text: The same on all three, for a trace that was evaluated before
+        <<: *read
+        at: *shards
         at_most: 1.3
+      - text: The LogUp stage of a core shard, in milliseconds
+        <<: &stage {study: gkr_logup, at: {share: 1.0}}
+        column: time_ms
+        at_most: 60
+      - text: There, the torch prover's time over ours
+        <<: *stage
+        of: torch int64
+        over: flashkernels
+        at_least: 20
       - &read_all
         text: to_dict and reading 1,000 keys, TorchRec's time over ours
         headline: Splitting a batch into 1,000 sparse features and reading them, at default settings
@@ -473,6 +488,12 @@ sources:
         of: torch int64
         over: flashkernels, new trace
         at_least: 15
+      - text: The LogUp stage on 4M fractions, the torch prover's time over ours
+        study: gkr_logup
+        at: {share: 0.03125}
+        of: torch int64
+        over: flashkernels
+        at_least: 10
       - *read_all
 
   - name: flashkernels on any device
@@ -509,6 +530,10 @@ sources:
         at_most: 1.2
       - text: The share of GKR columns that differ from the definition
         study: gkr_eval
+        column: error_share
+        at_most: 0
+      - text: The share of our LogUp proofs that are rejected, or that open to other values
+        study: gkr_logup
         column: error_share
         at_most: 0
       - text: to_dict without offsets, TorchRec's time over ours

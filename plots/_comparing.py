@@ -7,7 +7,7 @@ from flashkernels.bench.results import fastest, others, speedup
 from flashkernels.bench.statistics import Ratio
 
 # These rows time a part of the work, and give no answer.
-LIMITS = ("one product", "plain read", "exp2 alone", "product alone")
+LIMITS = ("one product", "plain read", "memory traffic", "exp2 alone", "product alone")
 TOLERANCE = 1e-3  # of a log-density: a peer within it is as accurate as our contract
 
 

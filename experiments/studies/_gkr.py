@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -17,10 +17,11 @@ from flashkernels.gkr.evaluation import _Tuning
 
 OURS = "flashkernels"
 # Points are drawn beforehand, on the host, where a prover's transcript gives them.
-_DRAWS = 1024
+_DRAWS, _LAYOUTS = 1024, 16
 _CHECKED_CELLS, _CHECKED_ROWS = 1 << 24, 1 << 20  # at a time
 
 Evaluate = Callable[[Tensor], Tensor]
+_Layout = tuple[dict[str, tuple[int, int, int]], ...]
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,25 @@ class Workload:
         self._tables, self._seed = peers.filled_tables(self.trace), seed
         tallest = max(table.shape[1] for table in self._tables)
         self._variables = max(1, (tallest - 1).bit_length())
-        self._known: dict[bytes, Tensor] = {}  # the exact values at each point that was checked
+        self._known: dict[tuple[bytes, str], Tensor] = {}  # exact values, by point and layout
 
     def ours(self, name: str = OURS, points: int = 1, chunk: int | None = None) -> Method:
         tuning = None if chunk is None else _Tuning(chunk)
         evaluate = partial(gkr.evaluate_columns, self.trace, _tuning=tuning)
         return self._method(name, {"": evaluate}, points, ours=True)
 
-    def with_a_new_trace(self) -> Method:
-        """What a prover pays, with the check of the cells and the list of chunks."""
-        buffer, layout = self.trace.buffer, self.trace.layout
+    def with_a_new_trace(self, check: Literal["now", "on_use"] = "now") -> Method:
+        """What a prover pays: each call has a layout of its own, and checks the cells."""
+        buffer, draws = self.trace.buffer, self._drawn(1).unbind()
 
-        def evaluate(point: Tensor) -> Tensor:
-            return gkr.evaluate_columns(gkr.JaggedTrace.from_buffer(buffer, *layout), point)
+        def evaluate(given: tuple[Tensor, _Layout]) -> tuple[Tensor, Tensor, gkr.JaggedTrace]:
+            point, (preprocessed, main) = given
+            trace = gkr.JaggedTrace.from_buffer(buffer, preprocessed, main, check=check)
+            return point, gkr.evaluate_columns(trace, point), trace
 
-        return self._method(f"{OURS}, new trace", {"": evaluate}, ours=True)
+        fresh = partial(next, zip(cycle(draws), cycle(_rotations(self.trace)), strict=False))
+        name = f"{OURS}, new trace" + " checked on use" * (check == "on_use")
+        return Method(name, evaluate, ours=True, fresh=fresh)
 
     def others(self) -> list[Method]:
         """Those that take one point at a time."""
@@ -92,12 +97,27 @@ class Workload:
         shape = {"metric_columns": sum(map(len, self._tables)), "metric_variables": self._variables}
         if name == "plain read":
             return shape
-        point, values = output
-        if (key := point.numpy().tobytes()) not in self._known:
-            batch = point.to(self.trace.device).view(-1, self._variables, 4)
-            self._known[key] = exact_values(self._tables, batch, self.trace.field)
+        point, values, trace = (*output, self.trace)[:3]
+        if (key := (point.numpy().tobytes(), str(trace.layout))) not in self._known:
+            batch = point.to(trace.device).view(-1, self._variables, 4)
+            self._known[key] = exact_values(peers.filled_tables(trace), batch, trace.field)
         share = float((values != self._known[key]).any(-1).double().mean())
         return shape | {"error_share": share, "error_contract": torch.inf if share else 0.0}
+
+
+def _rotations(trace: gkr.JaggedTrace) -> list[_Layout]:
+    """Layouts of the same buffer, whose tables start from the first, the second, and so on."""
+    tables = [
+        (i, name, at) for i, section in enumerate(trace.layout) for name, at in section.items()
+    ]
+    layouts: list[_Layout] = []
+    for first in range(min(len(tables), _LAYOUTS)):
+        layouts.append(({}, {}))
+        end = 0
+        for section, name, (_, width, height) in tables[first:] + tables[:first]:
+            layouts[-1][section][name] = end, width, height
+            end += width * height
+    return layouts
 
 
 def exact_values(tables: list[Tensor], points: Tensor, field: gkr.Field) -> Tensor:

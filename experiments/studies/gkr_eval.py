@@ -25,5 +25,6 @@ class Point:
 def case(point: Point, seed: int, device: torch.device) -> Case:
     tables = shards.shortened(shards.load(point.layout), point.share)
     work = Workload(tables, seed, device)
-    ours = [work.ours(), work.ours(f"{OURS}, 4 points", points=4), work.with_a_new_trace()]
-    return work.case([*ours, *work.others()])
+    again = [work.ours(), work.ours(f"{OURS}, 4 points", points=4)]
+    new = [work.with_a_new_trace(), work.with_a_new_trace("on_use")]
+    return work.case([*again, *new, *work.others()])

@@ -3,6 +3,10 @@
 import torch
 
 from flashkernels import gkr
+from flashkernels.gkr.logup import main, send
+from flashkernels.gkr.logup._circuit import Circuit
+from flashkernels.gkr.logup._forms import linear_forms
+from flashkernels.gkr.logup._statement import Statement
 
 
 def launch_all(n, m):
@@ -16,3 +20,18 @@ def launch_all(n, m):
         gkr.evaluate_columns(trace, points[1])
         gkr.evaluate_columns(trace, points[1], method="fold")
         gkr.eq_table(points, field)
+        for check in ("now", "on_use"):
+            new = gkr.JaggedTrace.from_buffer(trace.buffer, *trace.layout, check=check)
+            gkr.evaluate_columns(new, points[1])
+    field.multiply(points, points[0, 0])
+    field.add(table, 1, base=True)
+    field.inverse(points)
+
+    # Nothing is computed here, so `prove` itself would find the lookups unbalanced.
+    element = [n, m, 1, 0]
+    statement = Statement(trace.shapes, {"table": [send(0, [main(0)])]}, field)
+    forms = linear_forms(trace, statement, element, [element] * 2)
+    circuit = Circuit(trace.buffer, forms, max(statement.variables, 3), field)
+    circuit.outputs()
+    for count in (1, 2):
+        circuit.sumcheck([element] * count, element, lambda _: element)

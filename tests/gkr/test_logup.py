@@ -134,7 +134,7 @@ def test_a_change_to_any_part_of_a_proof_is_rejected():
     proof, shapes = proved(tables, interactions)
     proof = json.loads(json.dumps(proof))
     parts = list(lists_in(proof))
-    assert len(parts) > 80
+    assert sum(isinstance(x[0], int) for x in parts) == 20 + (8 + 4) + (10 + 4) + 9
     for part in parts:
         whole = copy.copy(part)
         changes = [whole[:-1], [*whole, whole[-1]]]

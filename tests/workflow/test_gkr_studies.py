@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from experiments.baselines import gkr as peers
-from experiments.data import shards
-from experiments.studies import gkr_eval
+from experiments.data import lookups, shards
+from experiments.studies import gkr_eval, gkr_logup
 from experiments.studies._gkr import OURS, Workload, exact_values
 from flashkernels import gkr
 from tests.conftest import HAS_GPU
@@ -102,6 +102,29 @@ def test_every_method_passes_the_check_and_a_wrong_value_fails_it():
     assert case.assess(OURS, (point, values))["error_contract"] > 1
 
 
-def test_the_example_agrees_with_itself(pytestconfig):
-    command = [sys.executable, "-m", "examples.gkr"]
+def test_each_call_on_a_new_trace_has_another_layout():
+    method = Workload(TABLES, 0, torch.device("cpu")).with_a_new_trace("on_use")
+    assert method.run()[2].layout != method.run()[2].layout
+
+
+def test_generated_interactions():
+    tables = shards.core_like()
+    counts = [len(own) for own in lookups.core_like(tables, 0).values()]
+    fractions = sum(count * table.height for count, table in zip(counts, tables, strict=True))
+    assert (sum(counts), fractions) == (730, pytest.approx(128e6, 0.01))
+
+
+def test_every_prover_gives_the_same_proof_and_a_wrong_one_fails_the_check():
+    case = gkr_logup.case(gkr_logup.Point(2e-5), 0, torch.device("cuda" if HAS_GPU else "cpu"))
+    ours, in_torch = (method.run() for method in case.methods[:2])
+    assert ours == in_torch
+    columns = case.assess(OURS, ours)
+    assert columns["error_contract"] == 0 < min(v for k, v in columns.items() if k.endswith("_ms"))
+    in_torch.columns[5][0] ^= 1
+    assert case.assess("torch int64", in_torch)["error_contract"] > 1
+
+
+@pytest.mark.parametrize("example", ["gkr", "range_check"])
+def test_an_example_agrees_with_itself(pytestconfig, example):
+    command = [sys.executable, "-m", f"examples.{example}"]
     assert "agrees: True" in subprocess.check_output(command, cwd=pytestconfig.rootpath, text=True)

@@ -126,7 +126,8 @@ def leaf_forms(
     FIELD: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     """The grid's second axis chooses the numerators or the denominators."""
-    (column, first), side = _locate(blocks, columns, 0), tl.program_id(1)
+    column, first = _locate(blocks, columns, 0)
+    side = tl.program_id(1)
     target, count = _column(layer, starts, columns, 0, column)
     form, height = 2 * column + side, tl.load(heights + column)
     constant = f.scale(f.load_one(constants + 4 * form), FIELD.r_squared, FIELD)

@@ -81,7 +81,8 @@ def _largest_cells(data):
     even, odd = (
         data.to(tl.uint8).to(tl.uint32).reshape(data.shape[0], data.shape[1] // 4, 2, 2).split()
     )
-    (b0, b2), (b1, b3) = even.split(), odd.split()
+    b0, b2 = even.split()
+    b1, b3 = odd.split()
     return tl.max(b0 | b1 << 8 | b2 << 16 | b3 << 24, 1)
 
 
