@@ -38,8 +38,8 @@ intervals cover the noise between rounds, and not that between machines.
 *Quadratic work.* A search compares every pair, so an approximate index will be faster where some error is
 acceptable. KDE is quadratic too where most pairs matter and no grid applies.
 
-*Baselines and data.* The torch baselines and both of SP1's methods are our own code. TorchRec runs without
-fbgemm's GPU kernels. The dictionaries, the traces and the jagged batches are simulated.
+*Baselines and data.* The torch baselines, the torch prover and both of SP1's methods are our own code. TorchRec runs without
+fbgemm's GPU kernels. The dictionaries, the traces and nearly all jagged batches are simulated.
 
 = Related work
 

@@ -111,6 +111,9 @@ taking their magnitudes and reading them again. A fused kernel stores none.
 #say("For {keys} keys, creating the dictionary that way is {published_offsets}.")
 The saving is only a delay if the model goes on to read them.
 #say("When every key is read, it is {published_offsets_read}, and our container is {jagged}.")
+A model gains more from not splitting the batch at all (@embedding_bags-figure).
+#say("With {bag_keys} keys, pooling them in one launch is {bags}.")
+#say("A whole training step of a small model, with fewer keys, is {bags_training}.")
 
 #plot("to_dict_offsets")
 
@@ -120,6 +123,9 @@ the trace once.
 #say("On the {layout}-like trace, and between our versions of the two, the per-table dot products are {published_gkr}.")
 #say("Our own kernel is {gkr_again} on a trace that it has seen before.")
 A prover evaluates each trace once, and our call on a new one also checks every cell and lists the work.
-#say("It is then {gkr_new}.")
+#say("It is then {gkr_new}, and with the check inside the evaluation, {gkr_on_use}.")
+The change concerns one step of the stage (@gkr_logup-figure).
+#say("We prove {logup_fractions} fractions in {logup_time}, which is {logup}.")
+#say("The columns take {columns_share} of that, and would take {folding_share} by folding.")
 
 #plot("gkr_eval")

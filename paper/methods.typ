@@ -109,7 +109,7 @@ which is less than @screen. There we multiply halves, as for KDE, and the same f
 entries. Large dictionaries are also cut into groups of similar entries. Angles obey the triangle inequality,
 so a group's centre and radius bound all of its scores, and most groups need no product at all.
 
-== Two exact kernels <exact>
+== Proofs and sparse features <exact>
 
 *Column evaluation.* A zero-knowledge prover records a computation in tables, its _trace_. SP1's prover @sp1 ends
 its GKR stage, a chain of sum-checks, by evaluating each column $v$ at a point $z$. The value is
@@ -118,6 +118,13 @@ bytes, and multiply them on the int8 tensor cores by signed digits of the table 
 overflow, so no cell is reduced modulo the prime. The table is an outer product of two small ones, and only
 those are stored.
 
+*The whole stage.* The stage proves that a trace's lookups balance, by adding a fraction for each lookup in a binary
+tree, and checking each layer with a sum-check. We keep the layers jagged, since padding drops out of every
+sum. One launch folds a layer by a challenge and sums the next round's polynomial, from which we
+take out the linear factor of $"eq"$, so that two sums suffice. The last rounds of each layer run on the host.
+
 *Jagged tensors.* A recommender receives hundreds of sparse features in one container, and TorchRec's
 @torchrec `to_dict` splits it by key on every step. The cost is Python's, for up to four views a key. Our
-entries make a view only when it is read, and the offsets of all keys take one launch.
+entries make a view only when it is read, and the offsets of all keys take one launch. Most models only go on to sum
+each key's embeddings. That needs no split: given each table's address, one launch pools every key. The backward pass
+sorts the ids and adds each row's terms in a fixed order, so its bits do not change between runs.

@@ -8,7 +8,7 @@ study:
     faster.
   expect: >-
     Against TorchRec's default, ours is far ahead while little is read, and roughly twice as fast
-    when all is. On a CPU, TorchRec without offsets reads one key of a large batch faster.
+    when all is.
   paired: [strides, weighted, batch, keys]
   rehearsal: {paper: {keys: 10}}
   sweep:

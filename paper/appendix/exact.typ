@@ -1,6 +1,6 @@
 #import sys.inputs.bench: section, tabulated
 
-= Column evaluation and jagged tensors in full
+= Proofs and sparse features in full
 
 The shards have random KoalaBear cells, in generated tables whose counts and sizes follow three of SP1’s. Each call
 gets a new point in the quartic extension, in host memory. Folding and the per-table dot product are our own
@@ -24,6 +24,21 @@ a GPU its methods that need fbgemm's kernels have no time.
 #section("gkr_scaling", [Cells, tables, chunks and points], [Time to evaluate every column.], _ => [
   One thing varies at a time, on equal tables of 32 columns, in a trace that was evaluated before. A method's share
   of the bandwidth is a plain read's time over its own.
+])
+
+#section("gkr_logup", [The LogUp-GKR stage], [Time for a proof, and the parts of ours.], _ => [
+  The core-like shard has 730 interactions, with tuples of 4 or 9 values. Each send has a receive of the same tuple,
+  so that random cells balance, and a prover's work does not depend on their values. The torch prover is our own:
+  the same protocol and algorithm in int64, which gives the same proof. The parts are timed in further proofs that
+  wait for the device after each. A verifier in plain integers accepts every proof. There is no commitment scheme,
+  and the proofs are not SP1’s bytes.
+])
+
+#section("embedding_bags", [Embedding bags], [Time for each task.], _ => [
+  Each key has a float32 table of its own. Ids are uniform, follow a power law, or are hashed from the text of
+  real cities' records. The joined baseline is one `embedding_bag` over all tables as one tensor, and fbgemm's
+  table-batched kernel runs on the CPU alone. The training step is that of a small DLRM, with dense gradients.
+  Outputs and gradients are compared with float64.
 ])
 
 #section("jagged_ops", [Other jagged operations], [Time for each operation.], _ => [

@@ -19,7 +19,17 @@ Findings = Iterator[tuple[str, str]]
 
 
 def findings(run: Run) -> dict[str, str]:
-    parts = (_kde, _worst_dimension, _real_data, _search, _matching, _exact, _exactness)
+    parts = (
+        _kde,
+        _worst_dimension,
+        _real_data,
+        _search,
+        _matching,
+        _exact,
+        _logup,
+        _bags,
+        _exactness,
+    )
     return {name: words for part in parts for name, words in part(run)}
 
 
@@ -114,6 +124,7 @@ def _exact(run: Run) -> Findings:
     if ratio := speedup(shard, "per-table dot", OURS):
         yield "gkr_again", in_words(ratio, "those dot products")
     yield from _standing("gkr_new", shard, ours=f"{OURS}, new trace")
+    yield from _standing("gkr_on_use", shard, ours=f"{OURS}, new trace checked on use")
     if ratio := speedup(shard, "folding", "per-table dot"):
         yield "layout", shard["layout"].iloc[0]
         yield "published_gkr", in_words(ratio, "folding")
@@ -122,6 +133,25 @@ def _exact(run: Run) -> Findings:
     for name, point in (("published_offsets", created), ("published_offsets_read", read)):
         if ratio := speedup(point, "TorchRec", lazy):
             yield name, in_words(ratio, "the default")
+
+
+def _logup(run: Run) -> Findings:
+    point = at_ends(rows_of(run, "gkr_logup"), share="max")
+    if ours := find(point, OURS):
+        yield "logup_fractions", f"{text.digits(ours.metric_fractions / 1e6)} million"
+        yield "logup_time", text.duration(ours.time_ms)
+        yield from _standing("logup", point)
+        others = ("layers", "rounds", "transcript", "rest")
+        before = sum(getattr(ours, f"metric_{part}_ms") for part in others)
+        for name, ms in (("columns", ours.metric_columns_ms), ("folding", ours.metric_folding_ms)):
+            yield f"{name}_share", text.percent(ms / (before + ms))
+
+
+def _bags(run: Run) -> Findings:
+    point = at_ends(rows_of(run, "embedding_bags", task="forward"), keys="max")
+    yield from (*_sizes(point, bag_keys="keys"), *_standing("bags", point, "TorchRec"))
+    step = at_ends(rows_of(run, "embedding_bags", task="training"), keys="max")
+    yield from _standing("bags_training", step, "TorchRec")
 
 
 def _exactness(run: Run) -> Findings:

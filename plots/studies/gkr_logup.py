@@ -44,11 +44,4 @@ def report(rows: pd.DataFrame) -> Report:
     table = sweep_table(rows.sort_values("fractions", kind="stable"), ["fractions"])
     for label in list(_PARTS.values())[:-1]:
         table[label] = parts[label].map(text.duration).to_list()
-    with_folding = spent.sum() - largest.metric_columns_ms + largest.metric_folding_ms
-    phrases = {
-        "fractions": millions,
-        "time": text.duration(largest.time_ms),
-        "columns_share": text.percent(largest.metric_columns_ms / spent.sum()),
-        "folding_share": text.percent(largest.metric_folding_ms / with_folding),
-    }
-    return Report(figure, table, finding(rows) | phrases)
+    return Report(figure, table, finding(rows))

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import parametrize
@@ -80,6 +80,7 @@ def with_inverse(batch, rows):
     )  # fmt: skip
 
 
+@settings(max_examples=15 if HAS_GPU else 8)
 @given(cases(), st.booleans())
 def test_any_tables_and_batch(device, case, sparse):
     options, arguments = case

@@ -8,7 +8,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.flop_counter import FlopCounterMode
 
-from flashkernels._runtime import arrays, columns, torch_internals
+from flashkernels._runtime import arrays, columns, module_internals, torch_internals
 from flashkernels._runtime.options import whole_number
 from tests.processes import run_python
 
@@ -90,3 +90,11 @@ def test_what_has_column_names():
         assert columns.column_names(table) == ["column_names", "b"]
     assert columns.entry_names(frame.iloc[0]) == ["column_names", "b"]
     assert columns.column_names(frame["b"]) is columns.entry_names([1, 2]) is None
+
+
+def test_a_modules_weight_is_found_as_a_parameter_or_otherwise():
+    plain, parametrised = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+    torch.nn.utils.parametrizations.weight_norm(parametrised)
+    first, second = module_internals.weights_of([plain, parametrised])
+    assert first is plain.weight
+    assert torch.equal(second, parametrised.weight)
