@@ -25,7 +25,7 @@ interactions = {
 }
 
 # A real prover commits to its trace with a scheme that can open it. A hash stands in for that.
-commitment = hashlib.sha256(trace.buffer.cpu().numpy()).digest()
+commitment = hashlib.sha256(trace.buffer.cpu().numpy().tobytes()).digest()
 proof = logup.prove(trace, interactions, commitment)
 
 opening = logup.verify(proof, trace.shapes, interactions, commitment)

@@ -97,7 +97,8 @@ class Workload:
         shape = {"metric_columns": sum(map(len, self._tables)), "metric_variables": self._variables}
         if name == "plain read":
             return shape
-        point, values, trace = (*output, self.trace)[:3]
+        point, values, *own = output
+        trace = own[0] if own else self.trace
         if (key := (point.numpy().tobytes(), str(trace.layout))) not in self._known:
             batch = point.to(trace.device).view(-1, self._variables, 4)
             self._known[key] = exact_values(peers.filled_tables(trace), batch, trace.field)

@@ -18,7 +18,7 @@ COMMITMENT = b"a root"
 
 
 def machine(field, height, rows=5):
-    """`Cpu` looks numbers up in `Range`, and passes pairs to `Memory`, which lists them backwards."""
+    """`Cpu` looks numbers up in `Range`, and passes pairs to `Memory`, which reverses them."""
     cpu = torch.cat([torch.randint(rows, (1, height)), draw(field, 3, height)])
     memory = torch.stack([(2 * cpu[1] - cpu[2] + 9) % field.p, cpu[2], cpu[3]]).flip(1)
     counts = cpu[0].bincount(minlength=rows)[None]

@@ -77,7 +77,9 @@ def unzip(_: Any, first: Any, second: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         orders = (list(range(start, 2 * LANES, 2)) for start in (0, 1))
-        return context.make_tuple(builder, pair, [_shuffled(builder, *args, x) for x in orders])
+        return context.make_tuple(
+            builder, pair, [_shuffled(builder, args[0], args[1], x) for x in orders]
+        )
 
     return pair(_VECTOR, _VECTOR), emit
 

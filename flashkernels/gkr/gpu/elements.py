@@ -19,7 +19,8 @@ def elementwise(operation: str, a: Tensor, b: Tensor, out: Tensor, field: Field)
     with on_device_of(out):
         combine.launch(
             (cdiv(count, _ROWS), 1),
-            a=a, b=b, out=out, invalid=reply.tensor, count=count, a_rows=a.shape[0], b_rows=b.shape[0],
+            a=a, b=b, out=out, invalid=reply.tensor,
+            count=count, a_rows=a.shape[0], b_rows=b.shape[0],
             FIELD=f.constants(field), OPERATION=operation, A_WIDTH=a.shape[1], B_WIDTH=b.shape[1],
             ROWS=_ROWS,
         )  # fmt: skip

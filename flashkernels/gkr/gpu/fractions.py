@@ -63,8 +63,8 @@ def sum_round(
             (levels.total_blocks[level], 1),
             layer=layer, folded=folded, sums=sums, starts=levels.starts, blocks=levels.blocks,
             column_weights=weights.columns, high=weights.high, low=weights.low,
-            columns=levels.columns, level=level, variables=variables, high_rows=weights.high.shape[1],
-            c0=c0, c1=c1, c2=c2, c3=c3, m0=m0, m1=m1, m2=m2, m3=m3,
+            columns=levels.columns, level=level, variables=variables,
+            high_rows=weights.high.shape[1], c0=c0, c1=c1, c2=c2, c3=c3, m0=m0, m1=m1, m2=m2, m3=m3,
             FIELD=f.constants(field), STEP=STEP, num_warps=STEP // 32,
         )  # fmt: skip
     return layer if folded is None else folded, sums.tolist()

@@ -59,7 +59,8 @@ class Statement:
 
     def label(self, number: int) -> str:
         owner = self.owners[number]
-        return f"interaction {number - self.owners.searchsorted(owner)} of table {self.tables[owner]!r}"
+        first = self.owners.searchsorted(owner)
+        return f"interaction {number - first} of table {self.tables[owner]!r}"
 
     def _height(self, name: str) -> int:
         parts = [section[name] for section in self.shapes if name in section]

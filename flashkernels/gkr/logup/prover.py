@@ -100,7 +100,8 @@ def _those_read(statement: Statement, values: list[Element]) -> list[Element]:
 def _why_not_zero(
     statement: Statement, outputs: list[list[Element]], cells: Tensor, forms: Forms
 ) -> str:
-    f, by_kind = Extension(statement.field), defaultdict(list)
+    f = Extension(statement.field)
+    by_kind: dict[int, list[list[Element]]] = defaultdict(list)
     for number, (interaction, quad) in enumerate(zip(statement.interactions, outputs, strict=True)):
         if ZERO in quad[1::2]:
             row = first_zero_denominator(cells, forms, number, f.p)

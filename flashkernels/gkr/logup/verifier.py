@@ -64,7 +64,7 @@ def verify(
 def _descend(
     f: Extension, channel: Channel, claim: Any, point: Any, rounds: Any, ends: Any, index: int
 ) -> tuple[list[Element], list[Element]]:
-    """One sumcheck. A round's cubic is eq(z, X) q(X), and the claim fixes q's middle coefficient."""
+    """One sumcheck. A round's cubic is eq(z, X) q(X), and the claim fixes q's linear term."""
     mix = channel.draw()
     value, chosen = f.add(claim[0], f.multiply(mix, claim[1])), []
     for z, (constant, leading) in zip(reversed(point), rounds, strict=True):
@@ -80,7 +80,7 @@ def _descend(
 def _leaves(
     f: Extension, statement: Statement, opening: Opening, alpha: Element, betas: list[Element]
 ) -> list[list[Element]]:
-    """Each interaction's numerator and denominator at the point. Rows past its table's are 0 / 1."""
+    """Each interaction's numerator and denominator at the point. A padded row is 0 / 1."""
     heights = statement.heights.tolist()
     ones = {height: f.rows_below(height, opening.point) for height in set(heights)}
 

@@ -64,6 +64,10 @@ class EmbeddingBagCollection(nn.Module):
         checked = _checked(self._configs, is_weighted)
         self.embedding_bags = nn.ModuleDict()
         for config, table in zip(self._configs, checked, strict=True):
+            if hasattr(self.embedding_bags, table.name):
+                raise ValueError(
+                    f"rename the table {table.name!r}: torch's ModuleDict uses that name"
+                )
             config.feature_names = table.keys
             self.embedding_bags[table.name] = _Bag(
                 config.num_embeddings, table.width, mode="mean" if table.is_mean else "sum",
