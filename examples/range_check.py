@@ -24,11 +24,13 @@ interactions = {
     "Bytes": [logup.receive(BYTE, [logup.preprocessed(0)], multiplicity=logup.main(0))],
 }
 
-# A real prover commits to its trace with a scheme that can open it. A hash stands in for that.
-commitment = hashlib.sha256(trace.buffer.cpu().numpy().tobytes()).digest()
+# A real prover commits to its shapes and cells, with a scheme that can open them. This stands in.
+commitment = hashlib.sha256(
+    repr(trace.shapes).encode() + trace.buffer.cpu().numpy().tobytes()
+).digest()
 proof = logup.prove(trace, interactions, commitment)
 
-opening = logup.verify(proof, trace.shapes, interactions, commitment)
+opening = logup.verify(proof, trace.shapes, interactions, commitment, trace.field)
 print("accepted, after", sum(len(layer.rounds) for layer in proof.layers), "rounds")
 
 # That scheme must now open these columns. With the trace at hand, we can evaluate them.

@@ -91,7 +91,11 @@ def flushing_subnormals():
         forks.end_openmp_threads()
 
 
-def skip_in_the_interpreter(request):
+def is_interpreted(request):
     """For a test with the `device` fixture."""
-    if request.node.callspec.params["device"] == "triton" and not HAS_GPU:
+    return request.node.callspec.params["device"] == "triton" and not HAS_GPU
+
+
+def skip_in_the_interpreter(request):
+    if is_interpreted(request):
         pytest.skip("too large for Triton's interpreter")

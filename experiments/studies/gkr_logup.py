@@ -72,7 +72,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
 def is_sound(proof: logup.Proof, trace: gkr.JaggedTrace, interactions: Interactions) -> bool:
     """Whether the verifier accepts it, and the trace's columns have the values that it opens."""
     try:
-        point, _, opened = logup.verify(proof, trace.shapes, interactions, _COMMITMENT)
+        point, _, opened = logup.verify(proof, trace.shapes, interactions, _COMMITMENT, trace.field)
     except logup.InvalidProof:
         return False
     tables = [trace.tables[1][name][list(values)] for name, values in opened.items()]

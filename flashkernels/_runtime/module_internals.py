@@ -6,10 +6,20 @@ from typing import Any
 from torch import Tensor
 
 
+def children_of(parent: Any, names: Iterable[str]) -> list[Any]:
+    """Modules by their names, several times as fast as `parent[name]`."""
+    children = parent._modules
+    return [children[name] for name in names]
+
+
 def weights_of(modules: Iterable[Any]) -> list[Tensor]:
-    """Each module's `weight`. For a parameter, the attribute takes ten times as long to read."""
+    """The `weight` that each module would use. A parameter is slow to read as an attribute."""
     weights = []
     for module in modules:
         weight = module._parameters.get("weight")
-        weights.append(module.weight if weight is None else weight)
+        if weight is None:
+            for hook in module._forward_pre_hooks.values():  # as pruning's, which computes it
+                hook(module, ())
+            weight = module.weight
+        weights.append(weight)
     return weights

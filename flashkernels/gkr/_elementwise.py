@@ -22,11 +22,6 @@ def apply(operation: str, field: Modulus, base: bool, **given: Array) -> Tensor:
     # A single number is at home anywhere, as it is in torch.
     placed = {name: x for name, x in given.items() if isinstance(x, Tensor) and x.ndim}
     home = home_device(None, **(placed or given))
-    # Coefficients add like the base field's elements, so a sum's operands need not say which.
-    is_linear = operation in ("add", "subtract")
-    base = base or (
-        is_linear and all(x.shape[-1:] != (4,) for x in named.values()) and _alike(named)
-    )
     operands = [_with_coefficients(name, x, base) for name, x in named.items()]
     shape = _broadcast(operands, named)
     require_memory("the result", 4 * math.prod(shape), home)
@@ -46,10 +41,6 @@ def apply(operation: str, field: Modulus, base: bool, **given: Array) -> Tensor:
             raise ValueError(f"a is zero{f' at index {index}' * bool(index)}, and has no inverse")
     is_bare = base or not any(x.ndim for x in named.values())
     return (out[..., 0] if is_bare else out).to(home)
-
-
-def _alike(named: dict[str, Tensor]) -> bool:
-    return len({x.shape[-1:] for x in named.values()}) == 1
 
 
 def _with_coefficients(name: str, x: Tensor, base: bool) -> Tensor:

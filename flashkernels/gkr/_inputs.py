@@ -35,9 +35,8 @@ def require_elements(named: Mapping[str, Tensor], p: int) -> None:
             index = [int(i) for i in torch.unravel_index(first, values.shape)]
             value = int(values[tuple(index)])
             unsigned = f" ({value % (1 << 8 * values.itemsize)} if unsigned)" * (value < 0)
-            raise ValueError(
-                f"{name} has {value}{unsigned} at index {index}, outside the field's 0 to {p - 1}"
-            )
+            where = f"{unsigned} at index {index}" if index else ""
+            raise ValueError(f"{name} has {value}{where}, outside the field's 0 to {p - 1}")
 
 
 def elements(name: str, value: Array, p: int) -> Tensor:

@@ -54,11 +54,11 @@ class Field:
         return self._scaled(words, pow(2, -32, self.p))
 
     def add(self, a: Array, b: Array, *, base: bool = False) -> Tensor:
-        """a + b. Operands whose last axes are equal need no `base`."""
+        """a + b, in the form of both: canonical, or Montgomery."""
         return apply("add", self, base, a=a, b=b)
 
     def subtract(self, a: Array, b: Array, *, base: bool = False) -> Tensor:
-        """a - b. Operands whose last axes are equal need no `base`."""
+        """a - b, in the form of both."""
         return apply("subtract", self, base, a=a, b=b)
 
     def multiply(self, a: Array, b: Array, *, base: bool = False) -> Tensor:

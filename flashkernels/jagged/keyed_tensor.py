@@ -114,7 +114,12 @@ class KeyedTensor(metaclass=Traceable):
         return self._index_per_key
 
     def __getitem__(self, key: str) -> Tensor:
-        index = self._key_indices()[key]
+        index = self._key_indices().get(key)
+        if index is None:
+            shared = [name for name in self._keys if name.startswith(f"{key}@")]
+            raise KeyError(
+                f"several tables look up {key!r}: use one of {shared}" if shared else key
+            )
         return self._values.narrow(self._key_dim, self.offset_per_key()[index], self._sizes[index])
 
     def to_dict(self) -> dict[str, Tensor]:

@@ -39,6 +39,7 @@ def pooled(
     is_sparse: bool = False,
 ) -> Tensor:
     """For each bag, the sum or the mean of its ids' rows of the table, in float32."""
+    table = table.to(torch.promote_types(table.dtype, torch.float32))
     return torch.nn.functional.embedding_bag(
         ids.long(), table, offsets.long(),
         mode="mean" if is_mean else "sum", sparse=is_sparse, include_last_offset=True,

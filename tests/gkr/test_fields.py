@@ -45,7 +45,7 @@ def test_plain_arrays_of_the_base_field(device):
     a, b = draw(KOALABEAR, 2, 6, 4).to(device)
     assert torch.equal(KOALABEAR.multiply(a, b, base=True).long(), a * b % P)
     assert torch.equal(KOALABEAR.add(a, 7, base=True).long(), (a + 7) % P)
-    assert torch.equal(KOALABEAR.subtract(a.T, b.T).long(), (a - b).T % P)
+    assert torch.equal(KOALABEAR.subtract(a.T, b.T, base=True).long(), (a - b).T % P)
     assert KOALABEAR.multiply(P - 1, np.uint32(2)).tolist() == P - 2
 
 

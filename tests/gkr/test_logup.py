@@ -1,6 +1,7 @@
 """The LogUp stage: one proof on both back ends, which the verifier takes whole or not at all."""
 
 import copy
+import dataclasses
 import json
 
 import pytest
@@ -52,7 +53,7 @@ def test_both_back_ends_give_a_proof_that_opens_to_the_columns(device, field, mo
     tables, interactions = machine(field, 7)
     proof, shapes = proved(tables, interactions, field, device)
     assert proof == on_numba(monkeypatch, tables, interactions, field)
-    point, *opened = logup.verify(proof, shapes, interactions, COMMITMENT, field=field)
+    point, *opened = logup.verify(proof, shapes, interactions, COMMITMENT, field)
     assert [list(x) for x in opened] == [["Range"], ["Cpu", "Memory", "Range"]]
     for section, own in zip(tables, opened, strict=True):
         for name, values in own.items():
@@ -67,7 +68,7 @@ def test_any_height(request, device, field, height, monkeypatch):
     tables, interactions = machine(field, height, rows=min(height + 1, 300))
     proof, shapes = proved(tables, interactions, field, device)
     assert proof == on_numba(monkeypatch, tables, interactions, field)
-    point, _, opened = logup.verify(proof, shapes, interactions, COMMITMENT, field=field)
+    point, _, opened = logup.verify(proof, shapes, interactions, COMMITMENT, field)
     eq = gkr.reference.eq_table(torch.tensor(point), field)
     assert [opened["Range"][0]] == gkr.reference.evaluate(tables[1]["Range"], eq, field).tolist()
 
@@ -79,7 +80,7 @@ def test_any_number_of_interactions(request, device, count):
     tables = {}, {"a": [[1, KOALABEAR.p - 1], [6, 6]], "b": torch.zeros(1, 100, dtype=torch.int32)}
     interactions = {"a": [send(kind, [main(1)] * (kind % 3), main(0)) for kind in range(count)]}
     proof, shapes = proved(tables, interactions, device=device)
-    assert len(logup.verify(proof, shapes, interactions, COMMITMENT).point) == 7
+    assert len(logup.verify(proof, shapes, interactions, COMMITMENT, KOALABEAR).point) == 7
 
 
 class Recording(logup.HashTranscript):
@@ -116,11 +117,18 @@ def test_a_transcript_of_ones_own_ends_in_the_same_state_on_both_sides():
     tables, interactions = machine(KOALABEAR, 7)
     ours, theirs = Recording([5, 4, 3, 2]), Recording([5, 4, 3, 2])
     proof, shapes = proved(tables, interactions, transcript=ours)
-    logup.verify(json.loads(json.dumps(proof)), shapes, interactions, COMMITMENT, transcript=theirs)
+    logup.verify(
+        json.loads(json.dumps(proof)),
+        shapes,
+        interactions,
+        COMMITMENT,
+        KOALABEAR,
+        transcript=theirs,
+    )
     assert (ours.absorbed, ours.drawn) == (theirs.absorbed, theirs.drawn)
-    assert ours.absorbed[0] == (0, COMMITMENT)
+    assert ours.absorbed[0] == (0, len(COMMITMENT).to_bytes(8, "little") + COMMITMENT)
     with pytest.raises(logup.InvalidProof):
-        logup.verify(proof, shapes, interactions, COMMITMENT)
+        logup.verify(proof, shapes, interactions, COMMITMENT, KOALABEAR)
 
 
 def lists_in(part):
@@ -145,9 +153,9 @@ def test_a_change_to_any_part_of_a_proof_is_rejected():
             changes += [[whole[0] + KOALABEAR.p, *whole[1:]], [float(whole[0]), *whole[1:]]]
         for part[:] in changes:
             with pytest.raises(logup.InvalidProof):
-                logup.verify(proof, shapes, interactions, COMMITMENT)
+                logup.verify(proof, shapes, interactions, COMMITMENT, KOALABEAR)
         part[:] = whole
-    logup.verify(proof, shapes, interactions, COMMITMENT)
+    logup.verify(proof, shapes, interactions, COMMITMENT, KOALABEAR)
 
 
 def test_the_first_challenge_depends_on_the_whole_statement():
@@ -164,7 +172,9 @@ def test_the_first_challenge_depends_on_the_whole_statement():
         {"interactions": interactions | {"Idle": [send(1, [main(1) + 1])]}},
     ]:
         with pytest.raises(logup.InvalidProof):
-            logup.verify(proof, **same | change, transcript=(transcript := Recording()))
+            logup.verify(
+                proof, **same | change, field=KOALABEAR, transcript=(transcript := Recording())
+            )
         firsts.add(tuple(transcript.drawn[0]))
     assert len(firsts) == 6
     with pytest.raises(logup.InvalidProof):
@@ -174,14 +184,24 @@ def test_the_first_challenge_depends_on_the_whole_statement():
 def test_an_honest_proof_of_unbalanced_lookups_is_rejected(monkeypatch):
     tables, interactions = machine(KOALABEAR, 7)
     tables[1]["Range"][0, 2] += 1
-    with pytest.raises(ValueError, match="lookups of kind 0 are unbalanced"):
+    with pytest.raises(
+        ValueError, match=r"kind 0 are unbalanced: .* \[2\], which is received .* by 1"
+    ):
         proved(tables, interactions)
 
     outputs, balanced = logup.prover.Circuit.outputs, [[0] * 4, [1, 0, 0, 0]]
     monkeypatch.setattr(logup.prover.Circuit, "outputs", lambda self: (outputs(self)[0], balanced))
     proof, shapes = proved(tables, interactions)
     with pytest.raises(logup.InvalidProof, match="do not add up to zero"):
-        logup.verify(proof, shapes, interactions, COMMITMENT)
+        logup.verify(proof, shapes, interactions, COMMITMENT, KOALABEAR)
+
+
+def test_unbalanced_lookups_name_a_tuple_and_its_row(device):
+    tables = {}, {"a": [[1, 2]], "b": [[1, 9, 2], [1, 3, 1]]}
+    interactions = {"a": [receive(4, [main(0), 5])], "b": [send(4, [main(0), 5], main(1))]}
+    message = r"row 1, interaction 0 of table 'b' has \[9, 5\], which is sent more .* by 3$"
+    with pytest.raises(ValueError, match=message):
+        proved(tables, interactions, device=device)
 
 
 def test_a_zero_denominator(device):
@@ -226,7 +246,7 @@ def prove(interactions, commitment=COMMITMENT, **options):
             lambda: prove({"a": [send(0, [1]), receive(0, [1, 0])]}),
             "2 values, where another of kind 0",
         ),
-        (lambda: prove({"a": [send(KOALABEAR.p, [])]}), "not below p"),
+        (lambda: prove({"a": [send(KOALABEAR.p, [])]}), "outside 0 to p - 1"),
         (lambda: prove({"a": [send(0, [2**63])]}), "beyond 63 bits"),
         (lambda: prove({"a": []}), "no interactions"),
         (lambda: prove({"a": send(0, [])}), "must be a list"),
@@ -235,10 +255,19 @@ def prove(interactions, commitment=COMMITMENT, **options):
         (lambda: prove(FINE, transcript=b""), "absorb"),
         (lambda: prove(FINE, transcript=Recording([0, 0, 0, 0])), "nonzero element"),
         (lambda: logup.prove({}, FINE, COMMITMENT), "JaggedTrace"),
-        (lambda: logup.verify(None, TRACE.shapes, FINE, COMMITMENT), "proof is invalid"),
-        (lambda: logup.verify(None, TRACE.layout, FINE, COMMITMENT), "as trace.shapes is"),
+        (lambda: logup.verify(None, TRACE.shapes, FINE, COMMITMENT, KOALABEAR), "proof is invalid"),
+        (
+            lambda: logup.verify(None, TRACE.layout, FINE, COMMITMENT, KOALABEAR),
+            "as trace.shapes is",
+        ),
         (lambda: main(0) * main(1), "not affine"),
         (lambda: main(0) + 0.5, "must be an integer"),
+        (lambda: send(0, {0: main(0)}), "must be a list"),
+        (lambda: prove({"a": [dataclasses.replace(send(0, []), kind=-1)]}), "has kind -1"),
+        (lambda: logup.Interaction(0, (main(0),), 1), "with logup.send"),
+        (lambda: prove(FINE, transcript=logup.HashTranscript), "an object with"),
+        (lambda: prove(FINE, transcript=Recording([1.5, 0, 0, 0])), "four integers"),
+        (lambda: logup.verify(None, ({}, {"a": (1, 2**70)}), FINE, b"", KOALABEAR), "2\\^48"),
         (lambda: main(-1), "0 or more"),
         (lambda: send(0, main(0)), "must be a list"),
     ],

@@ -9,7 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.nn.utils import parametrize
+from torch.nn.utils import parametrize, prune
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from flashkernels import (
@@ -181,19 +181,67 @@ def test_an_inverse_index_outside_its_rows(device):
 
 def test_tables_are_followed_wherever_they_go(device):
     module, batch = small(device)
-    first = module.embedding_bags["first"]
+    first, _ = bags = list(module.embedding_bags.values())
     for change in [
         module.half,
         lambda: module.float().bfloat16(),
         module.float,
         lambda: setattr(first, "weight", torch.nn.Parameter(torch.randn(4, 7, device=device).T)),
         lambda: setattr(first.weight, "data", torch.randn(29, device=device)[1:].view(7, 4)),
+        lambda: module.embedding_bags.update({"first": module.embedding_bags.pop("first")}),
         lambda: parametrize.register_parametrization(first, "weight", torch.nn.Tanh()),
     ]:
         change()
-        tables = [bag.weight.detach().cpu().double() for bag in module.embedding_bags.values()]
+        tables = [bag.weight.detach().cpu().double() for bag in bags]
         found = module(batch).values().cpu()
         torch.testing.assert_close(found, definition(module, batch, tables, None).float())
+
+
+def one_table(rows, lengths, **options):
+    module = EmbeddingBagCollection([EmbeddingBagConfig(*rows.shape, "a")], device="cpu", **options)
+    module.embedding_bags["a"].weight = torch.nn.Parameter(rows)
+    ids = torch.arange(sum(lengths)) % len(rows)
+    return (
+        module,
+        module.embedding_bags["a"],
+        KeyedJaggedTensor(["a"], ids, None, torch.tensor(lengths)),
+    )
+
+
+@torch.no_grad()
+def test_the_same_memory_as_another_table():
+    module, bag, batch = one_table(torch.rand(3, 3).half(), [1, 1, 1])
+    for view in (lambda x: x, lambda x: x.view(torch.bfloat16), torch.t):
+        bag.weight.data = view(bag.weight.data)
+        assert torch.equal(module(batch).values(), bag.weight.float())
+
+
+def test_a_pruned_table_trains():
+    module, bag, batch = one_table(torch.ones(2, 2), [1, 1])
+    prune.custom_from_mask(bag, "weight", torch.eye(2))
+    for step in (1, 2):
+        module(batch).values().sum().backward()
+        bag.weight_orig.data += 1
+        assert torch.equal(module(batch).values(), (1 + step) * torch.eye(2))
+
+
+def test_plain_torch_adds_halves_in_float32_too():
+    module, bag, batch = one_table(torch.full((1, 1), 300.0).half(), [257])
+
+    def pooled(rows):
+        return torch.func.functional_call(
+            module, {"embedding_bags.a.weight": rows}, (batch,)
+        ).values()
+
+    assert torch.func.vjp(pooled, bag.weight.detach())[0].item() == 300 * 257
+
+
+def test_a_trace_that_was_made_without_gradients_keeps_them_sparse():
+    module, bag, batch = one_table(torch.ones(2, 2), [1], sparse=True)
+    with torch.no_grad():
+        traced = torch.fx.symbolic_trace(module)
+    traced(batch).values().sum().backward()
+    assert bag.weight.grad.is_sparse
 
 
 def test_a_plan_goes_with_its_tables():
@@ -307,6 +355,7 @@ def test_nothing_waits_and_the_launches_do_not_grow_with_the_keys():
     [
         ({"name": ""}, "a name of its own"),
         ({"name": "b"}, "a name of its own"),
+        ({"name": "items"}, "rename the table 'items'"),
         ({"feature_names": "ab"}, "list of strings"),
         ({"embedding_dim": 0}, "embedding_dim of 'a' must be a positive"),
         ({"data_type": "INT8"}, "data_type of 'a' must be one of"),
@@ -349,6 +398,12 @@ def test_other_misuse():
     module, batch = small()
     with pytest.raises(ValueError, match="cannot change its padding_idx"):
         module.embedding_bags["first"].padding_idx = 0
+    with pytest.raises(ValueError, match="'first' cannot be replaced"):
+        module.embedding_bags["first"] = torch.nn.EmbeddingBag(5, 4)
+    with pytest.raises(ValueError, match="is_weighted True or False"):
+        EmbeddingBagCollection(module.embedding_bag_configs(), "cpu")
+    with pytest.raises(KeyError, match=r"use one of \['b@first', 'b@second'\]"):
+        module(batch)["b"]
     with pytest.raises(ValueError, match="values are on meta"):
         module(batch.to("meta"))
     with pytest.raises(TypeError, match="must be a KeyedJaggedTensor"):

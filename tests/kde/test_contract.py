@@ -12,7 +12,7 @@ from flashkernels._pairs import tensor_cores
 from flashkernels._pairs.sums import all_pairs
 from flashkernels._pairs.sums.problem import Tiles, Tuning
 from flashkernels.kde import reference
-from tests.conftest import HAS_GPU
+from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
 from tests.kde.contract import (
     CHECKS,
     assert_within,
@@ -57,7 +57,9 @@ def test_benchmark_data(device, check, precision, d):
 
 @checks
 @precisions
-def test_1024_dimensions(device, check, precision):
+def test_1024_dimensions(request, device, check, precision):
+    if precision == "float64":  # which loops over the axes, as it does at 100
+        skip_in_the_interpreter(request)
     data = 0.03 * mixture(7, 1024, device)
     check(data, 0.03 * mixture(3, 1024, device), 1.0, precision)
 
@@ -74,7 +76,11 @@ def test_1024_dimensions(device, check, precision):
     weighted=st.booleans(),
     seed=st.integers(0, 1000),
 )
-def test_awkward_sizes(device, check, n, m, d, precision, width, shift, per_axis, weighted, seed):
+def test_awkward_sizes(
+    request, device, check, n, m, d, precision, width, shift, per_axis, weighted, seed
+):
+    if is_interpreted(request):
+        n, m = min(n, 129), min(m, 129 if d <= 4 else 31)
     torch.manual_seed(seed)
     h = (width * (0.5 + torch.rand(d))).tolist() if per_axis else width
     weights = None

@@ -15,7 +15,7 @@ from flashkernels._pairs.sums.problem import Tuning
 from flashkernels._pairs.sums.shapes import KERNELS
 from flashkernels._runtime import devices
 from flashkernels.kde import reference
-from tests.conftest import HAS_GPU, skip_in_the_interpreter
+from tests.conftest import is_interpreted, skip_in_the_interpreter
 from tests.kde.contract import (
     CHECKS,
     assert_kernel,
@@ -57,10 +57,6 @@ def tally():
     with progress.watched_by(counted := Tally()):
         yield counted
     assert sum(counted.steps) == counted.expected
-
-
-def is_interpreted(request):
-    return request.node.callspec.params["device"] == "triton" and not HAS_GPU
 
 
 def towns(n, d, count, distance, device="cpu"):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from flashkernels._pairs.search import shortlist
 from flashkernels.neighbors import Index, reference
-from tests.conftest import HAS_GPU, skip_in_the_interpreter
+from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
 from tests.neighbors.contract import METRICS, assert_contract, checked_search
 from tests.tensor_cores import emulate
 
@@ -26,10 +26,6 @@ HARD = {
     "huge": lambda x: x.double() * 1e90,
     "small integers": lambda x: x.round().clamp(-1, 1) + torch.eye(x.shape[1])[0] * 2,
 }
-
-
-def is_interpreted(request):
-    return request.node.callspec.params["device"] == "triton" and not HAS_GPU
 
 
 @pytest.mark.parametrize("metric", METRICS)

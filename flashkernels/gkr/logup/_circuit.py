@@ -31,8 +31,8 @@ class Circuit:
         heights, group = forms.heights.numpy(), self._backend.GROUP
         self._count, self._bits = len(heights), (len(heights) - 1).bit_length()
         self._levels = Levels(heights, variables, group, cells.device)
+        # After `bits` levels the host's column is one quad, and after two more, one fraction.
         self._host_levels = Levels(np.array([4 * self._count]), self._bits + 3, cpu.GROUP, CPU)
-        # Besides the layers, the first two folds of the leaves are held at once.
         groups = self._levels.total_groups
         require_memory(
             "the layers of fractions", 4 * QUAD_WORDS * group * sum(groups), cells.device
@@ -65,11 +65,14 @@ class Circuit:
         weights = Weights(*(x.to(self._device, non_blocking=True) for x in tables))
 
         def answered(sums: list[int]) -> Element:
+            # The kernels take `mix` off every term, and the terms' weights add up to 1.
             constant = [(x + y) % field.p for x, y in zip(sums, mix, strict=False)]
             return self._montgomery(exchange([constant, [x % field.p for x in sums[4:]]]))
 
         layer, challenge = self._layers.pop(), None
-        for level, variables in enumerate(reversed(range(len(point) - bits)), len(self._layers)):
+        first, count = len(self._layers), len(point) - bits  # this layer's level, and its row bits
+        for done in range(count):
+            level, variables = first + done, count - 1 - done
             layer, sums = self._backend.sum_round(
                 layer, self._levels, level, challenge, scaled_mix, weights, variables, field
             )
@@ -83,6 +86,7 @@ class Circuit:
                 layer, self._host_levels, level, challenge, variables=bits - level
             )
             challenge = answered(sums)
+        # The last challenge needs only its fold.
         layer, _ = on_host(layer, self._host_levels, bits + 1, challenge, variables=0)
         return self._quads(layer, 1)[0]
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from flashkernels.gkr._layers import Forms
 from flashkernels.gkr.logup._integers import ONE
@@ -34,12 +33,3 @@ def linear_forms(
     bounds = forms[reads].searchsorted(np.arange(2 * count + 1))
     parts = (statement.heights, bounds, constants % p, offsets, weights[reads])
     return Forms(*map(torch.from_numpy, parts))
-
-
-def first_zero_denominator(cells: Tensor, forms: Forms, column: int, p: int) -> int:
-    """The row, for an error's message."""
-    height, (first, stop) = int(forms.heights[column]), forms.bounds[2 * column + 1 :][:2].tolist()
-    total = forms.constants[2 * column + 1].to(cells.device).expand(height, 4)
-    for offset, weight in zip(forms.offsets[first:stop], forms.weights[first:stop], strict=True):
-        total = (total + cells[offset : offset + height, None] * weight.to(cells.device)) % p
-    return int((total == 0).all(1).nonzero()[0])

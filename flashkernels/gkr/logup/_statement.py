@@ -78,8 +78,8 @@ class Statement:
         """Within a kind, lengths must agree, or (x) could be received as (x, 0)."""
         lengths: dict[int, int] = {}
         for number, x in enumerate(self.interactions):
-            if x.kind >= self.field.p:
-                raise ValueError(f"{self.label(number)} has kind {x.kind}, which is not below p")
+            if not 0 <= x.kind < self.field.p:
+                raise ValueError(f"{self.label(number)} has kind {x.kind}, outside 0 to p - 1")
             if lengths.setdefault(x.kind, len(x.values)) != len(x.values):
                 raise ValueError(
                     f"{self.label(number)} has {len(x.values)} values, where another of kind "
@@ -96,11 +96,10 @@ class Statement:
                 f"{self.label(numbers[term])} reads {_SECTIONS[sections[term]]} column "
                 f"{columns[term]}, which does not exist: the table has {available[term]}"
             )
-        grid = (*widths.shape, max(widths.max(), 1))
-        flat = np.ravel_multi_index((sections, self.owners[numbers], columns), grid)
-        found = np.unravel_index(np.unique(flat[self.heights[numbers] > 0]), grid)
-        triples = zip(*(x.tolist() for x in found), strict=True)
-        return [(section, self.tables[table], column) for section, table, column in triples]
+        places = np.stack([sections, self.owners[numbers], columns])[:, self.heights[numbers] > 0]
+        places = places[:, np.lexsort(places[::-1])]
+        distinct = places[:, np.diff(places, prepend=-1).any(0)].T.tolist()
+        return [(section, self.tables[table], column) for section, table, column in distinct]
 
 
 def _checked_shapes(shapes: Shapes) -> list[dict[str, tuple[int, int]]]:
@@ -116,6 +115,8 @@ def _checked_shapes(shapes: Shapes) -> list[dict[str, tuple[int, int]]]:
         raise ValueError(
             f"shapes must be two dicts from a name to (width, height), as trace.shapes is: {error}"
         ) from None
+    if any(size >> 48 for shape in (*preprocessed.values(), *main.values()) for size in shape):
+        raise ValueError("shapes has a width or a height of 2^48 or more")
     return [preprocessed, main]
 
 

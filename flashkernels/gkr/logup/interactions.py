@@ -5,7 +5,7 @@ from __future__ import annotations  # so that help() shows the types by their sh
 import operator
 import struct
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -36,7 +36,8 @@ class Affine:
         if isinstance(factor, Affine):
             raise ValueError("a product of two columns is not affine: give it a column of its own")
         scale = _integer("a column's factor", factor)
-        return Affine(tuple((*key, scale * weight) for *key, weight in self.terms if scale))  # type: ignore[misc]
+        terms = ((source, column, scale * weight) for source, column, weight in self.terms)
+        return Affine(tuple(terms) if scale else ())
 
     def __neg__(self) -> Affine:
         return self * -1
@@ -71,6 +72,10 @@ class Interaction:
     values: tuple[Affine, ...]
     multiplicity: Affine
 
+    def __post_init__(self) -> None:
+        if not all(isinstance(x, Affine) for x in (self.multiplicity, *self.values)):
+            raise ValueError("make an Interaction with logup.send or logup.receive")
+
     @cached_property
     def _encoded(self) -> bytes:
         """(slot, source, column, weight) for each term, as little-endian int64."""
@@ -96,7 +101,7 @@ def preprocessed(column: int) -> Affine:
 
 def send(kind: int, values: Iterable[Affine | int], multiplicity: Affine | int = 1) -> Interaction:
     """Each row sends a tuple of values, `multiplicity` times. Only its own kind can receive it."""
-    if not isinstance(values, Iterable) or isinstance(values, (str, bytes, set)):
+    if not isinstance(values, Iterable) or isinstance(values, (str, bytes, Set, Mapping)):
         raise ValueError(f"values must be a list such as [main(0), main(1) + 4], not {values!r}")
     forms = tuple(_affine("a value", value) for value in values)
     return Interaction(whole_number("kind", kind), forms, _affine("multiplicity", multiplicity))

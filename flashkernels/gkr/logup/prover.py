@@ -1,8 +1,7 @@
-"""The prover: the order of its messages, and why it may refuse."""
+"""The prover: the order of its messages."""
 
 from __future__ import annotations  # so that help() shows the types by their short names
 
-from collections import defaultdict
 from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
@@ -11,14 +10,14 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.devices import CPU, compute_device
-from flashkernels.gkr._layers import Forms
 from flashkernels.gkr.evaluation import evaluate_columns
 from flashkernels.gkr.logup._circuit import Circuit
-from flashkernels.gkr.logup._forms import first_zero_denominator, linear_forms
-from flashkernels.gkr.logup._integers import ZERO, Extension
+from flashkernels.gkr.logup._diagnosis import why_not_zero
+from flashkernels.gkr.logup._forms import linear_forms
+from flashkernels.gkr.logup._integers import ZERO
 from flashkernels.gkr.logup._statement import Interactions, Statement
 from flashkernels.gkr.logup.proof import Element, Layer, Proof
-from flashkernels.gkr.logup.transcript import Transcript
+from flashkernels.gkr.logup.transcript import Channel, Transcript
 from flashkernels.gkr.trace import JaggedTrace
 
 
@@ -64,26 +63,34 @@ def prove_with(
     outputs, (numerator, denominator) = circuit.outputs()
     if numerator != ZERO or denominator == ZERO:
         trace._check()  # a cell outside the field would explain it
-        raise ValueError(_why_not_zero(statement, outputs, cells, forms))
+        raise ValueError(why_not_zero(trace, statement, forms, outputs))
     channel.send([x for quad in outputs for x in quad])
     point = [channel.draw() for _ in range(statement.interaction_variables + 1)]
 
-    layers, rounds, chosen = [], [], []
+    layers = []
+    for _ in range(statement.variables - 1):
+        layer, point = _descend(circuit, channel, point)
+        layers.append(layer)
+
+    rows = torch.tensor(point[statement.interaction_variables :], dtype=torch.int32, device=CPU)
+    columns = _those_read(statement, evaluate(trace, rows).tolist())
+    channel.send(columns)
+    return Proof(outputs, layers, columns)
+
+
+def _descend(
+    circuit: Circuit, channel: Channel, point: list[Element]
+) -> tuple[Layer, list[Element]]:
+    """One sumcheck, and the point of the claim that it leaves."""
+    rounds, chosen = [], []
 
     def exchange(coefficients: list[Element]) -> Element:
         rounds.append(coefficients)
         chosen.append(channel.exchange(coefficients))
         return chosen[-1]
 
-    for _ in range(statement.variables - 1):
-        ends = circuit.sumcheck(point, channel.draw(), exchange)
-        layers.append(Layer(rounds, ends))
-        point, rounds, chosen = [*reversed(chosen), channel.exchange(ends)], [], []
-
-    rows = torch.tensor(point[statement.interaction_variables :], dtype=torch.int32, device=CPU)
-    columns = _those_read(statement, evaluate(trace, rows).tolist())
-    channel.send(columns)
-    return Proof(outputs, layers, columns)
+    ends = circuit.sumcheck(point, channel.draw(), exchange)
+    return Layer(rounds, ends), [*reversed(chosen), channel.exchange(ends)]
 
 
 def _those_read(statement: Statement, values: list[Element]) -> list[Element]:
@@ -95,23 +102,3 @@ def _those_read(statement: Statement, values: list[Element]) -> list[Element]:
     }
     firsts = dict(zip(widths, accumulate(widths.values(), initial=0), strict=False))
     return [values[firsts[section, name] + column] for section, name, column in statement.read]
-
-
-def _why_not_zero(
-    statement: Statement, outputs: list[list[Element]], cells: Tensor, forms: Forms
-) -> str:
-    f = Extension(statement.field)
-    by_kind: dict[int, list[list[Element]]] = defaultdict(list)
-    for number, (interaction, quad) in enumerate(zip(statement.interactions, outputs, strict=True)):
-        if ZERO in quad[1::2]:
-            row = first_zero_denominator(cells, forms, number, f.p)
-            return (
-                f"{statement.label(number)} has a zero denominator at row {row}. Challenges that "
-                "are random all but rule that out: check the transcript"
-            )
-        by_kind[interaction.kind] += quad[:2], quad[2:]
-    kinds = [kind for kind, own in sorted(by_kind.items()) if f.add_fractions(own)[0] != ZERO]
-    return (
-        f"the lookups of kind {', '.join(map(str, kinds))} are unbalanced: some tuple is not "
-        "received as often as it is sent. The cells must be canonical, not in Montgomery form"
-    )

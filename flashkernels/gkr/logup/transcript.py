@@ -1,6 +1,7 @@
 """The source of challenges, which makes the proof non-interactive (Fiat-Shamir)."""
 
 import hashlib
+import operator
 import struct
 from collections.abc import Sequence
 from itertools import chain
@@ -42,16 +43,21 @@ class Channel:
     ) -> None:
         self._transcript = HashTranscript() if transcript is None else transcript
         self._field = field
-        if not all(hasattr(self._transcript, method) for method in ("absorb", "challenge")):
-            raise ValueError("transcript must have the methods absorb(data) and challenge(field)")
+        has_methods = all(hasattr(self._transcript, name) for name in ("absorb", "challenge"))
+        if isinstance(transcript, type) or not has_methods:
+            raise ValueError("transcript must be an object with absorb(data) and challenge(field)")
         for data in opening:
-            self._transcript.absorb(data)
+            self._transcript.absorb(struct.pack("<Q", len(data)) + data)
 
     def send(self, elements: Sequence[Element]) -> None:
         self._transcript.absorb(struct.pack(f"<{4 * len(elements)}I", *chain(*elements)))
 
     def draw(self) -> Element:
-        drawn = list(map(int, self._transcript.challenge(self._field)))
+        given = self._transcript.challenge(self._field)
+        try:
+            drawn = list(map(operator.index, given))
+        except TypeError:
+            raise ValueError(f"a challenge must be four integers, not {given!r}") from None
         # The verifier divides by challenges. A sound transcript gives zero once in 2^120 draws.
         if len(drawn) != 4 or min(drawn) < 0 or not 0 < max(drawn) < self._field.p:
             raise ValueError(f"a challenge must be a nonzero element of the extension, not {drawn}")

@@ -4,11 +4,11 @@ from __future__ import annotations  # so that help() shows the types by their sh
 
 from typing import Any
 
-from flashkernels.gkr.fields import KOALABEAR, Field, checked_field
+from flashkernels.gkr.fields import Field, checked_field
 from flashkernels.gkr.logup._integers import ONE, ZERO, Extension
 from flashkernels.gkr.logup._statement import Interactions, Shapes, Statement
 from flashkernels.gkr.logup.interactions import CONSTANT, Affine
-from flashkernels.gkr.logup.proof import Element, InvalidProof, Opening, Proof
+from flashkernels.gkr.logup.proof import Element, InvalidProof, Layer, Opening, Proof
 from flashkernels.gkr.logup.transcript import Channel, Transcript
 
 
@@ -17,15 +17,16 @@ def verify(
     shapes: Shapes,
     interactions: Interactions,
     commitment: bytes,
+    field: Field,
     *,
-    field: Field = KOALABEAR,
     transcript: Transcript | None = None,
 ) -> Opening:
     """Check a proof, or raise `InvalidProof`. It shows nothing until its `Opening` is checked too.
 
     Args:
         proof: What `prove` returned, or the same as nested lists, as JSON gives it back.
-        shapes: The prover's `trace.shapes`.
+        shapes: As in `trace.shapes`. Take them from what the commitment fixes: an opening cannot
+            show that a table has more rows than the prover claims.
         interactions, commitment: Those that the prover was given.
         field: That of the trace.
         transcript: One in the state in which the prover's started.
@@ -38,7 +39,7 @@ def verify(
         tuple((rounds, (4,) * 4) for rounds in layer_sizes),
         (4,) * len(statement.read),
     )
-    _require(_fits(proof, sizes, f.p), "its size or its integers do not fit this statement")
+    _require(_fits(proof, sizes, f.p), "it is not nested lists of elements, of the right sizes")
     outputs, layers, columns = proof
     channel = statement.channel(commitment, transcript)
     alpha, *betas = (channel.draw() for _ in range(2 + statement.longest_tuple))
@@ -49,8 +50,8 @@ def verify(
     channel.send([x for pair in fractions for x in pair])
     point = [channel.draw() for _ in range(m + 1)]
     claim = _evaluated(f, fractions, point)
-    for index, (rounds, ends) in enumerate(layers):
-        claim, point = _descend(f, channel, claim, point, rounds, ends, index)
+    for layer in layers:
+        claim, point = _descend(f, channel, claim, point, layer)
 
     channel.send(columns)
     opening = Opening(point[m:], {}, {})
@@ -62,17 +63,17 @@ def verify(
 
 
 def _descend(
-    f: Extension, channel: Channel, claim: Any, point: Any, rounds: Any, ends: Any, index: int
+    f: Extension, channel: Channel, claim: list[Element], point: list[Element], layer: Layer
 ) -> tuple[list[Element], list[Element]]:
     """One sumcheck. A round's cubic is eq(z, X) q(X), and the claim fixes q's linear term."""
-    mix = channel.draw()
+    (rounds, ends), mix = layer, channel.draw()
     value, chosen = f.add(claim[0], f.multiply(mix, claim[1])), []
     for z, (constant, leading) in zip(reversed(point), rounds, strict=True):
         linear = f.subtract(f.divide(f.subtract(value, constant), z), leading)
         chosen.append(c := channel.exchange([constant, leading]))
         value = f.add(constant, f.multiply(c, f.add(linear, f.multiply(c, leading))))
     numerator, denominator = f.add_fractions([ends[:2], ends[2:]])
-    _require(value == f.add(numerator, f.multiply(mix, denominator)), f"sumcheck {index} fails")
+    _require(value == f.add(numerator, f.multiply(mix, denominator)), "a sumcheck fails")
     last = channel.exchange(ends)
     return [f.between(ends[i], ends[i + 2], last) for i in (0, 1)], [*reversed(chosen), last]
 
@@ -102,7 +103,8 @@ def _leaves(
 
 
 def _evaluated(f: Extension, fractions: list[list[Element]], point: list[Element]) -> list[Element]:
-    return [f.evaluate([x[side] for x in fractions], point, [side, 0, 0, 0]) for side in (0, 1)]
+    """Numerators and denominators, padded with 0 / 1."""
+    return [f.evaluate([x[i] for x in fractions], point, pad) for i, pad in enumerate((ZERO, ONE))]
 
 
 def _fits(part: Any, size: Any, p: int) -> bool:
@@ -116,4 +118,7 @@ def _fits(part: Any, size: Any, p: int) -> bool:
 
 def _require(holds: bool, failure: str) -> None:
     if not holds:
-        raise InvalidProof(f"the proof is invalid: {failure}")
+        raise InvalidProof(
+            f"the proof is invalid: {failure}. If it is honest, give verify the prover's shapes, "
+            "interactions, commitment and field, and a transcript that is new"
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations  # so that help() shows the types by their short names
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from flashkernels._runtime.devices import Device, has_back_end
-from flashkernels._runtime.module_internals import weights_of
+from flashkernels._runtime.module_internals import children_of, weights_of
 from flashkernels._runtime.options import require_choice, whole_number
 from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
 from flashkernels.jagged import reference
@@ -33,6 +33,21 @@ class _Bag(nn.EmbeddingBag):
         if is_option and vars(self).get(name, value) != value:
             raise ValueError(f"a table of an EmbeddingBagCollection cannot change its {name}")
         super().__setattr__(name, value)
+
+
+class _Bags(nn.ModuleDict):
+    """Another kind of module in a table's place would have its options and its code ignored."""
+
+    def add_module(self, name: str, module: nn.Module | None) -> None:
+        if not isinstance(module, _Bag) or (name in self and self[name].mode != module.mode):
+            raise ValueError(f"the table {name!r} cannot be replaced: assign to its weight instead")
+        super().add_module(name, module)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, nn.Module):
+            self.add_module(name, value)
+        else:
+            super().__setattr__(name, value)
 
 
 class EmbeddingBagCollection(nn.Module):
@@ -60,9 +75,11 @@ class EmbeddingBagCollection(nn.Module):
         sparse: bool = False,
     ) -> None:
         super().__init__()
+        if not isinstance(tables, Iterable) or is_weighted not in (False, True):
+            raise ValueError("tables must be a list of configs, and is_weighted True or False")
         self._configs, self._is_weighted = list(tables), is_weighted
         checked = _checked(self._configs, is_weighted)
-        self.embedding_bags = nn.ModuleDict()
+        self.embedding_bags = _Bags()
         for config, table in zip(self._configs, checked, strict=True):
             if hasattr(self.embedding_bags, table.name):
                 raise ValueError(
@@ -74,6 +91,7 @@ class EmbeddingBagCollection(nn.Module):
                 sparse=sparse, include_last_offset=True,
                 device=device, dtype=TABLE_TYPES[_name_of(config.data_type)],
             )  # fmt: skip
+        self._table_names = [table.name for table in checked]
         self._description = described(checked)
         self._keys = tuple(key for table in checked for key in table.keys)
         self._widths = [table.width for table in checked for _ in table.keys]
@@ -90,8 +108,9 @@ class EmbeddingBagCollection(nn.Module):
 
         Keys come table by table. One that several tables look up is named "key@table".
         """
-        bags = self.embedding_bags.values()
-        sparse = [bool(bag.sparse) for bag in bags] if torch.is_grad_enabled() else []
+        bags = children_of(self.embedding_bags, self._table_names)
+        may_train = torch.is_grad_enabled() or isinstance(features, torch.fx.Proxy)
+        sparse = [bool(bag.sparse) for bag in bags] if may_train else []
         values = _pooled(
             weights_of(bags), features, self._description, self._keys, self._is_weighted, sparse
         )
@@ -104,7 +123,7 @@ class EmbeddingBagCollection(nn.Module):
         faults.unreported(self._description, self.device).raise_any()
 
     def reset_parameters(self) -> None:
-        tables = weights_of(self.embedding_bags.values())
+        tables = weights_of(children_of(self.embedding_bags, self._table_names))
         for config, table in zip(self._configs, tables, strict=True):
             with torch.no_grad():
                 if table.is_meta:
@@ -135,11 +154,14 @@ def _checked(configs: list[EmbeddingBagConfig], is_weighted: bool) -> list[Table
         raise ValueError("tables is empty")
     tables: dict[str, Table] = {}
     for config in configs:
+        if not hasattr(config, "pooling"):
+            raise ValueError(f"a table must be an EmbeddingBagConfig, not {type(config).__name__}")
         name, keys, pooling = config.name, config.feature_names, _name_of(config.pooling)
         if not isinstance(name, str) or not name or "." in name or name in tables:
             raise ValueError(f"each table needs a name of its own, with no dot, and not {name!r}")
-        if isinstance(keys, str) or not all(isinstance(key, str) for key in keys):
-            raise ValueError(f"the feature_names of {name!r} must be a list of strings")
+        is_list = isinstance(keys, list | tuple) and all(isinstance(key, str) for key in keys)
+        if not is_list or len(set(keys)) < len(keys):
+            raise ValueError(f"the feature_names of {name!r} must be a list of strings that differ")
         require_choice(f"the pooling of {name!r}", pooling, ("SUM", "MEAN"))
         require_choice(f"the data_type of {name!r}", _name_of(config.data_type), TABLE_TYPES)
         if is_weighted and pooling == "MEAN":

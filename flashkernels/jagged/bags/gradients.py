@@ -46,7 +46,7 @@ class _Terms:
             self.scale = (1 / lengths.float()).where(self.of(slots.is_mean, slot) > 0, 1).flatten()
 
     def of(self, field: Integers, slot: Tensor, spare: int = 0) -> Tensor:
-        """A field of the slots, for each of these terms."""
+        """A field of the slots, for each of these terms. The field is copied to their device."""
         return uploaded(np.append(field, spare), slot).take(slot)
 
     def sorted(self, first_rows: Integers) -> "_Sorted":
@@ -81,7 +81,7 @@ def _add_runs(
 ) -> None:
     runs = Runs(ordered.rows, ordered.source, targets, widths, ordered.scale)
     widest = int(terms.slots.width.max())
-    shape = Shape.of(terms.slots._replace(address=0 * terms.slots.address), torch.float32)
+    shape = Shape.of_output(terms.slots)
     kernels_for(out.device).add_runs(runs, terms.gradient, out, widest, shape)
 
 
@@ -127,6 +127,7 @@ class Backward:
         ids, terms, first_rows = self._batch.ids.new_empty(0).long(), self._terms, self._first_rows
         counts, out = np.zeros_like(first_rows), ids.to(dtype)
         if terms is not None:
+            # Each run is one row of the result, and the runs of a table are neighbours.
             ordered, width = self._sorted(), terms.slots.width * is_wanted[self._plan.table]
             rows, run, lengths = ordered.rows.unique_consecutive(
                 return_inverse=True, return_counts=True

@@ -84,19 +84,24 @@ def _fake_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *rest
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[1:5], *inputs[0])
-    ctx.rest = inputs[5:]
+    tables, ids, lengths, weights, inverse, *ctx.rest = inputs
+    ctx.save_for_backward(ids, lengths, weights, inverse, *tables)
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     if torch.is_grad_enabled() and gradient.requires_grad:
         raise NotImplementedError("embedding bags have no second derivative")
-    saved = ctx.saved_tensors
-    call, needs = Call(list(saved[4:]), *saved[:4], *ctx.rest), ctx.needs_input_grad
-    tables, is_sparse = call.tables, np.array(call.sparse or False)
-    dense, sparse = ((np.array(needs[0]) & own).tolist() for own in (~is_sparse, is_sparse))
+    ids, lengths, weights, inverse, *tables = ctx.saved_tensors
+    call, needs = (
+        Call(tables, ids, lengths, weights, inverse, *ctx.rest),
+        Call(*ctx.needs_input_grad),
+    )
+    of_weights, is_sparse = bool(needs.weights), np.array(call.sparse or False)
+    dense, sparse = ((np.array(needs.tables) & own).tolist() for own in (~is_sparse, is_sparse))
     found: list[Tensor | None] = [None] * len(tables)
-    joined = _dense_gradients(gradient, dense, needs[3], *call) if any(dense) or needs[3] else []
+    joined = (
+        _dense_gradients(gradient, dense, of_weights, *call) if any(dense) or of_weights else []
+    )
     for flat, (_, own) in zip(joined, _by_type(tables, dense), strict=False):
         numbers = own.nonzero()[0].tolist()
         for i, piece in zip(numbers, flat.split([tables[i].numel() for i in numbers]), strict=True):
@@ -109,7 +114,7 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
                 found[i] = piece
     # torch takes an empty list for a list of tensors, which has a list for its gradient.
     others: list[Any] = [[] if isinstance(x, list | tuple) and not x else None for x in ctx.rest]
-    return found, None, None, joined[-1] if needs[3] else None, None, *others
+    return found, None, None, joined[-1] if of_weights else None, None, *others
 
 
 _pool.register_autograd(_backward, setup_context=_save)

@@ -55,6 +55,10 @@ def prepared(call: Call) -> tuple[Call, Plan, Batch]:
 
 def pooled(call: Call) -> Tensor:
     """(batch, the slots' columns), in float32."""
+    if call.ids.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "a CUDA graph cannot hold embedding bags: a replay would skip their checks"
+        )
     kernels = kernels_for(call.ids.device)
     if kernels.RUNS_AHEAD:
         (found := faults.unreported(call.description, call.ids.device)).raise_any()

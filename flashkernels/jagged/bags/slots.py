@@ -70,6 +70,11 @@ class Shape(NamedTuple):
     alignment: int  # the entries, up to 8, of which every address and width is a multiple
 
     @staticmethod
+    def of_output(slots: Slots) -> "Shape":
+        """For the output or its gradient, to which the tables' addresses do not matter."""
+        return Shape.of(slots._replace(address=np.zeros_like(slots.address)), torch.float32)
+
+    @staticmethod
     def of(slots: Slots, dtype: torch.dtype) -> "Shape":
         usual = 1 << (int(np.median(slots.width)) - 1).bit_length()
         sizes = np.concatenate([slots.address // dtype.itemsize, slots.width, slots.column])
@@ -116,7 +121,7 @@ class Plan:
         self.width, self.is_contiguous = int(width.sum()), bool(is_contiguous.all())
 
         self.types = [table.dtype for table in tables]
-        whole = Shape.of(self.slots._replace(address=0 * address), torch.float32)
+        whole = Shape.of_output(self.slots)
         self.groups = []
         for dtype in dict.fromkeys(self.types):
             own = self.slots.only(self.has_type(dtype)[self.table])
@@ -139,7 +144,7 @@ def plan_for(description: str, tables: Sequence[Tensor], places: Sequence[int]) 
     It is dropped as soon as any of their memory is freed, so no other tensor can pass for a table.
     """
     name = description, id(tables[0].untyped_storage())
-    origin = places, list(map(Tensor.data_ptr, tables)), list(map(Tensor.numel, tables))
+    origin = places, [(x.data_ptr(), x.numel(), x.dtype, x.is_contiguous()) for x in tables]
     if (kept := _PLANS.get(name)) and kept[1] == origin:
         return kept[0]
     plan, drop = Plan(description, tables, places), _PLANS.pop
