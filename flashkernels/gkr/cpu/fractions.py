@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.jit import cached_kernel, subroutine
+from flashkernels._runtime.simd import prefetch
 from flashkernels._runtime.threads import for_ranges
 from flashkernels.gkr._layers import BLOCK, QUAD_WORDS, Forms, Levels, Weights
 from flashkernels.gkr.cpu import arithmetic as f
@@ -27,7 +28,8 @@ from flashkernels.gkr.fields import Field
 
 GROUP = lanes.LANES
 _BLOCK_GROUPS = BLOCK // GROUP
-_GROUP_OPERATIONS = 1 << 13
+_GROUP_OPERATIONS = 1 << 11
+_AHEAD = 4  # groups
 _LEAF_ROWS = 256  # whose sums stay in the first cache while the terms go by
 
 
@@ -99,6 +101,13 @@ def _load(array: Words, at: int, step: int) -> Element:
 def _part(layer: Words, group: int, part: int) -> Element:
     """Part 2 k of a quad is the numerator of fk, and part 2 k + 1 its denominator."""
     return _load(layer, (group * QUAD_WORDS + 4 * part) * GROUP, GROUP)
+
+
+@inlined
+def _fetch_ahead(layer: Words, group: int, count: int) -> None:
+    """A group's words are read out of order, which defeats the processor's own prefetcher."""
+    for word in range(0, count * QUAD_WORDS * GROUP, 16):
+        prefetch(layer, (group + _AHEAD) * QUAD_WORDS * GROUP + word)
 
 
 @inlined
@@ -200,6 +209,8 @@ def _add_pairs(
         column, begin, end = _locate(starts, blocks, level, block)
         for group in range(begin, end):
             source, target = starts[level - 1, column] + 2 * group, starts[level, column] + group
+            _fetch_ahead(layer, source, 2)
+            _fetch_ahead(above, target, 1)
             for pair in range(2):
                 early = _added(layer, source, pair, modulus)
                 late = _padding(0, modulus), _padding(1, modulus)
@@ -261,8 +272,10 @@ def _sum_round(
         constant = leading = _padding(0, modulus)
         for group in range(begin, end):
             target = starts[level, column] + group
+            source = starts[level - 1, column] + 2 * group
+            _fetch_ahead(layer, source, 2 if folds else 0)
+            _fetch_ahead(folded, target, 1)
             for part in range(4 if folds else 0):
-                source = starts[level - 1, column] + 2 * group
                 early = _folded(layer, source, part, challenge, modulus)
                 late = _padding(part, modulus)
                 if source + 1 < starts[level - 1, column + 1]:
