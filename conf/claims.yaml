@@ -375,10 +375,11 @@ sources:
         <<: *read
         at: *shards
         at_most: 1.3
-      - text: The LogUp stage of a core shard, in milliseconds
+      - text: The LogUp stage of a core shard, our time over that of its memory traffic
         <<: &stage {study: gkr_logup, at: {share: 1.0}}
-        column: time_ms
-        at_most: 60
+        of: flashkernels
+        over: memory traffic
+        at_most: 3.5
       - text: There, the torch prover's time over ours
         <<: *stage
         of: torch int64
