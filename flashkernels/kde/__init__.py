@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from flashkernels._runtime.lazy import lazy_names as _lazy_names
 from flashkernels.kde import compat, reference
 from flashkernels.kde.functional import (
+    cdf,
     debias,
     density,
     leave_one_out,
     log_density,
+    regress,
     score,
     select_bandwidth,
 )
@@ -20,12 +22,14 @@ if TYPE_CHECKING:
 __all__ = [
     "FlashSDKDE",
     "KernelDensity",
+    "cdf",
     "compat",
     "debias",
     "density",
     "leave_one_out",
     "log_density",
     "reference",
+    "regress",
     "score",
     "select_bandwidth",
 ]

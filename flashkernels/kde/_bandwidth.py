@@ -9,6 +9,7 @@ from torch import Tensor
 from flashkernels._pairs.sums.problem import CENTRE_ROWS
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels.kde._inputs import Inputs
+from flashkernels.kde._spaces import Space, Sphere
 
 # A number or one for each axis is a length. A (d, d) matrix is a covariance: it holds squares.
 Bandwidth = float | str | Array
@@ -31,6 +32,8 @@ class Frame(NamedTuple):
     def points(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The data and the queries on those axes."""
         data, queries = inputs.data, inputs.queries
+        if inputs.space is not None:
+            self.require_fits(inputs.space)
         if self.shear is None:
             return data, queries
         require_finite("data", data)
@@ -39,6 +42,17 @@ class Frame(NamedTuple):
         centre = probe.sort(0).values[len(probe) // 2].double()
         sheared = (data - centre) @ self.shear
         return sheared, sheared if queries is data else (queries - centre) @ self.shear
+
+    def require_fits(self, space: Space) -> None:
+        if not isinstance(space, Sphere):
+            if self.shear is not None:  # a slanted kernel's mirror image is another kernel
+                raise ValueError("bounds and period take no bandwidth matrix with correlations")
+        elif (
+            self.shear is not None
+            or len(set(self.widths)) > 1
+            or not 1e-12 <= self.widths[0] <= 1e12
+        ):
+            raise ValueError("metric='haversine' needs one bandwidth, an angle of 1e-12 to 1e12")
 
     def whitener(self, device: torch.device) -> Tensor:
         """A, such that the kernel is round with h = 1 on the axes of `points @ A`."""

@@ -8,18 +8,17 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.near_tiles import KeptOrder
-from flashkernels._pairs.sums.problem import Tuning
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels.kde import _ties
 from flashkernels.kde._bandwidth import frame_of
 from flashkernels.kde._density import Estimate, signed_log
-from flashkernels.kde._inputs import read
+from flashkernels.kde._inputs import Inputs, read
 
 _PATIENCE = 2  # halvings that fail to beat the best width, after which the descent stops
 _TOLERANCE = 2e-3  # in log2 h
 
 
-def best_width(name: str, data: Tensor, w: Tensor, kernel: Kernel, tuning: Tuning) -> float:
+def best_width(name: str, data: Tensor, w: Tensor, kernel: Kernel, given: Inputs) -> float:
     """Halve the width from beyond the data's diameter until the likelihood falls, then refine.
 
     Coming from above finds the widest maximum. A sample's copies are left out with it, or they
@@ -32,8 +31,8 @@ def best_width(name: str, data: Tensor, w: Tensor, kernel: Kernel, tuning: Tunin
     diameter = math.hypot(*(high - low).tolist())
     # The error of "float32" is far below the sampling error.
     inputs = read(
-        data, data, None if (w == w[0]).all() else w, "float32", None, tuning, KeptOrder()
-    )
+        data, data, None if (w == w[0]).all() else w, "float32", None, given.tuning, KeptOrder()
+    )._replace(space=given.space)
     estimate = Estimate(kernel, leave_one_out=True)
 
     @cache
@@ -43,7 +42,7 @@ def best_width(name: str, data: Tensor, w: Tensor, kernel: Kernel, tuning: Tunin
         # Finite, for Brent's parabolas, where a sample has no other within a compact kernel.
         return min(-float(scores @ w), sys.float_info.max**0.25)
 
-    best = halvings = -2
+    best = halvings = -2 if given.space is None else 1  # a wider kernel would have many images
     while halvings - best < _PATIENCE:
         halvings += 1
         best = min(best, halvings, key=loss)

@@ -59,27 +59,26 @@ def signed_log(
     if not estimate.laplace:
         problem = problem_of(inputs, frame, estimate, "none", dtype)
         size = inputs.solve(problem).value
-        require_held(size, problem, estimate.held_in)
+        require_held(size, problem.log_height, *problem.data.shape, estimate.held_in)
         return size, None
     problem = problem_of(inputs, frame, estimate, "energy", torch.float64)
     sums = inputs.solve(problem)
     # Where every u overflows the mean is NaN, but the sum is 0 whatever multiplies it.
     correction = (1 + len(frame.widths) / 2 - sums.value[:, 0]).nan_to_num(nan=-1)
     size = sums.log_sum - problem.log_constant + correction.abs().log()
-    require_held(size, problem, estimate.held_in)
+    require_held(size, problem.log_height, *problem.data.shape, estimate.held_in)
     return size.to(dtype), correction.sign().to(dtype)
 
 
-def require_held(logs: Tensor, problem: Problem, dtype: torch.dtype | None) -> None:
+def require_held(logs: Tensor, height: float, n: int, d: int, dtype: torch.dtype | None) -> None:
     """Refuse densities that overflow `dtype`, or mostly underflow it though the queries are near.
 
-    The logs are read only where the height of the kernel leaves that in doubt.
+    The logs are read only where `height`, the log of the kernel's peak, leaves that in doubt.
     """
     if dtype is None or not len(logs):
         return
-    limits, (n, d) = torch.finfo(dtype), problem.data.shape
+    limits = torch.finfo(dtype)
     low, high = math.log(limits.tiny), math.log(limits.max)
-    height = problem.weights.log_total - problem.log_constant
     if height + math.log(2 + d) > high and float(logs.max()) > high:
         raise _beyond(float(logs.max()), "overflows", dtype, d)
     # A lone sample's term, at u = d as is usual among the samples, and at the u that counts as far.

@@ -5,9 +5,11 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy.stats
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, DensityMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from flashkernels._pairs.sums.near_tiles import KeptOrder
@@ -28,6 +30,7 @@ from flashkernels.kde._inputs import (
     require_same_columns,
     tuning_of,
 )
+from flashkernels.kde._spaces import Bounds, Box, PerAxis, SpaceOptions
 
 Floats = NDArray[np.floating[Any]]
 
@@ -42,6 +45,9 @@ class Estimator(DensityMixin, BaseEstimator):
     precision: Precision | None
     method: Method
     progress: bool
+    bounds: Bounds | None
+    period: PerAxis
+    metric: str
     samples_: Floats
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -58,7 +64,8 @@ class Estimator(DensityMixin, BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         require_known_format("estimator", state["format"], _PICKLE_FORMAT)
         if state["format"] == 1:
-            state = state | {"method": "auto", "progress": False}
+            added = {"method": "auto", "progress": False, "bounds": None, "period": None}
+            state = added | {"metric": "euclidean"} | state
         super().__setstate__({name: value for name, value in state.items() if name != "format"})
         self._kept = KeptOrder()
 
@@ -75,14 +82,22 @@ class Estimator(DensityMixin, BaseEstimator):
             self.sample_weight_ = weights.cpu().numpy().copy()
         self._kept, tuning = KeptOrder(), tuning_of(self.method)
         return samples, read(
-            samples, samples, self.sample_weight_, self.precision, self.device, tuning
+            samples,
+            samples,
+            self.sample_weight_,
+            self.precision,
+            self.device,
+            tuning,
+            where=self._where(),
         )
 
     def _set_bandwidth(self, value: Bandwidth, inputs: Inputs, kernel: Kernel) -> None:
         if isinstance(value, str):
             with bar(self.progress and value == "cv"):
                 value = _rules.select("bandwidth", value, inputs, kernel)
-        frame_of("bandwidth", value, inputs.data)
+        frame = frame_of("bandwidth", value, inputs.data)
+        if inputs.space is not None:
+            frame.require_fits(inputs.space)
         h = real_tensor("bandwidth", value).cpu().double().numpy()
         self.bandwidth_: float | Floats = h.copy() if h.ndim else float(h)
 
@@ -104,4 +119,26 @@ class Estimator(DensityMixin, BaseEstimator):
             "method": self.method,
             "progress": self.progress,
             "_kept": self._kept,
-        }
+        } | self._where()._asdict()
+
+    def _where(self) -> SpaceOptions:
+        return SpaceOptions(self.bounds, self.period, self.metric)
+
+    def _drawn(self, count: int, random_state: Any, kernel: Kernel) -> Floats:
+        """Samples by their weights, plus the Gaussian or the tophat kernel's noise."""
+        check_is_fitted(self)
+        if self.metric == "haversine":
+            raise NotImplementedError("sample does not go with metric='haversine'")
+        random, (n, d) = check_random_state(random_state), self.samples_.shape
+        w = np.ones(n) if self.sample_weight_ is None else self.sample_weight_
+        ends = (w / w.max()).cumsum()
+        rows = ends.searchsorted(ends[-1] * random.random_sample(count), side="right")
+        noise = random.standard_normal((count, d))
+        if kernel == "tophat":  # the normal's quantile of length becomes the ball's
+            length = np.linalg.norm(noise, axis=1, keepdims=True)
+            noise *= scipy.stats.chi.cdf(length, d) ** (1 / d) / length
+        h = np.asarray(self.bandwidth_)
+        noise = noise @ np.linalg.cholesky(h).T if h.ndim == 2 else noise * h
+        points = torch.from_numpy(self.samples_[rows] + noise)
+        box = self._where().space_for(points)
+        return (box.folded(points) if isinstance(box, Box) else points).numpy()

@@ -14,6 +14,8 @@ from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
 from flashkernels._runtime.options import require_choice
+from flashkernels.kde import _images
+from flashkernels.kde._spaces import OPEN_PLANE, Space, SpaceOptions, Sphere
 
 Method = Literal["auto", "all_pairs"]
 
@@ -34,9 +36,23 @@ class Inputs(NamedTuple):
     origin: Tensor | None  # what was taken off all points, if they are large integers
     tuning: Tuning
     kept: KeptOrder | None
+    space: Space | None = None  # or else the open plane
 
     def solve(self, problem: Problem) -> Sums:
-        return solve(problem, self.precision, self.tuning, self.kept)
+        if self.space is None:
+            return solve(problem, self.precision, self.tuning, self.kept)
+        if isinstance(self.space, Sphere):
+            return solve(_on_sphere(problem), "float64", self.tuning, self.kept)
+        plain = self._replace(space=None, kept=self.kept or KeptOrder())
+        return _images.sums(problem, self.space, self.precision, plain.solve)
+
+    def require_queries_inside(self) -> None:
+        """For a result that is not a density, and so has no value outside."""
+        if self.space is not None:
+            self.space.require_inside("queries", self.queries)
+
+    def deliver_points(self, points: Tensor) -> Tensor:
+        return self.deliver(points if self.origin is None else points + self.origin.to(points))
 
     def deliver(self, result: Tensor) -> Tensor:
         """`result` on the caller's device, and flat if it has a vector for each flat query."""
@@ -53,6 +69,7 @@ def read(
     device: Device | None,
     tuning: Tuning = BY_RULE,
     kept: KeptOrder | None = None,
+    where: SpaceOptions = OPEN_PLANE,
 ) -> Inputs:
     """Check the arguments. Pass `data` as `queries` too where the samples are the queries."""
     home = home_device(device, data=data, queries=queries)
@@ -75,7 +92,12 @@ def read(
             f"queries must have shape (m, {d}) to match data, not {tuple(points.shape)}"
         )
     flat = points.ndim == 1 and d == 1
-    return Inputs(x, q, _weights(weights, x), precision, dtype, home, flat, origin, tuning, kept)
+    if (space := where.space_for(x, origin)) is not None:
+        space.require_inside("data", x)
+        if isinstance(space, Sphere):
+            space.require_inside("queries", q)
+    w = _weights(weights, x)
+    return Inputs(x, q, w, precision, dtype, home, flat, origin, tuning, kept, space)
 
 
 def tuning_of(method: str, given: Tuning | None = None) -> Tuning:
@@ -121,6 +143,17 @@ def checked_weights(name: str, weights: Array, n: int) -> Tensor:
     return values
 
 
+def _on_sphere(problem: Problem) -> Problem:
+    """A chord is no longer than its arc, so whatever bounds chords may skip pairs."""
+    if problem.reduction.moment in ("energy", "offset"):
+        raise ValueError("metric='haversine' has no score, debiasing or Laplace correction")
+    problem.require_finite()
+    data = Sphere.unit_vectors(problem.data)
+    queries = data if problem.queries is problem.data else Sphere.unit_vectors(problem.queries)
+    reduction, widths = problem.reduction._replace(on_sphere=True), problem.bandwidth[:1] * 3
+    return problem._replace(data=data, queries=queries, bandwidth=widths, reduction=reduction)
+
+
 def _working(dtype: torch.dtype) -> torch.dtype:
     """Integers go to float64, because float32 would round them before they are centred."""
     return torch.float32 if dtype.is_floating_point and dtype != torch.float64 else torch.float64
@@ -138,7 +171,10 @@ def _shifted_into_float64(samples: Tensor, points: Tensor) -> tuple[Tensor, Tens
 
 def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:
     if points.ndim not in (1, 2):
-        raise ValueError(f"{name} must have shape (rows, d) or (rows,), not {tuple(points.shape)}")
+        hint = ". Only log_density and density take a batch, of both" * (points.ndim == 3)
+        raise ValueError(
+            f"{name} must have shape (rows, d) or (rows,), not {tuple(points.shape)}{hint}"
+        )
     dtype = _working(points.dtype)
     if points.dtype != dtype or points.device != device:
         points = points.to(device).to(dtype)  # in this order, since the source may have no float64

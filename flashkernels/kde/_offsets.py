@@ -9,6 +9,7 @@ from torch import Tensor
 from flashkernels._pairs.sums.problem import Mean, MovedSample, Problem, Purpose, Reduction, Sums
 from flashkernels.kde._bandwidth import Frame
 from flashkernels.kde._inputs import Inputs
+from flashkernels.kde._spaces import Box
 
 OFFSETS = Reduction(moment="offset")
 
@@ -21,6 +22,7 @@ _SMALL = 1 << 34  # pairs times axes, which take a GPU about half a millisecond
 
 
 def score(inputs: Inputs, frame: Frame) -> Tensor:
+    inputs.require_queries_inside()
     step = tuple(1 / width for width in frame.widths)
     dtype = inputs.dtype if frame.shear is None else torch.float64
     sums = inputs.solve(
@@ -34,10 +36,17 @@ def score(inputs: Inputs, frame: Frame) -> Tensor:
 
 def debias(inputs: Inputs, frame: Frame, pilot: Frame) -> Tensor:
     """x + H score / 2, in the inputs' type if that holds it. The score is that of `pilot`."""
+    if inputs.space is not None:
+        frame.require_fits(inputs.space)
     if frame.shear is None and pilot.shear is None:
         (step, gain), x = _step(frame.widths, pilot.widths), inputs.data
         # A small call on a GPU first tries the inputs' own type, which spares it a launch.
-        is_small = x.is_cuda and frame is pilot and x.shape[0] * x.numel() <= _SMALL
+        is_small = (
+            x.is_cuda
+            and inputs.space is None
+            and frame is pilot
+            and x.shape[0] * x.numel() <= _SMALL
+        )
         for dtype in dict.fromkeys([inputs.dtype] * is_small + [torch.float64]):
             sums = inputs.solve(_move(x, pilot, inputs, MovedSample(dtype, step), gain))
             moved, largest_rounding = sums.value, (sums.centre + sums.farthest) * 2**-24
@@ -47,9 +56,25 @@ def debias(inputs: Inputs, frame: Frame, pilot: Frame) -> Tensor:
                 return moved if dtype == inputs.dtype else moved.to(inputs.dtype)
     else:
         moved = _sheared_debias(inputs, frame, pilot)
+    return finished(inputs, frame, moved)
+
+
+def finished(inputs: Inputs, frame: Frame, moved: Tensor) -> Tensor:
+    """Moved samples in float64: checked, inside their space, and in the inputs' type if it can."""
     _require_in_range("the move of sample", moved)
-    is_held = inputs.dtype == torch.float64 or float32_error(moved, frame) <= _ROUNDING
-    return moved.to(inputs.dtype) if is_held else moved
+    if isinstance(inputs.space, Box):
+        moved = inputs.space.folded(moved.double())
+    if inputs.dtype == torch.float64 or not len(moved) or float32_error(moved, frame) <= _ROUNDING:
+        return moved.to(inputs.dtype)
+    return moved
+
+
+def change_of(frame: Frame, pilot: Frame, device: torch.device) -> tuple[Tensor, float]:
+    """The matrix from a mean offset in pilot bandwidths to a move, and its gain for errors."""
+    factor, whitener = frame.whitener(device).inverse(), pilot.whitener(device)
+    change = whitener.T @ factor.T  # from an offset in pilot bandwidths to one in bandwidths
+    gain = 1.0 if frame is pilot else max(1.0, float(torch.linalg.matrix_norm(change, 2)))
+    return change @ factor / 2, gain
 
 
 def float32_error(points: Tensor, frame: Frame) -> float:
@@ -61,13 +86,10 @@ def float32_error(points: Tensor, frame: Frame) -> float:
 
 def _sheared_debias(inputs: Inputs, frame: Frame, pilot: Frame) -> Tensor:
     """From the offsets where the pilot kernel is round."""
-    device = inputs.data.device
-    factor, whitener = frame.whitener(device).inverse(), pilot.whitener(device)
-    change = whitener.T @ factor.T  # from an offset in pilot bandwidths to one in bandwidths
-    gain = 1.0 if frame is pilot else max(1.0, float(torch.linalg.matrix_norm(change, 2)))
+    step, gain = change_of(frame, pilot, inputs.data.device)
     x = pilot.points(inputs)[0].double()
     offsets = inputs.solve(_move(x, pilot, inputs, Mean(x.dtype), gain)).value
-    return inputs.data + offsets @ (change @ factor / 2)
+    return inputs.data + offsets @ step
 
 
 def _move(

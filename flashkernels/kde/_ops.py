@@ -26,7 +26,7 @@ from flashkernels.kde._inputs import Inputs, checked_weights, read, tuning_of, t
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-_REMEDY = "detach the arguments, or call under torch.no_grad()"
+REMEDY = "detach the arguments, or call under torch.no_grad()"
 _WIDE = torch.float64
 
 
@@ -41,8 +41,9 @@ def untraced(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        if _any_needs_gradient((*args, *kwargs.values())):
-            raise NotImplementedError(f"{function.__name__} has no gradients: {_REMEDY}")
+        # A group refuses them itself, so that every rank does.
+        if kwargs.get("group") is None and _any_needs_gradient((*args, *kwargs.values())):
+            raise NotImplementedError(f"{function.__name__} has no gradients: {REMEDY}")
         if torch.compiler.is_compiling():
             return torch.compiler.disable(function)(*args, **kwargs)
         return function(*args, **kwargs)
@@ -77,7 +78,7 @@ def recorded_signed_log(
         h = tensor("bandwidth", bandwidth)
     needs = [_needs_gradient(argument) for argument in (x, q, h, w)]
     if any(needs) and (estimate.laplace or estimate.kernel != "gaussian"):
-        raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {_REMEDY}")
+        raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {REMEDY}")
     if any(needs):
         q = q.view_as(q) if q is x else q  # the compiler refuses one tensor in two places
         options = precision, method, estimate.leave_one_out, estimate.held_in, needs
@@ -193,7 +194,7 @@ def _forward(
     problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
     saved = _gradients.forward(problem, inputs, wanted)
     log_density = saved.log_sum - problem.log_constant
-    require_held(log_density, problem, held_in)
+    require_held(log_density, problem.log_height, *problem.data.shape, held_in)
     return [x.to(inputs.home) for x in (log_density, *saved)]
 
 
@@ -252,10 +253,14 @@ class _LogDensity(torch.autograd.Function):
             found = [
                 x.to(like.dtype).to(like.device) for x, like in zip(found, wanted, strict=True)
             ]
-        if torch.is_grad_enabled():  # with create_graph=True
-            found = [_FirstDerivative.apply(x, g, *wanted) for x in found]
+        found = [first_derivative(x, g, *wanted) for x in found]
         gradients = [found[sum(needs[:i])] if needs[i] else None for i in range(4)]
         return *gradients, None, None, None, None, None
+
+
+def first_derivative(gradient: Tensor, *sources: Tensor) -> Tensor:
+    """With `create_graph=True`, a gradient that refuses to be derived again."""
+    return _FirstDerivative.apply(gradient, *sources) if torch.is_grad_enabled() else gradient
 
 
 class _FirstDerivative(torch.autograd.Function):

@@ -9,10 +9,11 @@ from flashkernels._runtime.options import require_choice
 from flashkernels.kde import _ties
 from flashkernels.kde._bandwidth import Bandwidth, Frame, cholesky, frame_of
 from flashkernels.kde._cross_validation import best_width
-from flashkernels.kde._inputs import Inputs
+from flashkernels.kde._inputs import Inputs, read
+from flashkernels.kde._spaces import Box, Sphere
 
 MATRIX_RULES = ("covariance", "covariance_silverman")
-RULES = ("silverman", "scott", "cv", *MATRIX_RULES)
+RULES = ("silverman", "scott", "cv", "isj", *MATRIX_RULES)
 
 _NO_WEIGHT = 2.0**-40  # samples with no more than this share between them make no axis vary
 _TRANSPOSE = "rows are samples, so transpose data that is laid out as SciPy's, (d, n)"
@@ -32,6 +33,8 @@ def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tens
     require_choice(name, rule, RULES)
     data, log2, asked = inputs.data, inputs.weights.log2, f"{name}={rule!r}"
     require_finite("data", data)
+    if isinstance(inputs.space, Box) and inputs.space.wraps.any():
+        data = inputs.space.wrapped(data).to(data.dtype)
     w = data.new_ones(len(data), dtype=torch.float64) if log2 is None else log2.exp2()
     if log2 is not None:
         data, w = data[w > 0], w[w > 0]
@@ -43,7 +46,15 @@ def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tens
             "apart from rounding and from samples of next to no weight: pass a number"
         )
     if rule == "cv":
-        return best_width(name, data, w, kernel, inputs.tuning)
+        return best_width(name, data, w, kernel, inputs)
+    if isinstance(inputs.space, Sphere):
+        raise ValueError(f"{asked} does not suit metric='haversine': use 'cv', or pass an angle")
+    if rule == "isj":
+        if d != 1:
+            raise ValueError(f"{asked} needs one dimension, and the data has {d}")
+        from flashkernels.kde import _sheather_jones  # which imports much of SciPy
+
+        return _sheather_jones.width(asked, data[:, 0].double().cpu().numpy(), w.cpu().numpy())
 
     if rule in MATRIX_RULES:
         if n <= d or not varies.all() or (matrix := _covariance_rule(rule, data, w)) is None:
@@ -54,12 +65,37 @@ def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tens
         frame_of(name, matrix, data)  # which refuses one beyond float64's range
         return matrix
 
+    return float((_spreads(rule, data, w, varies) / d).sum()) * _effective_count(w) ** (
+        -1 / (d + 4)
+    )
+
+
+def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Kernel) -> Tensor:
+    """(b,), for a finite batch (b, n, d). A rule of thumb takes all problems' axes at once."""
+    require_choice("a batch's bandwidth", rule, [x for x in RULES if x not in MATRIX_RULES])
+    (b, n, d), device = data.shape, data.device
+    if b and log_weights is None and rule in ("silverman", "scott"):
+        axes = data.transpose(0, 1).flatten(1)
+        axes = read(axes, axes, None, None, None).data
+        varies, w = _varying_axes(axes), axes.new_full((n,), 1 / n, dtype=torch.float64)
+        if varies.view(b, d).any(1).all():
+            return (_spreads(rule, axes, w, varies) / d).view(b, d).sum(1) * n ** (-1 / (d + 4))
+    widths = []
+    for number, x in enumerate(data):
+        weights = None if log_weights is None else log_weights[number].detach().exp()
+        widths.append(
+            select(f"in problem {number}, bandwidth", rule, read(x, x, weights, None, None), kernel)
+        )
+    return torch.tensor(widths, dtype=torch.float64, device=device)
+
+
+def _spreads(rule: str, data: Tensor, w: Tensor, varies: Tensor) -> Tensor:
     deviations, units = _deviations(data, w)
     spread = (w @ deviations.square()).sqrt() * units * varies
     if rule == "silverman":
         robust = _interquartile_range(data, w) / 1.34
         spread = 0.9 * torch.where(robust > 0, spread.minimum(robust), spread)
-    return float((spread / d).sum()) * _effective_count(w) ** (-1 / (d + 4))
+    return spread
 
 
 def _varying_axes(data: Tensor) -> Tensor:

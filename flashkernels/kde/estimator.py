@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # so that help() shows the types by their short names
 
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator_base import Estimator, Floats
 from flashkernels.kde._inputs import Method
+from flashkernels.kde._spaces import Bounds, Box, Metric, PerAxis
 from flashkernels.kde.functional import debias, log_density
 
 __all__ = ["FlashSDKDE"]
@@ -31,7 +32,8 @@ class FlashSDKDE(Estimator):
             Laplace-corrected one, whose log-density is -inf where it is negative.
         device: Where to compute. The default is CUDA if there is one.
         precision: "float32", "float64" or "fast", as for `kde.log_density`.
-        method, progress: As for `kde.log_density`.
+        method, progress, bounds, period: As for `kde.log_density`.
+        metric: "euclidean", or with `mode="kde"`, "haversine".
 
     Attributes:
         bandwidth_: The bandwidth in use: a float, or an array of shape (d,) or (d, d).
@@ -49,6 +51,9 @@ class FlashSDKDE(Estimator):
         precision: Precision = "float32",
         method: Method = "auto",
         progress: bool = False,
+        bounds: Bounds | None = None,
+        period: PerAxis = None,
+        metric: Metric = "euclidean",
     ) -> None:
         self.bandwidth = bandwidth
         self.mode = mode
@@ -56,16 +61,27 @@ class FlashSDKDE(Estimator):
         self.precision = precision
         self.method = method
         self.progress = progress
+        self.bounds = bounds
+        self.period = period
+        self.metric = metric
 
     @keeps_subnormals
     def fit(self, X: Array, y: object = None, sample_weight: Array | None = None) -> Self:
         """Choose the bandwidth and store the samples `X`, (n, d). `y` is ignored."""
         require_choice("mode", self.mode, get_args(_Mode))
+        if self.metric == "haversine" and self.mode != "kde":
+            raise ValueError(f"metric='haversine' needs mode='kde', not {self.mode!r}")
         samples, inputs = self._begin_fit(X, sample_weight)
         self._set_bandwidth(self.bandwidth, inputs, "gaussian")
         if self.mode == "sd_kde":
+            x = (
+                inputs.space.wrapped(inputs.data)
+                if isinstance(inputs.space, Box)
+                else inputs.data.double()
+            )
             moved = debias(
-                inputs.data.double(), self.bandwidth_, weights=self.sample_weight_,
+                x, self.bandwidth_, weights=self.sample_weight_,
+                bounds=self.bounds, period=self.period,
                 precision=inputs.precision, method=self.method, progress=self.progress,
             )  # fmt: skip
             samples = moved.cpu().numpy()
@@ -85,3 +101,13 @@ class FlashSDKDE(Estimator):
         if not len(scores):
             raise ValueError("X is empty, so it has no mean log-density")
         return float(scores.mean(dtype=np.float64))
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Floats:
+        """Random points from the density, (n_samples, d), in float64.
+
+        Raises:
+            NotImplementedError: In the mode "laplace", whose estimate can be negative.
+        """
+        if self.mode == "laplace":
+            raise NotImplementedError("sample does not go with mode='laplace', which is no density")
+        return self._drawn(n_samples, random_state, "gaussian")

@@ -3,24 +3,37 @@
 from __future__ import annotations  # so that help() shows the types by their short names
 
 import math
-from typing import Literal, NamedTuple, overload
+from typing import Literal, overload
 
 import torch
 from torch import Tensor
 
+from flashkernels._pairs.sums import cumulative
 from flashkernels._pairs.sums.near_tiles import KeptOrder
 from flashkernels._pairs.sums.problem import Precision, Tuning
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._pairs.sums.shapes import Kernel
-from flashkernels._runtime.arrays import Array
-from flashkernels._runtime.devices import Device, delivered
+from flashkernels._runtime.arrays import Array, require_finite
+from flashkernels._runtime.devices import Device, delivered, home_device
+from flashkernels._runtime.groups import Group
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde import _offsets, _ops, _rules
+from flashkernels.kde import _offsets, _ops, _regression, _rules, _shards
 from flashkernels.kde._bandwidth import Bandwidth
-from flashkernels.kde._density import Estimate, log_share_of_others, signed_log
-from flashkernels.kde._inputs import Method, read, require_same_columns, tuning_of
+from flashkernels.kde._density import Estimate, log_share_of_others
+from flashkernels.kde._inputs import Inputs, Method, read, require_same_columns, tuning_of
+from flashkernels.kde._routes import Call, signed_log
+from flashkernels.kde._spaces import Bounds, Metric, PerAxis, SpaceOptions
 
-__all__ = ["debias", "density", "leave_one_out", "log_density", "score", "select_bandwidth"]
+__all__ = [
+    "cdf",
+    "debias",
+    "density",
+    "leave_one_out",
+    "log_density",
+    "regress",
+    "score",
+    "select_bandwidth",
+]
 
 
 @overload
@@ -34,6 +47,10 @@ def log_density(
     kernel: Kernel = ...,
     laplace: bool = ...,
     return_sign: Literal[False] = ...,
+    bounds: Bounds | None = ...,
+    period: PerAxis = ...,
+    metric: Metric = ...,
+    group: Group | None = ...,
     device: Device | None = ...,
     method: Method = ...,
     progress: bool = ...,
@@ -51,6 +68,10 @@ def log_density(
     kernel: Kernel = ...,
     laplace: bool = ...,
     return_sign: Literal[True],
+    bounds: Bounds | None = ...,
+    period: PerAxis = ...,
+    metric: Metric = ...,
+    group: Group | None = ...,
     device: Device | None = ...,
     method: Method = ...,
     progress: bool = ...,
@@ -67,6 +88,10 @@ def log_density(
     kernel: Kernel = "gaussian",
     laplace: bool = False,
     return_sign: bool = False,
+    bounds: Bounds | None = None,
+    period: PerAxis = None,
+    metric: Metric = "euclidean",
+    group: Group | None = None,
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
@@ -82,7 +107,8 @@ def log_density(
     bandwidth that a rule chooses counts as a constant.
 
     Args:
-        data: The samples, (n, d), or (n,) in one dimension.
+        data: The samples, (n, d), or (n,) in one dimension. A batch of problems is (b, n, d), with
+            queries (b, m, d) and weights (b, n), and gives (b, m).
         queries: The points to evaluate, (m, d), or (m,) in one dimension.
         bandwidth: h: a number, one number for each axis, the kernel's (d, d) covariance matrix, or
             a rule of `select_bandwidth`.
@@ -93,6 +119,13 @@ def log_density(
         kernel: "gaussian", "tophat", "epanechnikov", "exponential", "linear" or "cosine".
         laplace: Multiply each term by 1 + d/2 - u. Where the sum is negative, the result is -inf.
         return_sign: Return the log of the density's size and its sign, as a pair.
+        bounds: (low, high), at which the kernels reflect. Each is None, a number, or one of those
+            for each axis. The density is 0 outside, and a sample there is refused.
+        period: A length after which all axes wrap around, or one or None for each axis.
+        metric: "haversine" takes (latitude, longitude) and the bandwidth in radians, and gives a
+            density on the unit sphere.
+        group: A `torch.distributed` group, each of whose ranks gives a shard of the samples and
+            the same queries. Every rank gets the density of all the shards.
         device: Where to compute. By default tensors stay where they are, and arrays go to CUDA if
             there is one.
         method: "auto" skips the pairs that provably cannot matter, or takes a grid, where that is
@@ -103,10 +136,21 @@ def log_density(
         ValueError: For NaN or infinity, empty data, mismatched shapes, or a bad option.
     """
     estimate = Estimate(kernel, bool(laplace))
-    size, sign, _, _ = _signed_log(
-        data, queries, bandwidth, weights, precision, device, estimate,
-        _Way(method, progress, _tuning, _kept), wide=False,
-    )  # fmt: skip
+    where = SpaceOptions(bounds, period, metric)
+    call = Call(
+        data,
+        queries,
+        bandwidth,
+        weights,
+        precision,
+        device,
+        estimate,
+        where,
+        method,
+        _tuning,
+        _kept,
+    )
+    size, sign, _, _ = signed_log(call, group, progress, wide=False)
     if return_sign:
         return size, torch.ones_like(size) if sign is None else sign
     return size.masked_fill(sign < 0, -math.inf) if laplace and sign is not None else size
@@ -121,6 +165,10 @@ def density(
     precision: Precision | None = None,
     kernel: Kernel = "gaussian",
     laplace: bool = False,
+    bounds: Bounds | None = None,
+    period: PerAxis = None,
+    metric: Metric = "euclidean",
+    group: Group | None = None,
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
@@ -133,10 +181,11 @@ def density(
     it can be beyond float64's range. That raises a ValueError, and `log_density` still works.
     """
     estimate = Estimate(kernel, bool(laplace), held_in=_dtype)
-    size, sign, home, _ = _signed_log(
-        data, queries, bandwidth, weights, precision, device, estimate,
-        _Way(method, progress, _tuning), wide=True,
-    )  # fmt: skip
+    where = SpaceOptions(bounds, period, metric)
+    call = Call(
+        data, queries, bandwidth, weights, precision, device, estimate, where, method, _tuning
+    )
+    size, sign, home, _ = signed_log(call, group, progress, wide=True)
     return delivered((size.exp() if sign is None else size.exp() * sign).to(_dtype), home)
 
 
@@ -147,6 +196,9 @@ def leave_one_out(
     weights: Array | None = None,
     precision: Precision | None = None,
     kernel: Kernel = "gaussian",
+    bounds: Bounds | None = None,
+    period: PerAxis = None,
+    metric: Metric = "euclidean",
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
@@ -159,10 +211,11 @@ def leave_one_out(
     gradients are those of `log_density`.
     """
     estimate = Estimate(kernel, leave_one_out=True)
-    size, _, home, dtype = _signed_log(
-        data, data, bandwidth, weights, precision, device, estimate,
-        _Way(method, progress, _tuning, _kept), wide=True,
-    )  # fmt: skip
+    where = SpaceOptions(bounds, period, metric)
+    call = Call(
+        data, data, bandwidth, weights, precision, device, estimate, where, method, _tuning, _kept
+    )
+    size, _, home, dtype = signed_log(call, None, progress, wide=True)
     if weights is None:
         log_share = (-1 / size.new_full((), size.shape[0])).log1p()
     else:
@@ -178,6 +231,8 @@ def score(
     *,
     weights: Array | None = None,
     precision: Precision | None = None,
+    bounds: Bounds | None = None,
+    period: PerAxis = None,
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
@@ -189,7 +244,8 @@ def score(
     precision's tolerance times 1 + h |score|.
     """
     require_same_columns(data, queries, bandwidth=bandwidth)
-    inputs = read(data, queries, weights, precision, device, tuning_of(method, _tuning))
+    tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period)
+    inputs = read(data, queries, weights, precision, device, tuning, where=where)
     with bar(progress):
         return inputs.deliver(_offsets.score(inputs, _rules.resolve(inputs, bandwidth)))
 
@@ -202,6 +258,9 @@ def debias(
     score_bandwidth: Bandwidth | None = None,
     weights: Array | None = None,
     precision: Precision | None = None,
+    bounds: Bounds | None = None,
+    period: PerAxis = None,
+    group: Group | None = None,
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
@@ -214,25 +273,100 @@ def debias(
     Float32 data gives a float32 result, unless it lies so far from the origin (some hundreds of
     bandwidths) that float32 cannot hold the moves. The result is then float64.
 
-    The score uses `score_bandwidth` if given. The other arguments are those of `log_density`.
+    The score uses `score_bandwidth` if given. With `group`, each rank gets its own shard, moved by
+    the score of all. The other arguments are those of `log_density`.
     """
-    require_same_columns(data, bandwidth=bandwidth, score_bandwidth=score_bandwidth)
-    inputs = read(data, data, weights, precision, device, tuning_of(method, _tuning))
+    bandwidths = {"bandwidth": bandwidth, "score_bandwidth": score_bandwidth}
+
+    def inputs_of(samples: Array, queries: Array, w: Array | None) -> Inputs:
+        require_same_columns(data, **bandwidths)
+        tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period)
+        return read(samples, queries, w, precision, device, tuning, where=where)
+
+    def start() -> tuple[_shards.Shard, torch.device]:
+        return _shards.Shard.of(data, weights, **bandwidths), home_device(device, data=data)
+
     with bar(progress):
+        if group is not None:
+            options = bandwidths | {"precision": precision, "bounds": bounds, "period": period}
+            return _shards.debias(group, start, inputs_of, options)
+        inputs = inputs_of(data, data, weights)
         frame = pilot = _rules.resolve(inputs, bandwidth)
         if score_bandwidth is not None:
             pilot = _rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
-        moved = _offsets.debias(inputs, frame, pilot)
-    return inputs.deliver(moved if inputs.origin is None else moved + inputs.origin.to(moved))
+        return inputs.deliver_points(_offsets.debias(inputs, frame, pilot))
+
+
+@_ops.untraced
+def regress(
+    data: Array,
+    values: Array,
+    queries: Array,
+    bandwidth: Bandwidth,
+    *,
+    weights: Array | None = None,
+    precision: Precision | None = None,
+    bounds: Bounds | None = None,
+    period: PerAxis = None,
+    metric: Metric = "euclidean",
+    device: Device | None = None,
+    method: Method = "auto",
+    progress: bool = False,
+    _tuning: Tuning | None = None,
+) -> Tensor:
+    """Nadaraya-Watson regression: at each query, sum w exp(-u) y / sum w exp(-u).
+
+    `values` is (n,) or (n, v), and the result (m,) or (m, v). Far from the data it tends to the
+    nearest sample's value. It errs by at most the precision's tolerance times the range of that
+    column of the values. The other arguments are those of `log_density`. A rule looks at `data`
+    alone, and so chooses a width for their density and not for the values.
+    """
+    require_same_columns(data, queries, bandwidth=bandwidth)
+    tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period, metric)
+    inputs = read(data, queries, weights, precision, device, tuning, where=where)
+    with bar(progress):
+        return _regression.regress(inputs, _rules.resolve(inputs, bandwidth), values)
+
+
+@_ops.untraced
+def cdf(
+    data: Array,
+    queries: Array,
+    bandwidth: Bandwidth,
+    *,
+    weights: Array | None = None,
+    device: Device | None = None,
+) -> Tensor:
+    """The Gaussian estimate's probability of lying below each query on every axis, (m,).
+
+    It is in float64, with a relative error of at most 1e-9 down to 1e-280. For an upper tail,
+    negate the data and the queries. The arguments are those of `log_density`, but the bandwidth
+    may have no correlations.
+    """
+    require_same_columns(data, queries, bandwidth=bandwidth)
+    inputs = read(data, queries, weights, None, device)
+    frame = _rules.resolve(inputs, bandwidth)
+    if frame.shear is not None:
+        raise ValueError(
+            "cdf takes a width for each axis, and no bandwidth matrix with correlations"
+        )
+    require_finite("data", inputs.data)
+    require_finite("queries", inputs.queries)
+    return inputs.deliver(
+        cumulative.shares(inputs.data, inputs.queries, frame.widths, inputs.weights)
+    )
 
 
 @overload
 def select_bandwidth(
     data: Array,
-    rule: Literal["silverman", "scott", "cv"] = ...,
+    rule: Literal["silverman", "scott", "cv", "isj"] = ...,
     *,
     weights: Array | None = ...,
     kernel: Kernel = ...,
+    bounds: Bounds | None = ...,
+    period: PerAxis = ...,
+    metric: Metric = ...,
     device: Device | None = ...,
     method: Method = ...,
     progress: bool = ...,
@@ -244,6 +378,9 @@ def select_bandwidth(
     *,
     weights: Array | None = ...,
     kernel: Kernel = ...,
+    bounds: Bounds | None = ...,
+    period: PerAxis = ...,
+    metric: Metric = ...,
     device: Device | None = ...,
     method: Method = ...,
     progress: bool = ...,
@@ -255,6 +392,9 @@ def select_bandwidth(
     *,
     weights: Array | None = None,
     kernel: Kernel = "gaussian",
+    bounds: Bounds | None = None,
+    period: PerAxis = None,
+    metric: Metric = "euclidean",
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
@@ -264,57 +404,15 @@ def select_bandwidth(
     "scott" is n^(-1 / (d + 4)) times the mean over axes of the standard deviation. "silverman" has
     0.9 times the mean of min(standard deviation, IQR / 1.34), where an IQR of 0 is passed over.
     "cv" maximises the likelihood of each sample once it and its copies are left out, under
-    `kernel`, which no other rule looks at.
+    `kernel`, `bounds`, `period` and `metric`. "isj" is the improved Sheather-Jones rule for one
+    dimension, which suits skewed densities and those with several peaks.
     "covariance" and "covariance_silverman" give the matrix of SciPy's `gaussian_kde`, with its
     Scott's or Silverman's factor. With weights the statistics are weighted, and n is
     (sum w)^2 / sum w^2. Values that differ only by rounding count as equal, and constant data
     raises a ValueError.
     """
     Estimate(kernel).check()
-    inputs = read(data, data, weights, None, device, tuning_of(method))
+    where = SpaceOptions(bounds, period, metric)
+    inputs = read(data, data, weights, None, device, tuning_of(method), where=where)
     with bar(progress):
         return _rules.select("rule", rule, inputs, kernel)
-
-
-class _Way(NamedTuple):
-    """How a call goes about its work, which changes no contract."""
-
-    method: Method
-    progress: bool
-    tuning: Tuning | None
-    kept: KeptOrder | None = None
-
-
-@keeps_subnormals
-def _signed_log(
-    data: Array,
-    queries: Array,
-    bandwidth: Bandwidth,
-    weights: Array | None,
-    precision: Precision | None,
-    device: Device | None,
-    estimate: Estimate,
-    way: _Way,
-    wide: bool,
-) -> tuple[Tensor, Tensor | None, torch.device, torch.dtype]:
-    """The log of each density's size, any sign, and the device and type of the caller's result.
-
-    If `wide`, the first two are left in float64 for more arithmetic.
-    """
-    estimate.check()
-    require_same_columns(data, queries, bandwidth=bandwidth)
-    tuning = tuning_of(way.method, way.tuning)
-    with bar(way.progress):
-        if _ops.is_recorded(data, queries, bandwidth, weights):
-            size, sign, home, dtype = _ops.recorded_signed_log(
-                data, queries, bandwidth, weights, precision, device, way.method, estimate
-            )
-        else:
-            inputs = read(data, queries, weights, precision, device, tuning, way.kept)
-            frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
-            home, dtype = inputs.home, inputs.dtype
-            size, sign = signed_log(inputs, frame, estimate, torch.float64 if wide else dtype)
-    if not wide and (size.dtype != dtype or size.device != home):
-        size = delivered(size.to(dtype), home)
-        sign = None if sign is None else delivered(sign.to(dtype), home)
-    return size, sign, home, dtype

@@ -4,10 +4,7 @@ from __future__ import annotations  # so that help() shows the types by their sh
 
 from typing import Any, Self
 
-import numpy as np
-import scipy.stats
 import torch
-from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from flashkernels._pairs.sums.problem import Precision
@@ -19,9 +16,12 @@ from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator_base import Estimator, Floats
 from flashkernels.kde._inputs import Method
+from flashkernels.kde._spaces import Bounds, PerAxis, SpaceOptions
 from flashkernels.kde.functional import leave_one_out, log_density
 
 __all__ = ["KernelDensity"]
+
+_SUPPORTED = "'euclidean' and 'haversine' are supported"
 
 
 class KernelDensity(Estimator):
@@ -32,15 +32,15 @@ class KernelDensity(Estimator):
     Args:
         bandwidth: A number, one number for each feature, the kernel's (d, d) covariance matrix, or
             a rule. "scott" and "silverman" are scikit-learn's, which ignore the data's scale and
-            weights. "cv", "covariance" and "covariance_silverman" are `kde.select_bandwidth`'s.
+            weights. The other rules are `kde.select_bandwidth`'s.
         kernel: "gaussian", "tophat", "epanechnikov", "exponential", "linear" or "cosine".
-        metric: "euclidean", or another of its names. Any other metric is refused.
+        metric: "euclidean", another of its names, or "haversine". Any other metric is refused.
         algorithm, atol, rtol, breadth_first, leaf_size: Accepted and unused.
         metric_params: None, or `{"p": 2}`.
         precision: As for `kde.log_density`: by default "float32" if the samples and the queries
             are float32, and otherwise "float64".
         device: Where to compute. The default is CUDA if there is one.
-        method, progress: As for `kde.log_density`.
+        method, progress, bounds, period: As for `kde.log_density`.
 
     Attributes:
         bandwidth_: The bandwidth in use: a float, or an array of shape (d,) or (d, d).
@@ -65,6 +65,8 @@ class KernelDensity(Estimator):
         device: Device | None = None,
         method: Method = "auto",
         progress: bool = False,
+        bounds: Bounds | None = None,
+        period: PerAxis = None,
     ) -> None:
         self.bandwidth = bandwidth
         self.algorithm = algorithm
@@ -78,6 +80,8 @@ class KernelDensity(Estimator):
         self.precision = precision
         self.method = method
         self.progress = progress
+        self.bounds = bounds
+        self.period = period
         self.device = device
 
     @keeps_subnormals
@@ -85,7 +89,6 @@ class KernelDensity(Estimator):
         """Choose the bandwidth and store the samples `X`, (n, d). `y` is ignored."""
         require_choice("kernel", self.kernel, KERNELS)
         require_choice("algorithm", self.algorithm, ("auto", "ball_tree", "kd_tree"))
-        self._require_euclidean()
         samples, inputs = self._begin_fit(X, sample_weight)
         (n, d), h = samples.shape, self.bandwidth
         if isinstance(h, str) and h in ("scott", "silverman"):
@@ -123,25 +126,19 @@ class KernelDensity(Estimator):
             raise NotImplementedError(
                 f"sample needs kernel='gaussian' or 'tophat', not {self.kernel!r}"
             )
-        random, (n, d) = check_random_state(random_state), self.samples_.shape
-        w = np.ones(n) if self.sample_weight_ is None else self.sample_weight_
-        ends = (w / w.max()).cumsum()
-        rows = ends.searchsorted(ends[-1] * random.random_sample(n_samples), side="right")
-        noise = random.standard_normal((n_samples, d))
-        if self.kernel == "tophat":  # the normal's quantile of length becomes the ball's
-            length = np.linalg.norm(noise, axis=1, keepdims=True)
-            noise *= scipy.stats.chi.cdf(length, d) ** (1 / d) / length
-        h = np.asarray(self.bandwidth_)
-        return self.samples_[rows] + (noise @ np.linalg.cholesky(h).T if h.ndim == 2 else noise * h)
+        return self._drawn(n_samples, random_state, self.kernel)
 
-    def _require_euclidean(self) -> None:
-        if self.metric not in ("euclidean", "l2", "minkowski", "p"):
-            raise ValueError(f"invalid metric {self.metric!r}: only 'euclidean' is supported")
+    def _where(self) -> SpaceOptions:
+        names = ("euclidean", "l2", "minkowski", "p", "haversine")
+        if self.metric not in names:
+            raise ValueError(f"invalid metric {self.metric!r}: only {_SUPPORTED}")
         if self.metric_params not in (None, {}, {"p": 2}):
             raise ValueError(
                 f"invalid metric {self.metric!r} with metric_params={self.metric_params!r}: only "
-                "'euclidean' is supported"
+                f"{_SUPPORTED}"
             )
+        metric = "haversine" if self.metric == "haversine" else "euclidean"
+        return SpaceOptions(self.bounds, self.period, metric)
 
 
 def _float64(scores: torch.Tensor) -> Floats:

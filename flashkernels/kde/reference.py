@@ -12,7 +12,18 @@ from torch import Tensor
 
 from flashkernels._pairs.sums.shapes import Kernel, log_volume
 
-__all__ = ["debias", "energies", "laplace", "leave_one_out", "log_density", "score"]
+__all__ = [
+    "cdf",
+    "debias",
+    "energies",
+    "haversine",
+    "images",
+    "laplace",
+    "leave_one_out",
+    "log_density",
+    "regress",
+    "score",
+]
 
 _COMPACT = {
     "tophat": torch.ones_like,
@@ -84,6 +95,76 @@ def debias(
     return data + score(data, data, pilot, weights) @ factor @ factor.T / 2
 
 
+def regress(
+    data: Tensor,
+    values: Tensor,
+    queries: Tensor,
+    bandwidth: float | Tensor,
+    weights: Tensor | None = None,
+) -> Tensor:
+    """The mean of the values, (n,) or (n, v), weighted by each query's terms."""
+    return _log_terms(data, queries, bandwidth, weights).softmax(1) @ values.double()
+
+
+def cdf(
+    data: Tensor, queries: Tensor, bandwidth: float | Tensor, weights: Tensor | None = None
+) -> Tensor:
+    """The mean over the samples of the product over axes of Phi((query - sample) / h)."""
+    offsets = _offsets(data, queries, _factor(bandwidth, data))
+    w = (data.new_ones(len(data)) if weights is None else weights).double()
+    return (offsets / math.sqrt(2)).erfc().div(2).prod(2) @ (w / w.sum())
+
+
+def images(data: Tensor, axis: int, low: float, high: float, wraps: bool, cells: int) -> Tensor:
+    """k copies of the samples, (k n, d): wrapped or mirrored, up to `cells` widths to either side.
+
+    Inside the bounds, k times their plain density is the wrapped or the reflected one.
+    """
+    x, copies = data[:, axis].double(), []
+    if high - low == math.inf:
+        moved = [x, *(2 * end - x for end in (low, high) if math.isfinite(end))]
+    else:
+        steps = range(-cells, cells + 1)
+        moved = [(x if wraps or k % 2 == 0 else low + high - x) + k * (high - low) for k in steps]
+    for column in moved:
+        copies.append(data.double().clone())
+        copies[-1][:, axis] = column
+    return torch.cat(copies)
+
+
+def haversine(
+    data: Tensor,
+    queries: Tensor,
+    bandwidth: float,
+    weights: Tensor | None = None,
+    kernel: Kernel = "gaussian",
+) -> Tensor:
+    """The log-density on the unit sphere, of points that are a latitude and a longitude."""
+    from scipy.integrate import quad
+
+    def ring(arc: float) -> float:
+        u = torch.tensor((arc / bandwidth) ** 2 / 2, dtype=torch.float64)
+        return math.tau * math.sin(arc) * float(_log_kernel(u, kernel).exp())
+
+    x, q = data.double()[None], queries.double()[:, None]
+    north, east = ((x - q) / 2).sin().square().unbind(2)
+    arcs = 2 * (north + x[..., 0].cos() * q[..., 0].cos() * east).clamp(max=1).sqrt().asin()
+    end = min(math.pi, bandwidth * (1 if kernel in _COMPACT else 50))
+    area, w = (
+        quad(ring, 0, end, epsabs=0, epsrel=1e-12)[0],
+        data.new_ones(len(data)) if weights is None else weights,
+    )
+    terms = w.double().log().log_softmax(0) + _log_kernel((arcs / bandwidth).square() / 2, kernel)
+    return terms.logsumexp(1) - math.log(area)
+
+
+def _log_kernel(u: Tensor, kernel: Kernel) -> Tensor:
+    if kernel == "gaussian":
+        return -u
+    r = (2 * u).sqrt()
+    return -r if kernel == "exponential" else _COMPACT[kernel](r).where(r < 1, 0).log()
+
+
 def _factor(bandwidth: float | Tensor, data: Tensor) -> Tensor:
     """The lower triangular L, such that L L' is the kernel's covariance."""
     h = torch.as_tensor(bandwidth, dtype=torch.float64, device=data.device)
@@ -104,12 +185,7 @@ def _log_terms(
     weights: Tensor | None,
     kernel: Kernel = "gaussian",
 ) -> Tensor:
-    u = energies(data, queries, bandwidth)
-    if kernel == "gaussian":
-        log_kernel = -u
-    else:
-        r = (2 * u).sqrt()
-        log_kernel = -r if kernel == "exponential" else _COMPACT[kernel](r).where(r < 1, 0).log()
+    log_kernel = _log_kernel(energies(data, queries, bandwidth), kernel)
     w = data.new_ones(len(data)) if weights is None else weights
     volume = _factor(bandwidth, data).diag().log().sum() + log_volume(kernel, data.shape[1])
     return w.double().log().log_softmax(0) + log_kernel - volume

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from flashkernels._pairs.search import metrics
 from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._runtime import groups
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.columns import column_names, require_same_order
 from flashkernels._runtime.devices import (
@@ -22,9 +23,11 @@ from flashkernels._runtime.devices import (
     is_present,
     require_memory,
 )
+from flashkernels._runtime.groups import Group
 from flashkernels._runtime.options import require_choice, require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.neighbors import _inputs
+from flashkernels.neighbors._shards import Shards
 
 __all__ = ["Index"]
 
@@ -37,6 +40,7 @@ _METRICS = {
 }
 _CHUNK_BYTES = 300 * 10**6  # the working memory for the queries that are searched together
 _PICKLE_FORMAT = 1
+_TOO_LARGE = "a value is too large for float32: give the queries in float64"
 
 
 class Index:
@@ -53,18 +57,35 @@ class Index:
             largest values, with their signs.
         device: Where to keep and search the points. By default that is their own device, which for
             an array is CUDA if there is one.
+        group: A `torch.distributed` group, each of whose ranks gives its own shard of the points.
+            Every rank must then make each call, with the same queries, and gets the whole answer.
     """
 
     def __init__(
-        self, points: Array, metric: Metric = "euclidean", device: Device | None = None
+        self,
+        points: Array,
+        metric: Metric = "euclidean",
+        device: Device | None = None,
+        *,
+        group: Group | None = None,
     ) -> None:
-        require_choice("metric", metric, _METRICS)
-        self._metric, self._home = metric, home_device(device, points=points)
-        self._device = torch.empty(0, device=compute_device(self._home)).device  # with its index
-        rows = _inputs.rows_of("points", points, None)
+        def start() -> tuple[_inputs.Rows, dict[str, object]]:
+            require_choice("metric", metric, _METRICS)
+            self._metric, self._home = metric, home_device(device, points=points)
+            self._device = torch.empty(
+                0, device=compute_device(self._home)
+            ).device  # with its index
+            rows = _inputs.rows_of("points", points, None)
+            return rows, {"metric": metric, "columns": (rows.shape[1], column_names(points))}
+
+        if group is None:
+            rows, _ = start()
+        else:
+            rows, reports = groups.together(group, start)
+            groups.agreed(reports, "metric", "columns")
         self._width, self._column_names = rows.shape[1], column_names(points)
         self._shortlist, self._is_double = Shortlist(_METRICS[metric], self._device), False
-        self._adding = threading.Lock()
+        self._adding, self._shards = threading.Lock(), None if group is None else Shards(group)
         self.add(rows)
 
     @property
@@ -77,21 +98,32 @@ class Index:
 
     @property
     def points(self) -> Tensor:
-        """A copy of them all, (n, d), on the device that searches them."""
+        """A copy of them all, or of this rank's, (n, d), on the device that searches them."""
         return torch.cat(self._shortlist.runs or [torch.zeros(0, self._width, device=self._device)])
 
     def __len__(self) -> int:
-        return self._shortlist.n
+        return self._shortlist.n if self._shards is None else self._shards.total
 
     @keeps_subnormals
     def add(self, points: Array) -> None:
         """Append points, (count, d), which take the next indices. If one is refused, all are."""
-        rows = self._checked("points", points)
+
+        def extended() -> tuple[Shortlist, dict[str, Any]]:
+            rows = self._checked("points", points)
+            new = self._extended(real_tensor("points", rows)) if len(rows) else self._shortlist
+            return new, {
+                "points": len(rows),
+                "is_double": len(rows) > 0 and _inputs.is_double(rows),
+            }
+
         with self._adding:
-            if len(rows):
-                shortlist = self._extended(real_tensor("points", rows))
-                self._is_double |= _inputs.is_double(rows)
-                self._shortlist = shortlist
+            if self._shards is None:
+                shortlist, *reports = extended()
+            else:
+                shortlist, reports = groups.together(self._shards.group, extended)
+                self._shards.count(reports)
+            self._is_double |= any(facts["is_double"] for facts in reports)
+            self._shortlist = shortlist
             self._column_names = self._column_names or column_names(points)
 
     def _extended(self, new: Tensor) -> Shortlist:
@@ -120,9 +152,36 @@ class Index:
         Args:
             queries: (m, d).
             k: From 1 to the number of points that are allowed.
-            allowed: (n,), True for the points to search among. By default, all of them.
+            allowed: (n,), True for the points to search among. By default, all of them. In a
+                group, it covers this rank's points.
         """
+        if self._shards is not None:
+            return self._search_all_ranks(self._shards, queries, k, allowed)
         return self._search(queries, k, allowed, in_double=False)
+
+    def _search_all_ranks(
+        self, shards: Shards, queries: Array, k: int, allowed: Array | None
+    ) -> tuple[Tensor, Tensor]:
+        def own_best() -> tuple[tuple[Tensor, Tensor], dict[str, object]]:
+            rows, n = real_tensor("queries", self._checked("queries", queries)), self._shortlist.n
+            count = n if allowed is None else int(_inputs.mask_of(allowed, n).sum())
+            facts = {"k": whole_number("k", k, least=1), "queries": groups.digest(rows)}
+            facts |= {"count": count, "is_double": _inputs.is_double(rows)}
+            if count:
+                return self._search(rows, min(k, count), allowed, in_double=True), facts
+            none = torch.zeros(
+                len(rows), 0, dtype=torch.float64, device=float64_device(rows.device)
+            )
+            return (none, none.long()), facts
+
+        best, reports = groups.together(shards.group, own_best)
+        *_, is_double = groups.agreed(reports, "k", "queries", "is_double")
+        if k > (count := sum(facts["count"] for facts in reports)):
+            raise ValueError(f"k is {k:,}, but all ranks have only {count:,} points to search")
+        values, indices = shards.merged(*best, k, is_distance=self._metric == "euclidean")
+        if not (is_double or self._is_double) and (values := values.float()).isinf().any():
+            raise ValueError(_TOO_LARGE)
+        return values, indices
 
     @keeps_subnormals
     def _search(
@@ -152,7 +211,7 @@ class Index:
             values = metrics.values_of(scores, shortlist.metric).to(dtype)
             can_overflow = not in_double and self._metric != "cosine"
             if can_overflow and math.isinf(torch.linalg.vector_norm(values, math.inf)):
-                raise ValueError("a value is too large for float32: give the queries in float64")
+                raise ValueError(_TOO_LARGE)
             return values.to(home).contiguous(), indices.to(home).contiguous()
 
         chunks = min(math.ceil(m * shortlist.bytes_per_query(k) / _CHUNK_BYTES), m)
@@ -176,6 +235,8 @@ class Index:
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain values and host tensors, so that a pickle opens on any machine."""
+        if self._shards is not None:
+            raise ValueError("an index with a group cannot be pickled: save each rank's points")
         runs = [run.cpu() for run in self._shortlist.runs]
         return {
             "format": _PICKLE_FORMAT,

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from flashkernels._pairs.sums import gpu, grid
+from flashkernels._pairs.sums import cumulative, gpu, grid
 from flashkernels._pairs.sums.gpu import one_launch, wide_products
 from flashkernels._pairs.sums.problem import (
     LogDensity,
@@ -68,6 +68,18 @@ def launch_all(n, m):
     for case in CASES[:5:2]:
         one_launch.run(problem_of(n, m, *case), None)
     wide_products.run(problem_of(n, m, *CASES[7]), None, reach=torch.inf)
+    plain = problem_of(n, m, *CASES[2])
+    cumulative.shares(*plain[:4])
+    with_values = plain._replace(
+        reduction=Reduction(moment="values", values=torch.ones(n, 20).double()),
+        finish=Mean(torch.float64),
+    )
+    for tier in gpu.tiers(with_values, "float32", Tuning())[:2]:
+        tier.run(with_values, None)
+    flat = problem_of(n, m, 3, "gaussian", False, "float64", "result", False)
+    gpu.tiers(flat, "float64", Tuning())[0].run(
+        flat._replace(reduction=Reduction(on_sphere=True)), None
+    )
     for case in CASES:
         problem, d, precision = problem_of(n, m, *case), case[0], case[3]
         # The slower tiers differ little from one d to the next.

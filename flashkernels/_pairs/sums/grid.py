@@ -54,6 +54,7 @@ Convolve = Callable[[Problem, Grid], Tensor]
 
 def applies(problem: Problem) -> bool:
     is_plain = problem.reduction.kernel == "gaussian" and problem.purpose.use in ("result", "move")
+    is_plain = is_plain and problem.reduction.values is None
     return is_plain and len(problem.bandwidth) <= MOST_DIMENSIONS and _budget(problem) > 0
 
 

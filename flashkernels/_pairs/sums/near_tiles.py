@@ -92,7 +92,7 @@ def _least_log_sums(problem: Problem, samples: Sketch, queries: Sketch, exact: T
     chosen = torch.arange(0, len(problem.data), tile, device=problem.data.device)
     if log2 is not None:
         chosen += by_tile(log2, tile).argmax(1)  # the first of equals, and so never padding
-    plain = reduction._replace(moment="none", includes_own_term=False)
+    plain = reduction._replace(moment="none", includes_own_term=False, values=None)
     few = problem._replace(reduction=plain, finish=LogDensity(torch.float64)).over(chosen)
     if len(chosen) <= _FEWEST_TILES * tile:
         return exact.run(few, None).log_sum

@@ -30,7 +30,7 @@ def applies(problem: Problem) -> bool:
     h = problem.bandwidth[0]
     is_round = len(set(problem.bandwidth)) == 1 and 1 / _WIDEST_RANGE < h < _WIDEST_RANGE
     is_plain = problem.reduction.kernel not in COMPACT and problem.purpose.use in ("result", "move")
-    return is_round and is_plain
+    return is_round and is_plain and problem.reduction.values is None
 
 
 def sums(problem: Problem, share: float, is_forced: bool) -> tuple[Tensor, Tensor, Tensor] | None:

@@ -7,15 +7,22 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.shapes import EXPONENTIAL_UNIT, SCALE, Kernel, log_volume
+from flashkernels._pairs.sums.shapes import (
+    EXPONENTIAL_UNIT,
+    LN2,
+    SCALE,
+    Kernel,
+    log_area,
+    log_volume,
+)
 from flashkernels._runtime.arrays import require_finite
 
 Precision = Literal["float64", "float32", "fast"]
-Schedule = Literal["all_pairs", "near_tiles", "nearest_samples", "grid"]
+Schedule = Literal["all_pairs", "near_tiles", "nearest_samples", "grid", "own_problem"]
 
 # The mean, over a query's terms w exp(-u), to find beside their sum: of nothing, of u (for the
-# Laplace correction), or of (sample - query) / h (for the score).
-Moment = Literal["none", "energy", "offset"]
+# Laplace correction), of (sample - query) / h (for the score), or of the samples' values.
+Moment = Literal["none", "energy", "offset", "values"]
 
 # The centre is the mean of this many evenly spaced samples, less those that lie more than
 # CENTRE_TRIM mean deviations out. It affects speed alone: queries far from it take slower tiers.
@@ -41,9 +48,11 @@ class Reduction(NamedTuple):
     kernel: Kernel = "gaussian"
     moment: Moment = "none"
     left_out: Tensor | None = None  # for each query, the sample that it leaves out, or -1
-    includes_own_term: bool = (
-        False  # each query is a sample, whose term of exactly 1 is its largest
-    )
+    # Each query is a sample, whose term of exactly 1 is its largest.
+    includes_own_term: bool = False
+    values: Tensor | None = None  # (n, columns), in float64 and from -1 to 1
+    # The points are unit vectors, and a distance is the arc. Only float64 differences can do this.
+    on_sphere: bool = False
 
 
 class LogDensity(NamedTuple):
@@ -95,8 +104,15 @@ class Problem(NamedTuple):
     @property
     def columns(self) -> int:
         """The width of the moment."""
-        moment = self.reduction.moment
+        moment, values = self.reduction.moment, self.reduction.values
+        if values is not None:
+            return values.shape[1]
         return len(self.bandwidth) if moment == "offset" else int(moment == "energy")
+
+    @property
+    def mean_unit(self) -> float:
+        """What turns a mean of the packed points into one in bandwidths."""
+        return {"energy": LN2, "offset": 1 / SCALE}.get(self.reduction.moment, 1.0)
 
     @property
     def unit(self) -> float:
@@ -106,10 +122,17 @@ class Problem(NamedTuple):
     @property
     def log_constant(self) -> float:
         """The log of what divides a sum to make it a density."""
+        if self.reduction.on_sphere:
+            return self.weights.log_total + log_area(self.reduction.kernel, self.bandwidth[0])
         volume = sum(map(math.log, self.bandwidth))
         return (
             self.weights.log_total + volume + log_volume(self.reduction.kernel, self.data.shape[1])
         )
+
+    @property
+    def log_height(self) -> float:
+        """The log of one kernel's density at its centre."""
+        return self.weights.log_total - self.log_constant
 
     def scale(self) -> Tensor:
         """What turns a length along each axis into a packed one."""
@@ -128,6 +151,8 @@ class Problem(NamedTuple):
             places = rows.new_full((len(self.data) + 1,), -1)  # the last is where -1 leads
             places[rows] = torch.arange(len(rows), device=rows.device)
             reduction = reduction._replace(left_out=places[reduction.left_out])
+        if reduction.values is not None:
+            reduction = reduction._replace(values=reduction.values.index_select(0, rows))
         weights = self.weights.only(rows)
         return self._replace(
             data=self.data.index_select(0, rows), weights=weights, reduction=reduction

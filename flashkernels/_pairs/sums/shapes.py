@@ -8,6 +8,8 @@ import math
 from functools import lru_cache
 from typing import Literal, get_args
 
+import numpy as np
+
 Kernel = Literal["gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"]
 
 KERNELS: tuple[Kernel, ...] = get_args(Kernel)
@@ -29,6 +31,10 @@ COSINE_SERIES = tuple(
     -math.fsum((-(math.pi**2) / 4) ** j / math.factorial(2 * j) for j in range(k + 1, 20))
     for k in range(9, -1, -1)
 )
+# On a sphere, the squared sine of half of an arc is halved in angle this often. Its arcsine squared
+# is then itself times this series in it, in falling powers.
+ARC_HALVINGS = 3
+ARC_SERIES = tuple(2 ** (2 * k - 1) / (k * k * math.comb(2 * k, k)) for k in range(11, 0, -1))
 
 
 @lru_cache(maxsize=64)
@@ -51,3 +57,20 @@ def log_volume(kernel: Kernel, d: int) -> float:
             for k in range(2, 30, 2):
                 terms.append(-terms[-1] * math.pi**2 / 4 / ((d + k) * (d + k + 1)))
             return ball + math.log(math.fsum(terms))
+
+
+@lru_cache(maxsize=64)
+def log_area(kernel: Kernel, h: float) -> float:
+    """The log of the kernel's integral over the unit sphere, by Gauss's quadrature along an arc."""
+    end = min({"gaussian": 10, "exponential": 45}.get(kernel, 1), math.pi / h)
+    nodes, weights = np.polynomial.legendre.leggauss(64)
+    r = end * (nodes + 1) / 2
+    heights = {
+        "gaussian": np.exp(-r * r / 2),
+        "tophat": np.ones_like(r),
+        "epanechnikov": 1 - r * r,
+        "exponential": np.exp(-r),
+        "linear": 1 - r,
+        "cosine": np.cos(np.pi / 2 * r),
+    }[kernel]
+    return math.log(math.pi * end * h) + math.log(weights @ (heights * np.sin(r * h)))

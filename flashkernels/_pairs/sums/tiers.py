@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from flashkernels._pairs.sums.bounds import Rounding
 from flashkernels._pairs.sums.problem import Problem, Sums
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 
 _AXES_IN_A_SORT = 64  # that double its time, with the finding of the principal ones
 
@@ -17,7 +17,7 @@ class Tier(NamedTuple):
     takes its coordinates from the centre of each tile of queries.
     """
 
-    run: Callable[[Problem, Visits | None], Sums]
+    run: Callable[[Problem, Listing | None], Sums]
     rounding: Rounding | None
     is_local: bool = False
 

@@ -6,6 +6,7 @@ the floor of every query. Where a moment is wanted, the kernel counts 1 + u time
 u and r. A compact kernel skips the tiles beyond its edge, and loses nothing.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -47,13 +48,54 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Visits:
-    """The lists are made batch by batch, since together they may not be linear in size."""
+class Listing(ABC):
+    """What a tier needs of a schedule.
+
+    The lists are made batch by batch, since together they may not be linear in size.
+    """
+
+    counts: NDArray[np.int64]  # the length of each list
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device: ...
+
+    @property
+    @abstractmethod
+    def tile(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def centres(self) -> Tensor:
+        """(tiles, d), in float64: for a local tier, a point among each tile's queries."""
+
+    @abstractmethod
+    def listed(self, first: int, starts: NDArray[np.int64]) -> Tensor:
+        """`Batch.listed`."""
+
+    @property
+    def pairs(self) -> int:
+        return int(self.counts.sum()) * self.tile**2
+
+    def batches(self, scratch: NDArray[np.int64] | int = 0) -> Iterator[Batch]:
+        """`scratch` is the bytes that a sweep takes for each tile of queries."""
+        sizes = 4 * self.counts + scratch
+        ends, first = sizes.cumsum(), 0
+        while first < len(ends):
+            limit = ends[first] - sizes[first] + BATCH_BYTES
+            last = max(int(ends.searchsorted(limit, "right")), first + 1)
+            starts = np.concatenate([[0], self.counts[first:last].cumsum()])
+            yield Batch(first, starts, self.listed(first, starts))
+            first = last
+
+
+@dataclass(frozen=True)
+class Visits(Listing):
+    """The near tiles."""
 
     tree: Tree
     queries: QueryTiles
     reduction: Reduction
-    counts: NDArray[np.int64]
 
     @staticmethod
     def of(problem: Problem, samples: Sketch, queries: Sketch, floors: Tensor) -> "Visits":
@@ -72,34 +114,31 @@ class Visits:
             radius=(given - centres[:, None]).mul_(problem.scale()).norm(dim=2) / SCALE,
         )
         counts = lister.count(tree, tiles, problem.reduction)
-        return Visits(tree, tiles, problem.reduction, counts.cpu().numpy())
+        return Visits(counts.cpu().numpy(), tree, tiles, problem.reduction)
+
+    @property
+    def device(self) -> torch.device:
+        return self.tree.families.device
 
     @property
     def tile(self) -> int:
         return self.queries.floors.shape[1]
 
     @property
-    def pairs(self) -> int:
-        return int(self.counts.sum()) * self.tile**2
+    def centres(self) -> Tensor:
+        return self.queries.centres
 
     def only(self, tiles: Tensor) -> "Visits":
         """Those of some tiles of queries, whose numbers are on the host."""
-        queries = self.queries.only(tiles.to(self.tree.families.device))
+        queries = self.queries.only(tiles.to(self.device))
         return replace(self, queries=queries, counts=self.counts[tiles.numpy()])
 
-    def batches(self, scratch: NDArray[np.int64] | int = 0) -> Iterator[Batch]:
-        """`scratch` is the bytes that a sweep takes for each tile of queries."""
-        sizes, device = 4 * self.counts + scratch, self.tree.families.device
-        ends, first = sizes.cumsum(), 0
-        while first < len(ends):
-            limit = ends[first] - sizes[first] + BATCH_BYTES
-            last = max(int(ends.searchsorted(limit, "right")), first + 1)
-            starts = np.r_[0, self.counts[first:last].cumsum()]
-            listed = torch.empty(max(starts[-1], 1), dtype=torch.int32, device=device)
-            own, at = self.queries.only(slice(first, last)), torch.from_numpy(starts).to(device)
-            lister_for(device).fill(self.tree, own, self.reduction, at, listed)
-            yield Batch(first, starts, listed)
-            first = last
+    def listed(self, first: int, starts: NDArray[np.int64]) -> Tensor:
+        listed = torch.empty(max(starts[-1], 1), dtype=torch.int32, device=self.device)
+        own = self.queries.only(slice(first, first + len(starts) - 1))
+        at = torch.from_numpy(starts).to(self.device)
+        lister_for(self.device).fill(self.tree, own, self.reduction, at, listed)
+        return listed
 
 
 def lister_for(device: torch.device) -> Any:

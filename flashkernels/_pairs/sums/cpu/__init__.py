@@ -5,11 +5,11 @@ from functools import partial
 import torch
 
 from flashkernels._pairs.sums.bounds import difference_rounding
-from flashkernels._pairs.sums.cpu import differences, grid, listing
+from flashkernels._pairs.sums.cpu import cumulative, differences, grid, listing
 from flashkernels._pairs.sums.problem import Precision, Problem, Tuning
 from flashkernels._pairs.sums.tiers import Costs, Tier
 
-__all__ = ["COSTS", "grid", "listing", "near_tiers", "tiers"]
+__all__ = ["COSTS", "cumulative", "grid", "listing", "near_tiers", "tiers"]
 
 COSTS = Costs(
     axes_in_a_pair=13, sort=1.5e7, sorted_point=1500,

@@ -20,7 +20,7 @@ from flashkernels._pairs.sums.shapes import (
     LN2,
     SCALE,
 )
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel
 from flashkernels._runtime.simd import VECTOR_BYTES
@@ -32,13 +32,13 @@ Floats = NDArray[Any]
 Lists = tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.int64]]  # as `sweep` takes them
 
 
-def run(problem: Problem, visits: Visits | None, dtype: torch.dtype) -> Sums:
+def run(problem: Problem, visits: Listing | None, dtype: torch.dtype) -> Sums:
     """With `visits`, float32 is about the centre of each tile of queries."""
     data, queries, scale = problem.data.numpy(), problem.queries.numpy(), problem.scale().numpy()
     centre = _centre(queries if problem.purpose.use == "pull" else data)
     if visits is not None:
         samples, _ = _packed(data, centre[None], scale, torch.float64)
-        centres = visits.queries.centres.numpy()
+        centres = visits.centres.numpy()
         blocks, radius = _packed(queries, centres, scale, dtype)
         return Sums(*_swept(problem, blocks, samples, centres, visits), torch.from_numpy(radius))
 
@@ -68,7 +68,7 @@ def _is_too_wide(problem: Problem, radius: Floats, farthest: float) -> bool:
 
 
 def _swept(
-    problem: Problem, queries: Floats, samples: Floats, centres: Floats, visits: Visits | None
+    problem: Problem, queries: Floats, samples: Floats, centres: Floats, visits: Listing | None
 ) -> tuple[Tensor, Tensor]:
     """The log-sums and the values."""
     (n, d), m, reduction = problem.data.shape, len(problem.queries), problem.reduction
@@ -78,12 +78,20 @@ def _swept(
     total = np.zeros((len(queries), BLOCK))
     moment = np.zeros((len(queries), problem.columns, BLOCK))
     left_out = np.zeros(0, np.int64) if reduction.left_out is None else reduction.left_out.numpy()
+    values = np.zeros((len(samples) * BLOCK, 0 if reduction.values is None else problem.columns))
+    values[:n] = 0 if reduction.values is None else reduction.values.numpy()
+    values = (
+        values.reshape(len(samples), BLOCK, values.shape[1])
+        .swapaxes(1, 2)
+        .astype(queries.dtype, "C")
+    )
     is_local = samples.dtype != queries.dtype
     packed, unpacked = (queries[:0], samples) if is_local else (samples, np.zeros((0, d, BLOCK)))
     kernel = partial(
-        sweep, queries, packed, log_weights, left_out, unpacked, centres, problem.scale().numpy(),
-        peak, total, moment,
+        sweep, queries, packed, log_weights, values, left_out, unpacked, centres,
+        problem.scale().numpy(), peak, total, moment,
         KERNELS.index(reduction.kernel), reduction.moment == "energy", reduction.moment == "offset",
+        reduction.on_sphere,
     )  # fmt: skip
     watcher = progress.announce(
         len(queries) * len(samples) * BLOCK**2 if visits is None else visits.pairs
@@ -109,12 +117,12 @@ def _swept(
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # where every u overflows
         log_sum = torch.from_numpy((np.log2(total) + peak).ravel()[:m] * LN2)
         mean = (moment.transpose(0, 2, 1) / total[:, :, None]).reshape(total.size, problem.columns)
-        mean = np.ascontiguousarray(mean[:m]) * (LN2 if reduction.moment == "energy" else 1 / SCALE)
+        mean = np.ascontiguousarray(mean[:m]) * problem.mean_unit
     return log_sum, problem.finished(log_sum, torch.from_numpy(mean))
 
 
 def _batches(
-    query_blocks: int, sample_blocks: int, visits: Visits | None
+    query_blocks: int, sample_blocks: int, visits: Listing | None
 ) -> Iterator[tuple[int, NDArray[np.int32], NDArray[np.int64], NDArray[np.int64]]]:
     """From some block of queries on: the lists, and where each starts and stops."""
     if visits is None:  # all share one list

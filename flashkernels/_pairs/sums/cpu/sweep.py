@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from flashkernels._pairs.sums.bounds import AXIS_GROUP, DIFFERENCE_CLIP
 from flashkernels._pairs.sums.cpu.listing import TILE as BLOCK
 from flashkernels._pairs.sums.shapes import (
+    ARC_HALVINGS,
+    ARC_SERIES,
     COSINE_SERIES,
     EDGE,
     EXPONENTIAL_UNIT,
@@ -102,6 +104,19 @@ def _fill_decays(u: Floats, shapes: Floats, kernel: int) -> None:
 
 
 @subroutine
+def _stretch_to_arcs(u: Floats, curvature: float) -> None:
+    """From chords. u times `curvature` is the squared sine of half of the arc."""
+    for i in range(len(u)):
+        square, stretch, series = min(u[i] * curvature, 1.0), 1.0, 0.0
+        for _ in range(ARC_HALVINGS):
+            shrink = 0.5 / (1 + math.sqrt(1 - square))
+            square, stretch = square * shrink, stretch * 4 * shrink
+        for k in range(len(ARC_SERIES)):
+            series = series * square + ARC_SERIES[k]
+        u[i] *= stretch * series
+
+
+@subroutine
 def _move(samples: Floats, centre: Floats, scale: Floats, scratch: Floats) -> None:
     """Pack a block of samples, which are as they were given, about a centre."""
     for axis in range(len(scale)):
@@ -112,13 +127,14 @@ def _move(samples: Floats, centre: Floats, scale: Floats, scratch: Floats) -> No
 
 @cached_kernel()
 def sweep(
-    queries: Floats, samples: Floats, log_weights: Floats, left_out: NDArray[np.int64],
-    unpacked: Floats, centres: Floats, scale: Floats, peak: Floats, total: Floats, moment: Floats,
-    kernel: int, energy: bool, offset: bool,
+    queries: Floats, samples: Floats, log_weights: Floats, values: Floats,
+    left_out: NDArray[np.int64], unpacked: Floats, centres: Floats, scale: Floats,
+    peak: Floats, total: Floats, moment: Floats,
+    kernel: int, energy: bool, offset: bool, on_sphere: bool,
     listed: NDArray[np.int32], firsts: NDArray[np.int64], lasts: NDArray[np.int64],
     terms: Floats, shapes: Floats, scratch: Floats, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """total = sum p, and moment = sum p u or sum p (sample - query), for p = w exp2(-u - peak).
+    """total = sum p, for p = w exp2(-u - peak), and moment = sum p times u, the offset or values.
 
     `peak` is each query's running maximum of log2(w) - u, so the largest p is 1 and nothing that
     matters underflows. Sums within a block are in the working type, and across blocks in float64.
@@ -138,6 +154,8 @@ def sweep(
             needs_no_exponential = compact and not log_weight.any()
             for lane in range(0, BLOCK, width):
                 _fill_energies(terms, q, lane, x, scale)
+                if on_sphere:
+                    _stretch_to_arcs(terms, 1 / (2 * scale[0]) ** 2)
                 row = block * BLOCK + lane
                 for i, own in enumerate(left_out[row : row + width]):
                     if own // BLOCK == tile:
@@ -181,3 +199,10 @@ def sweep(
                         odd += load(terms, (j + 1) * width) * (splat(terms, along[j + 1]) - origin)
                     unit = splat(terms, scale[axis] if terms.itemsize == 8 else 1.0)
                     rescale_add(sums, at, rescale, (even + odd) * unit)
+
+                for column in range(values.shape[1]):
+                    given, even, odd = values[tile, column], zero, zero
+                    for j in range(0, BLOCK, 2):
+                        even += load(terms, j * width) * splat(terms, given[j])
+                        odd += load(terms, (j + 1) * width) * splat(terms, given[j + 1])
+                    rescale_add(sums, column * BLOCK + lane, rescale, even + odd)

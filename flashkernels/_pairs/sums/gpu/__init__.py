@@ -11,6 +11,7 @@ import torch
 
 from flashkernels._pairs.sums import bounds
 from flashkernels._pairs.sums.gpu import (
+    cumulative,
     differences,
     grid,
     listing,
@@ -23,7 +24,7 @@ from flashkernels._pairs.sums.problem import Precision, Problem, Tuning
 from flashkernels._pairs.sums.tiers import Costs, Tier
 from flashkernels._pairs.tensor_cores import TensorCores, tensor_cores_of
 
-__all__ = ["COSTS", "grid", "listing", "near_tiers", "tiers"]
+__all__ = ["COSTS", "cumulative", "grid", "listing", "near_tiers", "tiers"]
 
 COSTS = Costs(
     axes_in_a_pair=20, sort=1e10, sorted_point=5000,
@@ -42,7 +43,11 @@ def tiers(problem: Problem, precision: Precision, tuning: Tuning) -> tuple[Tier,
         return (_tuned(_EXACT, tuning),)
     d, cores = len(problem.bandwidth), tensor_cores_of(problem.data.device)
     usual = _usual_tiers(d, precision, tuning, cores)
-    if tuning.tiles is not None or tuning.tensor_cores is not None:
+    if (
+        tuning.tiles is not None
+        or tuning.tensor_cores is not None
+        or tuning.schedule == "own_problem"
+    ):
         return usual
     if one_launch.applies(problem):
         return _one_launch(d), *usual
@@ -58,7 +63,7 @@ def near_tiers(problem: Problem, precision: Precision) -> tuple[Tier, ...]:
         found.append(_wide_products(d, cores))
     if d >= TENSOR_CORES_FROM:
         found.append(_products(d, precision, cores))
-    if TENSOR_CORES_FROM <= d <= bounds.AXIS_CHUNK:
+    if TENSOR_CORES_FROM <= d <= bounds.AXIS_CHUNK and problem.reduction.values is None:
         found.append(Tier(local_products.run, bounds.local_product_rounding(d, cores), True))
     rounding = bounds.moved_in_float32(bounds.difference_rounding(d))
     return *found, Tier(differences.run_locally, rounding, is_local=True), _EXACT

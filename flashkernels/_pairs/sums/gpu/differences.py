@@ -4,6 +4,7 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from torch.nn.functional import pad
 
 from flashkernels._pairs.sums.bounds import AXIS_GROUP, DIFFERENCE_CLIP
 from flashkernels._pairs.sums.gpu import local_points, packing, parts
@@ -15,9 +16,9 @@ from flashkernels._pairs.sums.gpu.packing import (
     standardise,
 )
 from flashkernels._pairs.sums.gpu.parts import assignment, left_out_by, tile_at
-from flashkernels._pairs.sums.gpu.terms import decay_and_shape, place_in_tile
+from flashkernels._pairs.sums.gpu.terms import decay_and_shape, place_in_tile, stretched_to_arc
 from flashkernels._pairs.sums.problem import Problem, Sums, Tiles
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._pairs.tile_tree import by_tile
 
 TILES = {torch.float32: Tiles(256, 16, 2, 1), torch.float64: Tiles(256, 16, 4, 1)}
@@ -26,7 +27,7 @@ _GROUP, _CLIP = tl.constexpr(AXIS_GROUP), tl.constexpr(DIFFERENCE_CLIP)
 
 
 def run(
-    problem: Problem, visits: Visits | None, dtype: torch.dtype, tiles: Tiles | None = None
+    problem: Problem, visits: Listing | None, dtype: torch.dtype, tiles: Tiles | None = None
 ) -> Sums:
     """About one centre."""
     tiles, d = tiles or _tiles_for(visits, dtype), problem.data.shape[1]
@@ -41,7 +42,7 @@ def run(
     return with_extent(*_swept(problem, visits, tiles, padded, packed, None))
 
 
-def run_locally(problem: Problem, visits: Visits | None) -> Sums:
+def run_locally(problem: Problem, visits: Listing | None) -> Sums:
     """In float32, about the centre of each tile of queries."""
     assert visits is not None
     tiles = _tiles_for(visits, torch.float32)
@@ -54,7 +55,7 @@ def run_locally(problem: Problem, visits: Visits | None) -> Sums:
     return Sums(*_swept(problem, visits, tiles, padded, packed, centres), radius)
 
 
-def _tiles_for(visits: Visits | None, dtype: torch.dtype) -> Tiles:
+def _tiles_for(visits: Listing | None, dtype: torch.dtype) -> Tiles:
     """A listed tile is smaller, and each thread keeps as many queries."""
     tiles = TILES[dtype]
     if visits is None:
@@ -64,16 +65,21 @@ def _tiles_for(visits: Visits | None, dtype: torch.dtype) -> Tiles:
 
 def _swept(
     problem: Problem,
-    visits: Visits | None,
+    visits: Listing | None,
     tiles: Tiles,
     padded: tuple[int, int],
     packed: Tensor,
     centres: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
+    reduction, values = problem.reduction, problem.reduction.values
+    if values is not None:  # as (tiles, columns, samples)
+        values = pad(values.to(packed.dtype), (0, 0, 0, padded[0] - len(values)))
+        values = values.unflatten(0, (-1, tiles.samples)).mT.contiguous()
     return parts.sweep(
         _sweep, problem, visits, tiles, padded, packed.dtype,
-        packed=packed, centres=centres, scale=problem.scale(),
-        D=len(problem.bandwidth), ABOUT_OWN_TERM=problem.reduction.includes_own_term,
+        packed=packed, centres=centres, scale=problem.scale(), values=values,
+        D=len(problem.bandwidth), ABOUT_OWN_TERM=reduction.includes_own_term,
+        ON_SPHERE=reduction.on_sphere,
     )  # fmt: skip
 
 
@@ -148,17 +154,18 @@ def _differences(
 
 @parts.sweep_kernel
 def _sweep(
-    partials, left_out, items, listed, packed, centres, scale,
+    partials, left_out, items, listed, packed, centres, scale, values,
     m, padded_n, padded_m, first_tile, row_tiles, per_part,
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, COLUMNS: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, D: tl.constexpr, ABOUT_OWN_TERM: tl.constexpr,
+    ON_SPHERE: tl.constexpr,
 ):  # fmt: skip
     """Partial sums of p = w exp2(-u - peak), with u = sum over axes of (sample - query)^2.
 
     The squares are positive and added in groups, so u has a small relative error. Float64 scales
     each difference after taking it, so no extent costs it accuracy. Tiles are (samples, queries):
-    a thread owns whole queries, and no sum crosses threads. The offset's D sums would not fit in
-    registers, and stay in memory.
+    a thread owns whole queries, and no sum crosses threads. The sums of the offset or the values
+    would not fit in registers, and stay in memory.
     """
     dtype: tl.constexpr = packed.dtype.element_ty
     RAW: tl.constexpr = dtype == tl.float64
@@ -176,15 +183,16 @@ def _sweep(
     # A finite start, so that a tile of zero weights gives exp2(-inf), not exp2(-inf + inf).
     peak = tl.full((1, BM), 0 if ABOUT_OWN_TERM else -1.7e308 if RAW else -3e38, dtype)
     total, energy = tl.zeros((1, BM), dtype), tl.zeros((1, BM), dtype)
-    if MOMENT == "offset":
-        for axis in range(D):
-            tl.store(sums + (2 + axis) * BM, total)
+    IN_MEMORY: tl.constexpr = MOMENT == "offset" or MOMENT == "values"
+    if IN_MEMORY:
+        for column in range(COLUMNS):
+            tl.store(sums + (2 + column) * BM, total)
 
     own = left_out_by(left_out, m, first_row, BM)[None, :]
     for step in range(start, stop):
         tile = tile_at(listed, step, BM, BN)
         samples = all_samples + tile.to(tl.int64) * (HEIGHT * BN)
-        if MOMENT == "offset":
+        if IN_MEMORY:
             tl.debug_barrier()  # the last tile's stores come before this one's loads
         u = tl.zeros((BN, BM), dtype)
         for first in range(0, D, _GROUP):
@@ -195,6 +203,8 @@ def _sweep(
                     difference *= tl.load(scale + axis)
                 group += difference * difference
             u = u + group if D > _GROUP else group
+        if ON_SPHERE:
+            u = stretched_to_arc(u, tl.load(scale))
         if left_out is not None:
             u = tl.where(tl.arange(0, BN)[:, None] == place_in_tile(own, tile, BN), float("inf"), u)
         decay, shape = decay_and_shape(u, KERNEL, 0)
@@ -218,6 +228,12 @@ def _sweep(
                 if RAW:
                     term *= tl.load(scale + axis)
                 at = sums + (2 + axis) * BM
+                tl.store(at, tl.load(at) * rescale + term)
+        if MOMENT == "values":
+            given = values + tile.to(tl.int64) * (COLUMNS * BN) + tl.arange(0, BN)[:, None]
+            for column in range(COLUMNS):
+                term = tl.sum(p * tl.load(given + column * BN), 0, keep_dims=True)
+                at = sums + (2 + column) * BM
                 tl.store(at, tl.load(at) * rescale + term)
 
     tl.store(sums, peak)

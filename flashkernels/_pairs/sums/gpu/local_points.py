@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 from flashkernels._pairs.sums.bounds import DIFFERENCE_CLIP
 from flashkernels._pairs.sums.problem import Problem
 from flashkernels._pairs.sums.shapes import SCALE
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._pairs.tile_tree import by_tile
 
 
@@ -29,17 +29,17 @@ class LocalPoints(NamedTuple):
     radius: Tensor  # for each query, as `Sums` has it
 
 
-def pack(problem: Problem, visits: Visits, width: int) -> LocalPoints:
+def pack(problem: Problem, visits: Listing, width: int) -> LocalPoints:
     """With zeros beyond the points' own axes, up to `width`."""
     (n, d), m, tile = problem.data.shape, len(problem.queries), visits.tile
-    origin, scale = visits.queries.centres[len(visits.counts) // 2], problem.scale()
+    origin, scale = visits.centres[len(visits.counts) // 2], problem.scale()
 
     def packed(points: Tensor) -> Tensor:
         z = (points - origin).mul_(scale).clamp_(-DIFFERENCE_CLIP, DIFFERENCE_CLIP)
         return z if width == d else pad(z, (0, width - d))
 
     samples = by_tile(packed(problem.data), tile).flatten(0, 1)
-    high, centres = samples.float(), packed(visits.queries.centres).float()
+    high, centres = samples.float(), packed(visits.centres).float()
     queries = by_tile(packed(problem.queries), tile)
     lengths = queries.norm(dim=2)
     queries = queries - centres[:, None]

@@ -14,14 +14,14 @@ from flashkernels._pairs.sums.gpu import local_points, parts, sorting
 from flashkernels._pairs.sums.gpu.parts import assignment, left_out_by, tile_at
 from flashkernels._pairs.sums.gpu.terms import exponents_of, rescaled
 from flashkernels._pairs.sums.problem import Problem, Sums, Tiles
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 
 TILES = Tiles(sorting.TILE, 64, 4, 3)
 
 _AXES, _CLIP = tl.constexpr(AXIS_CHUNK), tl.constexpr(PRODUCT_CLIP)
 
 
-def run(problem: Problem, visits: Visits | None) -> Sums:
+def run(problem: Problem, visits: Listing | None) -> Sums:
     assert visits is not None
     points = local_points.pack(problem, visits, AXIS_CHUNK)
     padded = len(points.high), len(points.queries) * visits.tile

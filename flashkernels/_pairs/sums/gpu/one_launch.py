@@ -13,7 +13,7 @@ from flashkernels._pairs.sums import bounds, progress
 from flashkernels._pairs.sums.gpu.parts import finishing, store_finished
 from flashkernels._pairs.sums.problem import Problem, Sums
 from flashkernels._pairs.sums.shapes import SCALE
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._runtime.launch import cdiv, kernel, next_power_of_2
 from flashkernels._runtime.mailbox import mailbox
 
@@ -30,7 +30,7 @@ def applies(problem: Problem) -> bool:
     (n, d), m = data.shape, queries.shape[0]
     if n * m > MOST_PAIRS or n > _MOST_SAMPLES or d > _MOST_AXES or data.data_ptr() % 16:
         return False
-    is_density = purpose.use == "result" and reduction.moment != "offset"
+    is_density = purpose.use == "result" and reduction.moment in ("none", "energy")
     return (
         (is_density or reduction.includes_own_term)
         and (reduction.kernel == "gaussian" and reduction.left_out is None and weights.log2 is None)
@@ -39,7 +39,7 @@ def applies(problem: Problem) -> bool:
     )
 
 
-def run(problem: Problem, visits: Visits | None) -> Sums:
+def run(problem: Problem, visits: Listing | None) -> Sums:
     """The extent is that of the queries from the origin, or infinite if any u is out of range."""
     data, (m, d) = problem.data, problem.queries.shape
     programs, axes, outputs = cdiv(m, _QUERIES), next_power_of_2(d), finishing(problem)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flashkernels._pairs.sums.problem import CENTRE_ROWS, CENTRE_TRIM, Problem, Sums, Tiles
 from flashkernels._pairs.sums.shapes import SCALE
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._runtime.launch import Launcher, kernel
 from flashkernels._runtime.mailbox import mailbox
 
@@ -24,7 +24,7 @@ _SCALE = tl.constexpr(SCALE)
 packing_kernel = kernel(sizes="n m padded_n padded_m", unaligned="data queries")
 
 
-def padded_sizes(problem: Problem, visits: Visits | None, tiles: Tiles) -> tuple[int, int]:
+def padded_sizes(problem: Problem, visits: Listing | None, tiles: Tiles) -> tuple[int, int]:
     """n and m, rounded up to whole tiles so that a sweep needs no masks."""
     n_step, m_step = (
         max(ROWS, tiles.samples if visits is None else visits.tile),

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from flashkernels._pairs.sums import progress, shapes
 from flashkernels._pairs.sums.problem import LogDensity, MovedSample, Problem, Tiles, per_axis
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._runtime.launch import Launcher, cdiv, kernel
 
 # No float32 sum runs over more tiles than this, which bounds its rounding.
@@ -52,7 +52,7 @@ class _Batch(NamedTuple):
 def sweep(
     sweeper: Launcher,
     problem: Problem,
-    visits: Visits | None,
+    visits: Listing | None,
     tiles: Tiles,
     padded: tuple[int, int],
     dtype: torch.dtype,
@@ -60,7 +60,7 @@ def sweep(
     **arguments: Any,
 ) -> tuple[Tensor, Tensor]:
     """Run a sweep kernel that sums in `dtype`, and merge its parts: the log-sums and values."""
-    data, columns, (kernel, moment, left_out, _) = problem.data, problem.columns, problem.reduction
+    data, columns, (kernel, moment, left_out, *_) = problem.data, problem.columns, problem.reduction
     m, part_size = problem.queries.shape[0], (2 + columns) * tiles.queries
     outputs = finishing(problem)
     width, part_bytes = 1 if columns <= 1 else 16, part_size * dtype.itemsize
@@ -104,8 +104,7 @@ def finishing(problem: Problem) -> dict[str, Any]:
     if isinstance(finish, LogDensity):
         coefficients = per_axis((problem.log_constant,), device, 1.0, 1)
     else:
-        factor = shapes.LN2 if problem.reduction.moment == "energy" else 1 / shapes.SCALE
-        coefficients = per_axis(finish.step or (1.0,) * columns, device, factor, 1)
+        coefficients = per_axis(finish.step or (1.0,) * columns, device, problem.mean_unit, 1)
     return {
         "log_sum": queries.new_empty(m, dtype=torch.float64),
         "value": queries.new_empty((m, columns) if columns else m, dtype=finish.dtype),
@@ -139,12 +138,12 @@ def _over_all(
     )
 
 
-def _over_lists(visits: Visits, tiles: Tiles, part_bytes: int) -> Iterator[_Batch]:
+def _over_lists(visits: Listing, tiles: Tiles, part_bytes: int) -> Iterator[_Batch]:
     """Long lists get more parts, so that no program keeps the others waiting.
 
     A *step* is BN samples of a listed tile. An empty list has one part, with nothing in it.
     """
-    device, steps_each = visits.tree.families.device, visits.tile // tiles.samples
+    device, steps_each = visits.device, visits.tile // tiles.samples
     steps = visits.counts * steps_each
     per_part = min(max(int(steps.sum()) // (4 * _programs(device)), 4 * steps_each), MOST_TILES)
     parts = np.maximum(-(-steps // per_part), 1)
@@ -153,7 +152,10 @@ def _over_lists(visits: Visits, tiles: Tiles, part_bytes: int) -> Iterator[_Batc
         first_parts, rows = np.r_[0, own.cumsum()], np.arange(len(own)).repeat(own)
         begins = bounds[rows] + (np.arange(len(rows)) - first_parts[rows]) * per_part
         items = np.stack([rows, begins, np.minimum(begins + per_part, bounds[rows + 1])], 1)
-        tables = (torch.from_numpy(x.astype(np.int32)).to(device) for x in (items, first_parts))
+        tables = (
+            torch.from_numpy(x.astype(np.int32)).to(device, non_blocking=True)
+            for x in (items, first_parts)
+        )
         pairs = int(starts[-1]) * visits.tile**2
         yield _Batch(first, len(own), len(rows), per_part, pairs, listed, *tables)
 

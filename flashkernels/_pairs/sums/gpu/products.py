@@ -13,6 +13,8 @@ Precision "fast" keeps the last 32 columns.
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
+from torch.nn.functional import pad
 
 from flashkernels._pairs.sums.bounds import AXIS_CHUNK, PRODUCT_CLIP
 from flashkernels._pairs.sums.gpu import packing, parts
@@ -27,7 +29,7 @@ from flashkernels._pairs.sums.gpu.packing import (
 from flashkernels._pairs.sums.gpu.parts import assignment, left_out_by, tile_at
 from flashkernels._pairs.sums.gpu.terms import BEYOND_REACH, HEADROOM, exponents_of, rescaled
 from flashkernels._pairs.sums.problem import Problem, Sums, Tiles
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._runtime.launch import cdiv
 
 # Measured on an H100, among the shapes that fit the 99 KB of shared memory of consumer GPUs. Keep
@@ -42,13 +44,14 @@ WIDEST_SLICE = 64
 _CHUNK, _CLIP = tl.constexpr(AXIS_CHUNK), tl.constexpr(PRODUCT_CLIP)
 
 
-def run(problem: Problem, visits: Visits | None, split: bool, tiles: Tiles | None = None) -> Sums:
+def run(problem: Problem, visits: Listing | None, split: bool, tiles: Tiles | None = None) -> Sums:
     d = problem.data.shape[1]
     chunks, offset = cdiv(d, AXIS_CHUNK), problem.reduction.moment == "offset"
+    given, columns = problem.reduction.values, problem.columns
     # The dither keeps a query's own term exact only if it is in that sample's row.
     about_own_term = problem.reduction.includes_own_term and problem.queries is problem.data
     if tiles is None:
-        tiles = TILES if offset or chunks > 1 else SMALL_TILES
+        tiles = TILES if offset or given is not None or chunks > 1 else SMALL_TILES
         tiles = SPLIT_TILES if offset and chunks == 1 and not about_own_term else tiles
     if visits is not None:  # where the list takes as many stages again to load
         warps = tiles.warps * visits.tile // tiles.queries
@@ -68,14 +71,25 @@ def run(problem: Problem, visits: Visits | None, split: bool, tiles: Tiles | Non
         CHUNKS=chunks, K=depth, VALUES=offset, ABOUT_OWN_TERM=about_own_term,
     )  # fmt: skip
 
-    width = min(AXIS_CHUNK << (chunks - 1).bit_length(), WIDEST_SLICE)
+    width = min(AXIS_CHUNK << (max(cdiv(columns, AXIS_CHUNK), 1) - 1).bit_length(), WIDEST_SLICE)
     sums = parts.sweep(
         _sweep, problem, visits, tiles, padded, torch.float32,
-        slices=cdiv(d, width) if offset else 1,
-        packed=packed, log_weights=log_weights, CHUNKS=chunks, K=depth, WIDTH=width,
-        ABOUT_OWN_TERM=about_own_term,
+        slices=max(cdiv(columns, width), 1),
+        packed=packed, log_weights=log_weights,
+        given_values=None if given is None else _halved_values(given, padded_n),
+        CHUNKS=chunks, K=depth, WIDTH=width, ABOUT_OWN_TERM=about_own_term,
     )  # fmt: skip
     return with_extent(*sums)
+
+
+def _halved_values(values: Tensor, padded_n: int) -> Tensor:
+    """A caller's values, laid out as `_sections` has a sample's own, with f = 1."""
+    n, columns = values.shape
+    chunks = pad(values.float(), (0, -columns % AXIS_CHUNK, 0, padded_n - n))
+    chunks = chunks.view(padded_n, -1, 1, AXIS_CHUNK)
+    high = chunks.half()
+    halves = torch.cat([high, (chunks - high).half()], 2).flatten(1)
+    return pad(halves, (0, AXIS_CHUNK), value=1)
 
 
 @triton.jit
@@ -231,7 +245,7 @@ def _weighted_sums(
 
 @parts.sweep_kernel
 def _sweep(
-    partials, left_out, items, listed, packed, log_weights,
+    partials, left_out, items, listed, packed, log_weights, given_values,
     m, padded_n, padded_m, first_tile, row_tiles, per_part,
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, COLUMNS: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, CHUNKS: tl.constexpr, K: tl.constexpr, WIDTH: tl.constexpr,
@@ -242,8 +256,11 @@ def _sweep(
     Tensor cores truncate, so a sum that stayed in them would drift. Each chunk's product and each
     tile's weighted sums therefore start from zero, and are added up outside with rounding. Unless
     a query's own term is known to be its largest, `peak` follows the running maximum and p keeps
-    both of its halves.
+    both of its halves. One half is enough for a mean of the caller's values, whose contract is
+    relative to their range.
     """
+    WEIGHS: tl.constexpr = MOMENT == "offset" or MOMENT == "values"
+    VALUE_CHUNKS: tl.constexpr = (COLUMNS + _CHUNK - 1) // _CHUNK
     first_row, start, stop, sums = assignment(
         partials, items, padded_n, first_tile, row_tiles, per_part, COLUMNS, BM, BN
     )
@@ -251,9 +268,12 @@ def _sweep(
     queries += first_row * CHUNKS * K
     if CHUNKS == 1:
         operand = _operand(queries, 0, BM, CHUNKS, K)
-    if MOMENT == "offset":
+    if WEIGHS:
         first_axis = tl.program_id(1) * WIDTH
-        origin = _coordinates(queries, first_axis, BM, CHUNKS, K, WIDTH)
+        if MOMENT == "offset":
+            origin = _coordinates(queries, first_axis, BM, CHUNKS, K, WIDTH)
+        else:
+            values = given_values
         masses, offset = tl.zeros((BM, 8), tl.float32), tl.zeros((BM, WIDTH // 8, 8), tl.float32)
     if ABOUT_OWN_TERM:  # the packing has put this into the exponents
         peak = -(tl.log2(_dither(first_row + tl.arange(0, BM))) + HEADROOM)
@@ -285,21 +305,26 @@ def _sweep(
             exponent, peak, rescale = rescaled(exponent, peak)
         p = tl.exp2(exponent) * shape
 
-        if MOMENT == "offset":
-            block = values + first * ((2 * CHUNKS + 1) * _CHUNK)
-            mass, weighted = _weighted_sums(p, block, first_axis, CHUNKS, WIDTH, not ABOUT_OWN_TERM)
+        if WEIGHS:
+            block = values + first * ((2 * VALUE_CHUNKS + 1) * _CHUNK)
+            mass, weighted = _weighted_sums(
+                p, block, first_axis, VALUE_CHUNKS, WIDTH, MOMENT == "offset" and not ABOUT_OWN_TERM
+            )
             if not ABOUT_OWN_TERM:
                 masses *= rescale[:, None]
                 offset *= rescale[:, None, None]
             masses -= mass  # negated, as u is above
-            # Taken from the query, the sums stay small, and so does their rounding.
-            offset += weighted - tl.reshape(mass, (BM, 1, 8)) * origin
+            if (
+                MOMENT == "offset"
+            ):  # from the query, the sums stay small, and so does their rounding
+                weighted -= tl.reshape(mass, (BM, 1, 8)) * origin
+            offset += weighted
         else:
             total = total * rescale + tl.sum(p, 1)
             if MOMENT == "energy":
                 energy = energy * rescale - tl.sum(p * minus_u, 1)
 
-    if MOMENT == "offset":
+    if WEIGHS:
         total = -tl.max(masses, 1)
         axes = first_axis + tl.arange(0, WIDTH)[None, :]
         tl.store(sums[:, None] + (2 + axes) * BM, tl.reshape(offset, (BM, WIDTH)), axes < COLUMNS)

@@ -7,6 +7,8 @@ import triton.language as tl
 
 from flashkernels._pairs.sums.bounds import PRODUCT_NEAREST
 from flashkernels._pairs.sums.shapes import (
+    ARC_HALVINGS,
+    ARC_SERIES,
     COSINE_SERIES,
     EDGE,
     EXPONENTIAL_UNIT,
@@ -20,6 +22,7 @@ _RATE = tl.constexpr(EXPONENTIAL_UNIT / SCALE * math.log2(math.e))
 _EXPONENTIAL_UNIT = tl.constexpr(EXPONENTIAL_UNIT)
 _EDGE, _TOPHAT_EDGE, _WIDE_EDGE = map(tl.constexpr, (EDGE, TOPHAT_EDGE, WIDE_EDGE))
 _COSINE, _DEGREE = tl.constexpr(COSINE_SERIES), tl.constexpr(len(COSINE_SERIES) - 1)
+_ARC_HALVINGS, _ARC, _ARC_TERMS = map(tl.constexpr, (ARC_HALVINGS, ARC_SERIES, len(ARC_SERIES)))
 _PRODUCT_NEAREST = tl.constexpr(PRODUCT_NEAREST)
 
 # A product's largest term is scaled to 2^14, so that float16 keeps those down to 2^-39 of it.
@@ -76,6 +79,19 @@ def decay_and_shape(v, KERNEL: tl.constexpr, NEAREST: tl.constexpr):
             shape *= series
         decay, shape = tl.where(inside, 0, float("inf")).to(v.dtype), tl.where(inside, shape, 0)
     return decay, shape
+
+
+@triton.jit
+def stretched_to_arc(v, scale):
+    """v for the arc, from that for the chord between unit vectors that were packed by `scale`."""
+    square, series = tl.minimum(v * (0.25 / (scale * scale)), 1), tl.zeros_like(v)
+    for _ in tl.static_range(_ARC_HALVINGS):
+        shrink = 0.5 / (1 + tl.sqrt(1 - square))
+        square *= shrink
+        v *= 4 * shrink
+    for k in tl.static_range(_ARC_TERMS):
+        series = series * square + _ARC[k]
+    return v * series
 
 
 @triton.jit

@@ -25,7 +25,7 @@ from flashkernels._pairs.sums.gpu.packing import (
 from flashkernels._pairs.sums.gpu.parts import assignment, left_out_by, tile_at
 from flashkernels._pairs.sums.gpu.terms import exponents_of, rescaled
 from flashkernels._pairs.sums.problem import Problem, Sums, Tiles
-from flashkernels._pairs.sums.visits import Visits
+from flashkernels._pairs.sums.visits import Listing
 from flashkernels._runtime.launch import cdiv
 
 FEWEST_AXES = 48
@@ -37,11 +37,11 @@ _DEPTH, _CLIP = tl.constexpr(bounds.WIDE_CHUNK), tl.constexpr(bounds.PRODUCT_CLI
 
 def applies(problem: Problem) -> bool:
     """A gradient's backward sum must have the tier of its forward one, and needs the offset."""
-    is_plain = problem.purpose.use == "result" and problem.reduction.moment != "offset"
+    is_plain = problem.purpose.use == "result" and problem.reduction.moment in ("none", "energy")
     return is_plain and len(problem.bandwidth) >= FEWEST_AXES
 
 
-def run(problem: Problem, visits: Visits | None, reach: float) -> Sums:
+def run(problem: Problem, visits: Listing | None, reach: float) -> Sums:
     """Every sum is NaN, and is not worked out, if a point lies beyond `reach` from the centre."""
     data, chunks = problem.data, cdiv(len(problem.bandwidth), bounds.WIDE_CHUNK)
     padded = packing.padded_sizes(problem, visits, _TILES)

@@ -1,0 +1,184 @@
+"""Log-densities of a batch of problems, (b, n, d) against (b, m, d), with their gradients.
+
+The launches do not grow with b. `_gradients.py` derives the sweeps. Here autograd does the rest:
+a bandwidth that needs a gradient, or that is not the same for all, first divides the points.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flashkernels._pairs.sums import own_problem
+from flashkernels._pairs.sums.problem import Precision, Reduction
+from flashkernels._pairs.sums.shapes import LN2, log_volume
+from flashkernels._runtime.arrays import Array, real_tensor, require_finite
+from flashkernels._runtime.devices import Device, compute_device, home_device
+from flashkernels.kde import _ops, _rules
+from flashkernels.kde._bandwidth import Bandwidth, frame_of
+from flashkernels.kde._density import Estimate, require_held
+from flashkernels.kde._inputs import types_of
+
+_OFFSETS = Reduction(moment="offset")
+# On the way back a query weighs 1 / its sum, which must cancel its terms. Each precision does so
+# up to this depth.
+_DEEPEST_IN_FLOAT32, _DEEPEST = 100, 1e10
+_PROBES = 8  # samples whose median is a problem's centre
+
+
+def is_batch(data: Array) -> bool:
+    if isinstance(data, list | tuple):
+        return (
+            bool(data) and (first := data[0]) is not None and _ops.tensor("data", first).ndim == 2
+        )
+    return getattr(data, "ndim", 0) == 3
+
+
+def log_density(
+    data: Array,
+    queries: Array,
+    bandwidth: Bandwidth,
+    weights: Array | None,
+    precision: Precision | None,
+    device: Device | None,
+    estimate: Estimate,
+) -> tuple[Tensor, torch.device, torch.dtype]:
+    """(b, m) in float64, and the device and type of the caller's result."""
+    home = home_device(device, data=data, queries=queries)
+    x, q = (
+        _ops.tensor(*named).to(compute_device(home))
+        for named in (("data", data), ("queries", queries))
+    )
+    (b, n, d), (precision, dtype) = _shape(x, q), types_of(x.dtype, q.dtype, precision)
+    log_w = (
+        None
+        if weights is None
+        else _log_weights(_ops.tensor("weights", weights).to(x.device), b, n)
+    )
+    if isinstance(bandwidth, str):
+        bandwidth = _rules.select_each(bandwidth, x.detach(), log_w, estimate.kernel)[:, None, None]
+    if not x.dtype == q.dtype == torch.int64:  # which stays exact until it is centred
+        x, q = x.double(), q.double()
+    centre = x.detach()[:, :: n // _PROBES + 1].median(1, keepdim=True).values
+    x, q, widths, log_size = _in_bandwidths((x - centre).double(), (q - centre).double(), bandwidth)
+
+    if not (b and q.shape[1]):
+        logs = q.sum(2)
+    elif not _ops.is_recorded(x, q, log_w):
+        log2 = None if log_w is None else log_w / LN2
+        logs, _ = own_problem.sums(x, q, widths, log2, Reduction(estimate.kernel), precision)
+    elif estimate.kernel == "gaussian":
+        # A bandwidth's gradient is a small difference of the points' own.
+        exact = isinstance(log_size, Tensor) and log_size.requires_grad
+        logs = _LogSums.apply(x, q, log_w, widths, "float64" if exact else precision)
+    else:
+        raise NotImplementedError(f"gradients need kernel='gaussian': {_ops.REMEDY}")
+    height = -log_size - log_volume(estimate.kernel, d)
+    logs = logs + (height - (math.log(n) if log_w is None else log_w.logsumexp(1, keepdim=True)))
+    if estimate.held_in is not None and b:
+        tallest = float(torch.as_tensor(height).detach().max())
+        require_held(logs.detach().flatten(), tallest, n, d, estimate.held_in)
+    return logs, home, dtype
+
+
+def _shape(data: Tensor, queries: Tensor) -> torch.Size:
+    for name, points in (("data", data), ("queries", queries)):
+        real_tensor(name, points)
+    if (
+        data.ndim != 3
+        or 0 in data.shape[1:]
+        or queries.ndim != 3
+        or queries.shape[::2] != data.shape[::2]
+    ):
+        raise ValueError(
+            "a batch needs data (b, n, d) and queries (b, m, d), with n and d of 1 or more, not "
+            f"{tuple(data.shape)} and {tuple(queries.shape)}. To share queries, expand them"
+        )
+    if not math.isfinite(data.detach().sum() + queries.detach().sum()):
+        require_finite("data", data)
+        require_finite("queries", queries)
+    return data.shape
+
+
+def _log_weights(weights: Tensor, b: int, n: int) -> Tensor:
+    """Scaled to a largest of 1 in each problem. A weight of 0 gets no gradient."""
+    if weights.shape != (b, n):
+        raise ValueError(
+            f"weights must have shape ({b}, {n}) in a batch, not {tuple(weights.shape)}"
+        )
+    require_finite("weights", weights)
+    if (weights < 0).any() or not weights.any(1).all():
+        raise ValueError("weights must not be negative, nor all zero in any problem")
+    logs = weights.double().where(weights > 0, 1).log().where(weights > 0, -math.inf)
+    return logs - logs.detach().amax(1, keepdim=True)
+
+
+def _in_bandwidths(
+    data: Tensor, queries: Tensor, bandwidth: Bandwidth
+) -> tuple[Tensor, Tensor, tuple[float, ...], Tensor | float]:
+    """The points, the widths that are left for the sweep, and the log of the kernel's size."""
+    b, _, d = data.shape
+    h = None if type(bandwidth) is float else _ops.tensor("bandwidth", bandwidth)
+    if h is None or h.ndim < 3:
+        frame = frame_of("bandwidth", bandwidth, data.flatten(0, 1))
+        if h is None or (frame.shear is None and not _ops.is_recorded(h)):
+            return data, queries, frame.widths, sum(map(math.log, frame.widths))
+    elif h.shape not in ((b, 1, 1), (b, 1, d)) or not ((h > 0) & h.isfinite()).all():
+        raise ValueError(
+            f"a bandwidth for each problem must be positive, of shape ({b}, 1, 1) or ({b}, 1, {d})"
+        )
+    h = h.to(data.device).double()
+    if h.ndim == 2:
+        factor = torch.linalg.cholesky(h / 2 + h.T / 2)
+        whitener = factor.inverse().T
+        return data @ whitener, queries @ whitener, (1.0,) * d, factor.diag().log().sum()
+    return data / h, queries / h, (1.0,) * d, h.log().expand(b, 1, d).sum(2)
+
+
+class _LogSums(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, data: Tensor, queries: Tensor, log_w: Tensor | None,
+        widths: tuple[float, ...], precision: Precision,
+    ) -> Tensor:  # fmt: skip
+        log2 = None if log_w is None else log_w / LN2
+        reduction = _OFFSETS if ctx.needs_input_grad[1] else Reduction()
+        logs, offsets = own_problem.sums(data, queries, widths, log2, reduction, precision)
+        depth = -float(logs.min())
+        if depth > _DEEPEST:
+            raise ValueError(
+                "in a batch, a gradient needs every query within 1e5 bandwidths of a sample"
+            )
+        if depth > _DEEPEST_IN_FLOAT32 and precision != "float64":
+            precision = "float64"
+            logs, offsets = own_problem.sums(data, queries, widths, log2, reduction, precision)
+        ctx.save_for_backward(data, queries, log_w, logs, offsets)
+        ctx.widths, ctx.precision = widths, precision
+        return logs.clone()
+
+    @staticmethod
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        data, queries, log_w, logs, offsets = ctx.saved_tensors
+        of_data, of_queries, of_weights, *_ = ctx.needs_input_grad
+        with torch.no_grad():
+            scale, dx, dw = (
+                1 / g.new_tensor(ctx.widths),
+                torch.zeros_like(data),
+                torch.zeros_like(data[..., 0]),
+            )
+            for sign in (1, -1) if of_data or of_weights else ():
+                pulls = (sign * g).clamp(min=0).log() - logs
+                top = pulls.amax(1, keepdim=True)  # -inf in a problem with no g of this sign
+                if (top == -math.inf).all():
+                    continue
+                log2 = ((pulls - top) / LN2).where(top.isfinite(), 0)
+                sums, means = own_problem.sums(
+                    queries, data, ctx.widths, log2, _OFFSETS, ctx.precision
+                )
+                shares = sign * (sums + top + (0 if log_w is None else log_w)).exp()
+                dx, dw = dx + shares[..., None] * means.nan_to_num(nan=0) * scale, dw + shares
+            dq = g[..., None] * offsets * scale if of_queries else None
+        sources = g, data, queries, logs if log_w is None else log_w
+        found = [dx if of_data else None, dq, dw if of_weights else None]
+        return *(x if x is None else _ops.first_derivative(x, *sources) for x in found), None, None

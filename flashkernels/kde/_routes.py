@@ -1,0 +1,113 @@
+"""A density's way to its sums: plain, recorded for autograd, as a batch, or across ranks."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flashkernels._pairs.sums.near_tiles import KeptOrder
+from flashkernels._pairs.sums.problem import Precision, Tuning
+from flashkernels._pairs.sums.progress import bar
+from flashkernels._pairs.sums.shapes import log_volume
+from flashkernels._runtime.arrays import Array, real_tensor
+from flashkernels._runtime.devices import Device, delivered, home_device
+from flashkernels._runtime.groups import Group
+from flashkernels._runtime.subnormals import keeps_subnormals
+from flashkernels.kde import _batches, _density, _ops, _rules, _shards
+from flashkernels.kde._bandwidth import Bandwidth, frame_of
+from flashkernels.kde._density import Estimate
+from flashkernels.kde._inputs import Method, read, require_same_columns, tuning_of, types_of
+from flashkernels.kde._spaces import SpaceOptions
+
+Found = tuple[Tensor, Tensor | None, torch.device, torch.dtype]
+
+
+class Call(NamedTuple):
+    """The arguments of a density. The last three change no contract."""
+
+    data: Array
+    queries: Array
+    bandwidth: Bandwidth
+    weights: Array | None
+    precision: Precision | None
+    device: Device | None
+    estimate: Estimate
+    where: SpaceOptions
+    method: Method
+    tuning: Tuning | None
+    kept: KeptOrder | None = None
+
+
+@keeps_subnormals
+def signed_log(call: Call, group: Group | None, progress: bool, wide: bool) -> Found:
+    """The log of each density's size, any sign, and the device and type of the caller's result.
+
+    If `wide`, the first two are left in float64 for more arithmetic.
+    """
+    with bar(progress):
+        if group is None:
+            size, sign, home, dtype = _on_this_rank(call, wide)
+        else:
+            size, sign, home, dtype = torch.compiler.disable(_on_all_ranks)(call, group)
+    if not wide and (size.dtype != dtype or size.device != home):
+        size = delivered(size.to(dtype), home)
+        sign = None if sign is None else delivered(sign.to(dtype), home)
+    return size, sign, home, dtype
+
+
+def _on_this_rank(call: Call, wide: bool) -> Found:
+    data, queries, bandwidth, weights, precision, device, estimate, where, method, *_ = call
+    estimate.check()
+    require_same_columns(data, queries, bandwidth=bandwidth)
+    tuning, is_batch = (
+        tuning_of(method, call.tuning),
+        _batches.is_batch(data) and not estimate.leave_one_out,
+    )
+    if torch.compiler.is_compiling() and (is_batch or where.named):
+        return torch.compiler.disable(_on_this_rank)(call, wide)
+    if is_batch:
+        if refused := where.named or "laplace" * estimate.laplace:
+            raise ValueError(f"a batch does not go with {refused}: loop over its problems")
+        size, home, dtype = _batches.log_density(
+            data, queries, bandwidth, weights, precision, device, estimate
+        )
+        return size, None, home, dtype
+    if _ops.is_recorded(data, queries, bandwidth, weights):
+        if where.named:
+            raise NotImplementedError(f"there are no gradients with {where.named}: {_ops.REMEDY}")
+        return _ops.recorded_signed_log(
+            data, queries, bandwidth, weights, precision, device, method, estimate
+        )
+    inputs = read(data, queries, weights, precision, device, tuning, call.kept, where)
+    frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
+    size, sign = _density.signed_log(
+        inputs, frame, estimate, torch.float64 if wide else inputs.dtype
+    )
+    return size, sign, inputs.home, inputs.dtype
+
+
+def _on_all_ranks(call: Call, group: Group) -> Found:
+    def start() -> tuple[_shards.Shard, Tensor]:
+        if _ops.is_recorded(call.queries):
+            raise NotImplementedError(f"group has no gradients: {_ops.REMEDY}")
+        return _shards.Shard.of(call.data, call.weights, bandwidth=call.bandwidth), queries()
+
+    def queries() -> Tensor:
+        home = home_device(call.device, data=call.data, queries=call.queries)
+        return real_tensor("queries", call.queries).to(home)
+
+    def local(shard: _shards.Shard) -> tuple[Tensor, Tensor | None]:
+        return _on_this_rank(call._replace(estimate=call.estimate._replace(held_in=None)), True)[:2]
+
+    options = {"bandwidth": call.bandwidth, "precision": call.precision}
+    options |= call.estimate._asdict() | call.where._asdict()
+    size, sign, sample_type, n = _shards.signed_log(group, start, local, options)
+    points = queries()
+    if call.estimate.held_in is not None and len(points):
+        points = points.view(len(points), -1)
+        widths = frame_of("bandwidth", call.bandwidth, points).widths
+        height = -sum(map(math.log, widths)) - log_volume(call.estimate.kernel, len(widths))
+        _density.require_held(size, height, n, len(widths), call.estimate.held_in)
+    dtype = types_of(sample_type, points.dtype, call.precision)[1]
+    return size, sign if call.estimate.laplace else None, points.device, dtype

@@ -1,0 +1,138 @@
+"""Where the data lives, if not on the open plane: within bounds, on a circle, or on a globe."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from flashkernels._runtime.options import require_choice
+
+# For all axes or for each. None, or infinity, leaves an axis or one of its ends open.
+PerAxis = float | Sequence[float | None] | NDArray[Any] | Tensor | None
+Bounds = tuple[PerAxis, PerAxis]
+Metric = Literal["euclidean", "haversine"]
+
+
+@dataclass(frozen=True)
+class Box:
+    """Each axis reflects at its finite ends, or wraps. One that wraps runs from 0 to its period."""
+
+    low: Tensor
+    high: Tensor
+    wraps: Tensor
+
+    def wrapped(self, points: Tensor) -> Tensor:
+        """In float64, and clamped to the bounds."""
+        points = points.double()
+        return points.remainder(self.high).where(self.wraps, points.clamp(self.low, self.high))
+
+    def outside(self, points: Tensor) -> Tensor:
+        """For each coordinate. A bound of 0.1 holds the float32 that is nearest to 0.1."""
+        low, high = self.low.to(points.dtype), self.high.to(points.dtype)
+        return ((points < low) | (points > high)) & ~self.wraps
+
+    def folded(self, points: Tensor) -> Tensor:
+        """Float64 points, reflected and wrapped until they lie inside."""
+        low, high, turn = self.low, self.high, 2 * (self.high - self.low)
+        along = (points - low).remainder(turn)
+        between = low + along.minimum(turn - along)
+        once = (2 * low - points).where(points < low, 2 * high - points)
+        mirrored = between.where(turn.isfinite(), once)
+        return self.wrapped(mirrored.where(self.outside(points), points))
+
+    def require_inside(self, name: str, points: Tensor) -> None:
+        for row, axis in self.outside(points).nonzero()[:1].tolist():
+            raise ValueError(
+                f"row {row} of {name} has {float(points[row, axis]):g} on axis {axis}, outside the "
+                f"bounds {float(self.low[axis]):g} and {float(self.high[axis]):g}"
+            )
+
+
+class Sphere:
+    """Points are a latitude and a longitude, in radians."""
+
+    @staticmethod
+    def require_inside(name: str, points: Tensor) -> None:
+        limits = points.new_tensor([math.pi / 2, 2 * math.pi]) * (1 + 1e-6)
+        for row, axis in (points.abs() > limits).nonzero()[:1].tolist():
+            raise ValueError(
+                f"row {row} of {name} has the {('latitude', 'longitude')[axis]} "
+                f"{float(points[row, axis]):g}, but metric='haversine' takes (latitude, longitude) "
+                "in radians: convert degrees with np.radians"
+            )
+
+    @staticmethod
+    def unit_vectors(points: Tensor) -> Tensor:
+        latitude, longitude = points.double().T
+        ring = latitude.cos()
+        return torch.stack([ring * longitude.cos(), ring * longitude.sin(), latitude.sin()], 1)
+
+
+Space = Box | Sphere
+
+
+class SpaceOptions(NamedTuple):
+    """As a user gives them."""
+
+    bounds: Bounds | None = None
+    period: PerAxis = None
+    metric: str = "euclidean"
+
+    @property
+    def named(self) -> str:
+        """The options that are in use, for a message. It is empty for the open plane."""
+        require_choice("metric", self.metric, get_args(Metric))
+        names = ["bounds"] * (self.bounds is not None) + ["period"] * (self.period is not None)
+        return " and ".join(names + ["metric='haversine'"] * (self.metric == "haversine"))
+
+    def space_for(self, data: Tensor, origin: Tensor | None = None) -> Space | None:
+        """For samples (n, d), off which `origin` has been taken."""
+        if not self.named:
+            return None
+        d = data.shape[1]
+        if self.metric == "haversine":
+            if self.bounds is not None or self.period is not None:
+                raise ValueError(f"{self.named} do not go together")
+            if d != 2:
+                raise ValueError(
+                    f"metric='haversine' needs latitude and longitude, not {d} columns"
+                )
+            return Sphere()
+        try:
+            lows, highs = (None, None) if self.bounds is None else self.bounds
+        except (TypeError, ValueError):
+            raise ValueError(f"bounds must be (low, high), not {self.bounds!r}") from None
+        low, high = _per_axis("bounds", lows, d, -math.inf), _per_axis("bounds", highs, d, math.inf)
+        period = _per_axis("period", self.period, d, math.inf)
+        wraps = period < math.inf
+        if not (low < high).all():
+            raise ValueError(
+                f"bounds must be (low, high) with low under high on each axis, not {self.bounds!r}"
+            )
+        if not (period > 0).all():
+            raise ValueError(f"period must be positive, not {self.period!r}")
+        if (wraps & (low.isfinite() | high.isfinite())).any():
+            raise ValueError("an axis cannot have both bounds and a period: give it None in one")
+        if origin is not None:
+            low, high = low - origin, high - origin
+        parts = low.where(~wraps, 0), period.where(wraps, high), wraps
+        return Box(*(x.to(data.device) for x in parts))
+
+
+OPEN_PLANE = SpaceOptions()
+
+
+def _per_axis(name: str, given: PerAxis, d: int, absent: float) -> Tensor:
+    try:
+        entries = np.array(given.tolist() if isinstance(given, Tensor) else given, object)
+        numbers = [absent if x is None else float(x) for x in np.broadcast_to(entries, d)]
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} needs a number or None, for all axes or for each of the {d}, not {given!r}"
+        ) from None
+    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
