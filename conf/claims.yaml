@@ -81,19 +81,19 @@ sources:
         note: A convention, which kde_utilisation adopts.
       - text: In 1-D, KDE's MISE over SD-KDE's, for n from 128 to 4,096
         <<: &oracle {study: kde_oracle, device: any, column: metric_ise, at_least: 1, tolerance: 0}
-        at: {d: 1, factor: 1}
+        at: {shape: peaks, d: 1, factor: 1}
         of: KDE
         over: SD-KDE
         note: At Silverman's bandwidth. At much narrower ones, KDE wins.
       - text: In 1-D, KDE's MISE over Laplace's
         <<: *oracle
-        at: {d: 1, factor: 1}
+        at: {shape: peaks, d: 1, factor: 1}
         of: KDE
         over: Laplace, fused
         note: Likewise.
       - text: In 1-D, fused Laplace's MIAE over unfused
         <<: *oracle
-        at: {d: 1, factor: 1}
+        at: {shape: peaks, d: 1, factor: 1}
         of: Laplace, fused
         over: Laplace, unfused
         column: metric_iae
@@ -385,6 +385,14 @@ sources:
         of: torch int64
         over: flashkernels
         at_least: 20
+      - text: 256 densities of 512 points, batched torch's time over ours
+        <<: &batch {study: kde_tasks, at: {task: batch, count: 256}, of: torch, over: flashkernels}
+        at_least: 3
+      - text: Regression at d = v = 16 and n = 131,072, PyKeOps' time over ours
+        <<: *batch
+        at: {task: regression, count: 16, n: 131072}
+        of: PyKeOps
+        at_least: 6
       - &read_all
         text: to_dict and reading 1,000 keys, TorchRec's time over ours
         headline: Splitting a batch into 1,000 sparse features and reading them, at default settings
@@ -495,6 +503,9 @@ sources:
         of: torch int64
         over: flashkernels
         at_least: 10
+      - text: 256 densities of 512 points, batched torch's time over ours
+        <<: *batch
+        at_least: 2
       - *read_all
 
   - name: flashkernels on any device
@@ -504,6 +515,13 @@ sources:
         study: kde_runtime
         column: error_p99
         at_most: 0.0002
+      - text: On a skewed density, the MISE at Silverman's bandwidth over that at "isj"
+        study: kde_oracle
+        column: metric_ise
+        at: {shape: skewed, n: 4096}
+        of: KDE
+        over: KDE, isj
+        at_least: 5
       - text: The share of voxels that get another atom than float64's
         study: matching_scaling
         column: error_share

@@ -20,6 +20,8 @@ LOOKS = {
     "KernelDensity": ("#999999", "^"),
     "KernelDensity, float32": ("#332288", "d"),
     "KDE": ("#000000", "s"),
+    "KDE, isj": ("#009E73", "v"),
+    "KDE, cv": ("#CC79A7", "X"),
     "SD-KDE": ("#0072B2", "o"),
     "Laplace, fused": ("#D55E00", "D"),
     "Laplace, unfused": ("#E69F00", "+"),

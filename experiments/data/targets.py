@@ -34,6 +34,12 @@ class Mixture(NamedTuple):
         return float(torch.cat(overlaps) @ self.weights)
 
 
+def skewed(device: torch.device) -> Mixture:
+    """Marron and Wand's strongly skewed density: eight peaks, each 2/3 as wide as the last."""
+    spreads = (2 / 3) ** torch.arange(8, dtype=torch.float64, device=device)[:, None]
+    return Mixture(spreads.new_full((8,), 1 / 8), 3 * (spreads - 1), spreads**2)
+
+
 def target(d: int, device: torch.device) -> Mixture:
     """Three peaks in one dimension. In more, 8 unit Gaussians about N(0, 4) means, standardised."""
     if d == 1:

@@ -1,6 +1,7 @@
 """Each estimator's distance from the true density of a Gaussian mixture. Nothing is timed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from experiments.baselines.kde import Task
-from experiments.data.targets import Mixture, target
+from experiments.data.targets import Mixture, skewed, target
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import Oracle, ScoreOracle
 from flashkernels import kde
@@ -21,6 +22,7 @@ _STEP = 0.005  # in the log of a variance, for a central difference
 
 @dataclass
 class Point:
+    shape: str  # "peaks", or in one dimension "skewed"
     d: int
     factor: float
     n: int
@@ -29,10 +31,13 @@ class Point:
         _kde.check_sizes(self.n, self.d)
         if not self.factor > 0:
             raise ValueError("factor must be positive")
+        if self.shape != "peaks" and (self.shape, self.d) != ("skewed", 1):
+            raise ValueError("shape must be peaks or, for d = 1, skewed")
 
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
-    truth, generator = target(point.d, device), torch.Generator().manual_seed(seed)
+    truth = skewed(device) if point.shape == "skewed" else target(point.d, device)
+    generator = torch.Generator().manual_seed(seed)
     data = truth.sample(point.n, generator)
     h = point.factor * kde.select_bandwidth(data)
     # Half of the queries come from a wider mixture, which reaches where Laplace is negative.
@@ -45,16 +50,18 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     plain = Task(data, queries, h, debias=False)
     debiased = replace(plain, data=kde.debias(data, h, precision="float32"))
     oracle = Oracle(plain, _CHECKED)
+    plains = {"KDE": plain}
+    if (point.d, point.factor) == (1, 1):
+        for rule in ("isj", "cv"):
+            plains[f"KDE, {rule}"] = replace(plain, bandwidth=kde.select_bandwidth(data, rule))
     laplace_error = cache(partial(squared_error, truth, data, h, laplace=True))
 
     def assess(name: str, estimate: Tensor) -> dict[str, float]:
         if "Laplace" in name:
             errors, squared = oracle.laplace_errors(estimate, "float32"), laplace_error()
-        elif name == "KDE":
-            errors, squared = (
-                oracle.errors(estimate.log(), "float32"),
-                squared_error(truth, data, h),
-            )
+        elif name in plains:
+            errors = Oracle(plains[name], _CHECKED).errors(estimate.log(), "float32")
+            squared = squared_error(truth, data, plains[name].bandwidth)
         else:  # pass by pass, because the oracle takes long to debias a million samples
             errors = Oracle(debiased, _CHECKED).errors(estimate.log(), "float32")
             moves = ScoreOracle(plain, _CHECKED).errors(debiased.data, "float32")
@@ -66,11 +73,11 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             # Both integrate to 1, so the estimate's shortfall is half of the absolute error.
             "metric_iae": 2 * float((exact - estimate).clamp(min=0) @ volumes),
             "metric_negative_mass": float((-estimate).clamp(min=0) @ volumes),
-            "metric_bandwidth": h,
+            "metric_bandwidth": plains.get(name, plain).bandwidth,
         }
 
-    calls = {
-        "KDE": lambda: _kde.log_density(plain).exp(),
+    calls: dict[str, Callable[[], Tensor]] = {
+        **{name: lambda own=own: _kde.log_density(own).exp() for name, own in plains.items()},
         "SD-KDE": lambda: _kde.log_density(debiased).exp(),
         "Laplace, fused": lambda: _kde.fused_laplace(plain),
         "Laplace, unfused": lambda: _kde.unfused_laplace(plain),

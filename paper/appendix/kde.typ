@@ -73,6 +73,13 @@ sum over all pairs. An error is the 99th percentile of that in the log-density, 
   ],
 )
 
+#section("kde_tasks", [Batches and regression], [Time for each task.], _ => [
+  Both reuse the sweeps. A batch is one more schedule, in which a tile of queries visits the samples of its own
+  problem. Nadaraya–Watson regression is one more reduction, the mean of the samples' values. The data is normal, with
+  as many queries as samples. Torch takes the expanded product in float32, in blocks of the best size. Attention is
+  in float16 on a GPU, and in float32 on a CPU.
+])
+
 = The experiments of Flash-SD-KDE
 
 These repeat the set-ups of @flash, whose figures are from an RTX A6000. @claims judges them.
@@ -87,7 +94,8 @@ These repeat the set-ups of @flash, whose figures are from an RTX A6000. @claims
     term by $1 + d \/ 2 - u$, and can be negative.
 
     The one-dimensional target has weights 0.3, 0.4 and 0.3, means −2, 0 and 2, and standard deviations 0.4, 0.7 and
-    0.3. The other is a standardised mixture of eight unit Gaussians, whose means we draw with a scale of 2. MISE
+    0.3. The skewed one is Marron and Wand’s third, on which we also try the improved Sheather–Jones rule
+    (isj) and cross-validation (cv). The other is a standardised mixture of eight unit Gaussians, whose means we draw with a scale of 2. MISE
     comes from the convolutions of Gaussians, with one central difference for Laplace, and is relative to that of the
     constant 0. MIAE and the negative mass are integrated by importance sampling.
   ],

@@ -12,18 +12,28 @@ _MEASURES = {
     "metric_negative_mass": "negative mass",
 }
 _ESTIMATORS = {"KDE": "KDE", "SD-KDE": "SD-KDE", "Laplace, fused": "Laplace"}
+_RULES = {"KDE, isj": "isj", "KDE, cv": "cv"}
 
 
 def report(rows: pd.DataFrame) -> Report:
     """For each d, a row of panels against n at the rule's bandwidth, and one against the factor."""
     rows = rows.assign(metric_ise=rows["metric_ise"] / rows["metric_ise_of_zero"])
-    dimensions = dict(reversed(_sweeps.by_dimension(timed(rows)).items()))
-    figure, grid = style.panels(2 * len(dimensions), 3, 1.65)
+    rows = rows if "shape" in rows else rows.assign(shape="peaks")
+    skewed = timed(rows[rows["shape"] == "skewed"])
+    dimensions = dict(reversed(_sweeps.by_dimension(timed(rows[rows["shape"] == "peaks"])).items()))
+    figure, grid = style.panels(2 * len(dimensions) + bool(len(skewed)), 3, 1.45)
     findings = []
+    if len(skewed):
+        for axes, measure in zip(grid[-1], _MEASURES, strict=True):
+            _panel(axes, skewed, "n", measure)
+            axes.set_xlabel("samples n")
+            style.ticks(axes, sorted(set(skewed["n"])))
+        grid[-1, 0].set_title("d = 1, skewed", loc="left")
     for index, (d, own) in enumerate(dimensions.items()):
         factor = own.groupby("factor")["n"].nunique().idxmax()
         n = own.groupby("n")["factor"].nunique().idxmax()
         by_n, by_factor = own[own["factor"] == factor], own[own["n"] == n]
+        by_factor = by_factor[~by_factor["method"].isin(list(_RULES))]
         for upper, lower, measure in zip(*grid[2 * index :][:2], _MEASURES, strict=True):
             _panel(upper, by_n, "n", measure)
             _panel(lower, by_factor, "factor", measure)
@@ -39,13 +49,17 @@ def report(rows: pd.DataFrame) -> Report:
         largest = by_n[by_n["n"] == by_n["n"].max()]
         findings.append(f"At d = {d} and the largest n, {_lowest(largest)}.")
 
-    means = rows.groupby(["d", "n", "factor", "method"])[list(_MEASURES)].mean()
+    means = rows.groupby(["shape", "d", "n", "factor", "method"])[list(_MEASURES)].mean()
     lines = []
-    for (d, n, factor), point in means.groupby(["d", "n", "factor"]):
-        point, line = point.droplevel([0, 1, 2]), {"d": d, "n": f"{n:,}", "factor": f"{factor:g}"}
+    for (shape, d, n, factor), point in means.groupby(["shape", "d", "n", "factor"]):
+        point, name = point.droplevel([0, 1, 2, 3]), f"{d}" + ", skewed" * (shape == "skewed")
+        line = {"d": name, "n": f"{n:,}", "factor": f"{factor:g}"}
         for measure, values in (("MISE", point["metric_ise"]), ("MIAE", point["metric_iae"])):
             line |= {f"{measure} {s}": text.digits(values[m]) for m, s in _ESTIMATORS.items()}
         line["negative mass"] = text.error(point.loc["Laplace, fused", "metric_negative_mass"])
+        for method, rule in _RULES.items():
+            has_run = method in point.index
+            line[f"MISE {rule}"] = text.digits(point.loc[method, "metric_ise"]) if has_run else "–"
         lines.append(line)
     return Report(figure, pd.DataFrame(lines), {"finding": " ".join(findings)})
 

@@ -71,11 +71,11 @@ def launch_all(n, m):
     plain = problem_of(n, m, *CASES[2])
     cumulative.shares(*plain[:4])
     with_values = plain._replace(
-        reduction=Reduction(moment="values", values=torch.ones(n, 20).double()),
+        reduction=Reduction(moment="values", values=torch.ones(n, 70).double()),
         finish=Mean(torch.float64),
     )
     for tier in gpu.tiers(with_values, "float32", Tuning())[:2]:
-        tier.run(with_values, None)
+        tier.run(with_values, visits_of(with_values))
     flat = problem_of(n, m, 3, "gaussian", False, "float64", "result", False)
     gpu.tiers(flat, "float64", Tuning())[0].run(
         flat._replace(reduction=Reduction(on_sphere=True)), None

@@ -1,5 +1,7 @@
 """A batch of problems against the reference for each."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -21,7 +23,8 @@ def check(data, queries, h, widths=None, weights=None, precision="float32", **op
     for i, (x, q) in enumerate(zip(data, queries, strict=True)):
         own, w = h if widths is None else widths[i], None if weights is None else weights[i]
         expected = reference.log_density(x, q, own, w, **options)
-        assert torch.equal(found[i].isinf(), far := expected.isinf())
+        far = expected.isinf()
+        assert torch.equal(found[i].isinf(), far)
         allowed = tolerance(x, q, own, precision, w)
         assert_within(found[i][~far], expected[~far], allowed[~far])
 
@@ -89,14 +92,9 @@ def test_gradients(device, shape):
 
 
 def test_one_sweep_serves_any_number_of_problems():
-    class Sweeps(list):
-        expect = list.append
-
-        def advance(self, pairs):
-            pass
-
     data, queries = problems(50, 64, 64, 3)
-    with progress.watched_by(sweeps := Sweeps()):
+    sweeps = []
+    with progress.watched_by(SimpleNamespace(expect=sweeps.append, advance=lambda _: None)):
         kde.log_density(data, queries, "scott")
     assert sweeps == [50 * 64 * 64]
 

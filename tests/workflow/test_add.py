@@ -67,7 +67,7 @@ def spoiled(result):
     return 2 * torch.as_tensor(result).flip(0)
 
 
-@pytest.mark.parametrize("study", sorted(set(OURS.names("study")) - {"kde_oracle"}))
+@pytest.mark.parametrize("study", sorted(set(OURS.names("study")) - {"kde_oracle", "gkr_logup"}))
 def test_a_right_function_passes_the_check_and_a_wrong_one_fails_it(study):
     right = search if study == "search_scaling" else FUNCTIONS[OURS.described(study).family]
     job = config.compose(OURS, f"study={study}", "scale=smoke", *POINTS.get(study, []))

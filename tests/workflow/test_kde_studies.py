@@ -138,7 +138,7 @@ def test_the_squared_error_is_its_integral(d, laplace):
 
 def test_the_sampled_errors_are_their_integrals():
     cpu = torch.device("cpu")
-    case, truth = kde_oracle.case(kde_oracle.Point(1, 1.0, 128), 0, cpu), target(1, cpu)
+    case, truth = kde_oracle.case(kde_oracle.Point("peaks", 1, 1.0, 128), 0, cpu), target(1, cpu)
     (fused,) = (method for method in case.methods if method.name == "Laplace, fused")
     found = case.assess(fused.name, fused.call())
     data, grid = truth.sample(128, torch.Generator().manual_seed(0)), torch.arange(-900, 900) / 100

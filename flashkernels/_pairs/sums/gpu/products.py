@@ -37,7 +37,7 @@ from flashkernels._runtime.launch import cdiv
 # descriptor unset on sm_90.
 TILES = Tiles(128, 128, 8, 3)
 SMALL_TILES = Tiles(64, 128, 4, 3)  # where a sweep has a single product
-SPLIT_TILES = Tiles(64, 64, 4, 3)  # where the terms keep both halves
+SPLIT_TILES = Tiles(64, 64, 4, 3)  # where the terms keep both halves, or the values are wide
 # The axes of the offset that one program finds. Each such slice computes the exponents anew.
 WIDEST_SLICE = 64
 
@@ -52,7 +52,8 @@ def run(problem: Problem, visits: Listing | None, split: bool, tiles: Tiles | No
     about_own_term = problem.reduction.includes_own_term and problem.queries is problem.data
     if tiles is None:
         tiles = TILES if offset or given is not None or chunks > 1 else SMALL_TILES
-        tiles = SPLIT_TILES if offset and chunks == 1 and not about_own_term else tiles
+        is_heavy = columns > AXIS_CHUNK or (offset and not about_own_term)
+        tiles = SPLIT_TILES if chunks == 1 and is_heavy else tiles
     if visits is not None:  # where the list takes as many stages again to load
         warps = tiles.warps * visits.tile // tiles.queries
         tiles = Tiles(
