@@ -64,6 +64,7 @@ def batched_pykeops(task: Task) -> Method:
 
 def torch_regression(task: Task) -> Method:
     def call(pairs: int) -> Tensor:
+        assert task.values is not None
         x, q = task.scaled()
         bias, blocks = -_half_squares(x), q.split(max(pairs // len(x), 1))
         return torch.cat([torch.addmm(bias, own, x.T).softmax(1) @ task.values for own in blocks])
@@ -93,7 +94,7 @@ def attention_regression(task: Task) -> Method:
         keys = torch.cat([x, -_half_squares(x)[:, None]], 1)
         dtype = torch.float16 if x.is_cuda else torch.float32
         operands = (pad(q, (0, 1), value=1), keys, values)
-        padded = (pad(own, (0, width - own.shape[1])).to(dtype)[None, None] for own in operands)
-        return scaled_dot_product_attention(*padded, scale=1)[0, 0, :, : values.shape[1]].float()
+        q, k, v = (pad(own, (0, width - own.shape[1])).to(dtype)[None, None] for own in operands)
+        return scaled_dot_product_attention(q, k, v, scale=1)[0, 0, :, : values.shape[1]].float()
 
     return Method("attention", call, warms_up=False)

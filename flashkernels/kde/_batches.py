@@ -78,7 +78,7 @@ def log_density(
     logs = logs + (height - (math.log(n) if log_w is None else log_w.logsumexp(1, keepdim=True)))
     if estimate.held_in is not None and b:
         tallest = float(torch.as_tensor(height).detach().max())
-        require_held(logs.detach().flatten(), tallest, n, d, estimate.held_in)
+        require_held(logs.detach().flatten(), tallest, (n, d), estimate.held_in)
     return logs, home, dtype
 
 

@@ -1,6 +1,7 @@
 """The log-density of checked inputs, which every public function and the gradients share."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -59,25 +60,28 @@ def signed_log(
     if not estimate.laplace:
         problem = problem_of(inputs, frame, estimate, "none", dtype)
         size = inputs.solve(problem).value
-        require_held(size, problem.log_height, *problem.data.shape, estimate.held_in)
+        require_held(size, problem.log_height, problem.data.shape, estimate.held_in)
         return size, None
     problem = problem_of(inputs, frame, estimate, "energy", torch.float64)
     sums = inputs.solve(problem)
     # Where every u overflows the mean is NaN, but the sum is 0 whatever multiplies it.
     correction = (1 + len(frame.widths) / 2 - sums.value[:, 0]).nan_to_num(nan=-1)
     size = sums.log_sum - problem.log_constant + correction.abs().log()
-    require_held(size, problem.log_height, *problem.data.shape, estimate.held_in)
+    require_held(size, problem.log_height, problem.data.shape, estimate.held_in)
     return size.to(dtype), correction.sign().to(dtype)
 
 
-def require_held(logs: Tensor, height: float, n: int, d: int, dtype: torch.dtype | None) -> None:
+def require_held(
+    logs: Tensor, height: float, shape: Sequence[int], dtype: torch.dtype | None
+) -> None:
     """Refuse densities that overflow `dtype`, or mostly underflow it though the queries are near.
 
     The logs are read only where `height`, the log of the kernel's peak, leaves that in doubt.
+    `shape` is that of the samples.
     """
     if dtype is None or not len(logs):
         return
-    limits = torch.finfo(dtype)
+    limits, (n, d) = torch.finfo(dtype), shape
     low, high = math.log(limits.tiny), math.log(limits.max)
     if height + math.log(2 + d) > high and float(logs.max()) > high:
         raise _beyond(float(logs.max()), "overflows", dtype, d)

@@ -194,7 +194,7 @@ def _forward(
     problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
     saved = _gradients.forward(problem, inputs, wanted)
     log_density = saved.log_sum - problem.log_constant
-    require_held(log_density, problem.log_height, *problem.data.shape, held_in)
+    require_held(log_density, problem.log_height, problem.data.shape, held_in)
     return [x.to(inputs.home) for x in (log_density, *saved)]
 
 

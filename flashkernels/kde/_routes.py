@@ -108,6 +108,6 @@ def _on_all_ranks(call: Call, group: Group) -> Found:
         points = points.view(len(points), -1)
         widths = frame_of("bandwidth", call.bandwidth, points).widths
         height = -sum(map(math.log, widths)) - log_volume(call.estimate.kernel, len(widths))
-        _density.require_held(size, height, n, len(widths), call.estimate.held_in)
+        _density.require_held(size, height, (n, len(widths)), call.estimate.held_in)
     dtype = types_of(sample_type, points.dtype, call.precision)[1]
     return size, sign if call.estimate.laplace else None, points.device, dtype

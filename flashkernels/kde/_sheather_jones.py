@@ -25,7 +25,7 @@ def width(asked: str, samples: Floats, w: Floats) -> float:
     """For samples that differ, and positive weights that sum to 1."""
     masses, length = _binned(samples, w)
     squares, k2 = dct(masses)[1:] ** 2 / 2, (np.pi * np.arange(1, _CELLS)) ** 2
-    count, spectra = 1 / (w @ w), {s: squares * k2**s for s in range(2, _LAST_DERIVATIVE + 1)}
+    count, spectra = 1 / float(w @ w), {s: squares * k2**s for s in range(2, _LAST_DERIVATIVE + 1)}
 
     def roughness(s: int, t: float) -> float:
         terms = k2.searchsorted(100 / t)  # the rest are smoothed away
@@ -38,7 +38,7 @@ def width(asked: str, samples: Floats, w: Floats) -> float:
             found = roughness(
                 s, (factor / (count * math.sqrt(math.pi / 2) * found)) ** (2 / (3 + 2 * s))
             )
-        return h - (2 * count * math.sqrt(math.pi) * found) ** -0.2
+        return h - math.pow(2 * count * math.sqrt(math.pi) * found, -0.2)
 
     h = finest = _finest(masses)
     while h < 1 and not excess(h) < 0 <= excess(h * _STEP):

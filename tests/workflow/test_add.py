@@ -14,6 +14,8 @@ CPU = torch.device("cpu")
 def density(task):
     """Each is written from docs/bench.md's table of tasks."""
     x, q, h = task.data, task.queries, task.bandwidth
+    if x.ndim == 3:
+        return torch.stack([kde.reference.log_density(*own, h) for own in zip(x, q, strict=True)])
     if task.result == "moved_samples":
         return kde.reference.debias(x, h)
     if task.result == "laplace":

@@ -21,6 +21,7 @@ from flashkernels._pairs.sums.shapes import (
     SCALE,
 )
 from flashkernels._pairs.sums.visits import Listing
+from flashkernels._pairs.tile_tree import by_tile
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel
 from flashkernels._runtime.simd import VECTOR_BYTES
@@ -78,13 +79,9 @@ def _swept(
     total = np.zeros((len(queries), BLOCK))
     moment = np.zeros((len(queries), problem.columns, BLOCK))
     left_out = np.zeros(0, np.int64) if reduction.left_out is None else reduction.left_out.numpy()
-    values = np.zeros((len(samples) * BLOCK, 0 if reduction.values is None else problem.columns))
-    values[:n] = 0 if reduction.values is None else reduction.values.numpy()
-    values = (
-        values.reshape(len(samples), BLOCK, values.shape[1])
-        .swapaxes(1, 2)
-        .astype(queries.dtype, "C")
-    )
+    values = np.zeros((len(samples), 0, BLOCK), queries.dtype)
+    if reduction.values is not None:
+        values = by_tile(reduction.values, BLOCK).mT.numpy().astype(queries.dtype, "C")
     is_local = samples.dtype != queries.dtype
     packed, unpacked = (queries[:0], samples) if is_local else (samples, np.zeros((0, d, BLOCK)))
     kernel = partial(
