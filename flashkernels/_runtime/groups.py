@@ -75,15 +75,15 @@ def gathered(group: Group, values: Tensor) -> list[Tensor]:
 
 def broadcast(group: Group, rank: int, own: Tensor, rows: int) -> Tensor:
     """That rank's tensor, which has `rows` rows and is otherwise like our `own`."""
-    wire = _wire(group)
-    sent = (
-        own.to(wire).contiguous()
-        if rank == group.rank()
-        else own.new_empty(rows, *own.shape[1:], device=wire)
-    )
-    dist.broadcast(sent, dist.get_global_rank(group, rank), group)
+    sent = own if rank == group.rank() else own.new_empty(rows, *own.shape[1:])
+    sent = sent.to(_wire(group)).contiguous()
+    as_bytes = sent.view(-1).view(torch.uint8)  # since not every type can be sent
+    dist.broadcast(as_bytes, dist.get_global_rank(group, rank), group)
     return sent.to(own.device)
 
 
 def _wire(group: Group) -> torch.device:
-    return torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+    """The current GPU, unless the group can send from the host."""
+    name = dist.get_backend(group)
+    is_nccl = "nccl" in name or (name == "undefined" and torch.cuda.is_available())
+    return torch.device("cuda" if is_nccl and "gloo" not in name else "cpu")

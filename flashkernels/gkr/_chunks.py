@@ -1,5 +1,6 @@
 """Columns of any heights, cut into chunks so that one launch covers them all."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
@@ -65,7 +66,7 @@ class Columns:
             rows = np.array([first_chunks, first_columns, self._offsets, self._heights], np.int64)
             tables = torch.from_numpy(rows).to(self._device, non_blocking=True)
             chunks = Chunks(
-                alignment=1 if any(x % 4 for x in self._offsets + self._heights) else 4,
+                alignment=1 if math.gcd(*self._offsets, *self._heights) % 4 else 4,
                 starts=tables.new_empty(total),
                 sizes=tables.new_empty(total, dtype=torch.int32),
                 places=tables.new_empty(total),

@@ -69,3 +69,4 @@ class Weights(NamedTuple):
     columns: Tensor
     high: Tensor
     low: Tensor
+    sums: Tensor | None = None  # int64 zeros, (rounds, 8), in which a GPU adds up round v

@@ -263,7 +263,7 @@ def _placement(kind: str, name: str, at: Any) -> Placement:
     sizes = offset, width, height
     # A prover makes a trace for each evaluation, so the usual case words no label.
     if type(offset) is type(width) is type(height) is int and offset | width | height >= 0:
-        return Placement._make(sizes)
+        return tuple.__new__(Placement, sizes)
     parts = zip(Placement._fields, sizes, strict=True)
     return Placement(
         *(whole_number(f"the {part} of {kind} table {name!r}", x) for part, x in parts)

@@ -18,11 +18,12 @@ from flashkernels._runtime.devices import Device, compute_device, home_device
 from flashkernels.kde import _ops, _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._density import Estimate, require_held
-from flashkernels.kde._inputs import types_of
+from flashkernels.kde._inputs import less_origin, require_same_columns, types_of
 
+_WIDE = torch.float64
 _OFFSETS = Reduction(moment="offset")
 # On the way back a query weighs 1 / its sum, which must cancel its terms. Each precision does so
-# up to this depth.
+# up to this *depth*, which is minus the log of the sum, or about half the squared distance.
 _DEEPEST_IN_FLOAT32, _DEEPEST = 100, 1e10
 _PROBES = 8  # samples whose median is a problem's centre
 
@@ -43,39 +44,55 @@ def log_density(
     precision: Precision | None,
     device: Device | None,
     estimate: Estimate,
+    wide: bool,
 ) -> tuple[Tensor, torch.device, torch.dtype]:
-    """(b, m) in float64, and the device and type of the caller's result."""
+    """(b, m), and the device and type of the caller's result. If `wide`, it is in float64."""
+    if isinstance(data, list | tuple):
+        for other in (*data, *(queries if isinstance(queries, list | tuple) else ())):
+            require_same_columns(data[0], other, bandwidth=bandwidth)
     home = home_device(device, data=data, queries=queries)
-    x, q = (
-        _ops.tensor(*named).to(compute_device(home))
-        for named in (("data", data), ("queries", queries))
-    )
+    x, q = _ops.tensor("data", data), _ops.tensor("queries", queries)
+    given = x, q = x.to(compute_device(home)), q.to(compute_device(home))
     (b, n, d), (precision, dtype) = _shape(x, q), types_of(x.dtype, q.dtype, precision)
-    log_w = (
-        None
-        if weights is None
-        else _log_weights(_ops.tensor("weights", weights).to(x.device), b, n)
+    log_w = None
+    if weights is not None:
+        log_w = _log_weights(_ops.tensor("weights", weights).to(x.device), b, n)
+    is_recorded = _ops.is_recorded(x, q, bandwidth, log_w)
+    if is_recorded and estimate.kernel != "gaussian":
+        raise NotImplementedError(f"gradients need kernel='gaussian': {_ops.REMEDY}")
+    # A GPU looks for NaN as it packs the points, which spares a small batch a wait.
+    is_direct = (
+        bool(b and q.shape[1]) and log_w is None and type(bandwidth) is float and not is_recorded
     )
+    if not (is_direct and x.is_cuda):
+        _require_finite(*given)
     if isinstance(bandwidth, str):
         bandwidth = _rules.select_each(bandwidth, x.detach(), log_w, estimate.kernel)[:, None, None]
-    if not x.dtype == q.dtype == torch.int64:  # which stays exact until it is centred
-        x, q = x.double(), q.double()
-    centre = x.detach()[:, :: n // _PROBES + 1].median(1, keepdim=True).values
-    x, q, widths, log_size = _in_bandwidths((x - centre).double(), (q - centre).double(), bandwidth)
+    x, q, widths, log_size = _in_bandwidths(*_centred(x, q, log_w), bandwidth)
+    reduction, height = Reduction(estimate.kernel), -log_size - log_volume(estimate.kernel, d)
 
-    if not (b and q.shape[1]):
-        logs = q.sum(2)
-    elif not _ops.is_recorded(x, q, log_w):
-        log2 = None if log_w is None else log_w / LN2
-        logs, _ = own_problem.sums(x, q, widths, log2, Reduction(estimate.kernel), precision)
-    elif estimate.kernel == "gaussian":
-        # A bandwidth's gradient is a small difference of the points' own.
-        exact = isinstance(log_size, Tensor) and log_size.requires_grad
-        logs = _LogSums.apply(x, q, log_w, widths, "float64" if exact else precision)
+    if is_direct:
+        try:
+            logs = own_problem.sums(
+                x, q, widths, None, reduction, precision, _WIDE if wide else dtype
+            )[1]
+        except ValueError:
+            _require_finite(*given)  # to give the index among the caller's points
+            raise
+        logs = logs[..., 0]
     else:
-        raise NotImplementedError(f"gradients need kernel='gaussian': {_ops.REMEDY}")
-    height = -log_size - log_volume(estimate.kernel, d)
-    logs = logs + (height - (math.log(n) if log_w is None else log_w.logsumexp(1, keepdim=True)))
+        if not (b and q.shape[1]):
+            logs = q.sum(2)
+        elif is_recorded:
+            # A bandwidth's gradient is a small difference of the points' own.
+            exact = isinstance(log_size, Tensor) and log_size.requires_grad
+            logs = _LogSums.apply(x, q, log_w, widths, "float64" if exact else precision)
+        else:
+            log2 = None if log_w is None else log_w / LN2
+            logs, _ = own_problem.sums(x, q, widths, log2, reduction, precision)
+        logs = logs + (
+            height - (math.log(n) if log_w is None else log_w.logsumexp(1, keepdim=True))
+        )
     if estimate.held_in is not None and b:
         tallest = float(torch.as_tensor(height).detach().max())
         require_held(logs.detach().flatten(), tallest, (n, d), estimate.held_in)
@@ -83,22 +100,34 @@ def log_density(
 
 
 def _shape(data: Tensor, queries: Tensor) -> torch.Size:
-    for name, points in (("data", data), ("queries", queries)):
-        real_tensor(name, points)
-    if (
-        data.ndim != 3
-        or 0 in data.shape[1:]
-        or queries.ndim != 3
-        or queries.shape[::2] != data.shape[::2]
-    ):
+    real_tensor("data", data)
+    real_tensor("queries", queries)
+    is_matched = data.ndim == queries.ndim == 3 and queries.shape[::2] == data.shape[::2]
+    if not is_matched or 0 in data.shape[1:]:
         raise ValueError(
             "a batch needs data (b, n, d) and queries (b, m, d), with n and d of 1 or more, not "
             f"{tuple(data.shape)} and {tuple(queries.shape)}. To share queries, expand them"
         )
+    return data.shape
+
+
+def _require_finite(data: Tensor, queries: Tensor) -> None:
     if not math.isfinite(data.detach().sum() + queries.detach().sum()):
         require_finite("data", data)
         require_finite("queries", queries)
-    return data.shape
+
+
+def _centred(data: Tensor, queries: Tensor, log_w: Tensor | None) -> tuple[Tensor, Tensor]:
+    """In float64, about the median of a few of each problem's samples that have weight."""
+    if log_w is not None:
+        heaviest = data.take_along_dim(log_w.argmax(1)[:, None, None], 1)
+        data = data.where(log_w.isfinite()[..., None], heaviest.detach())
+    probes = data.detach()[:, :: data.shape[1] // _PROBES + 1].sort(1).values
+    centre = probes[:, probes.shape[1] // 2, None]
+    if data.dtype == queries.dtype == torch.int64:
+        return less_origin(data, centre), less_origin(queries, centre)
+    centre = centre.double()
+    return data - centre, queries - centre
 
 
 def _log_weights(weights: Tensor, b: int, n: int) -> Tensor:

@@ -12,9 +12,11 @@ from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels.kde import _ties
 from flashkernels.kde._bandwidth import frame_of
 from flashkernels.kde._density import Estimate, signed_log
+from flashkernels.kde._images import TooManyImages
 from flashkernels.kde._inputs import Inputs, read
 
 _PATIENCE = 2  # halvings that fail to beat the best width, after which the descent stops
+_WORST = sys.float_info.max**0.25
 _TOLERANCE = 2e-3  # in log2 h
 
 
@@ -38,9 +40,12 @@ def best_width(name: str, data: Tensor, w: Tensor, kernel: Kernel, given: Inputs
     @cache
     def loss(halvings: float) -> float:
         frame = frame_of(name, diameter * math.exp2(-halvings), data)
-        scores, _ = signed_log(inputs, frame, estimate, torch.float64)
+        try:
+            scores, _ = signed_log(inputs, frame, estimate, torch.float64)
+        except TooManyImages:  # then any narrower width is better
+            return _WORST * (1 + math.exp2(-halvings))
         # Finite, for Brent's parabolas, where a sample has no other within a compact kernel.
-        return min(-float(scores @ w), sys.float_info.max**0.25)
+        return min(-float(scores @ w), _WORST)
 
     best = halvings = -2 if given.space is None else 1  # a wider kernel would have many images
     while halvings - best < _PATIENCE:

@@ -72,7 +72,7 @@ class Estimator(DensityMixin, BaseEstimator):
     def _begin_fit(self, X: Array, sample_weight: Array | None) -> tuple[Floats, Inputs]:
         """Check the data, and set `sample_weight_`. The samples returned are a copy."""
         self.__dict__.pop("samples_", None)  # a fit that fails must not leave half of the last one
-        require_same_columns(X, bandwidth=self.bandwidth)
+        require_same_columns(X, None, self._where(), bandwidth=self.bandwidth)
         samples = validated(self, X, fitting=True).copy()
         self.sample_weight_: Floats | None = None
         if sample_weight is not None:

@@ -23,6 +23,10 @@ _FLAT = 1.2
 _ENTRIES = 1 << 24  # the coordinates of the images that are made at a time
 
 
+class TooManyImages(ValueError):
+    pass
+
+
 class _Images(NamedTuple):
     """In the order of their queries, each of which is its own image too."""
 
@@ -50,7 +54,8 @@ def sums(
 
     direct = solve(plain)
     log_sum, mean = direct.log_sum, direct.value.view(len(queries), max(problem.columns, 1))
-    # Beyond this many units of u, all of a query's further images hold under the skipped share.
+    # Beyond this many units of u, all of a query's further images hold under the skipped share:
+    # e^-16 or e^-30 for each, with a factor of e^2 an axis for their number.
     margin = (30 if precision == "float64" else 16) + 2 * len(axes) + math.log(problem.purpose.gain)
     room = _squared_reach(problem, log_sum, margin)
     start, step = 0, len(queries)
@@ -60,10 +65,10 @@ def sums(
             rows, queries[rows], torch.ones_like(queries[rows], dtype=torch.int8), room[rows]
         )
         for axis in axes:
-            if (more := _along(axis, images, box, problem, margin)) is None:
+            if (further := _along(axis, images, box, problem, margin)) is None:
                 step = max(len(rows) // 4, 1)
                 break
-            images = more
+            images = further
         else:
             _add(images, plain, log_sum, mean, solve)
             start += step
@@ -95,19 +100,19 @@ def _along(axis: int, images: _Images, box: Box, problem: Problem, margin: float
     # The gaps between the box and the images in cells -1 and 1. Two cells on, add two widths.
     below, above = (high - x, x - low) if box.wraps[axis] else (x - low, high - x)
     if width == math.inf:
-        fewer, more = ((gap <= reach) & gap.isfinite() for gap in (below, above))
+        lower, upper = ((gap <= reach) & gap.isfinite() for gap in (below, above))
     else:
-        fewer, more = (
+        lower, upper = (
             ((reach - gap) / width).floor().clamp(-1, MOST_IMAGES) + 1 for gap in (below, above)
         )
         if not box.wraps[axis]:  # the gaps alternate, so take one more cell wherever there are two
-            fewer, more = (count + (reach >= width) for count in (fewer, more))
-    fewer, counts = fewer.long(), fewer.long() + more.long() + 1
+            lower, upper = (count + (reach >= width) for count in (lower, upper))
+    lower, counts = lower.long(), lower.long() + upper.long() + 1
     if (
         int(counts.new_zeros(len(problem.queries)).index_add_(0, images.query, counts).max())
         > MOST_IMAGES
     ):
-        raise ValueError(
+        raise TooManyImages(
             f"a query has over {MOST_IMAGES:,} images within the kernel's reach: narrow the "
             "bandwidth, or give bounds and periods on fewer axes"
         )
@@ -118,7 +123,7 @@ def _along(axis: int, images: _Images, box: Box, problem: Problem, margin: float
         return None
 
     parent = torch.repeat_interleave(counts)
-    cell = torch.arange(len(parent), device=x.device) - (counts.cumsum(0) - counts + fewer)[parent]
+    cell = torch.arange(len(parent), device=x.device) - (counts.cumsum(0) - counts + lower)[parent]
     query, points, signs, room = (field[parent] for field in images)
     x, is_mirrored = points[:, axis], (cell % 2 == 1) & ~box.wraps[axis]
     if width == math.inf:

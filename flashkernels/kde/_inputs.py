@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.near_tiles import KeptOrder
-from flashkernels._pairs.sums.problem import Precision, Problem, Sums, Tuning, Weights
+from flashkernels._pairs.sums.problem import CENTRE_ROWS, Precision, Problem, Sums, Tuning, Weights
 from flashkernels._pairs.sums.solve import BY_RULE, solve
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
@@ -106,13 +106,20 @@ def tuning_of(method: str, given: Tuning | None = None) -> Tuning:
     return given or _TUNINGS[method]
 
 
-def require_same_columns(data: object, queries: object = None, **bandwidths: object) -> None:
+def require_same_columns(
+    data: object, queries: object = None, where: SpaceOptions = OPEN_PLANE, **bandwidths: object
+) -> None:
     """If `data` is a table with named columns, the others may not have them in another order."""
     if isinstance(data, (Tensor, np.ndarray)):
         return
     expected = column_names(data)
     require_same_order("queries", column_names(queries), "data", expected)
-    for name, value in bandwidths.items():
+    ends = where.bounds if isinstance(where.bounds, list | tuple) else ()
+    for name, value in (
+        *bandwidths.items(),
+        ("period", where.period),
+        *(("bounds", x) for x in ends),
+    ):
         require_same_order(name, column_names(value) or entry_names(value), "data", expected)
 
 
@@ -163,10 +170,17 @@ def _shifted_into_float64(samples: Tensor, points: Tensor) -> tuple[Tensor, Tens
     """Float64 would round integers beyond 2^53, such as times in nanoseconds, before centring."""
     if not (samples.ndim and samples.numel() and points.numel()):
         return samples, points, None
-    origin = samples.amin(0).cpu().minimum(points.amin(0).cpu())
-    origin = origin.where(origin >= 1 << 52, 0)
-    shifted = samples - origin.to(samples.device)
-    return shifted, shifted if points is samples else points - origin.to(points.device), origin
+    probes = points[:: len(points) // CENTRE_ROWS + 1].cpu().sort(0).values
+    origin = probes[len(probes) // 2]
+    origin = origin.where(origin.abs() >= 1 << 52, 0)
+    shifted = less_origin(samples, origin.to(samples.device))
+    moved = shifted if points is samples else less_origin(points, origin.to(points.device))
+    return shifted, moved, origin
+
+
+def less_origin(integers: Tensor, origin: Tensor) -> Tensor:
+    """The difference in float64, exact if it is small. Only opposite signs can overflow int64."""
+    return (integers - origin).double().where((integers ^ origin) >= 0, integers - origin.double())
 
 
 def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:

@@ -59,7 +59,7 @@ def signed_log(call: Call, group: Group | None, progress: bool, wide: bool) -> F
 def _on_this_rank(call: Call, wide: bool) -> Found:
     data, queries, bandwidth, weights, precision, device, estimate, where, method, *_ = call
     estimate.check()
-    require_same_columns(data, queries, bandwidth=bandwidth)
+    require_same_columns(data, queries, where, bandwidth=bandwidth)
     tuning, is_batch = (
         tuning_of(method, call.tuning),
         _batches.is_batch(data) and not estimate.leave_one_out,
@@ -67,10 +67,11 @@ def _on_this_rank(call: Call, wide: bool) -> Found:
     if torch.compiler.is_compiling() and (is_batch or where.named):
         return torch.compiler.disable(_on_this_rank)(call, wide)
     if is_batch:
-        if refused := where.named or "laplace" * estimate.laplace:
+        if where.named or estimate.laplace:
+            refused = where.named or "laplace"
             raise ValueError(f"a batch does not go with {refused}: loop over its problems")
         size, home, dtype = _batches.log_density(
-            data, queries, bandwidth, weights, precision, device, estimate
+            data, queries, bandwidth, weights, precision, device, estimate, wide
         )
         return size, None, home, dtype
     if _ops.is_recorded(data, queries, bandwidth, weights):
@@ -97,7 +98,7 @@ def _on_all_ranks(call: Call, group: Group) -> Found:
         home = home_device(call.device, data=call.data, queries=call.queries)
         return real_tensor("queries", call.queries).to(home)
 
-    def local(shard: _shards.Shard) -> tuple[Tensor, Tensor | None]:
+    def local() -> tuple[Tensor, Tensor | None]:
         return _on_this_rank(call._replace(estimate=call.estimate._replace(held_in=None)), True)[:2]
 
     options = {"bandwidth": call.bandwidth, "precision": call.precision}

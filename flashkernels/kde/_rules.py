@@ -34,7 +34,8 @@ def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tens
     data, log2, asked = inputs.data, inputs.weights.log2, f"{name}={rule!r}"
     require_finite("data", data)
     if isinstance(inputs.space, Box) and inputs.space.wraps.any():
-        data = inputs.space.wrapped(data).to(data.dtype)
+        data = inputs.space.wrapped(data) if rule == "cv" else inputs.space.cut_open(data)
+        data = data.to(inputs.data.dtype)
     w = data.new_ones(len(data), dtype=torch.float64) if log2 is None else log2.exp2()
     if log2 is not None:
         data, w = data[w > 0], w[w > 0]

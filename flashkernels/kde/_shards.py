@@ -15,6 +15,7 @@ from torch import Tensor
 from flashkernels._pairs.sums.problem import Mean, Problem, Purpose
 from flashkernels._runtime import groups
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
+from flashkernels._runtime.columns import column_names
 from flashkernels._runtime.devices import compute_device
 from flashkernels._runtime.groups import Group
 from flashkernels.kde import _offsets, _ops
@@ -28,6 +29,7 @@ class Shard(NamedTuple):
     data: Tensor
     weights: Tensor | None
     log_mass: float
+    column_names: Any
 
     @staticmethod
     def of(data: Array, weights: Array | None, **bandwidths: Bandwidth | None) -> "Shard":
@@ -36,24 +38,24 @@ class Shard(NamedTuple):
                 raise ValueError(f"with group, {name} must be given as numbers, and not as a rule")
         if _ops.is_recorded(data, weights, *bandwidths.values()):
             raise NotImplementedError(f"group has no gradients: {_ops.REMEDY}")
-        x = real_tensor("data", data)
+        x, names = real_tensor("data", data), column_names(data)
         if x.ndim not in (1, 2):
             raise ValueError(
                 f"with group, data must have shape (n, d) or (n,), not {tuple(x.shape)}"
             )
         require_finite("data", x)
         if weights is None:
-            return Shard(x, None, math.log(len(x)) if len(x) else -math.inf)
+            return Shard(x, None, math.log(len(x)) if len(x) else -math.inf, names)
         w = real_tensor("weights", weights).to(x.device)
         if w.shape == (len(x),) and not w.any():
-            return Shard(x, w, -math.inf)
-        return Shard(x, w, float(checked_weights("weights", w, len(x)).log().logsumexp(0)))
+            return Shard(x, w, -math.inf, names)
+        return Shard(x, w, float(checked_weights("weights", w, len(x)).log().logsumexp(0)), names)
 
     def facts(self, options: dict[str, Any]) -> dict[str, Any]:
         """For `groups.agreed`. A shard without samples says nothing of their form."""
         plain = {name: _plain(value) for name, value in options.items()}
         form = {
-            "type and columns of data": (self.data.dtype, self.data.shape[1:]),
+            "type and columns of data": (self.data.dtype, self.data.shape[1:], self.column_names),
             "use of weights": self.weights is not None,
         }
         return (
@@ -83,12 +85,12 @@ def _agreed(reports: list[Any], options: dict[str, Any]) -> tuple[Any, bool, flo
 def signed_log(
     group: Group,
     start: Callable[[], tuple[Shard, Tensor]],
-    local: Callable[[Shard], tuple[Tensor, Tensor | None]],
+    local: Callable[[], tuple[Tensor, Tensor | None]],
     options: dict[str, Any],
 ) -> tuple[Tensor, Tensor, torch.dtype, int]:
     """The log of each density's size, its sign, and the samples' type and number.
 
-    `start` gives the shard and the queries, on the device of the result. `local` gives a shard's
+    `start` gives the shard and the queries, on the device of the result. `local` gives this rank's
     own densities. Every rank must have the same `options`.
     """
 
@@ -97,12 +99,12 @@ def signed_log(
         size = torch.full(
             (len(queries),), -math.inf, dtype=torch.float64, device=compute_device(queries.device)
         )
-        size, sign = local(shard) if shard.log_mass > -math.inf else (size, None)
+        size, sign = local() if shard.log_mass > -math.inf else (size, None)
         found = size + shard.log_mass, torch.ones_like(size) if sign is None else sign
         return found, shard.facts(options) | {"queries": groups.digest(queries)}
 
     (size, sign), reports = groups.together(group, step)
-    (dtype, _), _, log_mass = _agreed(reports, options | {"queries": None})
+    (dtype, *_), _, log_mass = _agreed(reports, options | {"queries": None})
     top = groups.reduced(group, size, "MAX").nan_to_num(neginf=0)
     total = groups.reduced(group, sign * (size - top).exp(), "SUM")
     return top + total.abs().log() - log_mass, total.sign(), dtype, sum(x["rows"] for x in reports)
@@ -121,7 +123,7 @@ def debias(
         return (shard, home), shard.facts(options)
 
     (shard, home), reports = groups.together(group, step)
-    (dtype, columns), is_weighted, _ = _agreed(reports, options)
+    (dtype, columns, _), is_weighted, _ = _agreed(reports, options)
     own = shard.data.to(compute_device(home), dtype).reshape(len(shard.data), *columns)
     own_weights = (
         own.new_zeros(0, dtype=torch.float64)

@@ -7,6 +7,7 @@ smoothed derivative is a sum over the cosine transform.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from scipy.optimize import brentq
 _CELLS, _LAST_DERIVATIVE = 1 << 16, 7
 # The grid leaves out samples beyond this many times the span of the middle nine tenths.
 _REACH = 20
+_LONGEST_GAP, _PROBES = 128, 4096  # in cells; the samples that tell whether values repeat
 _STEP = 2**0.5  # of the bandwidth, in the search for the first fixed point
 
 Floats = NDArray[np.float64]
@@ -23,9 +25,56 @@ Floats = NDArray[np.float64]
 
 def width(asked: str, samples: Floats, w: Floats) -> float:
     """For samples that differ, and positive weights that sum to 1."""
-    masses, length = _binned(samples, w)
+    samples, w, step = _without_false_detail(samples, w)
+    count = 1 / float(w @ w)
+    first, last = np.quantile(samples, [0.05, 0.95])  # by selection, with no sort
+    reach = _REACH * (last - first) or math.inf
+    is_near = (samples >= first - reach) & (samples <= last + reach)
+    samples, w = samples[is_near] - samples[is_near].min(), w[is_near]
+    while True:
+        length = 2 * float(samples.max())  # with half of the span on either side
+        places = (samples / length + 0.25) * _CELLS
+        cells, upper = places.astype(np.int64), places % 1
+        masses = np.bincount(cells, w * (1 - upper), _CELLS) + np.bincount(
+            cells + 1, w * upper, _CELLS
+        )
+        h = _fixed_point(masses, count, max(step / 2 / length, 1 / _CELLS))
+        if h is None:
+            raise ValueError(
+                f"{asked} finds no bandwidth for these samples (n_samples={len(w)}), as happens "
+                "when they are few or flat: use 'silverman'"
+            )
+        # If the grid is too coarse, close up its long gaps, across which no kernel reaches.
+        filled = np.flatnonzero(masses)
+        closed = np.zeros(_CELLS)
+        closed[filled[1:]] = np.maximum(np.diff(filled) - _LONGEST_GAP, 0)
+        if h * _CELLS > 4 or closed.sum() < _CELLS / 4:
+            return h * length
+        samples = samples - closed.cumsum()[cells] * (length / _CELLS)
+
+
+def _without_false_detail(samples: Floats, w: Floats) -> tuple[Floats, Floats, float]:
+    """The samples, their weights and the step to which they were rounded, or 0.
+
+    The rule would take each repeated value for a spike of the density. Rounded data keeps its
+    counts, and the search starts above the spikes. In other data, a value's copies count once.
+    """
+    probe = np.random.default_rng(0).choice(samples, min(len(samples), _PROBES), replace=False)
+    if len(np.unique(probe)) == len(probe):
+        return samples, w, 0.0
+    values, which, counts = np.unique(samples, return_inverse=True, return_counts=True)
+    masses, gaps = np.bincount(which, w), np.diff(values)
+    shares = np.minimum(masses[1:], masses[:-1])
+    small, usual = np.quantile(gaps, [0.1, 0.5], weights=shares, method="inverted_cdf")
+    if usual < 1.5 * small:
+        return samples, w, float(usual)
+    return values, masses / counts / (masses / counts).sum(), 0.0
+
+
+def _fixed_point(masses: NDArray[Any], count: float, finest: float) -> float | None:
+    """The narrowest from `finest` up, in lengths of the grid."""
     squares, k2 = dct(masses)[1:] ** 2 / 2, (np.pi * np.arange(1, _CELLS)) ** 2
-    count, spectra = 1 / float(w @ w), {s: squares * k2**s for s in range(2, _LAST_DERIVATIVE + 1)}
+    spectra = {s: squares * k2**s for s in range(2, _LAST_DERIVATIVE + 1)}
 
     def roughness(s: int, t: float) -> float:
         terms = k2.searchsorted(100 / t)  # the rest are smoothed away
@@ -40,38 +89,9 @@ def width(asked: str, samples: Floats, w: Floats) -> float:
             )
         return h - math.pow(2 * count * math.sqrt(math.pi) * found, -0.2)
 
-    h = finest = _finest(masses)
+    h = finest
     while h < 1 and not excess(h) < 0 <= excess(h * _STEP):
         h *= _STEP
     if h < 1:
-        return float(brentq(excess, h, h * _STEP)) * length
-    if excess(finest) > 0:  # the data has detail down to its own rounding
-        return finest * length
-    raise ValueError(
-        f"{asked} finds no bandwidth for these samples (n_samples={len(w)}), as happens when they "
-        "are few or flat: use 'silverman'"
-    )
-
-
-def _binned(samples: Floats, w: Floats) -> tuple[Floats, float]:
-    """Each sample's weight is shared between the two nearest cells. Also the grid's length."""
-    first, last = np.quantile(samples, [0.05, 0.95])  # by selection, with no sort
-    reach = _REACH * (last - first) or math.inf
-    is_near = (samples >= first - reach) & (samples <= last + reach)
-    samples, w = samples[is_near], w[is_near]
-    low, span = samples.min(), np.ptp(samples)
-    places = ((samples - low) / span + 0.5) * (_CELLS / 2)  # with half of the span on either side
-    cells, upper = places.astype(np.int64), places % 1
-    masses = np.bincount(cells, w * (1 - upper), _CELLS) + np.bincount(cells + 1, w * upper, _CELLS)
-    return masses.astype(np.float64), 2 * float(span)
-
-
-def _finest(masses: Floats) -> float:
-    """In lengths of the grid: half of the usual gap between values, or one cell.
-
-    Data that was rounded has a false fixed point below its step, at which each value is a spike.
-    """
-    filled = np.flatnonzero(masses)
-    gaps, weights = filled[2:] - filled[:-2], masses[filled[1:-1]]  # a value fills up to two cells
-    usual = np.quantile(gaps, 0.5, weights=weights, method="inverted_cdf") if len(gaps) else 2
-    return float(usual) / 2 / _CELLS
+        return float(brentq(excess, h, h * _STEP))
+    return finest if excess(finest) > 0 else None  # the data has detail down to its own rounding

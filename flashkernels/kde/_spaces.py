@@ -31,6 +31,12 @@ class Box:
         points = points.double()
         return points.remainder(self.high).where(self.wraps, points.clamp(self.low, self.high))
 
+    def cut_open(self, points: Tensor) -> Tensor:
+        """The points in the turn about their circular mean, whose spread depends on no seam."""
+        angles = (points * (math.tau / self.high)).where(self.wraps, 0)
+        middle = torch.atan2(angles.sin().sum(0), angles.cos().sum(0)) / math.tau * self.high
+        return ((points - middle + self.high / 2).remainder(self.high)).where(self.wraps, points)
+
     def outside(self, points: Tensor) -> Tensor:
         """For each coordinate. A bound of 0.1 holds the float32 that is nearest to 0.1."""
         low, high = self.low.to(points.dtype), self.high.to(points.dtype)
@@ -48,8 +54,8 @@ class Box:
     def require_inside(self, name: str, points: Tensor) -> None:
         for row, axis in self.outside(points).nonzero()[:1].tolist():
             raise ValueError(
-                f"row {row} of {name} has {float(points[row, axis]):g} on axis {axis}, outside the "
-                f"bounds {float(self.low[axis]):g} and {float(self.high[axis]):g}"
+                f"row {row} of {name} has {float(points[row, axis])} on axis {axis}, outside the "
+                f"bounds {float(self.low[axis])} and {float(self.high[axis])}"
             )
 
 
@@ -107,6 +113,11 @@ class SpaceOptions(NamedTuple):
             lows, highs = (None, None) if self.bounds is None else self.bounds
         except (TypeError, ValueError):
             raise ValueError(f"bounds must be (low, high), not {self.bounds!r}") from None
+        if isinstance(self.bounds, list) and isinstance(lows, tuple):
+            raise ValueError(
+                "bounds looks like a (low, high) pair for each axis, as SciPy takes them: give "
+                "(lows, highs), which is tuple(zip(*bounds))"
+            )
         low, high = _per_axis("bounds", lows, d, -math.inf), _per_axis("bounds", highs, d, math.inf)
         period = _per_axis("period", self.period, d, math.inf)
         wraps = period < math.inf

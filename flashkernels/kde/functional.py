@@ -243,8 +243,8 @@ def score(
     The arguments are those of `log_density`. The error of h times the score is at most the
     precision's tolerance times 1 + h |score|.
     """
-    require_same_columns(data, queries, bandwidth=bandwidth)
     tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period)
+    require_same_columns(data, queries, where, bandwidth=bandwidth)
     inputs = read(data, queries, weights, precision, device, tuning, where=where)
     with bar(progress):
         return inputs.deliver(_offsets.score(inputs, _rules.resolve(inputs, bandwidth)))
@@ -279,8 +279,8 @@ def debias(
     bandwidths = {"bandwidth": bandwidth, "score_bandwidth": score_bandwidth}
 
     def inputs_of(samples: Array, queries: Array, w: Array | None) -> Inputs:
-        require_same_columns(data, **bandwidths)
         tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period)
+        require_same_columns(data, None, where, **bandwidths)
         return read(samples, queries, w, precision, device, tuning, where=where)
 
     def start() -> tuple[_shards.Shard, torch.device]:
@@ -321,8 +321,8 @@ def regress(
     column of the values. The other arguments are those of `log_density`. A rule looks at `data`
     alone, and so chooses a width for their density and not for the values.
     """
-    require_same_columns(data, queries, bandwidth=bandwidth)
     tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period, metric)
+    require_same_columns(data, queries, where, bandwidth=bandwidth)
     inputs = read(data, queries, weights, precision, device, tuning, where=where)
     with bar(progress):
         return _regression.regress(inputs, _rules.resolve(inputs, bandwidth), values)
@@ -351,7 +351,7 @@ def cdf(
             "cdf takes a width for each axis, and no bandwidth matrix with correlations"
         )
     require_finite("data", inputs.data)
-    require_finite("queries", inputs.queries)
+    require_finite("queries", inputs.queries.clamp(-1, 1))  # infinity is a fair end
     return inputs.deliver(
         cumulative.shares(inputs.data, inputs.queries, frame.widths, inputs.weights)
     )
@@ -413,6 +413,7 @@ def select_bandwidth(
     """
     Estimate(kernel).check()
     where = SpaceOptions(bounds, period, metric)
+    require_same_columns(data, None, where)
     inputs = read(data, data, weights, None, device, tuning_of(method), where=where)
     with bar(progress):
         return _rules.select("rule", rule, inputs, kernel)

@@ -59,7 +59,9 @@ def report(rows: pd.DataFrame) -> Report:
         line["negative mass"] = text.error(point.loc["Laplace, fused", "metric_negative_mass"])
         for method, rule in _RULES.items():
             has_run = method in point.index
-            line[f"MISE {rule}"] = text.digits(point.loc[method, "metric_ise"]) if has_run else ""
+            line[f"MISE {rule}"] = (
+                text.digits(point.loc[method, "metric_ise"]) if has_run else text.NOTHING
+            )
         lines.append(line)
     return Report(figure, pd.DataFrame(lines), {"finding": " ".join(findings)})
 

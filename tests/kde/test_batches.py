@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 
@@ -41,6 +42,25 @@ def test_weights_far_queries_and_other_kernels(device):
     queries[1, 0] += 1e4
     check(data, queries, 0.5, weights=weights)
     check(data, queries, 2.0, kernel="epanechnikov", precision="float64")
+
+
+@pytest.mark.parametrize(
+    ("start", "padding"), [(50.0, 1e30), (17 * 10**17, 0), (17 * 10**17, -(2**63))]
+)
+def test_padding_without_weight_changes_nothing(start, padding):
+    steps, weights = torch.arange(0, 900, 100)[:, None], torch.tensor([1.0] * 9 + [0.0] * 20)
+    data = torch.cat([start + steps, torch.full((20, 1), padding)])
+    expected = reference.log_density(steps, steps[:3] + 30, 30.0)
+    batch = kde.log_density(data[None], data[None, :3] + 30, 30.0, weights=weights[None])
+    for found in (batch[0], kde.log_density(data, data[:3] + 30, 30.0, weights=weights)):
+        assert_within(found, expected, 1e-3)
+
+
+def test_nan_is_located_on_either_back_end(device):
+    data, queries = problems(3, 5, 4, 2, device)
+    data[2, 1, 1] = torch.nan
+    with pytest.raises(ValueError, match=r"data contains NaN, first at index \[2, 1, 1\]"):
+        kde.log_density(data, queries, 1.0)
 
 
 def test_bandwidths():
@@ -106,6 +126,7 @@ def test_a_compiled_function_may_hold_a_batch():
 
 
 X, Q = torch.rand(2, 5, 3), torch.rand(2, 4, 3)
+TABLE = pd.DataFrame({"a": [1.0], "b": [2.0]})
 
 
 @pytest.mark.parametrize(
@@ -114,6 +135,7 @@ X, Q = torch.rand(2, 5, 3), torch.rand(2, 4, 3)
         (lambda: kde.log_density(X, Q[0], 1), "expand them"),
         (lambda: kde.log_density(X, Q[:1], 1), r"\(2, 5, 3\) and \(1, 4, 3\)"),
         (lambda: kde.log_density(X[0], Q, 1), "take a batch, of both"),
+        (lambda: kde.log_density([TABLE], [TABLE[["b", "a"]]], 1), "order"),
         (lambda: kde.score(X, Q, 1), "Only log_density and density"),
         (lambda: kde.leave_one_out(X, 1), "Only log_density and density"),
         (

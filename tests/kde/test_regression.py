@@ -76,6 +76,7 @@ def test_the_cdf_is_scipys():
     theirs = scipy.stats.gaussian_kde(data)
     expected = [theirs.integrate_box_1d(-np.inf, x) for x in (0, 1, 5)]
     assert kde.cdf(data, [0, 1, 5], "covariance").tolist() == pytest.approx(expected, rel=1e-9)
+    assert kde.cdf(data, [-np.inf, np.inf], 1).tolist() == pytest.approx([0, 1], abs=1e-15)
     assert kde.cdf(data, [], 1).shape == (0,)
 
 
@@ -85,7 +86,7 @@ def test_the_cdf_is_scipys():
         (lambda: kde.regress([0, 1], [1], [0], 1), r"values must have shape \(2,\)"),
         (lambda: kde.regress([0, 1], [1, np.nan], [0], 1), "values contains NaN"),
         (lambda: kde.regress([0, 1], [1, 2], [1e300], 1e-9), "query 0 lies too far"),
-        (lambda: kde.cdf([0, 1], [np.inf], 1), "queries contains infinity"),
+        (lambda: kde.cdf([0, 1], [np.nan], 1), "queries contains NaN"),
         (lambda: kde.cdf([[0, 1]], [[0, 1]], [[2, 1], [1, 2]]), "no bandwidth matrix"),
     ],
 )

@@ -41,6 +41,19 @@ def test_units_outliers_and_rounding_change_little():
     assert isj(np.append(samples, samples + 3), weights=weights) == pytest.approx(h)
 
 
+def test_far_clusters_codes_and_copies():
+    samples = draw("normal", 5000)
+    near = isj(np.append(samples, samples[:1000] + 30))
+    assert isj(np.append(samples, samples[:1000] + 1e9)) == pytest.approx(near, 0.02)
+    assert isj(np.append(samples, [-999999] * 300)) == pytest.approx(isj(samples), 0.02)
+    assert isj(samples[:500].repeat(10)) == pytest.approx(isj(samples[:500]))
+
+
+@pytest.mark.parametrize("levels", [2, 3, 4, 5, 10])
+def test_counts_get_half_of_their_step_or_more(levels):
+    assert 0.5 <= isj(np.random.default_rng(0).integers(levels, size=5000)) < 1
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="needs one dimension, and the data has 2"):
         isj(np.random.default_rng(0).normal(size=(50, 2)))

@@ -4,6 +4,7 @@ import math
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 import sklearn.neighbors
@@ -174,17 +175,40 @@ def test_cv_sees_the_space():
     assert kde.select_bandwidth(towns, "cv", metric="haversine") == pytest.approx(flat, 0.01)
 
 
+def test_rules_do_not_depend_on_the_seam():
+    angles = np.random.default_rng(0).normal(0, 5, 500)
+    for rule in ("scott", "isj"):
+        widths = [kde.select_bandwidth(angles + shift, rule, period=360) for shift in (0, 180)]
+        assert widths == pytest.approx([kde.select_bandwidth(angles, rule)] * 2, 1e-6)
+
+
+def test_cv_passes_over_widths_with_too_many_images(monkeypatch):
+    shares = np.random.default_rng(0).beta(2, 5, (100, 2))
+    h = kde.select_bandwidth(shares, "cv", bounds=(0, 1))
+    monkeypatch.setattr(_images, "MOST_IMAGES", 16)
+    assert kde.select_bandwidth(shares, "cv", bounds=(0, 1)) == pytest.approx(h, 0.01)
+
+
 X, SPHERE = torch.rand(5, 2), {"metric": "haversine"}
+TABLE = pd.DataFrame(X.numpy(), columns=["a", "b"])
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: kde.density([1, -2], [1], 1, bounds=(0, None)), "row 1 of data has -2 on axis 0"),
-        (lambda: KernelDensity(bounds=(0, 1)).fit([[2.0]]), "outside the bounds 0 and 1"),
+        (
+            lambda: kde.density([1, -2], [1], 1, bounds=(0, None)),
+            "row 1 of data has -2.0 on axis 0",
+        ),
+        (lambda: KernelDensity(bounds=(0, 1)).fit([[2.0]]), "outside the bounds 0.0 and 1.0"),
         (lambda: kde.score([1], [-1], 1, bounds=(0, None)), "row 0 of queries"),
         (lambda: kde.density([1], [np.nan], 1, period=3), "queries contains NaN"),
-        (lambda: kde.density(X, X, 1, bounds=[(0, 1), (0, 1)]), "low under high"),
+        (lambda: kde.density(X, X, 1, bounds=[(0, 1), (2, 3)]), "as SciPy takes them"),
+        (lambda: kde.density(X, X, 1, bounds=(1, 0)), "low under high"),
+        (
+            lambda: kde.density(TABLE, TABLE, 1, period=pd.Series({"b": 1, "a": 2})),
+            "columns of period",
+        ),
         (lambda: kde.density(X, X, 1, bounds=0), r"\(low, high\)"),
         (lambda: kde.density(X, X, 1, period=[1, 2, 3]), "each of the 2"),
         (lambda: kde.density(X, X, 1, period=0), "must be positive"),

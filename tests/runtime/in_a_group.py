@@ -36,6 +36,10 @@ def densities(group, device):
             found, kde.density(data, queries, 0.1, weights=weights, **options)
         )
 
+    counts = (100 * data).short()
+    moved = kde.debias(shard(counts, group), 9, group=group)
+    torch.testing.assert_close(moved, shard(kde.debias(counts, 9), group), atol=1e-3, rtol=0)
+
     weights[:7] = 0
     for h, w in [(0.1, None), (torch.tensor([[0.02, 0.01], [0.01, 0.03]]), weights)]:
         own_weights = None if w is None else shard(w, group)

@@ -8,7 +8,7 @@ u and r. A compact kernel skips the tiles beyond its edge, and loses nothing.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +36,7 @@ class QueryTiles(NamedTuple):
     radius: Tensor  # (tiles, tile): each query's distance from that, in the units of `Sums.radius`
 
     def only(self, tiles: Tensor | slice) -> "QueryTiles":
-        return QueryTiles(*(field[tiles] for field in self))
+        return QueryTiles(*(part[tiles] for part in self))
 
 
 class Batch(NamedTuple):
@@ -55,6 +55,8 @@ class Listing(ABC):
     """
 
     counts: NDArray[np.int64]  # the length of each list
+    # If the same lists will serve again, a back end may keep here what it makes of them.
+    kept_sweeps: dict[Any, Any] | None = field(default=None, kw_only=True)
 
     @property
     @abstractmethod

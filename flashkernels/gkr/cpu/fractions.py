@@ -56,7 +56,7 @@ def sum_round(
     variables: int,
     field: Field,
 ) -> tuple[Tensor, list[int]]:
-    folds, columns, high, low = challenge is not None, *map(words, weights)
+    folds, columns, high, low = challenge is not None, *map(words, weights[:3])
     folded = _new_layer(levels, level) if folds else layer
     elements = np.array([mix, challenge or mix], np.uint32)
     sums = np.zeros((levels.total_blocks[level], 2, 4), np.uint32)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -16,7 +15,7 @@ from flashkernels.gkr.gpu import arithmetic as f
 from flashkernels.gkr.gpu.search import last_at_most
 
 GROUP = 32
-STEP = 128  # the quads that a program holds at a time
+STEP = 64  # the quads that a program holds at a time
 
 _GROUP, _BLOCK, _QUAD_WORDS = map(tl.constexpr, (GROUP, _layers.BLOCK, _layers.QUAD_WORDS))
 
@@ -56,7 +55,8 @@ def sum_round(
 ) -> tuple[Tensor, list[int]]:
     shape = levels.total_groups[level], _layers.QUAD_WORDS, GROUP
     folded = None if challenge is None else layer.new_empty(shape)
-    sums = layer.new_zeros(8, dtype=torch.int64)
+    assert weights.sums is not None
+    sums = weights.sums[variables]
     (c0, c1, c2, c3), (m0, m1, m2, m3) = challenge or mix, mix
     with on_device_of(layer):
         round_sums.launch(

@@ -76,14 +76,16 @@ def dot(
 
 
 @triton.jit
-def _largest_cells(data):
-    """The largest cell in each row of a block of bytes."""
-    even, odd = (
-        data.to(tl.uint8).to(tl.uint32).reshape(data.shape[0], data.shape[1] // 4, 2, 2).split()
-    )
-    b0, b2 = even.split()
-    b1, b3 = odd.split()
-    return tl.max(b0 | b1 << 8 | b2 << 16 | b3 << 24, 1)
+def _largest_cells(start, size, first, STEP: tl.constexpr, RUN: tl.constexpr):
+    """The largest of each run of cells in one step's bytes. A run is what one thread loads.
+
+    The cells come from the cache a second time. If the product's bytes served for this too, Triton
+    would lay them out in shared memory with bank conflicts, which doubles the kernel's time.
+    """
+    at = first // STEP * (STEP // 4) + tl.arange(0, STEP // 4)[None, :]
+    words = tl.multiple_of(start.to(tl.pointer_type(tl.uint32)), 4 * RUN)
+    cells = tl.load(words[:, None] + at, at < (size // (4 * RUN) * RUN)[:, None], 0)
+    return tl.max(cells.reshape(cells.shape[0], cells.shape[1] // RUN, RUN), 2)
 
 
 @triton.jit
@@ -120,14 +122,14 @@ def chunk_terms(
     columns = tl.minimum(16 * first_point + tl.arange(0, 16 * POINTS), 16 * batch - 1)
 
     sums = tl.zeros((CHUNKS, 16 * POINTS), tl.int32)
-    largest = tl.zeros((CHUNKS,), tl.uint32)
+    largest = tl.zeros((CHUNKS, STEP // (4 * ALIGNMENT)), tl.uint32)
     for first in range(0, 4 * LOW, STEP):
         at = first + tl.arange(0, STEP)
         data = tl.load(start[:, None] + at[None, :], at[None, :] < size[:, None], 0)
         weights = tl.load(digits + columns[None, :] * (4 * LOW) + at[:, None])
         sums = tl.dot(data ^ -128, weights, sums, out_dtype=tl.int32)
         if outside is not None:
-            largest = tl.maximum(largest, _largest_cells(data))
+            largest = tl.maximum(largest, _largest_cells(start, size, first, STEP, ALIGNMENT))
     if outside is not None and tl.max(largest) >= FIELD.p:
         tl.store(outside, 1.0)
 

@@ -62,7 +62,8 @@ class Circuit:
         coordinates = torch.tensor(point, dtype=torch.int32, device=CPU)
         columns = first_rows(coordinates[None, :bits], self._count, field)[0].view(np.int32)
         tables = (torch.from_numpy(columns), *prefix_tables(coordinates[bits:], field))
-        weights = Weights(*(x.to(self._device, non_blocking=True) for x in tables))
+        zeros = coordinates.new_zeros(len(point) - bits, 8, dtype=torch.int64)
+        weights = Weights(*(x.to(self._device, non_blocking=True) for x in (*tables, zeros)))
 
         def answered(sums: list[int]) -> Element:
             # The kernels take `mix` off every term, and the terms' weights add up to 1.

@@ -1,6 +1,8 @@
 """Pooling as a torch operator, for autograd, `torch.compile` and `torch.export`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ def pooled(call: Call) -> Tensor:
     if torch.is_grad_enabled() and any(
         x is not None and x.requires_grad for x in (*call.tables, call.weights)
     ):
-        return _pool(*call)
+        return _Pool.apply(call[5:], *call[1:5], *call.tables)
     return pooling.pooled(call)
 
 
@@ -66,6 +68,10 @@ def _by_type(tables: list[Tensor], is_wanted: Sequence[bool]) -> Iterator[tuple[
     schema=f"(Tensor gradient, bool[] dense, bool of_weights, {_ARGUMENTS}) -> Tensor[]",
     tags=_TAGS,
 )
+def _recorded_gradients(*arguments: Any) -> Any:
+    return _dense_gradients(*arguments)
+
+
 def _dense_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *rest: Any) -> Any:
     """The tables' gradients, joined for each type, and then the weights'."""
     backward = Backward(call := _call_of(rest), gradient)
@@ -73,7 +79,7 @@ def _dense_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *res
     return [*joined, backward.of_weights()] if of_weights else joined
 
 
-@_dense_gradients.register_fake
+@_recorded_gradients.register_fake
 def _fake_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *rest: Any) -> Any:
     call = Call(*rest)
     joined = [
@@ -88,33 +94,72 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(ids, lengths, weights, inverse, *tables)
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+def _gradients(
+    call: Call,
+    gradient: Tensor,
+    of_tables: Sequence[bool],
+    of_weights: bool,
+    find_dense: Callable[..., Any],
+) -> tuple[list[Tensor | None], Tensor | None]:
+    """Those that are wanted, of each table and of the weights."""
     if torch.is_grad_enabled() and gradient.requires_grad:
         raise NotImplementedError("embedding bags have no second derivative")
-    ids, lengths, weights, inverse, *tables = ctx.saved_tensors
-    call, needs = (
-        Call(tables, ids, lengths, weights, inverse, *ctx.rest),
-        Call(*ctx.needs_input_grad),
-    )
-    of_weights, is_sparse = bool(needs.weights), np.array(call.sparse or False)
-    dense, sparse = ((np.array(needs.tables) & own).tolist() for own in (~is_sparse, is_sparse))
+    tables, is_sparse = call.tables, np.array(call.sparse or False)
+    dense, sparse = ((np.array(of_tables) & own).tolist() for own in (~is_sparse, is_sparse))
     found: list[Tensor | None] = [None] * len(tables)
-    joined = (
-        _dense_gradients(gradient, dense, of_weights, *call) if any(dense) or of_weights else []
-    )
+    joined = find_dense(gradient, dense, of_weights, *call) if any(dense) or of_weights else []
     for flat, (_, own) in zip(joined, _by_type(tables, dense), strict=False):
         numbers = own.nonzero()[0].tolist()
-        for i, piece in zip(numbers, flat.split([tables[i].numel() for i in numbers]), strict=True):
-            found[i] = piece.view_as(tables[i])
+        for i, piece in zip(numbers, _cut(flat, [tables[i] for i in numbers]), strict=True):
+            found[i] = piece
     if any(sparse):
         backward = Backward(_call_of(call), gradient)
         for dtype, own in _by_type(tables, sparse):
             numbers = own.nonzero()[0].tolist()
             for i, piece in zip(numbers, backward.of_sparse_tables(dtype, own), strict=True):
                 found[i] = piece
+    return found, joined[-1] if of_weights else None
+
+
+def _cut(flat: Tensor, tables: list[Tensor]) -> Iterator[Tensor]:
+    """Views in the tables' shapes, with one call for all neighbours of one width."""
+    start = 0
+    for width, own in groupby((x.shape for x in tables), itemgetter(1)):
+        rows = [shape[0] for shape in own]
+        end = start + sum(rows) * width
+        yield from flat[start:end].view(-1, width).split(rows)
+        start = end
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    ids, lengths, weights, inverse, *tables = ctx.saved_tensors
+    call, needs = Call(tables, ids, lengths, weights, inverse, *ctx.rest), ctx.needs_input_grad
+    found, of_weights = _gradients(call, gradient, needs[0], needs[3], _recorded_gradients)
     # torch takes an empty list for a list of tensors, which has a list for its gradient.
     others: list[Any] = [[] if isinstance(x, list | tuple) and not x else None for x in ctx.rest]
-    return found, None, None, joined[-1] if of_weights else None, None, *others
+    return found, None, None, of_weights, None, *others
 
 
 _pool.register_autograd(_backward, setup_context=_save)
+
+
+class _Pool(torch.autograd.Function):
+    """The same for autograd alone. An operator's lists cost microseconds for every table."""
+
+    @staticmethod
+    def forward(ctx: Any, rest: tuple[Any, ...], *tensors: Any) -> Tensor:
+        ids, lengths, weights, inverse, *tables = tensors
+        ctx.rest = rest
+        ctx.save_for_backward(*tensors)
+        return pooling.pooled(Call(tables, ids, lengths, weights, inverse, *rest))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        ids, lengths, weights, inverse, *tables = ctx.saved_tensors
+        call = Call(tables, ids, lengths, weights, inverse, *ctx.rest)
+        _, _, _, of_weights, _, *of_tables = ctx.needs_input_grad
+        # Where the backward pass itself is watched, it must be an operator too.
+        is_watched = torch.is_grad_enabled() or is_transformed() or torch.compiler.is_compiling()
+        find_dense = _recorded_gradients if is_watched else _dense_gradients
+        found, weighted = _gradients(call, gradient, of_tables, of_weights, find_dense)
+        return None, None, None, weighted, None, *found

@@ -5,6 +5,7 @@ import math
 import weakref
 from collections.abc import Sequence
 from functools import cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -134,6 +135,7 @@ class Plan:
         return np.array([own == dtype for own in self.types])
 
 
+_FACTS = (Tensor.data_ptr, Tensor.numel, Tensor.is_contiguous, attrgetter("dtype"))
 # With each plan: what it was made from, and the references that end it.
 _PLANS: dict[tuple[str, int], tuple[Plan, object, object]] = {}
 
@@ -144,7 +146,7 @@ def plan_for(description: str, tables: Sequence[Tensor], places: Sequence[int]) 
     It is dropped as soon as any of their memory is freed, so no other tensor can pass for a table.
     """
     name = description, id(tables[0].untyped_storage())
-    origin = places, [(x.data_ptr(), x.numel(), x.dtype, x.is_contiguous()) for x in tables]
+    origin = places, [list(map(fact, tables)) for fact in _FACTS]
     if (kept := _PLANS.get(name)) and kept[1] == origin:
         return kept[0]
     plan, drop = Plan(description, tables, places), _PLANS.pop

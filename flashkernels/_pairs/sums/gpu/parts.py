@@ -6,7 +6,7 @@ of p times each column of the moment. Partial sums are (programs, 2 + COLUMNS, B
 in float64 and in a fixed order, so results are the same from run to run.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -68,7 +68,7 @@ def sweep(
     batches = (
         _over_all(padded, tiles, part_bytes, watcher is not None, data.device)
         if visits is None
-        else _over_lists(visits, tiles, part_bytes)
+        else _kept_or_new(visits, tiles, part_bytes)
     )
 
     for first_tile, row_tiles, parts, per_part, pairs, listed, items, first_parts in batches:
@@ -138,6 +138,14 @@ def _over_all(
     )
 
 
+def _kept_or_new(visits: Listing, tiles: Tiles, part_bytes: int) -> Iterable[_Batch]:
+    if (kept := visits.kept_sweeps) is None:
+        return _over_lists(visits, tiles, part_bytes)
+    if (tiles, part_bytes) not in kept:
+        kept[tiles, part_bytes] = tuple(_over_lists(visits, tiles, part_bytes))
+    return kept[tiles, part_bytes]
+
+
 def _over_lists(visits: Listing, tiles: Tiles, part_bytes: int) -> Iterator[_Batch]:
     """Long lists get more parts, so that no program keeps the others waiting.
 
@@ -153,7 +161,7 @@ def _over_lists(visits: Listing, tiles: Tiles, part_bytes: int) -> Iterator[_Bat
         begins = bounds[rows] + (np.arange(len(rows)) - first_parts[rows]) * per_part
         items = np.stack([rows, begins, np.minimum(begins + per_part, bounds[rows + 1])], 1)
         tables = (
-            torch.from_numpy(x.astype(np.int32)).to(device, non_blocking=True)
+            torch.from_numpy(x.astype(np.int32)).to(device, non_blocking=visits.kept_sweeps is None)
             for x in (items, first_parts)
         )
         pairs = int(starts[-1]) * visits.tile**2

@@ -12,7 +12,7 @@ from flashkernels.jagged.bags.slots import Batch, Group, Runs, Shape
 
 RUNS_AHEAD = True  # the host, which so learns of a fault in a later call
 
-ENTRIES, WARPS, STEP = 1024, 4, 4  # a program's sums, and the ids of a bag that it loads at once
+ENTRIES, WARPS, STEP = 1024, 4, 2  # a program's sums, and the ids of a bag that it loads at once
 CHUNK = 32  # the sorted terms that are added one after another
 _JOINED_ENTRIES = 4096
 
