@@ -1,6 +1,8 @@
 """A density's way to its sums: plain, recorded for autograd, as a batch, or across ranks."""
 
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -49,43 +51,60 @@ def signed_log(call: Call, group: Group | None, progress: bool, wide: bool) -> F
         if group is None:
             size, sign, home, dtype = _on_this_rank(call, wide)
         else:
-            size, sign, home, dtype = torch.compiler.disable(_on_all_ranks)(call, group)
+            size, sign, home, dtype = _untraced(_on_all_ranks)(call, group)
     if not wide and (size.dtype != dtype or size.device != home):
         size = delivered(size.to(dtype), home)
         sign = None if sign is None else delivered(sign.to(dtype), home)
     return size, sign, home, dtype
 
 
+@cache
+def _untraced(route: Callable[..., Found]) -> Callable[..., Found]:
+    """For a route that is no operator, and so breaks a compiler's graph."""
+    return torch.compiler.disable(route)
+
+
 def _on_this_rank(call: Call, wide: bool) -> Found:
     data, queries, bandwidth, weights, precision, device, estimate, where, method, *_ = call
     estimate.check()
     require_same_columns(data, queries, where, bandwidth=bandwidth)
-    tuning, is_batch = (
-        tuning_of(method, call.tuning),
-        _batches.is_batch(data) and not estimate.leave_one_out,
-    )
-    if torch.compiler.is_compiling() and (is_batch or where.named):
-        return torch.compiler.disable(_on_this_rank)(call, wide)
-    if is_batch:
-        if where.named or estimate.laplace:
-            refused = where.named or "laplace"
-            raise ValueError(f"a batch does not go with {refused}: loop over its problems")
-        size, home, dtype = _batches.log_density(
-            data, queries, bandwidth, weights, precision, device, estimate, wide
-        )
-        return size, None, home, dtype
+    tuning = tuning_of(method, call.tuning)
+    if _batches.is_batch(data) and not estimate.leave_one_out:
+        return _untraced(_as_a_batch)(call, wide)
+    if where.named:
+        return _untraced(_in_a_space)(call, tuning, wide)
     if _ops.is_recorded(data, queries, bandwidth, weights):
-        if where.named:
-            raise NotImplementedError(f"there are no gradients with {where.named}: {_ops.REMEDY}")
         return _ops.recorded_signed_log(
             data, queries, bandwidth, weights, precision, device, method, estimate
         )
+    return _plainly(call, tuning, wide)
+
+
+def _plainly(call: Call, tuning: Tuning, wide: bool) -> Found:
+    data, queries, bandwidth, weights, precision, device, estimate, where, *_ = call
     inputs = read(data, queries, weights, precision, device, tuning, call.kept, where)
     frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
     size, sign = _density.signed_log(
         inputs, frame, estimate, torch.float64 if wide else inputs.dtype
     )
     return size, sign, inputs.home, inputs.dtype
+
+
+def _in_a_space(call: Call, tuning: Tuning, wide: bool) -> Found:
+    if _ops.is_recorded(call.data, call.queries, call.bandwidth, call.weights):
+        raise NotImplementedError(f"there are no gradients with {call.where.named}: {_ops.REMEDY}")
+    return _plainly(call, tuning, wide)
+
+
+def _as_a_batch(call: Call, wide: bool) -> Found:
+    data, queries, bandwidth, weights, precision, device, estimate, where, *_ = call
+    if where.named or estimate.laplace:
+        refused = where.named or "laplace"
+        raise ValueError(f"a batch does not go with {refused}: loop over its problems")
+    size, home, dtype = _batches.log_density(
+        data, queries, bandwidth, weights, precision, device, estimate, wide
+    )
+    return size, None, home, dtype
 
 
 def _on_all_ranks(call: Call, group: Group) -> Found:

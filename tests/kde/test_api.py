@@ -73,7 +73,7 @@ def test_negative_laplace_density(device):
     [
         ({"data": X[:0]}, "data is empty"),
         ({"data": X[:, :0]}, "data is empty"),
-        ({"data": X[None]}, r"data must have shape \(rows, d\)"),
+        ({"data": X[None, None]}, r"data must have shape \(rows, d\)"),
         ({"data": X * 1j}, "data must hold real numbers"),
         ({"data": [[1, 2], [3]]}, "data must be a dense array"),
         ({"data": [["a", "b"]]}, "data must hold real numbers"),

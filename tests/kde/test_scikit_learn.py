@@ -58,7 +58,7 @@ def test_the_arguments_are_scikit_learns():
     assert ours == sklearn.neighbors.KernelDensity().get_params() | {
         "method": "auto",
         "progress": False,
-    } | dict.fromkeys(["precision", "device"])
+    } | dict.fromkeys(["precision", "device", "bounds", "period"])
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "tophat"])
@@ -99,7 +99,7 @@ def test_leave_one_out_is_a_fit_without_the_sample():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"metric": "haversine"}, "invalid metric 'haversine'"),
+        ({"metric": "manhattan"}, "invalid metric 'manhattan'"),
         ({"metric": "minkowski", "metric_params": {"p": 1}}, "'minkowski' with metric_params"),
         ({"kernel": "box"}, "kernel must be one of"),
         ({"algorithm": "brute"}, "algorithm must be one of"),
