@@ -9,6 +9,7 @@ element-wise maximum of its children, and a row of minus infinity is empty.
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
@@ -18,7 +19,8 @@ MOST_AXES = 16
 
 _FARTHEST = 1e100  # coordinates are cut off here, which brings no two points farther apart
 _ROUNDING = 2.0**-38  # of a point's length: more than float64 can have moved its sketch by
-_CENTRE_ROWS, _BLOCK_ENTRIES = 33, 1 << 24
+_TAILS = 5  # the centre is the mean without this part of the probe at either end of an axis
+_BLOCK_ENTRIES = 1 << 24
 
 
 class Axes(NamedTuple):
@@ -50,7 +52,10 @@ class Tree(NamedTuple):
 
 def principal_axes(probe: Tensor, scale: Tensor) -> Axes:
     """From a few finite points, on the host. No outlier counts for more than any other point."""
-    centre, d = probe[:_CENTRE_ROWS].median(0).values, probe.shape[1]
+    # A median would lie in one of two clusters, far from the centre that the tiers will take.
+    tail, d = len(probe) // _TAILS, probe.shape[1]
+    middle = torch.from_numpy(np.sort(probe.numpy(), 0)[tail : len(probe) - tail])
+    centre = (middle / len(middle)).sum(0)
     if d <= 2:
         return Axes(centre, scale, None)
     z = ((probe - centre) * scale).clamp_(-_FARTHEST, _FARTHEST)

@@ -92,6 +92,8 @@ class SpaceOptions(NamedTuple):
     @property
     def named(self) -> str:
         """The options that are in use, for a message. It is empty for the open plane."""
+        if self.bounds is self.period is None and self.metric == "euclidean":
+            return ""
         require_choice("metric", self.metric, get_args(Metric))
         names = ["bounds"] * (self.bounds is not None) + ["period"] * (self.period is not None)
         return " and ".join(names + ["metric='haversine'"] * (self.metric == "haversine"))

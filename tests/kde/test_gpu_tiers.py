@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from flashkernels import kde
-from flashkernels._pairs.sums import all_pairs, bounds
+from flashkernels._pairs.sums import all_pairs, bounds, gpu
+from flashkernels._pairs.sums.gpu import local_products, one_launch, products
 from flashkernels._pairs.sums.problem import LogDensity, Problem, Reduction, Tuning
 from flashkernels._pairs.sums.shapes import SCALE
 from flashkernels._pairs.tensor_cores import tensor_cores_of
@@ -100,3 +101,22 @@ def test_the_wide_products_error_on_emulated_tensor_cores(monkeypatch, triton_de
     assert (
         0.3 < error / (bounds.wide_product_rounding(64, cores).product * point.square().sum()) <= 1
     )
+
+
+def test_two_clusters_stay_on_the_fastest_tier(triton_device, monkeypatch):
+    """Each is too far from the other's middle for that tier, and two points lie far out."""
+    data = 0.3 * torch.randn(768, 4) + 4.5 * torch.tensor([1.0] * 400 + [-1.0] * 368)[:, None]
+    data[:2] = 9.5
+    data, run, queries = data.to(triton_device), products.run, []
+
+    def counted(problem, *arguments, **options):
+        queries.append(len(problem.queries))
+        return run(problem, *arguments, **options)
+
+    monkeypatch.setattr(products, "run", counted)
+    monkeypatch.setattr(local_products, "run", None)
+    monkeypatch.setattr(one_launch, "MOST_PAIRS", 0)
+    monkeypatch.setattr(gpu, "_usual_tiers", gpu._usual_tiers.__wrapped__)
+    moved = kde.debias(data, 1.0, _tuning=Tuning(schedule="near_tiles"))
+    assert queries == [768, 2]
+    torch.testing.assert_close(moved.double(), reference.debias(data, 1.0), atol=1.4e-4, rtol=0)

@@ -6,7 +6,7 @@ each tile, which is the same problem on fewer points.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from flashkernels._pairs.sums.visits import Visits, lister_for
 from flashkernels._pairs.tile_tree import Axes, Sketch, by_tile, sketched
 
 _FEWEST_TILES = 4  # no more than these are all visited, for a lower bound
+_STRAGGLER_COST = 4  # of a pair for a query that the first tier left, over that of a listed pair
 _FEWEST_SERVED = 0.8  # the share of tiles that must suit a tier with one centre for them all
 
 
@@ -47,6 +48,7 @@ def sums(
     axes: Axes,
     kept: KeptOrder,
     most_pairs: float,
+    by_all_pairs: Callable[[Problem], Sums],
 ) -> Sums | None:
     """For an unfinished problem with finite points, each query skipping this share of its sum.
 
@@ -76,7 +78,7 @@ def sums(
     lowest, widest, local = torch.stack([lowest, widest, visits.queries.radius.amax(1)]).cpu()
     farthest = max(float(samples.lengths.max()) / problem.unit, float(widest.max()))
     extent = _Extent(lowest, widest, local, farthest)
-    found = (*_by_tiers(ordered, visits, tiers, share, extent), radius)
+    found = (*_by_tiers(ordered, visits, tiers, share, extent, by_all_pairs), radius)
     log_sum, value, radius = (torch.empty_like(x).index_copy_(0, order, x) for x in found)
     return Sums(log_sum, value, radius, schedule="near_tiles")
 
@@ -102,9 +104,17 @@ def _least_log_sums(problem: Problem, samples: Sketch, queries: Sketch, exact: T
 
 
 def _by_tiers(
-    problem: Problem, visits: Visits, tiers: Sequence[Tier], share: float, extent: _Extent
+    problem: Problem,
+    visits: Visits,
+    tiers: Sequence[Tier],
+    share: float,
+    extent: _Extent,
+    by_all_pairs: Callable[[Problem], Sums],
 ) -> tuple[Tensor, Tensor]:
-    """The log-sums and the values. A tile of queries goes through the tiers as a whole."""
+    """The log-sums and the values. A tile of queries goes through the tiers as a whole.
+
+    If the first leaves only a few queries in many tiles, those visit all pairs instead.
+    """
     m, tile, device = len(problem.queries), visits.tile, problem.data.device
     log_sum = problem.data.new_empty(m, dtype=torch.float64)
     value = log_sum.new_empty((m, problem.columns) if problem.columns else m)
@@ -127,6 +137,13 @@ def _by_tiers(
             is_left[tiles] = ~by_tile(is_trusted, tile).all(1).cpu()
             if not is_left.any():
                 break
+            if own is problem and not tier.is_local:
+                rest = (~is_trusted).nonzero()[:, 0]
+                listed = int(visits.counts[is_left.numpy()].sum()) * tile**2
+                if _STRAGGLER_COST * len(rest) * len(problem.data) < listed:
+                    redone = by_all_pairs(problem.only(rest))
+                    log_sum[rest], value[rest] = redone.log_sum, redone.value
+                    break
     return log_sum, value
 
 

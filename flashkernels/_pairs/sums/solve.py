@@ -87,13 +87,18 @@ class _Plan:
             tiers = tiers[-1:] if problem.purpose.use == "second moment" else tiers
             kept = self._kept or KeptOrder()
             most = math.inf if schedule else problem.pairs / self._slowdown
-            if sums := near_tiles.sums(problem, tiers, self._share, self._survey.axes, kept, most):
+            if sums := near_tiles.sums(
+                problem, tiers, self._share, self._survey.axes, kept, most, self._rest
+            ):
                 return sums
         is_forced = schedule == "nearest_samples" and nearest_samples.applies(problem)
         is_tried = is_forced or (schedule is None and self._search_could_pay())
         if is_tried and (found := nearest_samples.sums(problem, self._share, is_forced)):
             return self._completed(found, "nearest_samples")
         return self.by_all_pairs()
+
+    def _rest(self, problem: Problem) -> Sums:
+        return self.of(problem).by_all_pairs()
 
     def _completed(self, found: Partial, schedule: Schedule) -> Sums:
         log_sum, mean, kept = found
