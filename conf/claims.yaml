@@ -81,19 +81,19 @@ sources:
         note: A convention, which kde_utilisation adopts.
       - text: In 1-D, KDE's MISE over SD-KDE's, for n from 128 to 4,096
         <<: &oracle {study: kde_oracle, device: any, column: metric_ise, at_least: 1, tolerance: 0}
-        at: {shape: peaks, d: 1, factor: 1}
+        at: &peaks {d: 1, factor: 1, n: [128, 256, 512, 1024, 2048, 4096]}
         of: KDE
         over: SD-KDE
         note: At Silverman's bandwidth. At much narrower ones, KDE wins.
       - text: In 1-D, KDE's MISE over Laplace's
         <<: *oracle
-        at: {shape: peaks, d: 1, factor: 1}
+        at: *peaks
         of: KDE
         over: Laplace, fused
         note: Likewise.
       - text: In 1-D, fused Laplace's MIAE over unfused
         <<: *oracle
-        at: {shape: peaks, d: 1, factor: 1}
+        at: *peaks
         of: Laplace, fused
         over: Laplace, unfused
         column: metric_iae
@@ -381,6 +381,7 @@ sources:
         over: memory traffic
         at_most: 3.5
       - text: There, the torch prover's time over ours
+        headline: Proving a shard's 128M lookups with LogUp
         <<: *stage
         of: torch int64
         over: flashkernels
@@ -506,7 +507,8 @@ sources:
       - text: 256 densities of 512 points, batched torch's time over ours
         <<: *batch
         at_least: 2
-      - *read_all
+      - <<: *read_all
+        headline: null
 
   - name: flashkernels on any device
     ours: true
@@ -518,7 +520,7 @@ sources:
       - text: On a skewed density, the MISE at Silverman's bandwidth over that at "isj"
         study: kde_oracle
         column: metric_ise
-        at: {shape: skewed, n: 4096}
+        at: {d: 1, n: 4000}
         of: KDE
         over: KDE, isj
         at_least: 5

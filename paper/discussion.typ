@@ -30,8 +30,8 @@ inputs made to lose the most, and compare it with an H100 bit for bit. @query is
 moved samples is an estimate that we test on hostile inputs, and not a worst case.
 
 *One family of GPUs.* The kernels were tuned and run on Hopper, and only compiled for Ampere, Ada and Blackwell.
-Consumer GPUs are far slower at float64, which would raise the cost of every second pass. The GPU kernels for
-skipping pairs, for small calls and for many axes have so far run only in Triton's interpreter. The CPU kernels
+Consumer GPUs are far slower at float64, which would raise the cost of every second pass. Data can be spread over
+several GPUs, but we have not measured how that scales. The CPU kernels
 were tuned on an AMD processor, and their lead over torch depends on how well its BLAS suits the machine. Our
 intervals cover the noise between rounds, and not that between machines.
 

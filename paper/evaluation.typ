@@ -1,9 +1,9 @@
-#import sys.inputs.bench: facts, overview, plot, ruled, studies
+#import sys.inputs.bench: devices, facts, overview, plot, ruled, studies
 #import "prelude.typ": say
 
 = Evaluation
 
-#let device = facts(studies.first()).device
+#let device = devices.join(" and ")
 #let used = studies.map(study => facts(study).versions).join()
 
 A time is the median wall time of the whole public call, with its sorting, packing and checks. A search is timed

@@ -1,4 +1,4 @@
-#import sys.inputs.bench: caveats, facts, other-studies, studies
+#import sys.inputs.bench: caveats, devices, facts, other-studies, studies
 #import "prelude.typ": say
 
 #let title = "Cheap arithmetic, exact answers"
@@ -19,7 +19,7 @@
   #text(18pt, strong(title)) \
   #text(12pt)[Kernels that know when to trust low precision]
 
-  flashkernels, measured on #first.device at scale "#first.scale"
+  flashkernels, measured on #devices.join(" and ") at scale "#first.scale"
 ]
 
 #pad(x: 1.4cm)[
@@ -28,7 +28,7 @@
   and nearest neighbours swap. We keep the cheap arithmetic, and compute beside it a bound on its error
   for each query. The bound says which work to redo in higher precision: a few queries of a density, or a
   shortlist for each query of a search. We apply this to kernel density estimation, dictionary matching and nearest-neighbour
-  search, and add exact kernels for a zero-knowledge prover's column evaluations and for jagged tensors.
+  search, and add exact kernels for a zero-knowledge prover's lookup stage, and for a recommender's sparse features.
   #say("On a density estimate from {kde_n} samples, ours is {kde}.")
   #say("At the dimension that suits us least, ours is {worst_dimension}.")
   #say("Our search for the best {search_k} neighbours is {search}, and gives float64’s answer to {search_right} of the queries checked.")

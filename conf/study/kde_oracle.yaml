@@ -1,6 +1,6 @@
 # @package _global_
 # Error against the true density. Each column below is one point, and `factor` multiplies
-# Silverman's bandwidth.
+# Silverman's bandwidth. The skewed density has sizes of its own, by which claims tell it apart.
 study:
   name: kde_oracle
   family: kde
@@ -16,17 +16,17 @@ study:
       shape:  [peaks, peaks, peaks, peaks, peaks, peaks, skewed]
       d:      [1,     1,     1,     16,    16,    16,    1]
       factor: [1,     1,     2,     1,     1,     2,     1]
-      n:      [128,   256,   256,   128,   256,   256,   256]
+      n:      [128,   256,   256,   128,   256,   256,   250]
     cpu:
       shape:  [peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, skewed, skewed, skewed]
       d:      [1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     16,    16,    16,    16,    16,    16,    16,    16,    1,      1,      1]
       factor: [1,     1,     1,     1,     1,     1,     0.18,  0.25,  0.35,  0.5,   0.7,   1,     1,     1,     0.5,   0.6,   0.7,   0.8,   1.3,   1,      1,      1]
-      n:      [128,   256,   512,   1024,  2048,  4096,  4096,  4096,  4096,  4096,  4096,  3000,  10000, 30000, 10000, 10000, 10000, 10000, 10000, 256,    1024,   4096]
+      n:      [128,   256,   512,   1024,  2048,  4096,  4096,  4096,  4096,  4096,  4096,  3000,  10000, 30000, 10000, 10000, 10000, 10000, 10000, 250,    1000,   4000]
     paper:
       shape:  [peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks,  peaks,  peaks,   peaks,  peaks,  peaks,  peaks,  peaks,  skewed, skewed, skewed]
       d:      [1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     16,    16,    16,    16,     16,     16,      16,     16,     16,     16,     16,     1,      1,      1]
       factor: [1,     1,     1,     1,     1,     1,     0.18,  0.25,  0.35,  0.5,   0.7,   1,     1,     1,     1,      1,      1,       0.5,    0.6,    0.7,    0.8,    1.3,    1,      1,      1]
-      n:      [128,   256,   512,   1024,  2048,  4096,  4096,  4096,  4096,  4096,  4096,  3000,  10000, 30000, 100000, 300000, 1000000, 100000, 100000, 100000, 100000, 100000, 256,    1024,   4096]
+      n:      [128,   256,   512,   1024,  2048,  4096,  4096,  4096,  4096,  4096,  4096,  3000,  10000, 30000, 100000, 300000, 1000000, 100000, 100000, 100000, 100000, 100000, 250,    1000,   4000]
 shape: ${study.sweep.${scale.name}.shape}
 d: ${study.sweep.${scale.name}.d}
 factor: ${study.sweep.${scale.name}.factor}

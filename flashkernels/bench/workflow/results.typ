@@ -39,10 +39,14 @@
   [#figure(body, caption: [#caption#noise]) #label(study + "-table")]
 }
 
+// A run's studies may have been measured on several.
+#let devices = studies.map(study => facts(study).device).dedup()
+
 // A caption that opens with the figure's finding, if it has one.
 #let stating(name, caption) = {
   let finding = facts(name).phrases.at("finding", default: none)
   if finding == none { caption } else [#strong(finding) #caption]
+  if name in studies and devices.len() > 1 [ On #facts(name).device.]
 }
 
 // A study that the run lacks keeps its figure's number.
