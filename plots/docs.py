@@ -109,7 +109,9 @@ def _verdicts() -> str:
             for package in ("torch", "triton" if device == "cuda" else "numba")
             if (version := facts["versions"][package].partition("+")[0])
         ]
-        devices = sorted({x["device_name"].iloc[0] for x in results.read_run(ROOT / "results" / run).values()})
+        devices = sorted(
+            {x["device_name"].iloc[0] for x in results.read_run(ROOT / "results" / run).values()}
+        )
         where = f"on {text.series(devices)}, with {text.series(used)}"
         summary = _facts(run, "claims")["summary"]
         lines.append(f"- [{name}](../results/{run}/tables/claims.md), {where}. {summary}\n")
