@@ -485,7 +485,6 @@ sources:
         over: *new
         at_least: 1
       - text: The best 100 among 100,000 points of d = 768, the faster peer's time over ours
-        headline: 100 nearest of 100,000 points in 768 dimensions, 1,000 queries
         <<: &flat {study: search_scaling, of: [FAISS, torch], over: flashkernels, at_least: 1}
         at: {vectors: clusters, d: 768, m: 1000, k: 100}
       - text: The same at d = 128 and 768, for k = 1 and 100, one query and 1,000, index and matcher
