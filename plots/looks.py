@@ -15,7 +15,7 @@ LOOKS = {
     "flashkernels, no tensor cores": ("#56B4E9", "s"),
     "flashkernels, exhaustive": ("#56B4E9", "s"),
     "torchsim groups": ("#000000", "^"),
-    "KDEpy": ("#009E73", "v"),
+    "KDEpy": ("#D55E00", "D"),
     "flashkernels, one thread": ("#999999", "^"),
     "KernelDensity": ("#999999", "^"),
     "KernelDensity, float32": ("#332288", "d"),

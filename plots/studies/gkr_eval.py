@@ -21,7 +21,7 @@ def report(rows: pd.DataFrame) -> Report:
     )
     shards = rows.groupby(["shard", "cells"], sort=False)
     methods = methods_that_ran(rows)
-    figure, (grid,) = style.panels(1, len(shards), height=0.2 + 0.19 * len(methods), sharey=True)
+    figure, (grid,) = style.panels(1, len(shards), height=0.35 + 0.19 * len(methods), sharey=True)
     for axes, ((shard, cells), point) in zip(grid, shards, strict=True):
         times = timed(point).groupby("method")["time_ms"].first().reindex(methods)
         # A bar that would flatten the others is cut off, and keeps its true time beside it.
@@ -35,6 +35,6 @@ def report(rows: pd.DataFrame) -> Report:
             words = "" if pd.isna(ms) else " " + "→ " * bool(ms > longest) + text.duration(ms)
             axes.text(min(ms, 1.15 * longest) if words else 0, place, words, va="center", size=7)
         axes.set(xlabel="time (ms)", ylabel="", xlim=(0, 1.75 * longest))
-        axes.set_title(f"{shard}, {cells} cells", loc="left", parse_math=False)
+        axes.set_title(f"{shard}\n{cells} cells", loc="left", parse_math=False)
     phrases = finding(rows, f"{OURS}, new trace", subject="On a new trace, ours")
     return Report(figure, sweep_table(rows, ["shard", "cells"]), phrases)
