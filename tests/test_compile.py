@@ -7,14 +7,19 @@ from tests.processes import run_python
 pytest.importorskip("triton")
 
 # By architecture: the most shared memory that a block may have, in KiB.
-IN_CI = {89: 99, 90: 227, 100: 227}
-ON_REQUEST = {80: 163, 86: 99, 103: 227, 120: 99}
+SHARED_KIB = {80: 163, 86: 99, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99}
+# CI takes the tightest of those for every family, and the later tensor cores where they are used
+# the most. The other pairs run on request.
+FAMILIES = {"gkr": (89,), "jagged": (89,), "kde": (89, 90), "matching": (89, 100)}
 
 
-@pytest.mark.parametrize("family", ["gkr", "jagged", "kde", "matching"])
 @pytest.mark.parametrize(
-    ("architecture", "shared_kib"),
-    [*IN_CI.items(), *(pytest.param(*x, marks=pytest.mark.more_gpus) for x in ON_REQUEST.items())],
+    ("family", "architecture", "shared_kib"),
+    [
+        pytest.param(family, *gpu, marks=() if gpu[0] in in_ci else pytest.mark.more_gpus)
+        for family, in_ci in FAMILIES.items()
+        for gpu in SHARED_KIB.items()
+    ],
 )
 def test_every_kernel_fits_and_compiles_once(family, architecture, shared_kib):
     """Triton itself refuses to load a kernel that overflows Blackwell's tensor memory."""

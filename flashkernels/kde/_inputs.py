@@ -79,6 +79,8 @@ def read(
 
     origin = None
     if samples.dtype == points.dtype == torch.int64 and samples.shape[1:] == points.shape[1:]:
+        there = samples.to(compute_device(home))  # since their own device may have no float64
+        samples, points = there, there if points is samples else points.to(there.device)
         samples, points, origin = _shifted_into_float64(samples, points)
     x = _matrix("data", samples, compute_device(home))
     n, d = x.shape

@@ -10,7 +10,7 @@ def launch_all(n, m):
     values = torch.ones(2 * n, 3, requires_grad=True)
     for strides in (None, [[n - 1], [n + 1]]):
         keyed = KeyedJaggedTensor(["a", "b"], values.detach(), None, lengths, None, None, strides)
-        keyed.to_dict(), keyed.permute([1, 0])
+        keyed.to_dict()["a"].offsets(), keyed.permute([1, 0])
     entry = KeyedJaggedTensor(["a"], values, lengths=lengths)["a"]
     for width in (1 + m % 2, 5 + m % 7, 100 + m):
         entry.to_padded_dense(width, -1.5).sum().backward()
