@@ -19,9 +19,10 @@ class Modulus(Protocol):
 def apply(operation: str, field: Modulus, base: bool, **given: Array) -> Tensor:
     """The result of "add", "subtract" or "multiply" on `a` and `b`, or of "inverse" on `a`."""
     named = {name: integers(name, value) for name, value in given.items()}
-    # A single number is at home anywhere, as it is in torch.
-    placed = {name: x for name, x in given.items() if isinstance(x, Tensor) and x.ndim}
-    home = home_device(None, **(placed or given))
+    # A single number is at home anywhere, as it is in torch. Arrays alone stay on the CPU.
+    tensors = {name: x for name, x in given.items() if isinstance(x, Tensor)}
+    placed = {name: x for name, x in tensors.items() if x.ndim}
+    home = home_device(None, **(placed or tensors or named))
     operands = [_with_coefficients(name, x, base) for name, x in named.items()]
     shape = _broadcast(operands, named)
     require_memory("the result", 4 * math.prod(shape), home)

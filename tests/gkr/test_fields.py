@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from flashkernels._runtime import devices
 from flashkernels.gkr import KOALABEAR
 from tests.gkr import definition
 from tests.gkr.definition import draw, fields
@@ -58,6 +59,11 @@ def test_inverses(device, field):
     cells = a[a > 0]
     inverses = field.inverse(cells.to(device), base=True)
     assert inverses.tolist() == [pow(x, -1, field.p) for x in cells.tolist()]
+
+
+def test_arrays_stay_on_the_cpu_where_there_is_a_gpu(monkeypatch):
+    monkeypatch.setattr(devices, "cuda_is_usable", lambda: True)
+    assert KOALABEAR.multiply([2, 0, 0, 0], np.arange(4)).numpy().tolist() == [0, 2, 4, 6]
 
 
 def test_sums(device):
