@@ -386,6 +386,11 @@ sources:
         of: torch int64
         over: flashkernels
         at_least: 20
+      - text: 2^24 products in the extension, our time over that of torch.add on the same bytes
+        <<: &products {study: gkr_multiply, at: {log_elements: 24}}
+        of: flashkernels
+        over: memory traffic
+        at_most: 1.5
       - text: 256 densities of 512 points, batched torch's time over ours
         <<: &batch {study: kde_tasks, at: {task: batch, count: 256}, of: torch, over: flashkernels}
         at_least: 3
@@ -503,6 +508,16 @@ sources:
         of: torch int64
         over: flashkernels
         at_least: 10
+      - text: 2^24 products in the extension, the time of int64 torch over ours
+        <<: *products
+        of: torch int64
+        over: flashkernels
+        at_least: 10
+      - text: The same with torch in blocks that fit the cache
+        <<: *products
+        of: torch int64, in blocks
+        over: flashkernels
+        at_least: 1
       - text: 256 densities of 512 points, batched torch's time over ours
         <<: *batch
         at_least: 2

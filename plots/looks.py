@@ -63,6 +63,7 @@ LOOKS = {
     "per-table dot": ("#009E73", "v"),
     "folding": ("#D55E00", "D"),
     "torch int64": ("#CC79A7", "X"),
+    "torch int64, in blocks": ("#E69F00", "s"),
     "scikit-learn": ("#000000", "*"),
     "LOF": ("#E69F00", "<"),
     "IsolationForest": ("#009E73", ">"),

@@ -3,7 +3,9 @@
 import threading
 from functools import lru_cache
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 
 class Mailbox:
@@ -14,15 +16,20 @@ class Mailbox:
         self._values = self.tensor.numpy()
         self._written = torch.Event("cuda") if on_gpu else None  # or else in Triton's interpreter
 
+    def clear(self) -> None:
+        """For a kernel that writes only if it has something to report."""
+        self._values.fill(0)
+
     def post(self) -> None:
         """Call this right after launching the kernel that writes."""
         if self._written is not None:
             self._written.record()
 
-    def collect(self, count: int) -> list[float]:
+    def collect(self, count: int) -> NDArray[np.float32]:
+        """A view, which the mailbox's next use overwrites."""
         if self._written is not None:
             self._written.synchronize()
-        return self._values[:count].tolist()
+        return self._values[:count]
 
 
 def mailbox(device: int, size: int) -> Mailbox:

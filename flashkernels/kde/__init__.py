@@ -10,10 +10,10 @@ from flashkernels.kde.functional import (
     density,
     leave_one_out,
     log_density,
-    regress,
     score,
     select_bandwidth,
 )
+from flashkernels.kde.regression import regress
 
 if TYPE_CHECKING:
     from flashkernels.kde.estimator import FlashSDKDE

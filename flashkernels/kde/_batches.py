@@ -12,7 +12,8 @@ from torch import Tensor
 
 from flashkernels._pairs.sums import own_problem
 from flashkernels._pairs.sums.problem import Precision, Reduction
-from flashkernels._pairs.sums.shapes import LN2, log_volume
+from flashkernels._pairs.sums.shapes import LN2, Kernel, log_height, log_volume
+from flashkernels._runtime import devices
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, compute_device, home_device
 from flashkernels.kde import _ops, _rules
@@ -26,6 +27,7 @@ _OFFSETS = Reduction(moment="offset")
 # up to this *depth*, which is minus the log of the sum, or about half the squared distance.
 _DEEPEST_IN_FLOAT32, _DEEPEST = 100, 1e10
 _PROBES = 8  # samples whose median is a problem's centre
+_SMALL = 1 << 30  # pairs times axes, which a GPU sweeps in the time that centring takes the host
 
 
 def is_batch(data: Array) -> bool:
@@ -52,7 +54,7 @@ def log_density(
             require_same_columns(data[0], other, bandwidth=bandwidth)
     home = home_device(device, data=data, queries=queries)
     x, q = _ops.tensor("data", data), _ops.tensor("queries", queries)
-    given = x, q = x.to(compute_device(home)), q.to(compute_device(home))
+    x, q = x.to(compute_device(home)), q.to(compute_device(home))
     (b, n, d), (precision, dtype) = _shape(x, q), types_of(x.dtype, q.dtype, precision)
     log_w = None
     if weights is not None:
@@ -60,43 +62,63 @@ def log_density(
     is_recorded = _ops.is_recorded(x, q, bandwidth, log_w)
     if is_recorded and estimate.kernel != "gaussian":
         raise NotImplementedError(f"gradients need kernel='gaussian': {_ops.REMEDY}")
-    # A GPU looks for NaN as it packs the points, which spares a small batch a wait.
-    is_direct = (
-        bool(b and q.shape[1]) and log_w is None and type(bandwidth) is float and not is_recorded
-    )
-    if not (is_direct and x.is_cuda):
-        _require_finite(*given)
-    if isinstance(bandwidth, str):
-        bandwidth = _rules.select_each(bandwidth, x.detach(), log_w, estimate.kernel)[:, None, None]
-    x, q, widths, log_size = _in_bandwidths(*_centred(x, q, log_w), bandwidth)
-    reduction, height = Reduction(estimate.kernel), -log_size - log_volume(estimate.kernel, d)
-
-    if is_direct:
-        try:
-            logs = own_problem.sums(
-                x, q, widths, None, reduction, precision, _WIDE if wide else dtype
-            )[1]
-        except ValueError:
-            _require_finite(*given)  # to give the index among the caller's points
-            raise
-        logs = logs[..., 0]
+    if b and q.shape[1] and log_w is None and type(bandwidth) is float and not is_recorded:
+        widths = frame_of("bandwidth", bandwidth, x[0]).widths
+        logs = _plainly(x, q, widths, estimate.kernel, precision, _WIDE if wide else dtype)
+        height: Tensor | float = log_height(estimate.kernel, widths)
     else:
-        if not (b and q.shape[1]):
-            logs = q.sum(2)
-        elif is_recorded:
-            # A bandwidth's gradient is a small difference of the points' own.
-            exact = isinstance(log_size, Tensor) and log_size.requires_grad
-            logs = _LogSums.apply(x, q, log_w, widths, "float64" if exact else precision)
-        else:
-            log2 = None if log_w is None else log_w / LN2
-            logs, _ = own_problem.sums(x, q, widths, log2, reduction, precision)
-        logs = logs + (
-            height - (math.log(n) if log_w is None else log_w.logsumexp(1, keepdim=True))
-        )
+        logs, height = _in_general(x, q, log_w, bandwidth, estimate.kernel, precision, is_recorded)
     if estimate.held_in is not None and b:
         tallest = float(torch.as_tensor(height).detach().max())
         require_held(logs.detach().flatten(), tallest, (n, d), estimate.held_in)
     return logs, home, dtype
+
+
+def _plainly(
+    data: Tensor, queries: Tensor, widths: tuple[float, ...], kernel: Kernel,
+    precision: Precision, dtype: torch.dtype,
+) -> Tensor:  # fmt: skip
+    """With equal weights and one bandwidth, where the sweep's own merge gives the log-densities."""
+    reduction, on_gpu = Reduction(kernel), devices.uses_triton(data.device)
+    if not on_gpu:  # a GPU looks for NaN as it packs the points, which spares a small batch a wait
+        _require_finite(data, queries)
+    is_small = data.numel() * queries.shape[1] <= _SMALL
+    try:
+        if on_gpu and is_small and data.dtype == queries.dtype == torch.float32:
+            found = own_problem.uncentred_log_densities(
+                data, queries, widths, reduction, precision, dtype
+            )
+            if found is not None:
+                return found
+        x, q = _centred(data, queries, None)
+        return own_problem.sums(x, q, widths, None, reduction, precision, dtype)[1][..., 0]
+    except ValueError:
+        _require_finite(data, queries)  # to give the index among the caller's points
+        raise
+
+
+def _in_general(
+    data: Tensor, queries: Tensor, log_w: Tensor | None, bandwidth: Bandwidth, kernel: Kernel,
+    precision: Precision, is_recorded: bool,
+) -> tuple[Tensor, Tensor | float]:  # fmt: skip
+    """The log-densities in float64, and the log of the kernel's height in each problem."""
+    _require_finite(data, queries)
+    b, n, d = data.shape
+    if isinstance(bandwidth, str):
+        bandwidth = _rules.select_each(bandwidth, data.detach(), log_w, kernel)[:, None, None]
+    x, q, widths, log_size = _in_bandwidths(*_centred(data, queries, log_w), bandwidth)
+    if not (b and q.shape[1]):
+        logs = q.sum(2)
+    elif is_recorded:
+        # A bandwidth's gradient is a small difference of the points' own.
+        exact = isinstance(log_size, Tensor) and log_size.requires_grad
+        logs = _LogSums.apply(x, q, log_w, widths, "float64" if exact else precision)
+    else:
+        log2 = None if log_w is None else log_w / LN2
+        logs, _ = own_problem.sums(x, q, widths, log2, Reduction(kernel), precision)
+    height = -log_size - log_volume(kernel, d)
+    log_total = math.log(n) if log_w is None else log_w.logsumexp(1, keepdim=True)
+    return logs + (height - log_total), height
 
 
 def _shape(data: Tensor, queries: Tensor) -> torch.Size:

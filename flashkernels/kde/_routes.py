@@ -1,8 +1,6 @@
 """A density's way to its sums: plain, recorded for autograd, as a batch, or across ranks."""
 
-import math
 from collections.abc import Callable
-from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -11,7 +9,7 @@ from torch import Tensor
 from flashkernels._pairs.sums.near_tiles import KeptOrder
 from flashkernels._pairs.sums.problem import Precision, Tuning
 from flashkernels._pairs.sums.progress import bar
-from flashkernels._pairs.sums.shapes import log_volume
+from flashkernels._pairs.sums.shapes import log_height
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, delivered, home_device
 from flashkernels._runtime.groups import Group
@@ -58,10 +56,9 @@ def signed_log(call: Call, group: Group | None, progress: bool, wide: bool) -> F
     return size, sign, home, dtype
 
 
-@cache
 def _untraced(route: Callable[..., Found]) -> Callable[..., Found]:
     """For a route that is no operator, and so breaks a compiler's graph."""
-    return torch.compiler.disable(route)
+    return torch.compiler.disable(route) if torch.compiler.is_compiling() else route
 
 
 def _on_this_rank(call: Call, wide: bool) -> Found:
@@ -127,7 +124,7 @@ def _on_all_ranks(call: Call, group: Group) -> Found:
     if call.estimate.held_in is not None and len(points):
         points = points.view(len(points), -1)
         widths = frame_of("bandwidth", call.bandwidth, points).widths
-        height = -sum(map(math.log, widths)) - log_volume(call.estimate.kernel, len(widths))
+        height = log_height(call.estimate.kernel, widths)
         _density.require_held(size, height, (n, len(widths)), call.estimate.held_in)
     dtype = types_of(sample_type, points.dtype, call.precision)[1]
     return size, sign if call.estimate.laplace else None, points.device, dtype

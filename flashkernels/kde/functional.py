@@ -17,7 +17,7 @@ from flashkernels._runtime.arrays import Array, require_finite
 from flashkernels._runtime.devices import Device, delivered, home_device
 from flashkernels._runtime.groups import Group
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde import _offsets, _ops, _regression, _rules, _shards
+from flashkernels.kde import _offsets, _ops, _rules, _shards
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._density import Estimate, log_share_of_others
 from flashkernels.kde._inputs import Inputs, Method, read, require_same_columns, tuning_of
@@ -30,7 +30,6 @@ __all__ = [
     "density",
     "leave_one_out",
     "log_density",
-    "regress",
     "score",
     "select_bandwidth",
 ]
@@ -295,37 +294,6 @@ def debias(
         if score_bandwidth is not None:
             pilot = _rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
         return inputs.deliver_points(_offsets.debias(inputs, frame, pilot))
-
-
-@_ops.untraced
-def regress(
-    data: Array,
-    values: Array,
-    queries: Array,
-    bandwidth: Bandwidth,
-    *,
-    weights: Array | None = None,
-    precision: Precision | None = None,
-    bounds: Bounds | None = None,
-    period: PerAxis = None,
-    metric: Metric = "euclidean",
-    device: Device | None = None,
-    method: Method = "auto",
-    progress: bool = False,
-    _tuning: Tuning | None = None,
-) -> Tensor:
-    """Nadaraya-Watson regression: at each query, sum w exp(-u) y / sum w exp(-u).
-
-    `values` is (n,) or (n, v), and the result (m,) or (m, v). Far from the data it tends to the
-    nearest sample's value. It errs by at most the precision's tolerance times the range of that
-    column of the values. The other arguments are those of `log_density`. A rule looks at `data`
-    alone, and so chooses a width for their density and not for the values.
-    """
-    tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period, metric)
-    require_same_columns(data, queries, where, bandwidth=bandwidth)
-    inputs = read(data, queries, weights, precision, device, tuning, where=where)
-    with bar(progress):
-        return _regression.regress(inputs, _rules.resolve(inputs, bandwidth), values)
 
 
 @_ops.untraced

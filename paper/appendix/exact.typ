@@ -34,6 +34,12 @@ a GPU its methods that need fbgemm's kernels have no time.
   and the proofs are not SP1’s bytes.
 ])
 
+#section("gkr_multiply", [Field arithmetic], [Time for the products.], _ => [
+  Each product is of two random elements of KoalaBear's quartic extension, and our call also checks that every
+  coefficient is in the field. On a CPU, torch also runs in blocks that fit the cache. Up to 2,048 products are
+  compared with Python's integers.
+])
+
 #section("embedding_bags", [Embedding bags], [Time for each task.], _ => [
   Each key has a float32 table of its own. Ids are uniform, follow a power law, or are hashed from the text of
   real cities' records. The joined baseline is one `embedding_bag` over all tables as one tensor, and fbgemm's

@@ -8,7 +8,7 @@ import torch
 
 from flashkernels import kde
 from flashkernels._pairs.sums import progress
-from flashkernels.kde import reference
+from flashkernels.kde import _batches, reference
 from tests.kde.contract import assert_within, tolerance
 
 
@@ -34,6 +34,15 @@ def check(data, queries, h, widths=None, weights=None, precision="float32", **op
 @pytest.mark.parametrize(("n", "m", "d"), [(1, 1, 1), (128, 5, 2), (130, 129, 8)])
 def test_sizes(device, n, m, d, precision):
     check(*problems(2, n, m, d, device), 0.7, precision=precision)
+
+
+@pytest.mark.parametrize(("apart", "is_centred"), [(0, False), (40, True), (1e6, True)])
+def test_a_gpu_centres_only_problems_that_lie_apart(triton_device, monkeypatch, apart, is_centred):
+    calls, centred = [], _batches._centred
+    monkeypatch.setattr(_batches, "_centred", lambda *x: calls.append(x) or centred(*x))
+    points = 500 + torch.randn(3, 30, 5) + apart * torch.arange(3)[:, None, None]
+    check(*points.to(triton_device).split([21, 9], 1), 0.6)
+    assert bool(calls) == is_centred
 
 
 def test_weights_far_queries_and_other_kernels(device):

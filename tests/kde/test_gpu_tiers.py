@@ -6,7 +6,7 @@ import torch
 
 from flashkernels import kde
 from flashkernels._pairs.sums import all_pairs, bounds, gpu
-from flashkernels._pairs.sums.gpu import local_products, one_launch, products
+from flashkernels._pairs.sums.gpu import crowds, local_products, one_launch, products
 from flashkernels._pairs.sums.problem import LogDensity, Problem, Reduction, Tuning
 from flashkernels._pairs.sums.shapes import SCALE
 from flashkernels._pairs.tensor_cores import tensor_cores_of
@@ -69,12 +69,34 @@ def test_one_launch_hands_on_what_float32_cannot_square(triton_device, used, sid
 
 @densities
 @pytest.mark.parametrize(
-    ("h", "tiers"), [(1.5, ["wide_products"]), (0.3, ["wide_products", "products"])]
+    ("h", "tiers"), [(1.5, ["wide_products"]), (0.3, ["wide_products", "crowds"])]
 )
 def test_wide_products(triton_device, used, check, h, tiers):
     data, weights = mixture(140, 50, triton_device), torch.rand(140, device=triton_device) + 0.1
     check(data, data[:9] + 0.1, h, "float32", weights)
     assert used[:2] == tiers
+
+
+@densities
+def test_clusters_in_many_dimensions_stay_on_the_tensor_cores(
+    triton_device, used, monkeypatch, check
+):
+    monkeypatch.setattr(crowds, "QUERIES_IN_A_CROWD", 2)
+    points = torch.randn(90, 50) + 1e4 + 30 * torch.randn(3, 50).repeat(30, 1)
+    check(*points.to(triton_device).split([70, 20]), 2.0, "float32")
+    assert used == ["wide_products", "crowds"]
+
+
+def test_crowds_leave_one_out_and_hand_on_what_they_cannot_hold(triton_device, used, monkeypatch):
+    monkeypatch.setattr(crowds, "QUERIES_IN_A_CROWD", 6)
+    data = torch.randn(60, 50) + 30 * torch.randn(2, 50).repeat(30, 1)
+    data[0], data[7] = 3e38, -1e3
+    result, expected = (
+        kde.leave_one_out(data.to(triton_device), 2.0),
+        reference.leave_one_out(data, 2.0),
+    )
+    torch.testing.assert_close(result.cpu(), expected.float(), rtol=1e-5, atol=1e-3)
+    assert used[:3] == ["wide_products", "crowds", "differences"]
 
 
 def test_wide_products_with_lists_another_kernel_and_one_left_out(triton_device, used):

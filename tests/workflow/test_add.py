@@ -54,7 +54,12 @@ def cut(task):
     return [x[task.keys.index(key)] for key in task.argument for x in (values, lengths, offsets)]
 
 
+def multiply(task):
+    return task.field.multiply(task.a, task.b)
+
+
 FUNCTIONS = {"kde": density, "matching": match, "gkr": evaluate, "jagged": cut}
+EXCEPTIONS = {"search_scaling": search, "gkr_multiply": multiply}
 POINTS = {
     "kde_anomaly": ["dataset=mnist-01"],
     "kde_kernels": ["kernel=cosine"],
@@ -71,7 +76,7 @@ def spoiled(result):
 
 @pytest.mark.parametrize("study", sorted(set(OURS.names("study")) - {"kde_oracle", "gkr_logup"}))
 def test_a_right_function_passes_the_check_and_a_wrong_one_fails_it(study):
-    right = search if study == "search_scaling" else FUNCTIONS[OURS.described(study).family]
+    right = EXCEPTIONS.get(study) or FUNCTIONS[OURS.described(study).family]
     job = config.compose(OURS, f"study={study}", "scale=smoke", *POINTS.get(study, []))
     points, make_case, _ = worker.plan(job)
     functions = {"right": right, "wrong": lambda task: spoiled(right(task))}

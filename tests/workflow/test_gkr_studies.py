@@ -9,7 +9,7 @@ import torch
 
 from experiments.baselines import gkr as peers
 from experiments.data import lookups, shards
-from experiments.studies import gkr_eval, gkr_logup
+from experiments.studies import gkr_eval, gkr_logup, gkr_multiply
 from experiments.studies._gkr import OURS, Workload, exact_values
 from flashkernels import gkr
 from tests.conftest import HAS_GPU
@@ -122,6 +122,15 @@ def test_every_prover_gives_the_same_proof_and_a_wrong_one_fails_the_check():
     assert columns["error_contract"] == 0 < min(v for k, v in columns.items() if k.endswith("_ms"))
     in_torch.columns[5][0] ^= 1
     assert case.assess("torch int64", in_torch)["error_contract"] > 1
+
+
+def test_every_multiplier_is_exact_and_a_wrong_last_product_fails_the_check():
+    case = gkr_multiply.case(gkr_multiply.Point(15), 0, torch.device("cuda" if HAS_GPU else "cpu"))
+    for method in (x for x in case.methods if x.name != gkr_multiply.TRAFFIC):
+        products = method.run()
+        assert case.assess(method.name, products)["error_contract"] == 0
+        products[-1, 3] ^= 1
+        assert case.assess(method.name, products)["error_contract"] > 1
 
 
 @pytest.mark.parametrize("example", ["gkr", "range_check"])

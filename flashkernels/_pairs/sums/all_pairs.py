@@ -12,8 +12,7 @@ from flashkernels._pairs.sums.tiers import Tier
 
 def sums(problem: Problem, tiers: Sequence[Tier]) -> Sums:
     """The first tier's sums, with the rows that it cannot vouch for done again by the next."""
-    run, rounding, _ = tiers[0]
-    found = run(problem, None)
+    rounding, found = tiers[0].rounding, tiers[0].run(problem, None)
     if rounding is None or bounds.all_trusted(rounding, problem, found.farthest):
         return found
     kept = bounds.trusted(rounding, problem, found)

@@ -52,7 +52,7 @@ def sums(
 ) -> Sums | None:
     """For an unfinished problem with finite points, each query skipping this share of its sum.
 
-    It is None if the lists turn out to hold over `most_pairs`.
+    It is None if the lists turn out to hold over `most_pairs`, or to take as long.
     """
     data, axes = problem.data, axes.to(problem.data.device)
     samples, sort = sketched(data, axes), lister_for(data.device).sort
@@ -78,6 +78,10 @@ def sums(
     lowest, widest, local = torch.stack([lowest, widest, visits.queries.radius.amax(1)]).cpu()
     farthest = max(float(samples.lengths.max()) / problem.unit, float(widest.max()))
     extent = _Extent(lowest, widest, local, farthest)
+    is_slow = visits.pairs * max(tier.slowdown for tier in tiers) > most_pairs
+    about_one_centre = (tier for tier in tiers if tier.rounding and not tier.is_local)
+    if is_slow and not any(_is_worth_a_try(ordered, tier, extent) for tier in about_one_centre):
+        return None
     found = (*_by_tiers(ordered, visits, tiers, share, extent, by_all_pairs), radius)
     log_sum, value, radius = (torch.empty_like(x).index_copy_(0, order, x) for x in found)
     return Sums(log_sum, value, radius, schedule="near_tiles")

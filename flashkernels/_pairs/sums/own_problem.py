@@ -4,6 +4,7 @@ The problems are centred, padded to whole tiles and joined into one, which the u
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -25,6 +26,7 @@ from flashkernels._pairs.sums.problem import (
     Weights,
 )
 from flashkernels._pairs.sums.shapes import LN2
+from flashkernels._pairs.sums.tiers import Tier
 from flashkernels._pairs.sums.visits import Listing, lister_for
 from flashkernels._runtime.devices import back_end, on_device_of
 
@@ -90,6 +92,48 @@ def sums(
     `data` is (b, n, d), `queries` (b, m, d), and each problem lies about the origin. Its weights,
     (b, n), have a largest of 1. The whole batch goes through the tiers together.
     """
+    problem, listing = _as_one(data, queries, bandwidth, log2_weights, reduction, dtype)
+    with on_device_of(data):
+        for run, rounding, *_ in _tiers(problem, precision):
+            found = run(problem, listing)
+            if rounding is None or bounds.all_trusted(rounding, problem, found.farthest):
+                break
+            if bounds.trusted(rounding, problem, found).all():
+                break
+    return _apart(found.log_sum, queries)[..., 0], _apart(found.value, queries)
+
+
+def uncentred_log_densities(
+    data: Tensor,
+    queries: Tensor,
+    bandwidth: tuple[float, ...],
+    reduction: Reduction,
+    precision: Precision,
+    dtype: torch.dtype,
+) -> Tensor | None:
+    """(b, m), or None unless the problems lie close enough together for the fastest tier."""
+    problem, listing = _as_one(data, queries, bandwidth, None, reduction, dtype)
+    run, rounding, *_ = _tiers(problem, precision)[0]
+    if rounding is None:
+        return None
+    with on_device_of(data):
+        found = run(problem, listing)
+    is_trusted = bounds.all_trusted(rounding, problem, found.farthest)
+    return _apart(found.value, queries)[..., 0] if is_trusted else None
+
+
+def _tiers(problem: Problem, precision: Precision) -> Sequence[Tier]:
+    return back_end("_pairs.sums", problem.data.device).tiers(problem, precision, _TUNING)
+
+
+def _as_one(
+    data: Tensor,
+    queries: Tensor,
+    bandwidth: tuple[float, ...],
+    log2_weights: Tensor | None,
+    reduction: Reduction,
+    dtype: torch.dtype,
+) -> tuple[Problem, _OwnTiles]:
     (b, n, d), m, tile = data.shape, queries.shape[1], lister_for(data.device).TILE
     make = _kept_tiles if _is_small(b, n, m, tile) else _OwnTiles.of
     listing = make(b, n, m, d, tile, data.device)
@@ -99,21 +143,15 @@ def sums(
         log2 = pad(log2_weights, (0, -n % tile), value=-math.inf).flatten()
         weights = weights._replace(log2=log2, log_range=log_range)
     finish = LogDensity(dtype) if reduction.moment == "none" else Mean(dtype)
-    problem = Problem(
-        _joined(data, tile), _joined(queries, tile), bandwidth, weights, reduction, finish
-    )
+    points = _joined(data, tile), _joined(queries, tile)
+    return Problem(*points, bandwidth, weights, reduction, finish), listing
 
-    tiers = back_end("_pairs.sums", data.device).tiers(problem, precision, _TUNING)
-    with on_device_of(data):
-        for run, rounding, _ in tiers:
-            found = run(problem, listing)
-            if rounding is None or bounds.all_trusted(rounding, problem, found.farthest):
-                break
-            if bounds.trusted(rounding, problem, found).all():
-                break
-    rows = listing.query_tiles * tile
-    log_sum, value = found.log_sum.view(b, rows), found.value.view(b, rows, -1)
-    return (log_sum, value) if rows == m else (log_sum[:, :m], value[:, :m])
+
+def _apart(rows: Tensor, queries: Tensor) -> Tensor:
+    """(b, m, columns), from a row for each of the joined queries."""
+    b, m, _ = queries.shape
+    by_problem = rows.view(b, len(rows) // b, -1)
+    return by_problem if by_problem.shape[1] == m else by_problem[:, :m]
 
 
 def _joined(points: Tensor, tile: int) -> Tensor:

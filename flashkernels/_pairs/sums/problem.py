@@ -13,7 +13,7 @@ from flashkernels._pairs.sums.shapes import (
     SCALE,
     Kernel,
     log_area,
-    log_volume,
+    log_height,
 )
 from flashkernels._runtime.arrays import require_finite
 
@@ -120,19 +120,16 @@ class Problem(NamedTuple):
         return EXPONENTIAL_UNIT if self.reduction.kernel == "exponential" else 1.0
 
     @property
-    def log_constant(self) -> float:
-        """The log of what divides a sum to make it a density."""
-        if self.reduction.on_sphere:
-            return self.weights.log_total + log_area(self.reduction.kernel, self.bandwidth[0])
-        volume = sum(map(math.log, self.bandwidth))
-        return (
-            self.weights.log_total + volume + log_volume(self.reduction.kernel, self.data.shape[1])
-        )
-
-    @property
     def log_height(self) -> float:
         """The log of one kernel's density at its centre."""
-        return self.weights.log_total - self.log_constant
+        if self.reduction.on_sphere:
+            return -log_area(self.reduction.kernel, self.bandwidth[0])
+        return log_height(self.reduction.kernel, self.bandwidth)
+
+    @property
+    def log_constant(self) -> float:
+        """The log of what divides a sum to make it a density."""
+        return self.weights.log_total - self.log_height
 
     def scale(self) -> Tensor:
         """What turns a length along each axis into a packed one."""

@@ -37,6 +37,11 @@ ARC_HALVINGS = 3
 ARC_SERIES = tuple(2 ** (2 * k - 1) / (k * k * math.comb(2 * k, k)) for k in range(11, 0, -1))
 
 
+def log_height(kernel: Kernel, widths: tuple[float, ...]) -> float:
+    """The log of the kernel's density at its centre, with this bandwidth along each axis."""
+    return -sum(map(math.log, widths)) - log_volume(kernel, len(widths))
+
+
 @lru_cache(maxsize=64)
 def log_volume(kernel: Kernel, d: int) -> float:
     """The log of the kernel's integral over d dimensions, at h = 1."""

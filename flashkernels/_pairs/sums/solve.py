@@ -154,7 +154,8 @@ class _Plan:
         sorting = self._costs.sorting(self._problem)
         if 2 * sorting > self._all_pairs_cost:  # then even the survey could cost a tenth
             return False
-        return sorting + self._listed_cost < 0.9 * self._all_pairs_cost
+        most_listed = (0.9 - sorting / self._all_pairs_cost) / self._slowdown
+        return self._survey.terms < most_listed and self._survey.listed < most_listed
 
     def _search_could_pay(self) -> bool:
         is_wide = len(self._problem.bandwidth) >= nearest_samples.FEWEST_AXES

@@ -15,6 +15,7 @@ from flashkernels._pairs.tile_tree import Axes
 from flashkernels._runtime.devices import CPU
 
 _SAMPLES, _QUERIES = 256, 24
+_BOXED = 64  # of those samples, whose tiles are tested
 
 Floats = NDArray[np.float64]
 
@@ -23,12 +24,13 @@ class Survey:
     """For sums that may skip this share of themselves, in tiles of this many points."""
 
     def __init__(self, problem: Problem, share: float, tile: int) -> None:
-        self._scale = per_axis(problem.bandwidth, CPU, 1.0, -1)
-        self._probes = _probe(problem.data, _SAMPLES, 0), _probe(problem.queries, _QUERIES, 1)
-        self._tiles = len(problem.data) / tile, len(problem.queries) / tile
-        # Products stay in torch, since NumPy's threads would go on spinning during the sweep.
-        x, q = self._scaled(self._probes[0][0])
-        squares = torch.cdist(q, x).square_().numpy()
+        data, queries = problem.data, problem.queries
+        self._tiles, self._bandwidth = (len(data) / tile, len(queries) / tile), problem.bandwidth
+        self._probes = torch.cat([_probe(data, _SAMPLES, 0), _probe(queries, _QUERIES, 1)])
+        # On the points' own device, since a GPU's host may be busy with other work.
+        scale = per_axis(problem.bandwidth, data.device, 1.0, -1)
+        x, q = _in_range(self._probes * scale).split(_SAMPLES)
+        squares = torch.cdist(q, x, compute_mode="donot_use_mm_for_euclid_dist").cpu().numpy() ** 2
         self._reach = _squared_reach(problem, squares, share)
         # The share of pairs whose terms matter. It cannot be measured below 1 / _SAMPLES.
         self.terms = float((squares <= self._reach).mean())
@@ -36,23 +38,32 @@ class Survey:
     @cached_property
     def axes(self) -> Axes:
         """On which to sort, in bandwidths."""
-        return tile_tree.principal_axes(self._probes[0], self._scale)
+        scale = per_axis(self._bandwidth, CPU, 1.0, -1)
+        return tile_tree.principal_axes(self._on_host[:_SAMPLES], scale)
 
     @cached_property
     def listed(self) -> float:
         """The share of all pairs that lie in near tiles."""
-        centre, _, basis = self.axes
-        x, q = ((z if basis is None else z @ basis).numpy() for z in self._scaled(centre))
+        centre, scale, basis = self.axes
+        z = _in_range((self._on_host - centre) * scale)
+        # Products stay in torch, since NumPy's threads would go on spinning during the sweep.
+        x, q = np.split((z if basis is None else z @ basis).numpy(), [_SAMPLES])
         widths = _tile_widths(x, self._tiles[0]) + _tile_widths(q, self._tiles[1])
-        gaps = (np.abs(q[:, None] - x) - widths / 2).clip(0)
+        gaps = np.maximum(np.abs(q[:, None] - x[:_BOXED]) - widths / 2, 0)
         is_near = np.einsum("ijk,ijk->ij", gaps, gaps) <= self._reach
         # Tiles are smaller where points are dense. In few dimensions it is closer to take shares
         # for volumes: a query's reach, widened by a tile of samples and a tile of queries.
         volumes, d = (self.terms, *(1 / max(count, 1) for count in self._tiles)), x.shape[1]
         return min(float(is_near.mean()), sum(volume ** (1 / d) for volume in volumes) ** d)
 
-    def _scaled(self, centre: Tensor) -> list[Tensor]:
-        return [((probe - centre) * self._scale).clamp_(-1e50, 1e50) for probe in self._probes]
+    @cached_property
+    def _on_host(self) -> Tensor:
+        return self._probes.cpu().double().nan_to_num()
+
+
+def _in_range(points: Tensor) -> Tensor:
+    """In place: finite, and small enough to square."""
+    return points.nan_to_num_().clamp_(-1e50, 1e50)
 
 
 def _squared_reach(problem: Problem, squares: Floats, share: float) -> Floats | float:
@@ -66,9 +77,8 @@ def _squared_reach(problem: Problem, squares: Floats, share: float) -> Floats | 
 
 
 def _probe(points: Tensor, count: int, seed: int) -> Tensor:
-    """Finite rows, at random because a stride could pick one column of a mesh."""
-    rows = _rows(len(points), count, seed, points.device)
-    return points[rows].cpu().double().nan_to_num_()
+    """At random, because a stride could pick one column of a mesh."""
+    return points.index_select(0, _rows(len(points), count, seed, points.device))
 
 
 @lru_cache(maxsize=16)

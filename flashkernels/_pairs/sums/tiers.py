@@ -20,6 +20,7 @@ class Tier(NamedTuple):
     run: Callable[[Problem, Listing | None], Sums]
     rounding: Rounding | None
     is_local: bool = False
+    slowdown: float = 1  # where the tiers of all pairs can be this many times as fast
 
 
 class Costs(NamedTuple):

@@ -27,7 +27,7 @@ def list_chunks(tables: Tensor, chunks: Chunks, length: int) -> None:
 def in_field(cells: Tensor, columns: Columns, field: Field) -> bool:
     chunks = columns.chunks()
     count, reply = chunks.starts.numel(), mailbox(cells.get_device(), 1)
-    reply.tensor.zero_()
+    reply.clear()
     with on_device_of(cells):
         cell_check.launch(
             (cdiv(count, _CHECKED), 1),

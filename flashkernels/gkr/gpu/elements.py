@@ -15,7 +15,7 @@ _ROWS = 512
 
 def elementwise(operation: str, a: Tensor, b: Tensor, out: Tensor, field: Field) -> bool:
     count, reply = out.shape[0], mailbox(out.get_device(), 1)
-    reply.tensor.zero_()
+    reply.clear()
     with on_device_of(out):
         combine.launch(
             (cdiv(count, _ROWS), 1),

@@ -11,6 +11,7 @@ import torch
 
 from flashkernels._pairs.sums import bounds
 from flashkernels._pairs.sums.gpu import (
+    crowds,
     cumulative,
     differences,
     grid,
@@ -34,6 +35,7 @@ COSTS = Costs(
 # In fewer dimensions, direct differences cost no more than the exponential itself.
 TENSOR_CORES_FROM = 4
 
+_DIFFERENCES_SLOWDOWN = 6  # in many dimensions, against products over all pairs
 _EXACT = Tier(partial(differences.run, dtype=torch.float64), None)
 
 
@@ -51,7 +53,9 @@ def tiers(problem: Problem, precision: Precision, tuning: Tuning) -> tuple[Tier,
         return usual
     if one_launch.applies(problem):
         return _one_launch(d), *usual
-    return (_wide_products(d, cores), *usual) if _is_wide(problem, precision) else usual
+    if _is_wide(problem, precision):
+        return _wide_products(d, cores), usual[0]._replace(run=crowds.run), *usual[1:]
+    return usual
 
 
 def near_tiers(problem: Problem, precision: Precision) -> tuple[Tier, ...]:
@@ -66,7 +70,8 @@ def near_tiers(problem: Problem, precision: Precision) -> tuple[Tier, ...]:
     if TENSOR_CORES_FROM <= d <= bounds.AXIS_CHUNK and problem.reduction.values is None:
         found.append(Tier(local_products.run, bounds.local_product_rounding(d, cores), True))
     rounding = bounds.moved_in_float32(bounds.difference_rounding(d))
-    return *found, Tier(differences.run_locally, rounding, is_local=True), _EXACT
+    slowdown = _DIFFERENCES_SLOWDOWN if _is_wide(problem, precision) else 1
+    return *found, Tier(differences.run_locally, rounding, True, slowdown), _EXACT
 
 
 @lru_cache(maxsize=64)

@@ -101,7 +101,7 @@ def _slot(rows, axes, HEIGHT: tl.constexpr, TILE: tl.constexpr):
 @packing.packing_kernel
 def _pack(
     data, queries, scale, radius, extents, log_weights, packed, n, m, padded_n, padded_m,
-    D: tl.constexpr, ROWS: tl.constexpr, TRANSPOSED: tl.constexpr,
+    D: tl.constexpr, ROWS: tl.constexpr, ABOUT_QUERIES: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr, AXES: tl.constexpr,
 ):  # fmt: skip
     """Float32 coordinates are centred and scaled. Float64 ones are the points as they are."""
@@ -112,7 +112,7 @@ def _pack(
     centre_square = tl.zeros((), tl.float64)
     for first in range(0, D, AXES):
         axes = first + tl.arange(0, AXES)
-        centre = centre_of(data, queries, n, m, axes, D, TRANSPOSED)
+        centre = centre_of(data, queries, n, m, axes, D, ABOUT_QUERIES)
         centre_square += squared_norm(centre, scale, axes, D)
         row, axis = rows[:, None], axes[None, :]
 

@@ -22,7 +22,8 @@ MOST_PAIRS = 1 << 22  # beyond which the other tiers' faster sweeps repay their 
 _MOST_SAMPLES, _MOST_AXES = 1 << 13, 16
 _QUERIES, _ENTRIES = 4, 1024  # of a program, and of the samples in one of its steps
 _WIDEST_RANGE = 1e15  # of a bandwidth from 1, so that its inverse is an ordinary float32
-_LARGEST, _SCALE = tl.constexpr(bounds.DIFFERENCE_CLIP**2), tl.constexpr(SCALE)
+_NEAR = 500.0  # bandwidths from the origin, within which float32 is sure to hold a move
+_LARGEST, _LARGEST_NEAR = (tl.constexpr(x**2) for x in (bounds.DIFFERENCE_CLIP, _NEAR * SCALE))
 
 
 def applies(problem: Problem) -> bool:
@@ -40,29 +41,31 @@ def applies(problem: Problem) -> bool:
 
 
 def run(problem: Problem, visits: Listing | None) -> Sums:
-    """The extent is that of the queries from the origin, or infinite if any u is out of range."""
+    """The extent bounds the queries' from the origin, and is infinite if any u is out of range."""
     data, (m, d) = problem.data, problem.queries.shape
-    programs, axes, outputs = cdiv(m, _QUERIES), next_power_of_2(d), finishing(problem)
-    extents, watcher = mailbox(data.get_device(), programs), progress.announce(problem.pairs)
+    axes, outputs = next_power_of_2(d), finishing(problem)
+    flags, watcher = mailbox(data.get_device(), 2), progress.announce(problem.pairs)
+    flags.clear()
     _sum.launch(
-        (programs, 1),
-        data=data, queries=problem.queries, scale=problem.scale(), extents=extents.tensor,
+        (cdiv(m, _QUERIES), 1),
+        data=data, queries=problem.queries, scale=problem.scale(), flags=flags.tensor,
         n=data.shape[0], m=m, MOMENT=problem.reduction.moment, COLUMNS=problem.columns,
         D=d, AXES=axes, BM=_QUERIES, BN=_ENTRIES // axes, **outputs,
     )  # fmt: skip
-    extents.post()
-    farthest, log_sum, radius = max(extents.collect(programs)), outputs["log_sum"], None
+    flags.post()
+    (is_far, is_out_of_range), log_sum, radius = flags.collect(2), outputs["log_sum"], None
+    farthest = bounds.DIFFERENCE_CLIP / SCALE if is_far else _NEAR
     if watcher:
         watcher.advance(problem.pairs)
-    if farthest == math.inf:
+    if is_out_of_range:
         problem.require_finite()
-        radius = torch.full_like(log_sum, math.inf)
+        farthest, radius = math.inf, torch.full_like(log_sum, math.inf)
     return Sums(log_sum, outputs["value"], radius, farthest, centre=0.0)
 
 
 @kernel(sizes="n m", unaligned="queries origin")
 def _sum(
-    data, queries, scale, extents, log_sum, value, coefficients, origin, n, m,
+    data, queries, scale, flags, log_sum, value, coefficients, origin, n, m,
     MOMENT: tl.constexpr, COLUMNS: tl.constexpr, D: tl.constexpr, AXES: tl.constexpr,
     BM: tl.constexpr, BN: tl.constexpr,
 ):  # fmt: skip
@@ -98,6 +101,6 @@ def _sum(
         top.reshape(BM), tl.sum(total * share, 1).reshape(BM).to(tl.float64),
         tl.sum(moment * share, 1).to(tl.float64), COLUMNS,
     )  # fmt: skip
-    length = tl.sqrt(tl.max(tl.sum(q * factor * (q * factor), 2))) / _SCALE
-    is_bad = (tl.max(largest) > 0) | ~(length * length < _LARGEST)
-    tl.store(extents + tl.program_id(0), tl.where(is_bad, float("inf"), length))
+    square = tl.max(tl.sum(q * factor * (q * factor), 2))
+    tl.store(flags, 1, square > _LARGEST_NEAR)
+    tl.store(flags + 1, 1, (tl.max(largest) > 0) | ~(square < _LARGEST))

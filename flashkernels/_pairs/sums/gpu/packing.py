@@ -35,7 +35,11 @@ def padded_sizes(problem: Problem, visits: Listing | None, tiles: Tiles) -> tupl
 
 
 def pack(
-    packer: Launcher, problem: Problem, padded: tuple[int, int], **arguments: Any
+    packer: Launcher,
+    problem: Problem,
+    padded: tuple[int, int],
+    about_queries: bool = False,
+    **arguments: Any,
 ) -> Callable[[Tensor, Tensor], Sums]:
     """Launch a packing kernel. Returns a function that adds its measurements to a sweep's results.
 
@@ -45,17 +49,18 @@ def pack(
     (n, d), m, programs = data.shape, queries.shape[0], max(padded) // ROWS
     radius = data.new_empty(m, dtype=torch.float32)
     extents = mailbox(data.get_device(), programs + 1)
+    about_queries |= problem.purpose.use == "pull"  # whose queries were the forward sum's samples
     packer.launch(
         (programs, 1),
         data=data, queries=queries, scale=problem.scale(), radius=radius, extents=extents.tensor,
         n=n, m=m, padded_n=padded[0], padded_m=padded[1],
-        D=d, ROWS=ROWS, TRANSPOSED=problem.purpose.use == "pull", **arguments,
+        D=d, ROWS=ROWS, ABOUT_QUERIES=about_queries, **arguments,
     )  # fmt: skip
     extents.post()
 
     def with_extent(log_sum: Tensor, value: Tensor) -> Sums:
         radii = extents.collect(programs + 1)
-        centre, farthest = radii.pop(), max(radii)
+        centre, farthest = float(radii[-1]), float(radii[:-1].max())
         if farthest == math.inf:
             problem.require_finite()
         return Sums(log_sum, value, radius, farthest, centre=centre)
@@ -72,9 +77,9 @@ def load_points(points, count, rows, axes, D: tl.constexpr):
 
 
 @triton.jit
-def centre_of(data, queries, n, m, axes, D: tl.constexpr, TRANSPOSED: tl.constexpr):
-    """The trimmed mean of a few samples. Every program finds it anew, which saves a launch."""
-    points, count = queries if TRANSPOSED else data, m if TRANSPOSED else n
+def centre_of(data, queries, n, m, axes, D: tl.constexpr, ABOUT_QUERIES: tl.constexpr):
+    """The trimmed mean of a few points. Every program finds it anew, which saves a launch."""
+    points, count = queries if ABOUT_QUERIES else data, m if ABOUT_QUERIES else n
     rows = tl.arange(0, _CENTRE_ROWS).to(tl.int64) * count // _CENTRE_ROWS
     probe, _ = load_points(points, count, rows, axes, D)
     deviation = tl.abs(probe - tl.sum(probe, 0)[None, :] / _CENTRE_ROWS)

@@ -44,7 +44,13 @@ WIDEST_SLICE = 64
 _CHUNK, _CLIP = tl.constexpr(AXIS_CHUNK), tl.constexpr(PRODUCT_CLIP)
 
 
-def run(problem: Problem, visits: Listing | None, split: bool, tiles: Tiles | None = None) -> Sums:
+def run(
+    problem: Problem,
+    visits: Listing | None,
+    split: bool,
+    tiles: Tiles | None = None,
+    about_queries: bool = False,
+) -> Sums:
     d = problem.data.shape[1]
     chunks, offset = cdiv(d, AXIS_CHUNK), problem.reduction.moment == "offset"
     given, columns = problem.reduction.values, problem.columns
@@ -67,7 +73,7 @@ def run(problem: Problem, visits: Listing | None, split: bool, tiles: Tiles | No
     weights = problem.weights.log2
     log_weights = None if weights is None else packed.new_empty(padded_n, dtype=torch.float32)
     with_extent = packing.pack(
-        _pack, problem, padded,
+        _pack, problem, padded, about_queries,
         packed=packed, given_weights=weights, log_weights=log_weights,
         CHUNKS=chunks, K=depth, VALUES=offset, ABOUT_OWN_TERM=about_own_term,
     )  # fmt: skip
@@ -142,7 +148,7 @@ def _store_operand(row_starts, z, bias, K: tl.constexpr, QUERY: tl.constexpr):
 def _pack(
     data, queries, scale, radius, extents, packed, given_weights, log_weights,
     n, m, padded_n, padded_m,
-    D: tl.constexpr, ROWS: tl.constexpr, TRANSPOSED: tl.constexpr,
+    D: tl.constexpr, ROWS: tl.constexpr, ABOUT_QUERIES: tl.constexpr,
     CHUNKS: tl.constexpr, K: tl.constexpr, VALUES: tl.constexpr, ABOUT_OWN_TERM: tl.constexpr,
 ):  # fmt: skip
     """Both operands, any weights, and the values if the sweep will find the offset."""
@@ -164,7 +170,7 @@ def _pack(
     centre_square = tl.zeros((), tl.float64)
     for chunk in range(CHUNKS):
         axes = chunk * _CHUNK + tl.arange(0, _CHUNK)
-        centre = centre_of(data, queries, n, m, axes, D, TRANSPOSED)
+        centre = centre_of(data, queries, n, m, axes, D, ABOUT_QUERIES)
         centre_square += squared_norm(centre, scale, axes, D)
         offsets = (rows * CHUNKS + chunk) * K
         if first_row < padded_n:

@@ -85,7 +85,7 @@ def _store_chunk(
 def _pack(
     data, queries, scale, radius, extents, log_weights,
     packed_samples, packed_queries, sample_terms, query_norms, n, m, padded_n, padded_m,
-    D: tl.constexpr, ROWS: tl.constexpr, TRANSPOSED: tl.constexpr, CHUNKS: tl.constexpr,
+    D: tl.constexpr, ROWS: tl.constexpr, ABOUT_QUERIES: tl.constexpr, CHUNKS: tl.constexpr,
 ):  # fmt: skip
     """Operands are (rows, CHUNKS, halves). `sample_terms` has the squared norms, then log2 w."""
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
@@ -93,7 +93,7 @@ def _pack(
     q_norm, x_squares, q_squares = x_norm, x_norm, x_norm
     for chunk in range(CHUNKS):
         axes = chunk * _DEPTH + tl.arange(0, _DEPTH)
-        centre = centre_of(data, queries, n, m, axes, D, TRANSPOSED)
+        centre = centre_of(data, queries, n, m, axes, D, ABOUT_QUERIES)
         norm, squares = _store_chunk(
             data, n, padded_n, packed_samples, rows, chunk, centre, scale, D, CHUNKS
         )
