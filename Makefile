@@ -16,6 +16,9 @@ reference-papers: $(READY)
 	$(BIN)/snakemake --config run=reference
 	$(BIN)/snakemake --config run=reference-cpu
 
+# The workers share the cores, so a thread that waits must not spin.
+test: export OMP_WAIT_POLICY = passive
+test: export OPENBLAS_NUM_THREADS = 1
 test: $(READY)
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 

@@ -292,7 +292,23 @@ sources:
         of: torch
         at: {samples: embeddings}
         at_least: 2
-      - text: Plain KDE at d = 128 and 768, FlashSinkhorn's time over ours
+      - text: On normal data at d = 128 and 768, FlashSinkhorn's time over ours
+        <<: *real
+        of: FlashSinkhorn
+        at: {samples: normal, d: [128, 768]}
+        at_least: 1
+        note: Its arithmetic is inexact.
+      - text: There, our default's time over all pairs'
+        study: kde_real_data
+        at: {samples: normal, d: [128, 768]}
+        over: flashkernels, exhaustive
+        at_most: 1.1
+      - text: The same for the published mixture, up to n = 131,072
+        study: kde_runtime
+        at: {d: 16, n: [2048, 8192, 32768, 131072]}
+        over: flashkernels, exhaustive
+        at_most: 1.1
+      - text: On that mixture at d = 128 and 768, FlashSinkhorn's time for plain KDE over ours
         <<: *dimension
         of: FlashSinkhorn
         at: {estimator: kde, d: [128, 768]}

@@ -1,5 +1,6 @@
 """Back ends under test. Without a GPU, the Triton kernels run in Triton's interpreter."""
 
+import gc
 import os
 import sys
 from contextlib import contextmanager
@@ -33,6 +34,11 @@ def pytest_configure():
         from tests import interpreter
 
         interpreter.skip_idle_work()
+
+
+def pytest_collection_finish():
+    gc.freeze()  # so that collecting the interpreter's garbage walks no peer's modules
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ study:
       shape:  [peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, skewed, skewed, skewed]
       d:      [1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     16,    16,    16,    16,    16,    16,    16,    16,    1,      1,      1]
       factor: [1,     1,     1,     1,     1,     1,     0.18,  0.25,  0.35,  0.5,   0.7,   1,     1,     1,     0.5,   0.6,   0.7,   0.8,   1.3,   1,      1,      1]
-      n:      [128,   256,   512,   1024,  2048,  4096,  4096,  4096,  4096,  4096,  4096,  3000,  10000, 30000, 10000, 10000, 10000, 10000, 10000, 250,    1000,   4000]
+      n:      [128,   256,   512,   1024,  2048,  4096,  4096,  4096,  4096,  4096,  4096,  3000,  10000, 30000, 3000,  3000,  3000,  3000,  3000,  250,    1000,   4000]
     paper:
       shape:  [peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks, peaks,  peaks,  peaks,   peaks,  peaks,  peaks,  peaks,  peaks,  skewed, skewed, skewed]
       d:      [1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     1,     16,    16,    16,    16,     16,     16,      16,     16,     16,     16,     16,     1,      1,      1]

@@ -27,12 +27,12 @@ study:
       h:        [0.3,      0.3,       0.3,          0.3,          0.1,      0.1,       0.1,          0.1,          8.0,      8.0,          0.2,        0.03]
       n:        [100000,   100000,    100000,       100000,       100000,   100000,    100000,       100000,       100000,   100000,       16384,      16384]
     paper:
-      samples:  [pixels,   pixels,  patches,  patches, patches,  patches, clusters, clusters, towns,    towns,    cauchy,   cities,      normal,      normal,       normal,        normal,  embeddings, embeddings, embeddings, embeddings, embeddings, embeddings]
-      d:        [5,        5,       9,        9,       16,       16,      16,       16,       2,        2,        3,        2,           2,           2,            2,             2,       128,        128,        384,        384,        768,        768]
-      estimate: [gaussian, debias,  gaussian, debias,  gaussian, debias,  gaussian, debias,   gaussian, gaussian, gaussian, gaussian,    gaussian,    epanechnikov, leave_one_out, cv,      gaussian,   gaussian,   gaussian,   gaussian,   gaussian,   gaussian]
-      queries:  [samples,  samples, samples,  samples, samples,  samples, samples,  samples,  samples,  samples,  samples,  "2048x1024", "1024x1024", samples,      samples,       samples, others,     others,     others,     others,     others,     others]
-      h:        [8.0,      8.0,     4.0,      4.0,     6.0,      6.0,     0.7,      0.7,      0.3,      0.3,      0.1,      0.1,         0.1,         0.1,          0.1,           0.1,     0.2,        0.03,       0.2,        0.03,       0.2,        0.03]
-      n:        [262144,   262144,  262144,   262144,  262144,   262144,  262144,   262144,   1048576,  10485760, 1048576,  234908,      1048576,     1048576,      1048576,       1048576, 131072,     131072,     131072,     131072,     131072,     131072]
+      samples:  [pixels,   pixels,  patches,  patches, patches,  patches, clusters, clusters, towns,    towns,    cauchy,   cities,      normal,      normal,       normal,        normal,  embeddings, embeddings, embeddings, embeddings, embeddings, embeddings, normal,   normal]
+      d:        [5,        5,       9,        9,       16,       16,      16,       16,       2,        2,        3,        2,           2,           2,            2,             2,       128,        128,        384,        384,        768,        768,        128,      768]
+      estimate: [gaussian, debias,  gaussian, debias,  gaussian, debias,  gaussian, debias,   gaussian, gaussian, gaussian, gaussian,    gaussian,    epanechnikov, leave_one_out, cv,      gaussian,   gaussian,   gaussian,   gaussian,   gaussian,   gaussian,   gaussian, gaussian]
+      queries:  [samples,  samples, samples,  samples, samples,  samples, samples,  samples,  samples,  samples,  samples,  "2048x1024", "1024x1024", samples,      samples,       samples, others,     others,     others,     others,     others,     others,     others,   others]
+      h:        [8.0,      8.0,     4.0,      4.0,     6.0,      6.0,     0.7,      0.7,      0.3,      0.3,      0.1,      0.1,         0.1,         0.1,          0.1,           0.1,     0.2,        0.03,       0.2,        0.03,       0.2,        0.03,       1.0,      1.0]
+      n:        [262144,   262144,  262144,   262144,  262144,   262144,  262144,   262144,   1048576,  10485760, 1048576,  234908,      1048576,     1048576,      1048576,       1048576, 131072,     131072,     131072,     131072,     131072,     131072,     131072,   131072]
 samples: ${study.sweep.${scale.name}.samples}
 d: ${study.sweep.${scale.name}.d}
 estimate: ${study.sweep.${scale.name}.estimate}

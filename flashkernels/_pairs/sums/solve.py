@@ -84,7 +84,8 @@ class _Plan:
         if schedule == "near_tiles" or (schedule is None and self._near_tiles_pay()):
             problem.require_finite()
             tiers = self._back_end.near_tiers(problem, self._precision)
-            tiers = tiers[-1:] if problem.purpose.use == "second moment" else tiers
+            is_short = not schedule and self._survey.listed * len(problem.data) < self._costs.check
+            tiers = tiers[-1:] if is_short or problem.purpose.use == "second moment" else tiers
             kept = self._kept or KeptOrder()
             most = math.inf if schedule else problem.pairs / self._slowdown
             if sums := near_tiles.sums(

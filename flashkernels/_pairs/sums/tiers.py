@@ -29,6 +29,7 @@ class Costs(NamedTuple):
     axes_in_a_pair: float  # the further axes that double that time
     sort: float  # to sort points and list their tiles, however few they are
     sorted_point: float
+    check: float  # for each query, to vouch for float32: shorter lists go straight to float64
     search: float  # to find the nearest samples, however few they are
     searched_entry: float  # for each coordinate of each sample
     searched_share: float  # of the time for all pairs in float32

@@ -12,7 +12,7 @@ from flashkernels._pairs.sums.tiers import Costs, Tier
 __all__ = ["COSTS", "cumulative", "grid", "listing", "near_tiers", "tiers"]
 
 COSTS = Costs(
-    axes_in_a_pair=13, sort=1.5e7, sorted_point=1500,
+    axes_in_a_pair=13, sort=1.5e7, sorted_point=1500, check=1500,
     search=1e8, searched_entry=50, searched_share=0.6,
     grid=5e6, grid_axis=300, grid_term=2, grid_node=10,
 )  # fmt: skip

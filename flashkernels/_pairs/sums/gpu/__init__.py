@@ -28,7 +28,7 @@ from flashkernels._pairs.tensor_cores import TensorCores, tensor_cores_of
 __all__ = ["COSTS", "cumulative", "grid", "listing", "near_tiers", "tiers"]
 
 COSTS = Costs(
-    axes_in_a_pair=20, sort=7e9, sorted_point=5000,
+    axes_in_a_pair=20, sort=7e9, sorted_point=5000, check=0,
     search=8e9, searched_entry=15, searched_share=0.2,
     grid=1.5e9, grid_axis=100, grid_term=6, grid_node=20,
 )  # fmt: skip
