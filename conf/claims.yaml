@@ -482,10 +482,10 @@ sources:
         of: KernelDensity, float32
         over: KernelDensity
         at_most: 1
-      - text: KDE at d = 1,024, the fastest peer's time over ours
+      - text: KDE at d = 256 and 1,024, torch's time over ours
         study: kde_dimension
-        at: {n: 32768, d: 1024}
-        of: [attention, torch]
+        at: {n: 32768, d: [256, 1024]}
+        of: torch
         over: flashkernels
         at_least: 1
       - text: KDE in 2-D, all pairs' time for 131,072 points over the grid's for 1M

@@ -18,7 +18,9 @@ _ABOUT_OWN_TERM = Reduction(moment="offset", includes_own_term=True)
 _ROUNDING = 3e-5
 # Lengths between this and its inverse, and their ratios to a bandwidth, are well within float32.
 _ORDINARY = 1e30
-_SMALL = 1 << 34  # pairs times axes, which take a GPU about half a millisecond
+# A GPU sums this many pairs in half a millisecond, and by no other schedule. Only that one measures
+# the extent, without which a first try in float32 would always be done again.
+_SMALL_PAIRS, _SMALL_AXES = 1 << 30, 16
 
 
 def score(inputs: Inputs, frame: Frame) -> Tensor:
@@ -41,12 +43,8 @@ def debias(inputs: Inputs, frame: Frame, pilot: Frame) -> Tensor:
     if frame.shear is None and pilot.shear is None:
         (step, gain), x = _step(frame.widths, pilot.widths), inputs.data
         # A small call on a GPU first tries the inputs' own type, which spares it a launch.
-        is_small = (
-            x.is_cuda
-            and inputs.space is None
-            and frame is pilot
-            and x.shape[0] * x.numel() <= _SMALL
-        )
+        work = x.shape[0] ** 2 * max(x.shape[1] / _SMALL_AXES, 1)
+        is_small = x.is_cuda and inputs.space is None and frame is pilot and work <= _SMALL_PAIRS
         for dtype in dict.fromkeys([inputs.dtype] * is_small + [torch.float64]):
             sums = inputs.solve(_move(x, pilot, inputs, MovedSample(dtype, step), gain))
             moved, largest_rounding = sums.value, (sums.centre + sums.farthest) * 2**-24

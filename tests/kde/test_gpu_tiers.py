@@ -6,7 +6,7 @@ import torch
 
 from flashkernels import kde
 from flashkernels._pairs.sums import all_pairs, bounds, gpu
-from flashkernels._pairs.sums.gpu import crowds, local_products, one_launch, products
+from flashkernels._pairs.sums.gpu import crowds, differences, local_products, one_launch, products
 from flashkernels._pairs.sums.problem import LogDensity, Problem, Reduction, Tuning
 from flashkernels._pairs.sums.shapes import SCALE
 from flashkernels._pairs.tensor_cores import tensor_cores_of
@@ -69,7 +69,7 @@ def test_one_launch_hands_on_what_float32_cannot_square(triton_device, used, sid
 
 @densities
 @pytest.mark.parametrize(
-    ("h", "tiers"), [(1.5, ["wide_products"]), (0.3, ["wide_products", "crowds"])]
+    ("h", "tiers"), [(1.5, ["wide_products"]), (0.3, ["wide_products", "products"])]
 )
 def test_wide_products(triton_device, used, check, h, tiers):
     data, weights = mixture(140, 50, triton_device), torch.rand(140, device=triton_device) + 0.1
@@ -84,7 +84,7 @@ def test_clusters_in_many_dimensions_stay_on_the_tensor_cores(
     monkeypatch.setattr(crowds, "QUERIES_IN_A_CROWD", 2)
     points = torch.randn(90, 50) + 1e4 + 30 * torch.randn(3, 50).repeat(30, 1)
     check(*points.to(triton_device).split([70, 20]), 2.0, "float32")
-    assert used == ["wide_products", "crowds"]
+    assert used == ["wide_products", "products", "crowds"]
 
 
 def test_crowds_leave_one_out_and_hand_on_what_they_cannot_hold(triton_device, used, monkeypatch):
@@ -96,7 +96,7 @@ def test_crowds_leave_one_out_and_hand_on_what_they_cannot_hold(triton_device, u
         reference.leave_one_out(data, 2.0),
     )
     torch.testing.assert_close(result.cpu(), expected.float(), rtol=1e-5, atol=1e-3)
-    assert used[:3] == ["wide_products", "crowds", "differences"]
+    assert used[:4] == ["wide_products", "products", "crowds", "differences"]
 
 
 def test_wide_products_with_lists_another_kernel_and_one_left_out(triton_device, used):
@@ -140,5 +140,29 @@ def test_two_clusters_stay_on_the_fastest_tier(triton_device, monkeypatch):
     monkeypatch.setattr(one_launch, "MOST_PAIRS", 0)
     monkeypatch.setattr(gpu, "_usual_tiers", gpu._usual_tiers.__wrapped__)
     moved = kde.debias(data, 1.0, _tuning=Tuning(schedule="near_tiles"))
-    assert queries == [768, 2]
+    assert queries in ([768, 2], [768, 2] * 2)  # a small call on a GPU first tries float32
     torch.testing.assert_close(moved.double(), reference.debias(data, 1.0), atol=1.4e-4, rtol=0)
+
+
+def test_clusters_in_many_dimensions_are_debiased_on_the_tensor_cores(triton_device, monkeypatch):
+    """Samples with neighbours would be too far from the centre, but these have none."""
+    monkeypatch.setattr(differences, "run_locally", None)
+    data = (2 * torch.randn(200, 40) + torch.tensor([3.0, -3.0]).repeat(100)[:, None]).to(
+        triton_device
+    )
+    moved = kde.debias(data, 1.0, _tuning=Tuning(schedule="near_tiles"))
+    torch.testing.assert_close(moved.double(), reference.debias(data, 1.0), atol=1.4e-4, rtol=0)
+
+
+def test_crowds_keep_what_one_centre_would(triton_device, monkeypatch):
+    """So far out, a row is trusted only if the samples' extent is known."""
+    monkeypatch.setattr(crowds, "QUERIES_IN_A_CROWD", 20)
+    x, q = torch.randn(230, 64).to(triton_device).split([150, 80])
+    weights = read(x, q, None, None, None).weights
+    problem = Problem(x, q, (0.22,) * 64, weights, Reduction(), LogDensity(x.dtype))
+    rounding, found = (
+        bounds.product_rounding(64, tensor_cores_of(x.device)),
+        crowds.run(problem, None),
+    )
+    assert bounds.trusted(rounding, problem, found).all()
+    assert not bounds.trusted(rounding, problem, found._replace(farthest=torch.inf)).any()

@@ -124,7 +124,8 @@ def _by_tiers(
     value = log_sum.new_empty((m, problem.columns) if problem.columns else m)
     is_left = torch.ones_like(extent.least, dtype=torch.bool)
     for tier in tiers:
-        tiles = (is_left & _is_worth_a_try(problem, tier, extent)).nonzero()[:, 0]
+        is_tried = tier.is_always_tried or _is_worth_a_try(problem, tier, extent)
+        tiles = (is_left & is_tried).nonzero()[:, 0]
         if not len(tiles):
             continue
         if len(tiles) == len(is_left):

@@ -20,6 +20,7 @@ class Tier(NamedTuple):
     run: Callable[[Problem, Listing | None], Sums]
     rounding: Rounding | None
     is_local: bool = False
+    is_always_tried: bool = False  # on listed tiles, even where a guess says that it will fail
     slowdown: float = 1  # where the tiers of all pairs can be this many times as fast
 
 

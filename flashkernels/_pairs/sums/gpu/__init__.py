@@ -54,7 +54,9 @@ def tiers(problem: Problem, precision: Precision, tuning: Tuning) -> tuple[Tier,
     if one_launch.applies(problem):
         return _one_launch(d), *usual
     if _is_wide(problem, precision):
-        return _wide_products(d, cores), usual[0]._replace(run=crowds.run), *usual[1:]
+        about_one_centre, *slower = usual
+        in_crowds = about_one_centre._replace(run=crowds.run)
+        return _wide_products(d, cores), about_one_centre, in_crowds, *slower
     return usual
 
 
@@ -66,12 +68,13 @@ def near_tiers(problem: Problem, precision: Precision) -> tuple[Tier, ...]:
     if _is_wide(problem, precision):
         found.append(_wide_products(d, cores))
     if d >= TENSOR_CORES_FROM:
-        found.append(_products(d, precision, cores))
+        # Beyond the local products' reach, the next tier takes ten times as long as this one.
+        found.append(_products(d, precision, cores)._replace(is_always_tried=d > bounds.AXIS_CHUNK))
     if TENSOR_CORES_FROM <= d <= bounds.AXIS_CHUNK and problem.reduction.values is None:
         found.append(Tier(local_products.run, bounds.local_product_rounding(d, cores), True))
     rounding = bounds.moved_in_float32(bounds.difference_rounding(d))
     slowdown = _DIFFERENCES_SLOWDOWN if _is_wide(problem, precision) else 1
-    return *found, Tier(differences.run_locally, rounding, True, slowdown), _EXACT
+    return *found, Tier(differences.run_locally, rounding, True, slowdown=slowdown), _EXACT
 
 
 @lru_cache(maxsize=64)

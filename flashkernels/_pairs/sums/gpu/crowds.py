@@ -20,19 +20,20 @@ _PROBES = 128  # evenly spaced queries, among which each crowd has its seed
 
 
 def run(problem: Problem, visits: Listing | None) -> Sums:
-    """Over all pairs. Each radius is from the query's own centre, so the extent is unknown."""
+    """Over all pairs. Each radius is from the query's own centre, and the extent from any."""
     queries = problem.queries
     count = min(math.isqrt(len(queries) // QUERIES_IN_A_CROWD), _PROBES)
     if count < 2:
         return products.run(problem, None, split=True, about_queries=True)
     crowd, order = _nearest_seeds(queries, problem.scale(), count).sort(stable=True)
     parts = [
-        products.run(problem.only(rows), None, split=True, about_queries=True)[:3]
+        products.run(problem.only(rows), None, split=True, about_queries=True)
         for rows in order.split(crowd.unique_consecutive(return_counts=True)[1].tolist())
     ]
     places = order.argsort()
-    log_sum, value, radius = (torch.cat(field)[places] for field in zip(*parts, strict=True))
-    return Sums(log_sum, value, radius, farthest=math.inf)
+    fields = zip(*(part[:3] for part in parts), strict=True)
+    log_sum, value, radius = (torch.cat(field)[places] for field in fields)
+    return Sums(log_sum, value, radius, max(part.farthest for part in parts))
 
 
 def _nearest_seeds(queries: Tensor, scale: Tensor, count: int) -> Tensor:
