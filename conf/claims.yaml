@@ -329,6 +329,14 @@ sources:
         of: PyKeOps
         over: *new
         at_least: 2
+      - text: For the best 16, torch topk's time over a built matcher's
+        <<: &best {study: topk_vs_max, of: torch topk, over: flashkernels}
+        at: {voxels: 16777216, k: 16}
+        at_least: 12
+      - text: The same for the best 64
+        <<: *best
+        at: {voxels: 16777216, k: 64}
+        at_least: 4
       - text: Matching to 196,608 complex atoms, PyKeOps's time over ours with a new matcher
         <<: &large {study: matching_scaling, at: {kind: complex, atoms: 196608, rank: 16}, of: PyKeOps}
         over: *new

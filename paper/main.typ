@@ -52,7 +52,7 @@
 }
 
 #pagebreak()
-#set heading(numbering: "A.1")
+#set heading(numbering: "A.1", supplement: [Appendix])
 #counter(heading).update(0)
 
 #include "appendix/kde.typ"

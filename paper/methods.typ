@@ -77,6 +77,7 @@ the size of a tile and not that of the data.
 @kde-algorithm is one of four schedules, among which a look at a few points chooses. Narrow data sums all
 pairs about one centre. Dense data in up to three dimensions goes through a grid, in linear time. In hundreds
 of dimensions boxes separate little, but a few terms may be all of a sum, and the search below finds them.
+Where many matter, and one centre is too far from a query, each crowd of such queries gets its own.
 
 #[#diagrams.ruling-out <ruling-out>]
 

@@ -17,6 +17,7 @@
 #let algorithm(caption, ..lines) = figure(
   kind: "algorithm",
   supplement: [Algorithm],
+  placement: none,
   caption: caption,
   block(width: 100%, stroke: (y: 0.6pt), inset: (y: 5pt), {
     set align(left)

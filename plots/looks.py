@@ -35,7 +35,7 @@ LOOKS = {
     "flashkernels, new matcher": ("#999999", "^"),
     "flashkernels, these tiles": ("#56B4E9", "s"),
     "PyKeOps": ("#009E73", "v"),
-    "torch.compile": ("#56B4E9", "P"),
+    "torch.compile": ("#999933", "P"),
     "torch": ("#CC79A7", "X"),
     "torch max": ("#CC79A7", "X"),
     "torch float32": ("#CC79A7", "X"),

@@ -48,7 +48,9 @@ class Provenance(NamedTuple):
         for name, recorded in self.sources.items():
             counts = on_this_machine or not Path(name).is_absolute()
             if counts and fingerprint(_located(name, project)) != recorded:
-                return f"{Path(name).name} has changed since"
+                path = Path(name)
+                folder = f"{path.parent.name}/" * (path.stem == "__init__")
+                return f"{folder}{path.name} has changed since"
         for name, version in self.versions.items() if on_this_machine else ():
             if version is None and find_spec(name) is not None:
                 return f"{name} has been installed since"

@@ -14,7 +14,7 @@ def figure(series: dict[str, pd.DataFrame], axis: str, label: str) -> Figure:
         style.sweep(errors, rows, axis, label, "error_p99", "error of the log-density")
         for line in errors.containers:
             line.set_label(None)  # the names stand between the two panels
-        errors.tick_params("x", labelsize=6.5)
+        errors.tick_params("x", labelsize=6.5, labelrotation=90 * (rows[axis].nunique() > 7))
         times.set_title(title, loc="left")
     return result
 

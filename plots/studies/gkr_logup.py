@@ -26,6 +26,8 @@ def report(rows: pd.DataFrame) -> Report:
 
     figure, ((times, split),) = style.panels(1, 2)
     style.sweep(times, rows, "fractions", "fractions")
+    counts = ours["fractions"]
+    times.set_xticks(counts, [f"{text.digits(count / 1e6)}M" for count in counts])
     sns.barplot(
         x=spent.to_numpy(),
         y=list(spent.index),

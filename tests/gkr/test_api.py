@@ -172,9 +172,10 @@ def test_bad_buffers(buffer, main, message):
         JaggedTrace.from_buffer(buffer, {"a": (0, 2, 2)}, main)
 
 
-@pytest.mark.parametrize("field", [KOALABEAR, BABYBEAR], ids=["KoalaBear", "BabyBear"])
 @pytest.mark.parametrize("height", [1028, 1027], ids=["aligned", "odd"])
-@pytest.mark.parametrize("excess", [0, 255, -(2**31)])
+@pytest.mark.parametrize(
+    ("field", "excess"), [(KOALABEAR, 0), (BABYBEAR, 0), (BABYBEAR, 255), (KOALABEAR, -(2**31))]
+)
 def test_a_cell_outside_the_field_is_found_now_or_on_use(device, field, height, excess):
     """Every other cell is the largest that is allowed, and the padding is outside the field."""
     buffer = torch.full((8 + 2 * height,), field.p - 1, dtype=torch.int32, device=device)

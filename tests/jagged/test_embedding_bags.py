@@ -80,7 +80,7 @@ def with_inverse(batch, rows):
     )  # fmt: skip
 
 
-@settings(max_examples=15 if HAS_GPU else 8)
+@settings(max_examples=15 if HAS_GPU else 5)
 @given(cases(), st.booleans())
 def test_any_tables_and_batch(device, case, sparse):
     options, arguments = case

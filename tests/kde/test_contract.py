@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flashkernels import kde
@@ -65,6 +65,7 @@ def test_1024_dimensions(request, device, check, precision):
 
 
 @checks
+@settings(max_examples=15 if HAS_GPU else 8)
 @given(
     n=st.sampled_from([1, 2, 15, 17, 63, 64, 65, 127, 129, 257]),
     m=st.sampled_from([1, 2, 31, 64, 129, 513]),

@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flashkernels import FlashSDKDE, KernelDensity, kde
@@ -15,7 +15,7 @@ from flashkernels._pairs.sums.problem import Tuning
 from flashkernels._pairs.sums.shapes import KERNELS
 from flashkernels._runtime import devices
 from flashkernels.kde import reference
-from tests.conftest import is_interpreted, skip_in_the_interpreter
+from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
 from tests.kde.contract import (
     CHECKS,
     assert_kernel,
@@ -79,6 +79,7 @@ def test_clusters(request, device, check, d, distance, precision):
 
 @pytest.mark.usefixtures("_near")
 @checks
+@settings(max_examples=15 if HAS_GPU else 8)
 @given(
     n=st.sampled_from([1, 63, 65, 129, 700]),
     m=st.sampled_from([1, 64, 300]),

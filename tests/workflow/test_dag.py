@@ -91,10 +91,10 @@ def test_the_committed_gpu_paper_can_be_built(tmp_path):
         report.write(Path(shutil.copy(path, tmp_path)))
     claims.write(tmp_path)
     paper.build(tmp_path)
-    words = " ".join(page.extract_text() for page in PdfReader(tmp_path / "paper.pdf").pages)
+    pages = [page.extract_text() for page in PdfReader(tmp_path / "paper.pdf").pages]
+    words = " ".join(pages)
     assert f"Figure {len(docs.studies_by_figure())}:" in " ".join(words.split())
     assert not re.search(r"\bnan\b", words)
-    pages = (page.extract_text() for page in PdfReader(tmp_path / "paper.pdf").pages)
     assert ["Density estimation in full" in page for page in pages].index(True) <= 12
 
 

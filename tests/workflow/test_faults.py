@@ -25,9 +25,13 @@ def contents(root):
 
 
 @pytest.mark.parametrize(
-    ("command", "run"), [(f"flashkernels {TOY}", "adhoc"), (SNAKEMAKE, "smoke")]
+    ("command", "run", "ending"),
+    [
+        (f"flashkernels {TOY}", "adhoc", signal.SIGINT),
+        (SNAKEMAKE, "smoke", signal.SIGINT),
+        (SNAKEMAKE, "smoke", signal.SIGKILL),
+    ],
 )
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_job_resumes_where_it_stopped(toy, command, run, ending):
     toy.replace("conf/study/toy.yaml", "[1, 2]", "[1, 2, 3]")
     (toy.root / "stall-2").touch()

@@ -24,17 +24,18 @@
 
 #let results-table(study, caption) = {
   let (header, ..rows) = facts(study).table
-  let wide = header.len() > 9
+  let (wide, is-crowded) = (header.len() > 9, header.len() > 12)
   let body = ruled(
-    header.map(name => if wide { name.replace(" ", "\n") } else { name }),
+    header.map(name => if wide { name.replace(" ", "\n", count: 1) } else { name }),
     // A wide table has each ratio on a line of its own.
     rows.flatten().map(cell => if wide { cell.replace(" (", "\n(") } else { cell }),
     columns: header.len(),
+    ..if is-crowded { (inset: (x: 2.5pt, y: 3pt)) },
     align: (x, _) => horizon + if x == 0 { left } else { right },
   )
   show figure: set block(breakable: rows.len() > 14)
   show figure.caption: it => block(sticky: true, it)
-  show table.cell: set text(size: 7pt) if wide
+  show table.cell: set text(size: if is-crowded { 6pt } else { 7pt }) if wide
   let noise = if facts(study).noisy > 0 [ A dagger marks a noisy time.]
   [#figure(body, caption: [#caption#noise]) #label(study + "-table")]
 }
