@@ -102,8 +102,8 @@ write the authors' method ourselves, we call the figure _not comparable_, whiche
 
 *`max` in place of `topk`.* torchsim found that one best match is much cheaper by `max`.
 #say("Here max is {published_topk}.")
-@topk_vs_max-figure shows why that has a limit: once the reduction is cheap, the time is in writing the scores,
-taking their magnitudes and reading them again. A fused kernel stores none.
+@topk_vs_max-figure shows where the time goes. With either reduction, torch must write the scores,
+take their magnitudes and read them again. A fused kernel stores none.
 
 #plot("topk_vs_max")
 

@@ -47,6 +47,7 @@ def finding(rows: pd.DataFrame, ours: str | None = None, subject: str = "Ours") 
     wins, worst = sum(ratio.value > 1 for ratio, _ in ratios), in_words(*ratios[0])
     if len(ratios) == 1:
         return {"finding": f"{subject} is {worst}."}
-    count = f"all {wins}" if wins == len(ratios) else f"{wins or 'none'} of {len(ratios)}"
+    every = "both" if wins == 2 else f"all {wins}"
+    count = every if wins == len(ratios) else f"{wins or 'none'} of {len(ratios)}"
     lead = f"{subject} is the fastest at {count} points."
     return {"finding": f"{lead} At its worst it is {worst}."}
