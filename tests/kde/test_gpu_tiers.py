@@ -140,7 +140,8 @@ def test_two_clusters_stay_on_the_fastest_tier(triton_device, monkeypatch):
     monkeypatch.setattr(one_launch, "MOST_PAIRS", 0)
     monkeypatch.setattr(gpu, "_usual_tiers", gpu._usual_tiers.__wrapped__)
     moved = kde.debias(data, 1.0, _tuning=Tuning(schedule="near_tiles"))
-    assert queries in ([768, 2], [768, 2] * 2)  # a small call on a GPU first tries float32
+    tries = 2 if data.is_cuda else 1  # a small call on a GPU first tries float32
+    assert queries == [768, 2] * tries
     torch.testing.assert_close(moved.double(), reference.debias(data, 1.0), atol=1.4e-4, rtol=0)
 
 
