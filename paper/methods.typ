@@ -54,7 +54,7 @@ differences out to about 500.
 == Skipping pairs <skipping>
 
 Real data is often hundreds of bandwidths wide. That defeats @query, but it also means that most terms are
-negligible, and one structure serves both ends. We sort the points into _tiles_ by median splits, and put a
+negligible, and one structure serves both ends. We sort the points into _tiles_ by repeated cuts, and put a
 box around each (@ruling-out). Let $g$ be the gap between the boxes of a tile of queries and a tile of
 samples, and $L <= S$ a lower bound on each query's sum. We skip the samples if
 $ n w_max e^(-g^2 \/ 2) <= epsilon L. $ <skip>

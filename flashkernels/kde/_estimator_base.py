@@ -73,7 +73,7 @@ class Estimator(DensityMixin, BaseEstimator):
         """Check the data, and set `sample_weight_`. The samples returned are a copy."""
         self.__dict__.pop("samples_", None)  # a fit that fails must not leave half of the last one
         require_same_columns(X, None, self._where(), bandwidth=self.bandwidth)
-        samples = validated(self, X, fitting=True).copy()
+        samples = self._points(X, fitting=True).copy()
         self.sample_weight_: Floats | None = None
         if sample_weight is not None:
             if isinstance(sample_weight, Real):
@@ -103,7 +103,16 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def _queries(self, X: Array) -> Floats:
         check_is_fitted(self)
-        return validated(self, X, fitting=False)
+        return self._points(X, fitting=False)
+
+    def _points(self, X: Array, fitting: bool) -> Floats:
+        points = validated(self, X, fitting)
+        if self.bounds is None:
+            return points
+        wide = real_tensor("X", points)
+        box = self._where().space_for(wide)
+        assert isinstance(box, Box)
+        return box.restored(wide, real_tensor("X", X).dtype).numpy()
 
     def _options(self) -> dict[str, Any]:
         """For a function that evaluates the fit, here or on a machine without the fit's GPU."""

@@ -15,7 +15,7 @@ from flashkernels._runtime.columns import column_names, entry_names, require_sam
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
 from flashkernels._runtime.options import require_choice
 from flashkernels.kde import _images
-from flashkernels.kde._spaces import OPEN_PLANE, Space, SpaceOptions, Sphere
+from flashkernels.kde._spaces import OPEN_PLANE, Box, Space, SpaceOptions, Sphere
 
 Method = Literal["auto", "all_pairs"]
 
@@ -94,7 +94,10 @@ def read(
             f"queries must have shape (m, {d}) to match data, not {tuple(points.shape)}"
         )
     flat = points.ndim == 1 and d == 1
-    if (space := where.space_for(x, origin)) is not None:
+    if isinstance(space := where.space_for(x, origin), Box):
+        x = space.restored(x, samples.dtype)
+        q = x if points is samples else space.restored(q, points.dtype)
+    if space is not None:
         space.require_inside("data", x)
         if isinstance(space, Sphere):
             space.require_inside("queries", q)

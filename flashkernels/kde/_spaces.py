@@ -42,6 +42,13 @@ class Box:
         low, high = self.low.to(points.dtype), self.high.to(points.dtype)
         return ((points < low) | (points > high)) & ~self.wraps
 
+    def restored(self, points: Tensor, stored: torch.dtype) -> Tensor:
+        """Widened from a shorter type. Any that its rounding took past a bound return there."""
+        if not stored.is_floating_point or stored.itemsize >= points.dtype.itemsize:
+            return points
+        inside = points.clamp(self.low, self.high).to(points.dtype)
+        return inside.where((inside.to(stored) == points) & points.isfinite() & ~self.wraps, points)
+
     def folded(self, points: Tensor) -> Tensor:
         """Float64 points, reflected and wrapped until they lie inside."""
         low, high, turn = self.low, self.high, 2 * (self.high - self.low)

@@ -6,7 +6,14 @@ import torch
 
 from flashkernels import kde
 from flashkernels._pairs.sums import all_pairs, bounds, gpu
-from flashkernels._pairs.sums.gpu import crowds, differences, local_products, one_launch, products
+from flashkernels._pairs.sums.gpu import (
+    crowds,
+    differences,
+    local_products,
+    one_launch,
+    products,
+    sorting,
+)
 from flashkernels._pairs.sums.problem import LogDensity, Problem, Reduction, Tuning
 from flashkernels._pairs.sums.shapes import SCALE
 from flashkernels._pairs.tensor_cores import tensor_cores_of
@@ -167,3 +174,29 @@ def test_crowds_keep_what_one_centre_would(triton_device, monkeypatch):
     )
     assert bounds.trusted(rounding, problem, found).all()
     assert not bounds.trusted(rounding, problem, found._replace(farthest=torch.inf)).any()
+
+
+def test_each_crowd_keeps_the_lists_of_its_tiles(triton_device, monkeypatch):
+    """The clusters are too far apart for one centre."""
+    monkeypatch.setattr(crowds, "QUERIES_IN_A_CROWD", 60)
+    monkeypatch.setattr(differences, "run_locally", None)
+    monkeypatch.setattr(all_pairs, "sums", None)
+    sides = torch.tensor([50.0] * 128 + [-50.0] * 128)[torch.randperm(256), None]
+    data = (0.3 * torch.randn(256, 20) + sides).to(triton_device)
+    near = Tuning(schedule="near_tiles")
+    moved = kde.debias(data, 1.0, _tuning=near)
+    torch.testing.assert_close(moved.double(), reference.debias(data, 1.0), atol=1.4e-4, rtol=0)
+    found = kde.log_density(data, data + 0.1, 1.0, _tuning=near)
+    assert_within(found, reference.log_density(data, data + 0.1, 1.0), 1e-3)
+
+
+def test_a_few_points_across_a_cut_do_not_each_widen_a_tile(triton_device, monkeypatch):
+    monkeypatch.setattr(sorting, "LARGE_NODE", 4 * sorting.TILE)
+    for side in (1, -1):
+        points = torch.randn(2048, 16, dtype=torch.float64)
+        points[:, 3] *= 0.6
+        points[torch.randperm(2048)[:1010], 3] += 15 * side
+        order = sorting.sort(points.to(triton_device)).cpu()
+        assert order.sort().values.equal(torch.arange(2048))
+        along = points[order, 3].view(-1, sorting.TILE)
+        assert int((along.amax(1) - along.amin(1) > 9).sum()) == 1

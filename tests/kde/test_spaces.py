@@ -93,6 +93,26 @@ def test_outside_the_bounds_and_huge_bandwidths():
     assert kde.density([0.5], [], 1, period=1).shape == (0,)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_a_bound_holds_what_it_rounds_to(dtype):
+    """Each type rounds one of these four ends outwards, at least."""
+    bounds = ([0.1, -0.3], [0.7, 0.9])
+    ends = torch.tensor(bounds, dtype=torch.float64)
+    expected = math.log(0.5 * 4 / (math.tau * 0.03**2))  # half the weight, and four images
+    estimator = KernelDensity(bandwidth=0.03, bounds=bounds).fit(ends.to(dtype))
+    for found in (
+        kde.log_density(ends.to(dtype), ends.to(dtype), 0.03, bounds=bounds),
+        estimator.score_samples(ends.to(dtype)),
+    ):
+        assert found.tolist() == pytest.approx([expected] * 2, abs=1e-2)
+    beyond = (ends + torch.tensor([[-0.01], [0.01]])).to(dtype)
+    assert estimator.score_samples(beyond).tolist() == [-INF, -INF]
+    with pytest.raises(ValueError, match="outside the bounds"):
+        kde.log_density(ends.to(dtype).double(), ends, 0.03, bounds=bounds)
+    with pytest.raises(ValueError, match="inf"):
+        kde.log_density(torch.tensor([INF], dtype=dtype), [0], 1, bounds=(0, 1e6))
+
+
 def test_images_are_made_a_few_queries_at_a_time(monkeypatch):
     data, queries = inside(20), inside(50)
     whole = kde.log_density(data, queries, 0.3, **BOX)

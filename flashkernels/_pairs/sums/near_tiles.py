@@ -52,7 +52,7 @@ def sums(
 ) -> Sums | None:
     """For an unfinished problem with finite points, each query skipping this share of its sum.
 
-    It is None if the lists turn out to hold over `most_pairs`, or to take as long.
+    It is None if the lists turn out to hold over `most_pairs`.
     """
     data, axes = problem.data, axes.to(problem.data.device)
     samples, sort = sketched(data, axes), lister_for(data.device).sort
@@ -78,10 +78,6 @@ def sums(
     lowest, widest, local = torch.stack([lowest, widest, visits.queries.radius.amax(1)]).cpu()
     farthest = max(float(samples.lengths.max()) / problem.unit, float(widest.max()))
     extent = _Extent(lowest, widest, local, farthest)
-    is_slow = visits.pairs * max(tier.slowdown for tier in tiers) > most_pairs
-    about_one_centre = (tier for tier in tiers if tier.rounding and not tier.is_local)
-    if is_slow and not any(_is_worth_a_try(ordered, tier, extent) for tier in about_one_centre):
-        return None
     found = (*_by_tiers(ordered, visits, tiers, share, extent, by_all_pairs), radius)
     log_sum, value, radius = (torch.empty_like(x).index_copy_(0, order, x) for x in found)
     return Sums(log_sum, value, radius, schedule="near_tiles")
@@ -119,22 +115,19 @@ def _by_tiers(
 
     If the first leaves only a few queries in many tiles, those visit all pairs instead.
     """
-    m, tile, device = len(problem.queries), visits.tile, problem.data.device
+    m, tile = len(problem.queries), visits.tile
     log_sum = problem.data.new_empty(m, dtype=torch.float64)
     value = log_sum.new_empty((m, problem.columns) if problem.columns else m)
     is_left = torch.ones_like(extent.least, dtype=torch.bool)
     for tier in tiers:
-        is_tried = tier.is_always_tried or _is_worth_a_try(problem, tier, extent)
-        tiles = (is_left & is_tried).nonzero()[:, 0]
+        tiles = (is_left & _is_worth_a_try(problem, tier, extent)).nonzero()[:, 0]
         if not len(tiles):
             continue
         if len(tiles) == len(is_left):
             rows: Tensor | slice = slice(None)
             own, found = problem, tier.run(problem, visits)
         else:
-            places = tiles.to(device)[:, None] * tile + torch.arange(tile, device=device)
-            padding = max((int(tiles[-1]) + 1) * tile - m, 0)
-            own = problem.only(rows := places.flatten()[: places.numel() - padding])
+            own = problem.only(rows := visits.rows_of(tiles, m))
             found = tier.run(own, visits.only(tiles))
         log_sum[rows], value[rows] = found.log_sum, found.value
         if tier.rounding is not None:
@@ -142,7 +135,7 @@ def _by_tiers(
             is_left[tiles] = ~by_tile(is_trusted, tile).all(1).cpu()
             if not is_left.any():
                 break
-            if own is problem and not tier.is_local:
+            if own is problem and tier.centre != "tile":
                 rest = (~is_trusted).nonzero()[:, 0]
                 listed = int(visits.counts[is_left.numpy()].sum()) * tile**2
                 if _STRAGGLER_COST * len(rest) * len(problem.data) < listed:
@@ -153,10 +146,13 @@ def _by_tiers(
 
 
 def _is_worth_a_try(problem: Problem, tier: Tier, extent: _Extent) -> Tensor | bool:
-    """For each tile. A tier with one centre packs every sample, so it takes all tiles or none."""
-    if tier.rounding is None:
+    """For each tile. A tier with one centre packs every sample, so it takes all tiles or none.
+
+    The crowds are not known yet, and the tier after theirs takes ten times as long.
+    """
+    if tier.rounding is None or tier.centre == "crowd":
         return True
-    if tier.is_local:
+    if tier.centre == "tile":
         return bounds.likely_trusted(tier.rounding, problem, extent.local_radius, extent.least)
     likely = bounds.likely_trusted(
         tier.rounding, problem, extent.radius, extent.least, extent.farthest

@@ -15,6 +15,7 @@ BY_RULE = Tuning()
 
 _LISTED = 1.3  # the time for a pair in a listed tile, over that in a sweep of all
 _IN_FLOAT64 = 8  # the same where only float64 is accurate enough about a tile's centre
+_LISTED_PER_TERM = 1.25  # tiles list at least this many pairs for each term that matters
 _FEW_TERMS = 0.04  # a survey that finds no larger share of terms to matter tries the search
 
 Partial = tuple[Tensor, Tensor, Tensor]  # log-sums, means, and which of them to keep
@@ -156,7 +157,8 @@ class _Plan:
         if 2 * sorting > self._all_pairs_cost:  # then even the survey could cost a tenth
             return False
         most_listed = (0.9 - sorting / self._all_pairs_cost) / self._slowdown
-        return self._survey.terms < most_listed and self._survey.listed < most_listed
+        could_pay = _LISTED_PER_TERM * self._survey.terms < most_listed  # which is quicker to tell
+        return could_pay and self._survey.listed < most_listed
 
     def _search_could_pay(self) -> bool:
         is_wide = len(self._problem.bandwidth) >= nearest_samples.FEWEST_AXES

@@ -1,7 +1,7 @@
 """What a back end offers: its arithmetics, and what its schedules cost."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from flashkernels._pairs.sums.bounds import Rounding
 from flashkernels._pairs.sums.problem import Problem, Sums
@@ -13,15 +13,14 @@ _AXES_IN_A_SORT = 64  # that double its time, with the finding of the principal 
 class Tier(NamedTuple):
     """One arithmetic. With no `rounding`, it meets every contract on every input.
 
-    `run` sweeps the tiles that are listed, or else all pairs. A *local* tier needs the lists, and
-    takes its coordinates from the centre of each tile of queries.
+    `run` sweeps the tiles that are listed, or else all pairs. Its coordinates count from one
+    `centre` for all queries, or from one for each crowd or each tile of them. The last is a *local*
+    tier, and needs the lists.
     """
 
     run: Callable[[Problem, Listing | None], Sums]
     rounding: Rounding | None
-    is_local: bool = False
-    is_always_tried: bool = False  # on listed tiles, even where a guess says that it will fail
-    slowdown: float = 1  # where the tiers of all pairs can be this many times as fast
+    centre: Literal["all", "crowd", "tile"] = "all"
 
 
 class Costs(NamedTuple):

@@ -135,6 +135,12 @@ class Visits(Listing):
         queries = self.queries.only(tiles.to(self.device))
         return replace(self, queries=queries, counts=self.counts[tiles.numpy()])
 
+    def rows_of(self, tiles: Tensor, m: int) -> Tensor:
+        """Among m queries, those of some tiles, whose numbers rise and are on the host."""
+        starts = tiles.to(self.device)[:, None] * self.tile
+        rows = (starts + torch.arange(self.tile, device=self.device)).flatten()
+        return rows[: len(rows) - max((int(tiles[-1]) + 1) * self.tile - m, 0)]
+
     def listed(self, first: int, starts: NDArray[np.int64]) -> Tensor:
         listed = torch.empty(max(starts[-1], 1), dtype=torch.int32, device=self.device)
         own = self.queries.only(slice(first, first + len(starts) - 1))

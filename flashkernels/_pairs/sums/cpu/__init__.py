@@ -29,4 +29,7 @@ def tiers(problem: Problem, precision: Precision, tuning: Tuning) -> list[Tier]:
 
 def near_tiers(problem: Problem, precision: Precision) -> list[Tier]:
     """For listed tiles, where the same float32 differences are local."""
-    return [x._replace(is_local=x is not _EXACT) for x in tiers(problem, precision, Tuning())]
+    return [
+        tier if tier is _EXACT else tier._replace(centre="tile")
+        for tier in tiers(problem, precision, Tuning())
+    ]

@@ -34,8 +34,8 @@ COSTS = Costs(
 )  # fmt: skip
 # In fewer dimensions, direct differences cost no more than the exponential itself.
 TENSOR_CORES_FROM = 4
+LOCAL_PRODUCTS_FROM = 4
 
-_DIFFERENCES_SLOWDOWN = 6  # in many dimensions, against products over all pairs
 _EXACT = Tier(partial(differences.run, dtype=torch.float64), None)
 
 
@@ -55,8 +55,7 @@ def tiers(problem: Problem, precision: Precision, tuning: Tuning) -> tuple[Tier,
         return _one_launch(d), *usual
     if _is_wide(problem, precision):
         about_one_centre, *slower = usual
-        in_crowds = about_one_centre._replace(run=crowds.run)
-        return _wide_products(d, cores), about_one_centre, in_crowds, *slower
+        return _wide_products(d, cores), about_one_centre, _in_crowds(d, cores), *slower
     return usual
 
 
@@ -68,13 +67,13 @@ def near_tiers(problem: Problem, precision: Precision) -> tuple[Tier, ...]:
     if _is_wide(problem, precision):
         found.append(_wide_products(d, cores))
     if d >= TENSOR_CORES_FROM:
-        # Beyond the local products' reach, the next tier takes ten times as long as this one.
-        found.append(_products(d, precision, cores)._replace(is_always_tried=d > bounds.AXIS_CHUNK))
-    if TENSOR_CORES_FROM <= d <= bounds.AXIS_CHUNK and problem.reduction.values is None:
-        found.append(Tier(local_products.run, bounds.local_product_rounding(d, cores), True))
+        found.append(_products(d, precision, cores))
+    if d > bounds.AXIS_CHUNK:
+        found.append(_in_crowds(d, cores))
+    elif d >= LOCAL_PRODUCTS_FROM and problem.reduction.values is None:
+        found.append(Tier(local_products.run, bounds.local_product_rounding(d, cores), "tile"))
     rounding = bounds.moved_in_float32(bounds.difference_rounding(d))
-    slowdown = _DIFFERENCES_SLOWDOWN if _is_wide(problem, precision) else 1
-    return *found, Tier(differences.run_locally, rounding, True, slowdown=slowdown), _EXACT
+    return *found, Tier(differences.run_locally, rounding, "tile"), _EXACT
 
 
 @lru_cache(maxsize=64)
@@ -93,6 +92,10 @@ def _tuned(tier: Tier, tuning: Tuning) -> Tier:
 
 def _products(d: int, precision: Precision, cores: TensorCores) -> Tier:
     return Tier(partial(products.run, split=precision != "fast"), bounds.product_rounding(d, cores))
+
+
+def _in_crowds(d: int, cores: TensorCores) -> Tier:
+    return Tier(crowds.run, bounds.product_rounding(d, cores), "crowd")
 
 
 def _is_wide(problem: Problem, precision: Precision) -> bool:

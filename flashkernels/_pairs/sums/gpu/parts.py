@@ -45,7 +45,7 @@ class _Batch(NamedTuple):
     per_part: int  # the most tiles of samples
     pairs: int
     listed: Tensor | None = None
-    items: Tensor | None = None  # for each part: its tile of queries, and its range of steps
+    items: Tensor | None = None  # for each program: its part, tile of queries, and range of steps
     first_parts: Tensor | None = None  # for each tile of queries, and then the end
 
 
@@ -158,8 +158,11 @@ def _over_lists(visits: Listing, tiles: Tiles, part_bytes: int) -> Iterator[_Bat
     for first, starts, listed in visits.batches(parts * part_bytes):
         own, bounds = parts[first : first + len(starts) - 1], starts * steps_each
         first_parts, rows = np.r_[0, own.cumsum()], np.arange(len(own)).repeat(own)
-        begins = bounds[rows] + (np.arange(len(rows)) - first_parts[rows]) * per_part
-        items = np.stack([rows, begins, np.minimum(begins + per_part, bounds[rows + 1])], 1)
+        places = np.arange(len(rows))
+        ranks = places - first_parts[rows]  # among the parts of their own list
+        begins = bounds[rows] + ranks * per_part
+        items = np.stack([places, rows, begins, np.minimum(begins + per_part, bounds[rows + 1])], 1)
+        items = items[ranks.argsort(kind="stable")]
         tables = (
             torch.from_numpy(x.astype(np.int32)).to(device, non_blocking=visits.kept_sweeps is None)
             for x in (items, first_parts)
@@ -175,15 +178,17 @@ def assignment(
 ):  # fmt: skip
     """This program's first query, its range of steps, and the first row of its partial sums.
 
-    Over all pairs, neighbouring programs share a part, which keeps its samples in the L2 cache.
+    Neighbouring programs take the same part for neighbouring tiles of queries, whose lists are
+    alike. That keeps the part's samples in the L2 cache.
     """
     place = tl.program_id(0)
     if items is None:
         row_tile, start = place % row_tiles, place // row_tiles * per_part
         stop = tl.minimum(start + per_part, padded_n // BN)
     else:
-        item = items + 3 * place
-        row_tile, start, stop = tl.load(item), tl.load(item + 1), tl.load(item + 2)
+        item = items + 4 * place
+        place, row_tile = tl.load(item), tl.load(item + 1)
+        start, stop = tl.load(item + 2), tl.load(item + 3)
     sums = partials + place.to(tl.int64) * ((2 + COLUMNS) * BM) + tl.arange(0, BM)
     return (first_tile + row_tile).to(tl.int64) * BM, start, stop, sums
 
