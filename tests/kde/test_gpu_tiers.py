@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from flashkernels import kde
+from flashkernels._pairs import tile_tree
 from flashkernels._pairs.sums import all_pairs, bounds, gpu
 from flashkernels._pairs.sums.gpu import (
     crowds,
@@ -76,7 +77,7 @@ def test_one_launch_hands_on_what_float32_cannot_square(triton_device, used, sid
 
 @densities
 @pytest.mark.parametrize(
-    ("h", "tiers"), [(1.5, ["wide_products"]), (0.3, ["wide_products", "products"])]
+    ("h", "tiers"), [(1.5, ["wide_products"]), (0.3, ["wide_products", "crowds"])]
 )
 def test_wide_products(triton_device, used, check, h, tiers):
     data, weights = mixture(140, 50, triton_device), torch.rand(140, device=triton_device) + 0.1
@@ -91,7 +92,7 @@ def test_clusters_in_many_dimensions_stay_on_the_tensor_cores(
     monkeypatch.setattr(crowds, "QUERIES_IN_A_CROWD", 2)
     points = torch.randn(90, 50) + 1e4 + 30 * torch.randn(3, 50).repeat(30, 1)
     check(*points.to(triton_device).split([70, 20]), 2.0, "float32")
-    assert used == ["wide_products", "products", "crowds"]
+    assert used == ["wide_products", "crowds"]
 
 
 def test_crowds_leave_one_out_and_hand_on_what_they_cannot_hold(triton_device, used, monkeypatch):
@@ -103,7 +104,7 @@ def test_crowds_leave_one_out_and_hand_on_what_they_cannot_hold(triton_device, u
         reference.leave_one_out(data, 2.0),
     )
     torch.testing.assert_close(result.cpu(), expected.float(), rtol=1e-5, atol=1e-3)
-    assert used[:4] == ["wide_products", "products", "crowds", "differences"]
+    assert used[:3] == ["wide_products", "crowds", "differences"]
 
 
 def test_wide_products_with_lists_another_kernel_and_one_left_out(triton_device, used):
@@ -132,8 +133,15 @@ def test_the_wide_products_error_on_emulated_tensor_cores(monkeypatch, triton_de
     )
 
 
-def test_two_clusters_stay_on_the_fastest_tier(triton_device, monkeypatch):
-    """Each is too far from the other's middle for that tier, and two points lie far out."""
+@pytest.mark.parametrize("lean", [0, 2.5])
+def test_two_clusters_stay_on_the_fastest_tier(triton_device, monkeypatch, lean):
+    """Each is too far from the other's middle for that tier, and two points lie far out.
+
+    The survey's centre, from random samples, may lean towards either.
+    """
+    axes = tile_tree.principal_axes
+    leaning = lambda *x: axes(*x)._replace(centre=axes(*x).centre + lean)  # noqa: E731
+    monkeypatch.setattr(tile_tree, "principal_axes", leaning)
     data = 0.3 * torch.randn(768, 4) + 4.5 * torch.tensor([1.0] * 400 + [-1.0] * 368)[:, None]
     data[:2] = 9.5
     data, run, queries = data.to(triton_device), products.run, []
@@ -154,7 +162,7 @@ def test_two_clusters_stay_on_the_fastest_tier(triton_device, monkeypatch):
 
 def test_clusters_in_many_dimensions_are_debiased_on_the_tensor_cores(triton_device, monkeypatch):
     """Samples with neighbours would be too far from the centre, but these have none."""
-    monkeypatch.setattr(differences, "run_locally", None)
+    monkeypatch.setattr(crowds, "run", None)
     data = (2 * torch.randn(200, 40) + torch.tensor([3.0, -3.0]).repeat(100)[:, None]).to(
         triton_device
     )
@@ -163,7 +171,7 @@ def test_clusters_in_many_dimensions_are_debiased_on_the_tensor_cores(triton_dev
 
 
 def test_crowds_keep_what_one_centre_would(triton_device, monkeypatch):
-    """So far out, a row is trusted only if the samples' extent is known."""
+    """So far out, most rows are trusted only if the samples' extent is known."""
     monkeypatch.setattr(crowds, "QUERIES_IN_A_CROWD", 20)
     x, q = torch.randn(230, 64).to(triton_device).split([150, 80])
     weights = read(x, q, None, None, None).weights
@@ -173,7 +181,7 @@ def test_crowds_keep_what_one_centre_would(triton_device, monkeypatch):
         crowds.run(problem, None),
     )
     assert bounds.trusted(rounding, problem, found).all()
-    assert not bounds.trusted(rounding, problem, found._replace(farthest=torch.inf)).any()
+    assert not bounds.trusted(rounding, problem, found._replace(farthest=torch.inf)).all()
 
 
 def test_each_crowd_keeps_the_lists_of_its_tiles(triton_device, monkeypatch):

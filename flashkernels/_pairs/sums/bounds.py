@@ -184,7 +184,8 @@ def likely_trusted(
     """A guess at the same before the sweep, from lower bounds on the log-sums."""
     if problem.reduction.kernel in POINTED and rounding.nearest:
         return torch.zeros_like(radius, dtype=torch.bool)
-    log_sum = least + 1  # most samples have neighbours
+    has_neighbours = len(problem.bandwidth) <= AXIS_CHUNK  # as most samples do, in few dimensions
+    log_sum = least + has_neighbours
     nearest = (problem.weights.log_total - log_sum - problem.weights.log_range).clamp(min=0)
     offset = (2 * nearest).sqrt() if reads_the_mean(problem) else None
     return _trusted(rounding, problem, radius, log_sum, offset, farthest)

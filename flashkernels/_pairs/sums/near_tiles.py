@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums import bounds
-from flashkernels._pairs.sums.problem import LogDensity, Problem, Sums
+from flashkernels._pairs.sums.problem import CENTRE_ROWS, LogDensity, Problem, Sums
 from flashkernels._pairs.sums.shapes import COMPACT
 from flashkernels._pairs.sums.tiers import Tier
 from flashkernels._pairs.sums.visits import Visits, lister_for
@@ -74,13 +74,25 @@ def sums(
     if visits.pairs > most_pairs:
         return None
     radius = queries.lengths / problem.unit
-    lowest, widest = by_tile(least, visits.tile).amin(1), by_tile(radius, visits.tile).amax(1)
+    lowest = by_tile(least, visits.tile).amin(1)
+    widest = by_tile(_lengths_from_the_middle(samples, queries), visits.tile).amax(1) / problem.unit
     lowest, widest, local = torch.stack([lowest, widest, visits.queries.radius.amax(1)]).cpu()
     farthest = max(float(samples.lengths.max()) / problem.unit, float(widest.max()))
     extent = _Extent(lowest, widest, local, farthest)
     found = (*_by_tiers(ordered, visits, tiers, share, extent, by_all_pairs), radius)
     log_sum, value, radius = (torch.empty_like(x).index_copy_(0, order, x) for x in found)
     return Sums(log_sum, value, radius, schedule="near_tiles")
+
+
+def _lengths_from_the_middle(samples: Sketch, queries: Sketch) -> Tensor:
+    """About as a tier with one centre will find them, from evenly spaced sorted samples.
+
+    The sketches' own centre is from random ones, and can lean a bandwidth towards one cluster.
+    """
+    probe = samples.points[:: len(samples.points) // CENTRE_ROWS + 1]
+    middle = probe.where(probe.abs() < bounds.PRODUCT_CLIP, 0).mean(0)
+    squares = queries.lengths.square().addmv_(queries.points, middle, alpha=-2)
+    return squares.add_(middle @ middle).abs_().sqrt_()
 
 
 def _least_log_sums(problem: Problem, samples: Sketch, queries: Sketch, exact: Tier) -> Tensor:

@@ -34,7 +34,6 @@ COSTS = Costs(
 )  # fmt: skip
 # In fewer dimensions, direct differences cost no more than the exponential itself.
 TENSOR_CORES_FROM = 4
-LOCAL_PRODUCTS_FROM = 4
 
 _EXACT = Tier(partial(differences.run, dtype=torch.float64), None)
 
@@ -54,8 +53,7 @@ def tiers(problem: Problem, precision: Precision, tuning: Tuning) -> tuple[Tier,
     if one_launch.applies(problem):
         return _one_launch(d), *usual
     if _is_wide(problem, precision):
-        about_one_centre, *slower = usual
-        return _wide_products(d, cores), about_one_centre, _in_crowds(d, cores), *slower
+        return _wide_products(d, cores), _in_crowds(d, cores), *usual[1:]
     return usual
 
 
@@ -70,7 +68,7 @@ def near_tiers(problem: Problem, precision: Precision) -> tuple[Tier, ...]:
         found.append(_products(d, precision, cores))
     if d > bounds.AXIS_CHUNK:
         found.append(_in_crowds(d, cores))
-    elif d >= LOCAL_PRODUCTS_FROM and problem.reduction.values is None:
+    elif d >= TENSOR_CORES_FROM and problem.reduction.values is None:
         found.append(Tier(local_products.run, bounds.local_product_rounding(d, cores), "tile"))
     rounding = bounds.moved_in_float32(bounds.difference_rounding(d))
     return *found, Tier(differences.run_locally, rounding, "tile"), _EXACT

@@ -24,6 +24,7 @@ from flashkernels._runtime.launch import Launcher, cdiv, kernel
 # No float32 sum runs over more tiles than this, which bounds its rounding.
 MOST_TILES = 512
 # With few queries, more parts fill the chip. Past these limits merging costs more than it saves.
+# A part's work grows with the axes, so the most parts are for each 16 of those.
 PROGRAMS_PER_SM, MOST_PARTS, FEWEST_TILES = 8, 64, 2
 # Queries go in batches whose partial sums fit in this.
 PARTIAL_BYTES = 256 << 20
@@ -45,7 +46,7 @@ class _Batch(NamedTuple):
     per_part: int  # the most tiles of samples
     pairs: int
     listed: Tensor | None = None
-    items: Tensor | None = None  # for each program: its part, tile of queries, and range of steps
+    items: Tensor | None = None  # for each part: its tile of queries, and its range of steps
     first_parts: Tensor | None = None  # for each tile of queries, and then the end
 
 
@@ -65,8 +66,9 @@ def sweep(
     outputs = finishing(problem)
     width, part_bytes = 1 if columns <= 1 else 16, part_size * dtype.itemsize
     watcher = progress.announce(padded[0] * padded[1] if visits is None else visits.pairs)
+    most_parts = MOST_PARTS * cdiv(data.shape[1], 16)
     batches = (
-        _over_all(padded, tiles, part_bytes, watcher is not None, data.device)
+        _over_all(padded, tiles, part_bytes, most_parts, watcher is not None, data.device)
         if visits is None
         else _kept_or_new(visits, tiles, part_bytes)
     )
@@ -121,10 +123,15 @@ def _programs(device: torch.device) -> int:
 
 @lru_cache(maxsize=64)
 def _over_all(
-    padded: tuple[int, int], tiles: Tiles, part_bytes: int, is_watched: bool, device: torch.device
+    padded: tuple[int, int],
+    tiles: Tiles,
+    part_bytes: int,
+    most_parts: int,
+    is_watched: bool,
+    device: torch.device,
 ) -> tuple[_Batch, ...]:
     sample_tiles, height = padded[0] // tiles.samples, padded[1] // tiles.queries
-    wanted = min(max(_programs(device) // height, 1), MOST_PARTS)
+    wanted = min(max(_programs(device) // height, 1), most_parts)
     chunk = tiles.chunk and cdiv(tiles.chunk, tiles.samples)
     per_part = min(chunk or max(cdiv(sample_tiles, wanted), FEWEST_TILES), MOST_TILES)
     parts, pairs = cdiv(sample_tiles, per_part), padded[0] * tiles.queries
@@ -158,11 +165,8 @@ def _over_lists(visits: Listing, tiles: Tiles, part_bytes: int) -> Iterator[_Bat
     for first, starts, listed in visits.batches(parts * part_bytes):
         own, bounds = parts[first : first + len(starts) - 1], starts * steps_each
         first_parts, rows = np.r_[0, own.cumsum()], np.arange(len(own)).repeat(own)
-        places = np.arange(len(rows))
-        ranks = places - first_parts[rows]  # among the parts of their own list
-        begins = bounds[rows] + ranks * per_part
-        items = np.stack([places, rows, begins, np.minimum(begins + per_part, bounds[rows + 1])], 1)
-        items = items[ranks.argsort(kind="stable")]
+        begins = bounds[rows] + (np.arange(len(rows)) - first_parts[rows]) * per_part
+        items = np.stack([rows, begins, np.minimum(begins + per_part, bounds[rows + 1])], 1)
         tables = (
             torch.from_numpy(x.astype(np.int32)).to(device, non_blocking=visits.kept_sweeps is None)
             for x in (items, first_parts)
@@ -178,17 +182,15 @@ def assignment(
 ):  # fmt: skip
     """This program's first query, its range of steps, and the first row of its partial sums.
 
-    Neighbouring programs take the same part for neighbouring tiles of queries, whose lists are
-    alike. That keeps the part's samples in the L2 cache.
+    Over all pairs, neighbouring programs share a part, which keeps its samples in the L2 cache.
     """
     place = tl.program_id(0)
     if items is None:
         row_tile, start = place % row_tiles, place // row_tiles * per_part
         stop = tl.minimum(start + per_part, padded_n // BN)
     else:
-        item = items + 4 * place
-        place, row_tile = tl.load(item), tl.load(item + 1)
-        start, stop = tl.load(item + 2), tl.load(item + 3)
+        item = items + 3 * place
+        row_tile, start, stop = tl.load(item), tl.load(item + 1), tl.load(item + 2)
     sums = partials + place.to(tl.int64) * ((2 + COLUMNS) * BM) + tl.arange(0, BM)
     return (first_tile + row_tile).to(tl.int64) * BM, start, stop, sums
 
