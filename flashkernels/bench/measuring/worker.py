@@ -19,7 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from flashkernels.bench import provenance, records
 from flashkernels.bench.files import unwritable
-from flashkernels.bench.measuring import messages, processes, users
+from flashkernels.bench.measuring import autotuning, messages, processes, users
 from flashkernels.bench.measuring.config import Job
 from flashkernels.bench.measuring.loading import Loaded
 from flashkernels.bench.measuring.measure import Measurement, is_out_of_memory
@@ -167,6 +167,7 @@ def rehearse(tasks: Connection, log: Path) -> None:
     Whatever fails here fails again when it is measured, and is reported then.
     """
     processes.send_output_to(log)
+    autotuning.only_compile()
     threads = torch.get_num_threads()
     while task := tasks.recv():
         started, (job, point, share) = time.perf_counter(), task
