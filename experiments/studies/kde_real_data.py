@@ -11,7 +11,8 @@ from torch import Tensor
 
 from experiments.baselines.attention import attention
 from experiments.baselines.kde import Task, eager_torch, flash_sinkhorn, pykeops
-from experiments.baselines.kde_host import kdepy, tuned_tree
+from experiments.baselines.kde_host import kdepy
+from experiments.baselines.kde_tree import fit_and_score
 from experiments.data import workloads
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import ScoreOracle
@@ -166,11 +167,7 @@ def _estimators(task: Task) -> list[Method]:
     ]
     if data.shape[1] > 16:  # where its tree skips nothing, and takes minutes
         return methods
-    label, tree = tuned_tree(data, queries[:: len(queries) // 24 + 1], **options)
-    return [
-        *methods,
-        Method("scikit-learn", {label: partial(call, tree)}, warms_up=False, seconds=60),
-    ]
+    return [*methods, fit_and_score(data, queries, **options)]
 
 
 def _picture(output: Any, shape: tuple[int, int]) -> Columns:
