@@ -1,8 +1,10 @@
-"""Spares Triton's interpreter work that no result depends on. It is about half of its time."""
+"""Spares Triton's interpreter work that no result depends on. It is most of its time."""
 
 import dataclasses
+import operator
 
 import triton
+import triton.language as tl
 from triton.runtime import interpreter
 
 
@@ -28,3 +30,34 @@ def skip_idle_work():
         return launch(*args, **kwargs)
 
     interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_afresh
+
+    # Every operation builds and checks anew the same few types and shapes.
+    def block_key(self, dtype, shape):
+        return dtype.name, *map(operator.index, shape)
+
+    block_fields = _remembered(_fields_from(tl.block_type.__init__), block_key)
+    tensor_fields = _remembered(_fields_from(tl.tensor.__init__), lambda _, __, dtype: dtype.name)
+    tl.block_type.__init__ = lambda *arguments: vars(arguments[0]).update(block_fields(*arguments))
+    tl.tensor.__init__ = lambda self, handle, type: vars(self).update(
+        tensor_fields(self, None, type), handle=handle
+    )
+    interpreter._get_np_dtype = _remembered(interpreter._get_np_dtype, lambda dtype: dtype.name)
+
+
+def _fields_from(initialise):
+    def fields(instance, *arguments):
+        initialise(instance, *arguments)
+        return vars(instance).copy()
+
+    return fields
+
+
+def _remembered(function, key_of):
+    known = {}
+
+    def call(*arguments):
+        if (key := key_of(*arguments)) not in known:
+            known[key] = function(*arguments)
+        return known[key]
+
+    return call
