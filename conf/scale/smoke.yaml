@@ -1,5 +1,5 @@
 # Proves that the workflow runs. Its times mean little.
 name: smoke
 device: auto
-seconds_per_method: 0.1
+seconds_per_method: 0.02
 seconds_per_call: 5

@@ -8,7 +8,7 @@ study:
     ours is spent. The memory traffic is that of the layers and their folds, moved by torch.add.
   expect: >-
     Ours is far ahead of torch. The rounds take most of its time, and the columns very little.
-  rehearsal: {paper: {}}
+  rehearsal: {smoke: {}, paper: {}}
   sweep:
     smoke: {share: [0.00002]}
     cpu: {share: [0.004, 0.03125]}

@@ -8,7 +8,7 @@ study:
     same arrays.
   expect: >-
     Ours is far ahead of torch, and nears the memory traffic as the arrays grow.
-  rehearsal: {paper: {log_elements: 16}}
+  rehearsal: {smoke: {}, paper: {log_elements: 16}}
   sweep:
     smoke: {log_elements: [8, 12]}
     cpu: {log_elements: [16, 20, 24]}

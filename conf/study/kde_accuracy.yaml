@@ -8,7 +8,7 @@ study:
   expect: >-
     Our error stays within the contract on shifted data and in the tails, where flash-sd-kde's does
     not. On a GPU our tail queries are slower than its.
-  rehearsal: {paper: {inputs: centred, n: 4096}}
+  rehearsal: {smoke: {}, paper: {inputs: centred, n: 4096}}
   sweep:
     smoke: {d: [16], inputs: [centred, shifted, tails], n: [1024]}
     cpu: {d: [16], inputs: [centred, shifted, tails], n: [8192]}

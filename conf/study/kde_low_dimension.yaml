@@ -9,7 +9,7 @@ study:
     The grid's lead over all pairs grows with n. On a CPU, KDEpy can be faster still, with larger
     errors.
   paired: [estimator, d, n]
-  rehearsal: {paper: {n: 131072}}
+  rehearsal: {smoke: {}, paper: {n: 131072}}
   sweep:
     smoke:
       estimator: [kde,  kde,  sd_kde, laplace]

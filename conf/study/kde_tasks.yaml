@@ -10,7 +10,7 @@ study:
   expect: >-
     Ours is ahead of torch and PyKeOps. On a GPU, float16 attention can be faster, with larger errors.
   paired: [task, count, d, n]
-  rehearsal: {paper: {n: 512}}
+  rehearsal: {smoke: {}, paper: {n: 512}}
   sweep:
     smoke:
       task:  [batch, regression]

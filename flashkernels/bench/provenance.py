@@ -6,7 +6,7 @@ import json
 import platform
 import subprocess
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
@@ -15,6 +15,10 @@ from typing import Any, NamedTuple
 from flashkernels.bench.project import LIBRARY, Project
 
 _WITH_DOCSTRINGS = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+
+# The fingerprints of Python files, by the digest of their bytes. A job is given its parent's, or
+# each would spend most of a second on parsing the same files.
+KNOWN: dict[bytes, str] = {}
 
 
 class Provenance(NamedTuple):
@@ -84,9 +88,10 @@ def fingerprint(path: Path) -> str | None:
         return None
 
 
-@lru_cache(maxsize=1024)
 def _of_python(source: bytes) -> str:
-    return short_hash(_meaning(ast.parse(source)))
+    if (digest := hashlib.sha256(source).digest()) not in KNOWN:
+        KNOWN[digest] = short_hash(_meaning(ast.parse(source)))
+    return KNOWN[digest]
 
 
 def _meaning(node: Any) -> Any:

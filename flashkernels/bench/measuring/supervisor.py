@@ -11,6 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from flashkernels.bench import provenance
 from flashkernels.bench.files import unwritable
 from flashkernels.bench.measuring import loading, messages, processes
 from flashkernels.bench.measuring.config import Job
@@ -80,10 +81,10 @@ def _time_left(seconds: float | None) -> str:
 
 def _attempt(job: Job, lost: Lost, log: Path, display: _Display) -> Path | None:
     """Follow one worker. If a peer or a lack of memory ends it, add to `lost` and return None."""
-    packages = loading.packages_by_module()
+    known = loading.packages_by_module(), provenance.KNOWN.copy()
     pipe, workers_end = processes.CONTEXT.Pipe(duplex=False)
     worker = processes.start(
-        job.project, f"{__package__}.worker:work", job, lost, packages, workers_end, log
+        job.project, f"{__package__}.worker:work", job, lost, *known, workers_end, log
     )
     workers_end.close()
     point, kills = messages.Starting(0, 0, "", None), _out_of_memory_kills()

@@ -1,6 +1,7 @@
 """The process that measures a job's points, and reports to the supervisor as it goes."""
 
 import errno
+import gc
 import os
 import time
 import traceback
@@ -53,9 +54,16 @@ def plan(job: Job) -> Plan:
 
 
 def work(
-    job: Job, lost: Lost, packages: Mapping[str, Sequence[str]], pipe: Connection, log: Path
+    job: Job,
+    lost: Lost,
+    packages: Mapping[str, Sequence[str]],
+    fingerprints: Mapping[bytes, str],
+    pipe: Connection,
+    log: Path,
 ) -> None:
     """Measure what is missing, and join the shards. All output goes to the file `log`."""
+    provenance.KNOWN.update(fingerprints)
+    gc.freeze()  # so that no collection walks, and copies, what the server has imported
     try:
         processes.send_output_to(log)
         folders = [users.file_of(named).parent for named in job.add]
@@ -168,6 +176,7 @@ def rehearse(tasks: Connection, log: Path) -> None:
     """
     processes.send_output_to(log)
     autotuning.only_compile()
+    gc.freeze()
     threads = torch.get_num_threads()
     while task := tasks.recv():
         started, (job, point, share) = time.perf_counter(), task

@@ -1,10 +1,12 @@
 """Figures, tables, claims and the paper, from the parquet files of a run."""
 
 import argparse
+import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from flashkernels.bench import provenance
 from flashkernels.bench.study import StudyError
 
 _RUN = "a run's directory, or its name under results/"
@@ -91,6 +93,13 @@ def _carry_out(arguments: argparse.Namespace) -> int:
 
         paper.build(arguments.run)
     return 0
+
+
+def main_of_a_job(words: Sequence[str], fingerprints: Mapping[bytes, str]) -> int:
+    """In a forked process, whose collections need not walk what its server has imported."""
+    provenance.KNOWN.update(fingerprints)
+    gc.freeze()
+    return main(words)
 
 
 def main(words: Sequence[str]) -> int:

@@ -10,7 +10,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from flashkernels.bench import files, records
+from flashkernels.bench import files, provenance, records
 from flashkernels.bench.measuring import config, processes, rehearsal, supervisor
 from flashkernels.bench.project import Project
 from flashkernels.bench.provenance import Provenance
@@ -91,14 +91,15 @@ class Plan:
     def measure(self, study: str) -> None:
         supervisor.run(self.job(study))
         files.write(self.stamp(study), self._checksum(study))
+        self.is_stale(study)  # which finds its files' fingerprints, for the jobs that follow
 
     def command(self, *words: str) -> None:
         """One of those that read results, in a process of its own."""
         sys.stdout.flush()
-        main = "flashkernels.bench.reporting.commands:main"
+        main = "flashkernels.bench.reporting.commands:main_of_a_job"
         with _POLLING:
             processes.start_server(_FOR_PLOTTING)
-            process = processes.start(self.project, main, words)
+            process = processes.start(self.project, main, words, provenance.KNOWN.copy())
         wait([process.sentinel])
         with _POLLING:
             process.join()
