@@ -36,6 +36,11 @@ def pytest_configure():
         interpreter.skip_idle_work()
 
 
+def pytest_collection_modifyitems(items):
+    """The long tests go first, so that the workers end together."""
+    items.sort(key=lambda x: not x.nodeid.startswith(("tests/test_compile", "tests/workflow")))
+
+
 def pytest_collection_finish():
     gc.freeze()  # so that collecting the interpreter's garbage walks no peer's modules
     gc.set_threshold(50_000)

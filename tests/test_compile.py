@@ -23,7 +23,8 @@ FAMILIES = {"gkr": (89,), "jagged": (89,), "kde": (89, 90), "matching": (89, 100
 )
 def test_every_kernel_fits_and_compiles_once(family, architecture, shared_kib):
     """Triton itself refuses to load a kernel that overflows Blackwell's tensor memory."""
-    report = json.loads(run_python("-m", "tests.compile_only", family, architecture, timeout=1800))
+    words = "-m", "tests.compile_only", family, architecture
+    report = json.loads(run_python(*words, timeout=1800, TRITON_DISABLE_LINE_INFO="1"))
     assert 0 < max(report["shared_bytes"]) <= shared_kib * 1024
     assert report["never_compiled"] == []
     assert report["without_their_product"] == []

@@ -7,7 +7,7 @@ study:
     Each method's time over ours, and its 99th-percentile error, against the dimension. Above 1,
     ours is faster.
   expect: >-
-    Our lead shrinks as d grows. From d = 64 the inexact peers can win on a GPU, and torch at the largest d.
+    Our lead shrinks as d grows. On a GPU the inexact peers can win from d = 64, and attention at SD-KDE in 3-D.
   paired: [estimator, n, d]
   rehearsal: {smoke: {}, paper: {n: 8192}, cpu: {n: 256}}
   sweep:
