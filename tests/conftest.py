@@ -51,6 +51,12 @@ def _seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _unwarned():
+    """A device without a back end warns once, which an earlier test must not have used up."""
+    devices.compute_device.cache_clear()
+
+
 @pytest.fixture
 def _poisoned(monkeypatch):
     """Fresh buffers hold NaN or a large number, so that what no kernel wrote cannot pass."""

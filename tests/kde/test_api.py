@@ -12,7 +12,7 @@ import torch
 from flashkernels import kde
 from flashkernels._pairs.sums import cpu
 from flashkernels._pairs.sums.problem import Tuning
-from flashkernels._runtime import devices, threads
+from flashkernels._runtime import threads
 from flashkernels.kde import compat, reference
 from tests.conftest import HAS_GPU
 from tests.kde.contract import mixture
@@ -320,7 +320,6 @@ def test_compat_defaults_work_with_or_without_a_gpu():
 
 
 def test_a_device_without_a_back_end_warns_once():
-    devices.compute_device.cache_clear()
     with pytest.warns(RuntimeWarning, match="computes on the CPU") as caught:
         results = [kde.log_density(X, Q, 1.0, device="meta") for _ in range(2)]
     assert len(caught) == 1
