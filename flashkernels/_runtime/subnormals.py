@@ -1,7 +1,8 @@
 """Arithmetic that keeps subnormal numbers, even under `torch.set_flush_denormal(True)`."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -18,7 +19,7 @@ def keeps_subnormals(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(function)
     def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if torch.compiler.is_compiling() or not _is_flushing():
+        if torch.compiler.is_compiling() or not is_flushing():
             return function(*args, **kwargs)
         _set_flushing(False)
         try:
@@ -29,8 +30,19 @@ def keeps_subnormals(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return call
 
 
-def _is_flushing() -> bool:
+def is_flushing() -> bool:
     return sys.float_info.min / 2 == 0
+
+
+@contextmanager
+def flushing(flushes: bool) -> Iterator[None]:
+    """For this thread alone, which may work for one whose setting is different."""
+    before = is_flushing()
+    torch.set_flush_denormal(flushes)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(before)
 
 
 def _set_flushing(flushes: bool) -> None:

@@ -1,18 +1,25 @@
 """Threads for CPU kernels that release the GIL.
 
-Numba's own pools are unsafe after a fork or under concurrent callers, depending on which one it
-finds. A pool per call is neither, lets Ctrl-C through, and obeys `torch.set_num_threads`.
+They are torch's own OpenMP threads. Those spin for some milliseconds after each operation of
+torch's, so any others would compete with them for the cores, and lose a short call's whole gain.
 """
 
+import ctypes
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import torch
+
+from flashkernels._runtime import subnormals, torch_internals
 
 # Operations in a task: enough to dwarf its dispatch, few enough to share the load evenly.
 _TASK_OPERATIONS = 1 << 25
 # Operations in a stage: a fraction of a second for one thread.
 _STAGE_OPERATIONS = 1 << 32
+
+# A C function that calls the Python function that it is given.
+_CALL = ctypes.CFUNCTYPE(None, ctypes.py_object)(lambda work: work())
 
 
 def for_ranges(task: Callable[[int, int], None], count: int, operations_each: int) -> None:
@@ -21,15 +28,34 @@ def for_ranges(task: Callable[[int, int], None], count: int, operations_each: in
     Ctrl-C waits for the tasks that have begun, so cut a long item into `stages`.
     """
     starts, stops = _cut(count, _TASK_OPERATIONS // operations_each)
-    workers = min(torch.get_num_threads(), len(starts))
-    if workers <= 1:
-        list(map(task, starts, stops))
+    ranges = iter(list(zip(starts, stops, strict=True)))
+    errors: list[BaseException] = []
+
+    def take_tasks(flushes: bool) -> None:
+        try:
+            with subnormals.flushing(flushes):
+                while not errors and (taken := next(ranges, None)):
+                    task(*taken)
+        except BaseException as error:  # which cannot pass through C
+            errors.append(error)
+
+    if len(starts) > 1 and (threads := torch.get_num_threads()) > 1:
+        _on_each_thread(partial(take_tasks, subnormals.is_flushing()), threads)
+    if errors:
+        raise errors[0]
+    for start, stop in ranges:  # all of them, where no threads were wanted
+        task(start, stop)
+
+
+def _on_each_thread(work: Callable[[], None], threads: int) -> None:
+    """The caller is one of them. With fewer than torch uses, OpenMP would end the rest."""
+    if in_parallel := torch_internals.openmp_function("GOMP_parallel"):
+        in_parallel(_CALL, ctypes.py_object(work), threads, 0)
         return
-    pool = ThreadPoolExecutor(workers)
-    try:
-        list(pool.map(task, starts, stops))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(threads - 1) as pool:  # as on Windows
+        for _ in range(threads - 1):
+            pool.submit(work)
+        work()
 
 
 def stages(count: int, operations_each: int) -> Iterator[tuple[int, int]]:
