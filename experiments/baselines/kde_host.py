@@ -13,23 +13,30 @@ from experiments.baselines.kde import Task
 from flashkernels.bench import Method
 
 _RTOL = 1e-4  # a tenth of our own tolerance
-_LEAF_SIZES = (40, 400, 4000)  # the first is its default
-_TRIAL_SAMPLES, _TRIAL_QUERIES = 1 << 15, 24
+_LEAF_SIZES = (40, 400, 1500, 4000)  # the first is its default
+# A trial takes this share of the queries, but no fewer than the first batch, or ends after so long.
+_TRIAL_SHARE, _FIRST_BATCH, _TRIAL_SECONDS = 1 / 50, 16, 0.1
+_TRIAL_SAMPLES = 1 << 17  # beyond which a fit alone takes seconds
 # The fewest and the most along each axis. KDEpy's default has 10 in 3-D.
 _NODES = {1: (1 << 14, 1 << 20), 2: (1024, 4096), 3: (128, 128)}
 
 
 def tuned_tree(data: Any, queries: Any, **options: Any) -> tuple[str, KernelDensity]:
-    """A label, and the estimator at the leaf size that is fastest on a few of the queries."""
+    """A label, and the estimator at the leaf size that predicts the shortest fit and score."""
+    count = max(math.ceil(_TRIAL_SHARE * len(queries)), _FIRST_BATCH)
+    tried = queries[np.random.default_rng(0).permutation(len(queries))[:count]]
 
-    def seconds(estimator: KernelDensity) -> float:
-        fitted = estimator.fit(data[:_TRIAL_SAMPLES])
+    def predicted_seconds(tree: KernelDensity) -> float:
         started = time.perf_counter()
-        fitted.score_samples(queries[:_TRIAL_QUERIES])
-        return time.perf_counter() - started
+        tree.fit(data[:_TRIAL_SAMPLES])
+        fitted, done, scoring = time.perf_counter(), 0, 0.0
+        while done < len(tried) and scoring < _TRIAL_SECONDS:
+            done += len(tree.score_samples(tried[done : max(2 * done, _FIRST_BATCH)]))
+            scoring = time.perf_counter() - fitted
+        return fitted - started + scoring * len(queries) / done
 
     trees = (KernelDensity(leaf_size=size, rtol=_RTOL, **options) for size in _LEAF_SIZES)
-    best = min(trees, key=seconds)
+    best = min(trees, key=predicted_seconds)
     return f"leaf_size={best.leaf_size}, rtol={_RTOL:g}", best
 
 

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from experiments.baselines.attention import attention
 from experiments.baselines.kde import Task, eager_torch, flash_sinkhorn, pykeops
-from experiments.baselines.kde_host import kdepy
-from experiments.baselines.kde_tree import fit_and_score
+from experiments.baselines.kde_host import kdepy, tuned_tree
 from experiments.data import workloads
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import ScoreOracle
@@ -167,7 +166,9 @@ def _estimators(task: Task) -> list[Method]:
     ]
     if data.shape[1] > 16:  # where its tree skips nothing, and takes minutes
         return methods
-    return [*methods, fit_and_score(data, queries, **options)]
+    label, tree = tuned_tree(data, queries, **options)
+    variants = {label: partial(call, tree)}
+    return [*methods, Method("scikit-learn", variants, warms_up=False, seconds=60)]
 
 
 def _picture(output: Any, shape: tuple[int, int]) -> Columns:
