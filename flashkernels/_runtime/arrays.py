@@ -1,5 +1,6 @@
 """Users' arrays as tensors, and the few array operations that several families need."""
 
+import cmath
 import sys
 from typing import Any
 
@@ -60,6 +61,9 @@ def require_unmasked(name: str, value: object) -> None:
 
 def require_finite(name: str, values: Tensor) -> None:
     """Raise a ValueError that locates the first NaN or infinity, if there is one."""
+    # A sum tells in a tenth of the time, unless it overflows. torch cannot add float8.
+    if values.element_size() > 1 and cmath.isfinite(values.sum().item()):
+        return
     bad = ~values.isfinite()
     if bad.any():
         index = [int(i) for i in torch.unravel_index(bad.flatten().byte().argmax(), bad.shape)]

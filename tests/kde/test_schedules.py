@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from flashkernels import FlashSDKDE, KernelDensity, kde
 from flashkernels._pairs.sums import progress, solve, visits
 from flashkernels._pairs.sums.problem import Tuning
-from flashkernels._pairs.sums.shapes import KERNELS
+from flashkernels._pairs.sums.shapes import COMPACT, KERNELS
 from flashkernels._runtime import devices
 from flashkernels.kde import reference
 from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
@@ -134,6 +134,21 @@ def test_every_kernel_at_its_samples_beside_them_and_left_out(
         )
 
     assert_kernel(result[rows], expected, (2 * others.amin(1)[rows]).sqrt(), kernel, precision)
+
+
+@pytest.mark.usefixtures("_near")
+@pytest.mark.parametrize("kernel", COMPACT)
+@pytest.mark.parametrize("h", [1e-3, 40.0])
+@precisions
+def test_lone_queries_just_inside_a_compact_kernel(kernel, h, precision):
+    """The samples lie at one place, and only just reach one query of a tile."""
+    data, weights = torch.full((130, 2), 3 * h, dtype=torch.float64), torch.rand(130)
+    for outside in (0, 20, 63):
+        radii = torch.tensor([-1.5] * outside + [0.9999] + [1.5] * (63 - outside)).double()
+        queries = data[0] + h * radii[:, None] * torch.tensor([0.6, 0.8], dtype=torch.float64)
+        for w in (None, weights):
+            result = check_kernel(data, queries, h, kernel, precision, w)
+            assert result.isfinite().nonzero().tolist() == [[outside]]
 
 
 @pytest.mark.usefixtures("_near")

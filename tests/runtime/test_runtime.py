@@ -56,6 +56,16 @@ def test_fresh_buffers_are_poisoned(name):
         assert (np.isnan(buffer) if buffer.dtype.kind in "fc" else buffer.astype(bool)).all()
 
 
+@pytest.mark.parametrize("name", ["float8_e5m2", "float16", "float32", "float64", "complex64"])
+def test_finite_values_may_have_a_sum_that_is_not(name):
+    dtype = getattr(torch, name)
+    values = torch.full((2, 3), torch.finfo(dtype).max, dtype=dtype)
+    arrays.require_finite("x", values)
+    values[0, 2], values[1, 0] = torch.inf, -torch.inf
+    with pytest.raises(ValueError, match=r"x contains infinity, first at index \[0, 2\]"):
+        arrays.require_finite("x", values)
+
+
 def test_running_sums(device):
     values = torch.randn(1000, 3).double() * torch.tensor([1e-200, 1, 0], dtype=torch.float64)
     error = arrays.running_sums(values.to(device), 0).cpu() - values.cumsum(0)

@@ -74,7 +74,7 @@ def _swept(
     """The log-sums and the values."""
     (n, d), m, reduction = problem.data.shape, len(problem.queries), problem.reduction
     log_weights = np.full((len(samples), BLOCK), -np.inf, queries.dtype)  # padding has no weight
-    log_weights.flat[:n] = 0 if problem.weights.log2 is None else problem.weights.log2.numpy()
+    log_weights.ravel()[:n] = 0 if problem.weights.log2 is None else problem.weights.log2.numpy()
     peak = np.full((len(queries), BLOCK), np.finfo(queries.dtype).min)
     total = np.zeros((len(queries), BLOCK))
     moment = np.zeros((len(queries), problem.columns, BLOCK))
@@ -88,7 +88,7 @@ def _swept(
         sweep, queries, packed, log_weights, values, left_out, unpacked, centres,
         problem.scale().numpy(), peak, total, moment,
         KERNELS.index(reduction.kernel), reduction.moment == "energy", reduction.moment == "offset",
-        reduction.on_sphere,
+        reduction.on_sphere, visits is not None,
     )  # fmt: skip
     watcher = progress.announce(
         len(queries) * len(samples) * BLOCK**2 if visits is None else visits.pairs

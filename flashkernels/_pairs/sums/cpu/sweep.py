@@ -41,6 +41,7 @@ _GAUSSIAN, _TOPHAT, _EXPONENTIAL, _LINEAR, _COSINE = map(
     KERNELS.index, ("gaussian", "tophat", "exponential", "linear", "cosine")
 )
 _RATE = EXPONENTIAL_UNIT / SCALE * math.log2(math.e)
+_BEYOND_THE_EDGE = 1.001 * SCALE**2  # a u at which a compact kernel is 0, however it is rounded
 
 Floats = NDArray[Any]
 _inline = numba.njit(inline="always")
@@ -125,12 +126,38 @@ def _move(samples: Floats, centre: Floats, scale: Floats, scratch: Floats) -> No
             packed[j] = min(max((given[j] - origin) * factor, -DIFFERENCE_CLIP), DIFFERENCE_CLIP)
 
 
+@subroutine(fastmath=True)
+def _ends(values: Floats) -> tuple[float, float]:
+    low = high = values[0]
+    for j in range(BLOCK):
+        low = values[j] if values[j] < low else low
+        high = values[j] if values[j] > high else high
+    return low, high
+
+
+@subroutine
+def _within_reach(queries: Floats, samples: Floats, scale: Floats, u: Floats) -> int:
+    """A word whose bit i says whether a compact kernel reaches query i from the samples' box."""
+    u[:BLOCK], word = 0, 0
+    for axis in range(len(scale)):
+        (low, high), along = _ends(samples[axis]), queries[axis]
+        factor = scale[axis] if u.itemsize == 8 else 1.0
+        for i in range(BLOCK):
+            below, above = low - along[i], along[i] - high
+            gap = below if below > above else above
+            gap = gap * factor if gap > 0 else 0.0
+            u[i] += gap * gap
+    for i in range(BLOCK):
+        word |= (u[i] < _BEYOND_THE_EDGE) << i
+    return word
+
+
 @cached_kernel()
 def sweep(
     queries: Floats, samples: Floats, log_weights: Floats, values: Floats,
     left_out: NDArray[np.int64], unpacked: Floats, centres: Floats, scale: Floats,
     peak: Floats, total: Floats, moment: Floats,
-    kernel: int, energy: bool, offset: bool, on_sphere: bool,
+    kernel: int, energy: bool, offset: bool, on_sphere: bool, is_sorted: bool,
     listed: NDArray[np.int32], firsts: NDArray[np.int64], lasts: NDArray[np.int64],
     terms: Floats, shapes: Floats, scratch: Floats, start: int, stop: int,
 ) -> None:  # fmt: skip
@@ -142,6 +169,7 @@ def sweep(
     Block b of the queries visits `listed[firsts[b] : lasts[b]]`. If the samples are `unpacked`, it
     is packed about `centres[b]`, and each block of samples is brought there, in `scratch`.
     `terms` holds u and then p, and `shapes` a compact kernel's, for a vector of queries.
+    A block that `is_sorted` is small, so a compact kernel leaves out the vectors beyond its reach.
     """
     width, compact = lanes(queries), kernel != _GAUSSIAN and kernel != _EXPONENTIAL
     zero, lowest = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min)
@@ -152,7 +180,10 @@ def sweep(
                 _move(unpacked[tile], centres[block], scale, scratch)
             x, log_weight = scratch if len(unpacked) else samples[tile], log_weights[tile]
             needs_no_exponential = compact and not log_weight.any()
+            near = _within_reach(q, x, scale, terms) if compact and is_sorted else -1
             for lane in range(0, BLOCK, width):
+                if not (near >> lane) & ((1 << width) - 1):
+                    continue
                 _fill_energies(terms, q, lane, x, scale)
                 if on_sphere:
                     _stretch_to_arcs(terms, 1 / (2 * scale[0]) ** 2)
