@@ -26,6 +26,7 @@ from flashkernels._pairs.sums.shapes import (
 )
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import (
+    VECTOR_BYTES,
     exp2,
     lanes,
     load,
@@ -48,8 +49,14 @@ _inline = numba.njit(inline="always")
 
 
 @_inline
+def _is_float64(array: Floats) -> bool:
+    """Known when compiling, as `itemsize` is not. With both cases, a loop runs out of registers."""
+    return lanes(array) * 8 == VECTOR_BYTES
+
+
+@_inline
 def _square(difference: Any, like: Floats, scale: float) -> Any:
-    if like.itemsize == 8:  # scaled after the subtraction, so that no extent costs accuracy
+    if _is_float64(like):  # scaled after the subtraction, so that no extent costs accuracy
         difference = difference * splat(like, scale)
     return difference * difference
 
@@ -83,7 +90,7 @@ def _fill_energies(u: Floats, queries: Floats, lane: int, samples: Floats, scale
 @_inline
 def _fill_decays(u: Floats, shapes: Floats, kernel: int) -> None:
     """Turn each u into the decay of its term, and fill in a compact kernel's shapes."""
-    zero, one, wide = splat(u, 0), splat(u, 1), u.itemsize == 8
+    zero, one, wide = splat(u, 0), splat(u, 1), _is_float64(u)
     edge = splat(u, WIDE_EDGE if wide else TOPHAT_EDGE if kernel == _TOPHAT else EDGE)
     for at in range(0, len(u), lanes(u)):
         if kernel == _EXPONENTIAL:
@@ -141,7 +148,7 @@ def _within_reach(queries: Floats, samples: Floats, scale: Floats, u: Floats) ->
     u[:BLOCK], word = 0, 0
     for axis in range(len(scale)):
         (low, high), along = _ends(samples[axis]), queries[axis]
-        factor = scale[axis] if u.itemsize == 8 else 1.0
+        factor = scale[axis] if _is_float64(u) else 1.0
         for i in range(BLOCK):
             below, above = low - along[i], along[i] - high
             gap = below if below > above else above
@@ -228,7 +235,7 @@ def sweep(
                     for j in range(0, BLOCK, 2):
                         even += load(terms, j * width) * (splat(terms, along[j]) - origin)
                         odd += load(terms, (j + 1) * width) * (splat(terms, along[j + 1]) - origin)
-                    unit = splat(terms, scale[axis] if terms.itemsize == 8 else 1.0)
+                    unit = splat(terms, scale[axis] if _is_float64(terms) else 1.0)
                     rescale_add(sums, at, rescale, (even + odd) * unit)
 
                 for column in range(values.shape[1]):
