@@ -7,8 +7,8 @@ study:
     Time for each kernel. KernelDensity is our estimator's fit and scoring of float64 arrays, and
     flashkernels and torch use float32.
   expect: >-
-    In float32, ours leads torch at every kernel, or on a CPU is level at the tophat. On a GPU the
-    Gaussian is the fastest, and on a CPU scikit-learn is far behind.
+    In float32, ours leads torch at every kernel. On a GPU the Gaussian is the fastest, and on a CPU
+    scikit-learn is far behind.
   rehearsal: {paper: {n: 4096}}
   sweep:
     smoke: {kernel: [gaussian, cosine], d: [16], n: [512]}
