@@ -9,7 +9,7 @@ peer that is ten times behind gets at most six samples, and a call too slow to r
 The benchmark is an even mixture of $N(-1.5, 0.5^2)$ and $N(1.5, 1)$ on all axes, with $n \/ 8$ queries and
 Silverman's bandwidth. flash-sd-kde runs with its default tiles, with tuned ones, and in its exact float32 mode.
 It needs a GPU, and 1 or 16 dimensions. Attention is in float16 on a GPU, and FlashSinkhorn in TF32.
-scikit-learn runs on the CPU, with `rtol` = $10^(-4)$ and the best of three leaf sizes. "Exhaustive" is our own
+scikit-learn runs on the CPU, with `rtol` = $10^(-4)$ and the best of four leaf sizes. "Exhaustive" is our own
 sum over all pairs. An error is the 99th percentile of that in the log-density, unless stated.
 
 #tabulated("kde_runtime")[SD-KDE against the number of samples, for @kde_runtime-figure.]
