@@ -26,6 +26,7 @@ from tests.kde.contract import (
     mixture,
     tolerance,
 )
+from tests.processes import run_python
 from tests.tensor_cores import emulate
 
 checks = pytest.mark.parametrize("check", CHECKS)
@@ -149,6 +150,11 @@ def test_lone_queries_just_inside_a_compact_kernel(kernel, h, precision):
         for w in (None, weights):
             result = check_kernel(data, queries, h, kernel, precision, w)
             assert result.isfinite().nonzero().tolist() == [[outside]]
+
+
+def test_the_vectors_of_another_processor(tmp_path):
+    printed = run_python("-m", "tests.kde.with_other_vectors", NUMBA_CACHE_DIR=str(tmp_path))
+    assert printed == "within the contract\n"
 
 
 @pytest.mark.usefixtures("_near")

@@ -189,7 +189,7 @@ def sweep(
             needs_no_exponential = compact and not log_weight.any()
             near = _within_reach(q, x, scale, terms) if compact and is_sorted else -1
             for lane in range(0, BLOCK, width):
-                if not (near >> lane) & ((1 << width) - 1):
+                if not (near >> lane) << (BLOCK - width):  # which leaves only this vector's bits
                     continue
                 _fill_energies(terms, q, lane, x, scale)
                 if on_sphere:
