@@ -71,4 +71,4 @@ def kdepy(task: Task) -> Method:
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.log(map_coordinates(values.reshape(shape), places.T, order=1))
 
-    return Method("KDEpy", {f"{shape[0]} nodes an axis": call}, warms_up=shape[0] ** d <= 1 << 21)
+    return Method("KDEpy", {f"{shape[0]} nodes an axis": call}, warms_up=False)

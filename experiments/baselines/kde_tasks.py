@@ -97,4 +97,4 @@ def attention_regression(task: Task) -> Method:
         q, k, v = (pad(own, (0, width - own.shape[1])).to(dtype)[None, None] for own in operands)
         return scaled_dot_product_attention(q, k, v, scale=1)[0, 0, :, : values.shape[1]].float()
 
-    return Method("attention", call, warms_up=False)
+    return Method("attention", call)

@@ -38,7 +38,7 @@ class Method:
             which the fastest is kept. Counted from the last, their order must be the same at every
             point. It imports its peer itself, so that a missing one becomes a row.
         ours: A failure, or an `error_contract` above 1, fails the job.
-        warms_up: False if it compiles nothing, so that a long first call counts as a sample.
+        warms_up: False if it compiles nothing, so that a first call of seconds counts as a sample.
         fresh: Makes, off the clock, a new argument for each call, for work that keeps its results.
         seconds: The longest call that is worth waiting for, in place of the scale's limit.
         added: Set by the harness, for a function that was given with `add=`.

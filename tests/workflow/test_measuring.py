@@ -77,15 +77,38 @@ def test_variants_are_compared_anew_unless_that_would_take_long(clock, early_ms,
 
 def test_a_long_call_is_repeated_only_if_it_may_have_compiled(clock):
     def method(name, warms_up):
-        calls = {ms: clock.call((name, ms), ms) for ms in (6000, 3000)}
+        calls = {ms: clock.call((name, ms), ms) for ms in (9000, 5000)}
         return Method(name, calls, warms_up=warms_up)
 
     rows = measured(method("plain", False), method("compiled", True))
     assert list(clock.calls.values()) == [1, 1, 2, 2]
     measured(
-        Method("compiled", clock.call("larger", 6100)), operations=2, smaller=[rows["compiled"]]
+        Method("compiled", clock.call("larger", 9900)), operations=2, smaller=[rows["compiled"]]
     )
     assert clock.calls["larger"] == 1
+
+
+@pytest.mark.parametrize("warms_up", [False, True])
+@pytest.mark.parametrize("operations", [None, 2, 10_000], ids=["first", "next", "far larger"])
+@pytest.mark.parametrize("steady_ms", [8, 700])
+def test_a_first_calls_set_up_is_in_no_sample(clock, warms_up, operations, steady_ms):
+    """A small point is mostly overhead, so it predicts too long a time for a far larger one."""
+    small = measured(Method("peer", clock.call("small", 0.3)))["peer"]
+    peer = clock.call("peer", lambda: steady_ms + 600 * (clock.calls["peer"] == 1))
+    row = measured(
+        Method("ours", clock.call("ours", 10), ours=True),
+        Method("peer", peer, warms_up=warms_up),
+        operations=operations or 1,
+        smaller=[small] if operations else [],
+    )["peer"]
+    assert row["first_call_ms"] == pytest.approx(steady_ms + 600)
+    assert max(row["samples_ms"]) == pytest.approx(steady_ms)
+
+
+def test_a_first_calls_set_up_does_not_choose_the_variant(clock):
+    best = clock.call("best", lambda: 700 + 600 * (clock.calls["best"] == 1))
+    method = Method("peer", {"best": best, "other": clock.call("other", 900)}, warms_up=False)
+    assert measured(method)["peer"]["variant"] == "best"
 
 
 def test_an_unsupported_variant_is_passed_over(clock):

@@ -40,8 +40,12 @@ SETTLING_MS = 125
 TELLING_MS = 100
 # Where a call would take longer, variants are not compared again: the losers would take minutes.
 LONG_SECONDS = 4
-# A first call that exceeds its predicted time by no more than this factor compiled nothing.
+# A first call within this factor of its predicted time had little to set up. A much shorter one
+# proves nothing, since a point that is mostly overhead predicts too much.
 AS_PREDICTED = 1.15
+# Even a first call that compiles nothing may load kernels or touch new memory, for half a second.
+# Only a call this long dwarfs that.
+DWARFS_SET_UP_MS = 4000
 
 
 @dataclass
@@ -210,7 +214,7 @@ class Measurement:
     def _fastest(
         self, method: Method, calls: Mapping[int, Call], predicted_ms: float
     ) -> tuple[int, timing.Sample, timing.Sample | None]:
-        """The key of the variant to keep, its first call, and any call that compiled nothing."""
+        """The key of the variant to keep, its first call, and any call that set little up."""
         firsts, steady = {}, {}
         for index, call in calls.items():
             try:
@@ -220,7 +224,7 @@ class Measurement:
                     raise
                 continue
             is_long = first.ms >= 1e3 * self.seconds_per_method
-            if is_long and (not method.warms_up or first.ms <= AS_PREDICTED * predicted_ms):
+            if is_long and _set_little_up(method, first.ms, predicted_ms):
                 steady[index] = first
             elif len(calls) > 1:
                 steady[index] = self._best_of_a_few(method, call)
@@ -241,6 +245,12 @@ class Measurement:
             seconds += self.seconds_to_compile
         with self.watch(method, seconds):
             return self.stopwatch.time(call, method.arguments, primed)
+
+
+def _set_little_up(method: Method, first_ms: float, predicted_ms: float) -> bool:
+    """Whether a first call took about as long as the next one would."""
+    is_as_predicted = predicted_ms / AS_PREDICTED <= first_ms <= predicted_ms * AS_PREDICTED
+    return is_as_predicted or (not method.warms_up and first_ms >= DWARFS_SET_UP_MS)
 
 
 def _healthy(entries: Sequence[_Entry]) -> list[_Entry]:
