@@ -12,6 +12,7 @@ import torch
 from hypothesis import HealthCheck, Phase, settings
 
 from flashkernels._runtime import devices, forks
+from tests import hostile
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -44,6 +45,22 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     gc.freeze()  # so that collecting the interpreter's garbage walks no peer's modules
     gc.set_threshold(50_000)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_makereport(item):
+    """A report takes a test's counts from its worker to the summary."""
+    item.user_properties += hostile.counted
+    hostile.counted.clear()
+
+
+def pytest_terminal_summary(terminalreporter):
+    totals = {}
+    for report in terminalreporter.getreports("passed") if hostile.ROUNDS > 1 else ():
+        for name, counts in report.user_properties:
+            totals[name] = np.add(totals.get(name, 0), counts)
+    for name, (inputs, rows, kept) in sorted(totals.items()):
+        terminalreporter.line(f"{name}: {inputs:,} inputs, {rows:,} rows, {kept:,} kept and sound")
 
 
 @pytest.fixture(autouse=True)
