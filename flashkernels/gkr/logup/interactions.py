@@ -4,12 +4,13 @@ from __future__ import annotations  # so that help() shows the types by their sh
 
 import operator
 import struct
-from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from flashkernels._runtime.options import whole_number
+from flashkernels.gkr.logup import _sums
 
 # The source of a term. The first two are the sections of a trace.
 PREPROCESSED, MAIN, CONSTANT = range(3)
@@ -27,28 +28,34 @@ class Affine:
     terms: tuple[tuple[int, int, int], ...]  # (source, column, weight), in order
 
     def __add__(self, other: Affine | int) -> Affine:
-        weights: Counter[tuple[int, int]] = Counter()
-        for source, column, weight in self.terms + _affine("a term", other).terms:
-            weights[source, column] += weight
-        return Affine(tuple((*key, weight) for key, weight in sorted(weights.items()) if weight))
+        return _combined((1, self), (1, other))
+
+    def __sub__(self, other: Affine | int) -> Affine:
+        return _combined((1, self), (-1, other))
+
+    def __rsub__(self, other: int) -> Affine:
+        return _combined((-1, self), (1, other))
 
     def __mul__(self, factor: int) -> Affine:
         if isinstance(factor, Affine):
             raise ValueError("a product of two columns is not affine: give it a column of its own")
-        scale = _integer("a column's factor", factor)
-        terms = ((source, column, scale * weight) for source, column, weight in self.terms)
-        return Affine(tuple(terms) if scale else ())
+        return _combined((_integer("a column's factor", factor), self))
 
     def __neg__(self) -> Affine:
         return self * -1
 
-    def __sub__(self, other: Affine | int) -> Affine:
-        return self + -_affine("a term", other)
-
-    def __rsub__(self, other: int) -> Affine:
-        return -self + other
-
     __radd__, __rmul__ = __add__, __mul__
+
+    if not TYPE_CHECKING:  # where it would make every attribute seem to exist
+
+        def __getattr__(self, name: str) -> _sums.Terms:
+            """The result of arithmetic holds a `_sum`, and gets its `terms` when they are read."""
+            if name != "terms":
+                return object.__getattribute__(self, name)
+            return vars(self).setdefault(name, _sums.merged(self._sum))
+
+    def __getstate__(self) -> dict[str, _sums.Terms]:
+        return {"terms": self.terms}
 
     def __repr__(self) -> str:
         names = {PREPROCESSED: "preprocessed", MAIN: "main"}
@@ -112,6 +119,18 @@ def receive(
 ) -> Interaction:
     """Each row receives a tuple of values, `multiplicity` times."""
     return send(kind, values, -_affine("multiplicity", multiplicity))
+
+
+def _combined(*parts: tuple[int, Affine | int]) -> Affine:
+    """The sum of each part times its factor, with no pass over the terms of a long part."""
+
+    def as_sum(part: Affine | int) -> _sums.Sum:
+        held = vars(_affine("a term", part))
+        return _sums.of_terms(held["terms"]) if "terms" in held else held["_sum"]
+
+    combined = Affine.__new__(Affine)
+    vars(combined)["_sum"] = _sums.of_parts(*((factor, as_sum(part)) for factor, part in parts))
+    return combined
 
 
 def _affine(name: str, value: Affine | int) -> Affine:
