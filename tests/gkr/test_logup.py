@@ -204,6 +204,31 @@ def test_unbalanced_lookups_name_a_tuple_and_its_row(device):
         proved(tables, interactions, device=device)
 
 
+def in_montgomery_form(section, field):
+    return {name: field.to_montgomery(table) for name, table in section.items()}
+
+
+@fields
+def test_a_trace_in_montgomery_form_is_told_so(device, field):
+    """Its cells are random, so they look alike in either form."""
+    cells = draw(field, 1, 4)
+    tables = {"a": torch.cat([cells, (cells + 9) % field.p])}
+    interactions = {"a": [send(3, [main(0) + 9]), receive(3, [main(1)])]}
+    with pytest.raises(ValueError, match=r"kind 3 .* but balance .* Montgomery .*from_montgomery"):
+        proved(({}, in_montgomery_form(tables, field)), interactions, field, device)
+
+
+@fields
+def test_montgomery_form_in_some_tables_or_beside_another_fault(device, field):
+    fixed, rest = {"Digits": [[0, 1, 2, 3]]}, {"Cpu": [[3, 1, 3, 0]], "Digits": [[1, 1, 0, 2]]}
+    interactions = {"Cpu": [send(0, [main(0)])], "Digits": [receive(0, [preprocessed(0)], main(0))]}
+    fixed, wrong = (in_montgomery_form(x, field) for x in (fixed, rest | {"Cpu": [[3, 1, 2, 0]]}))
+    for tables, more in [(rest, ""), (wrong, ", main table 'Cpu', main table 'Digits'")]:
+        message = f"at row .* Montgomery form .* in preprocessed table 'Digits'{more}: "
+        with pytest.raises(ValueError, match=message):
+            proved((fixed, tables), interactions, field, device)
+
+
 def test_a_zero_denominator(device):
     interactions = {"a": [send(1, [main(0) + 1]), receive(1, [main(0) + 1]), send(0, [main(0)], 0)]}
     transcript = Recording([KOALABEAR.p - 8, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0])

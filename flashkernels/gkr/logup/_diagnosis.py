@@ -1,20 +1,36 @@
-"""Why a trace's fractions do not add up to zero, in the user's terms. It runs in plain torch."""
+"""Why a trace's fractions do not add up to zero, in the user's terms."""
 
 from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from flashkernels.gkr._layers import Forms
 from flashkernels.gkr.logup._integers import ZERO, Extension
-from flashkernels.gkr.logup._statement import Statement
+from flashkernels.gkr.logup._statement import SECTIONS, Statement
 from flashkernels.gkr.logup.interactions import CONSTANT
 from flashkernels.gkr.logup.proof import Element
 from flashkernels.gkr.trace import JaggedTrace
 
+_CONVERT = "cells must be canonical, so convert them with trace.field.from_montgomery"
+# Most tables have a column of flags, bytes or 16-bit limbs, which Montgomery form makes large.
+_SMALL = 1 << 16
+_SAMPLED_ROWS = 1024
+
+
+def is_zero(fraction: list[Element]) -> bool:
+    numerator, denominator = fraction
+    return numerator == ZERO and denominator != ZERO
+
 
 def why_not_zero(
-    trace: JaggedTrace, statement: Statement, forms: Forms, outputs: list[list[Element]]
+    trace: JaggedTrace,
+    statement: Statement,
+    forms: Forms,
+    outputs: list[list[Element]],
+    circuit_of: Callable[[Forms], Any],
 ) -> str:
     by_kind = defaultdict(list)
     for number, quad in enumerate(outputs):
@@ -31,8 +47,29 @@ def why_not_zero(
         return Extension(trace.field).add_fractions(fractions)[0]
 
     kinds = [kind for kind, numbers in sorted(by_kind.items()) if total(numbers) != ZERO]
+    unbalanced = f"the lookups of kind {', '.join(map(str, kinds))} are unbalanced"
+    # Converting the weights has the effect of converting the cells, and copies no trace.
+    converted = forms._replace(weights=trace.field.from_montgomery(forms.weights).long())
+    if is_zero(circuit_of(converted).outputs()[1]):
+        return f"{unbalanced}, but balance if the trace is read in Montgomery form: {_CONVERT}"
     example = _example(trace, statement, forms, by_kind[kinds[0]])
-    return f"the lookups of kind {', '.join(map(str, kinds))} are unbalanced{example}"
+    return unbalanced + example + _montgomery_hint(trace, statement)
+
+
+def _montgomery_hint(trace: JaggedTrace, statement: Statement) -> str:
+    """For a trace that has only some tables in Montgomery form, or has another fault too."""
+    columns, sections, suspects = defaultdict(list), trace.tables, []
+    for section, name, column in statement.read:
+        columns[section, name].append(column)
+    for (section, name), read in columns.items():
+        cells = sections[section][name][:, :_SAMPLED_ROWS][read]
+        is_small = trace.field.from_montgomery(cells).amax(1) < _SMALL
+        is_large = cells.minimum(trace.field.p - cells).amax(1) >= _SMALL  # as -1 is not
+        if (is_small & is_large).any():
+            suspects.append(f"{SECTIONS[section]} table {name!r}")
+    if not suspects:
+        return ""
+    return f". Montgomery form seems to be used in {', '.join(suspects)}: {_CONVERT}"
 
 
 def _example(trace: JaggedTrace, statement: Statement, forms: Forms, numbers: list[int]) -> str:

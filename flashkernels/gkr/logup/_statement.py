@@ -13,7 +13,7 @@ from flashkernels.gkr.logup.transcript import Channel, Transcript
 Shapes = Sequence[Mapping[str, tuple[int, int]]]
 Interactions = Mapping[str, Sequence[Interaction]]
 
-_SECTIONS = ("preprocessed", "main")
+SECTIONS = ("preprocessed", "main")
 
 
 class Statement:
@@ -93,7 +93,7 @@ class Statement:
         available = widths[sections, self.owners[numbers]]
         for term in np.flatnonzero((columns < 0) | (columns >= available))[:1]:
             raise ValueError(
-                f"{self.label(numbers[term])} reads {_SECTIONS[sections[term]]} column "
+                f"{self.label(numbers[term])} reads {SECTIONS[sections[term]]} column "
                 f"{columns[term]}, which does not exist: the table has {available[term]}"
             )
         places = np.stack([sections, self.owners[numbers], columns])[:, self.heights[numbers] > 0]

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.devices import CPU, compute_device
+from flashkernels.gkr._layers import Forms
 from flashkernels.gkr.evaluation import evaluate_columns
 from flashkernels.gkr.logup._circuit import Circuit
-from flashkernels.gkr.logup._diagnosis import why_not_zero
+from flashkernels.gkr.logup._diagnosis import is_zero, why_not_zero
 from flashkernels.gkr.logup._forms import linear_forms
-from flashkernels.gkr.logup._integers import ZERO
 from flashkernels.gkr.logup._statement import Interactions, Statement
 from flashkernels.gkr.logup.proof import Element, Layer, Proof
 from flashkernels.gkr.logup.transcript import Channel, Transcript
@@ -58,12 +58,16 @@ def prove_with(
     alpha, *betas = (channel.draw() for _ in range(2 + statement.longest_tuple))
     forms = linear_forms(trace, statement, alpha, betas)
     cells = trace.buffer.to(compute_device(trace.device))
-    circuit = build(cells, forms, statement.variables, trace.field)
 
-    outputs, (numerator, denominator) = circuit.outputs()
-    if numerator != ZERO or denominator == ZERO:
+    def circuit_of(forms: Forms) -> Any:
+        return build(cells, forms, statement.variables, trace.field)
+
+    circuit = circuit_of(forms)
+    outputs, total = circuit.outputs()
+    if not is_zero(total):
+        del circuit  # the diagnosis builds another, and two might not fit in memory
         trace._check()  # a cell outside the field would explain it
-        raise ValueError(why_not_zero(trace, statement, forms, outputs))
+        raise ValueError(why_not_zero(trace, statement, forms, outputs, circuit_of))
     channel.send([x for quad in outputs for x in quad])
     point = [channel.draw() for _ in range(statement.interaction_variables + 1)]
 
