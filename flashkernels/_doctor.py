@@ -8,6 +8,7 @@ import sys
 from importlib import metadata
 
 from flashkernels import __version__
+from flashkernels._runtime import build_tools
 
 # No extra can hold these: TorchRec would bring fbgemm's large CUDA build.
 _WITHOUT_DEPENDENCIES = ("torchrec", "fbgemm-gpu-cpu")
@@ -24,7 +25,7 @@ def report() -> str:
     sections = [
         f"flashkernels {__version__}, Python {platform.python_version()}, {platform.platform()}",
         _section("Devices and their back ends", _back_ends()),
-        _section("The library", _versions(None), [install_command(None)]),
+        _section("The library", _versions(None) | _build_tools(), [install_command(None)]),
         _section("The workflow", _versions("paper"), [install_command("paper")]),
         _section("Peers", peers | {"g++": compiler}, commands),
     ]
@@ -57,6 +58,15 @@ def _back_ends() -> dict[str, str | None]:
     if len(found) == 1:
         found["cuda"] = "none found" if torch.version.cuda else "none: this torch is a CPU build"
     return found
+
+
+def _build_tools() -> dict[str, str | None]:
+    """Also without a GPU, since a container's image is often built on a machine that has none."""
+    if _version("triton") is None:
+        return {}
+    lack = build_tools.missing()
+    found = f"missing: a GPU needs {lack}" if lack else f"{build_tools.c_compiler()}, with Python.h"
+    return {"C tools": found}
 
 
 def _section(

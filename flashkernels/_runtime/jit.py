@@ -4,6 +4,8 @@ Numba's own cache keeps an index of each function's variants. Two processes that
 variants at once can corrupt it, a damaged file breaks every later run, and a change to a helper in
 another file goes unseen. Here each variant has a file of its own, which starts with a checksum of
 its code and of the package's source. A file that fails the check is a miss, and is written again.
+
+That rests on Numba's private classes. With a release that changes them, its plain cache serves.
 """
 
 import hashlib
@@ -33,7 +35,10 @@ def cached_kernel(allocates: bool = False, **options: Any) -> Callable[[Any], Ca
     def decorate(function: Any) -> Callable[..., Any]:
         kernel = subroutine(function, counts_references=allocates, nogil=True, **options)
         if numba.extending.is_jitted(kernel):  # as it is unless NUMBA_DISABLE_JIT is set
-            numba_internals.replace_cache_files(kernel, _VariantFiles)
+            numba_internals.use_plain_cache(kernel)
+            if not numba_internals.replace_cache_files(kernel, _VariantFiles):
+                # Under a name that an upgrade changes, or it would go on loading the old helpers.
+                numba_internals.use_plain_cache(kernel, f".{_package_digest()[:16]}")
             numba_internals.surround_compilation(kernel, compiling)
         return kernel
 

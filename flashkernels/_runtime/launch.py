@@ -13,7 +13,12 @@ from typing import Any
 import triton
 
 from flashkernels._runtime.compile_notice import compiling
-from flashkernels._runtime.triton_internals import DirectLaunch, direct_launch, tolerant_cache
+from flashkernels._runtime.triton_internals import (
+    DirectLaunch,
+    direct_launch,
+    naming_missing_tools,
+    tolerant_cache,
+)
 
 # A kernel's `launch` is written out for its own parameters, as a dataclass's `__init__` is. Loops
 # over the arguments would take as long as the launch itself.
@@ -74,7 +79,7 @@ class Launcher:
         if key in self._variants:  # this Triton allows no direct launch
             launch()
             return
-        with compiling(), tolerant_cache():
+        with compiling(), naming_missing_tools(), tolerant_cache():
             compiled = launch()
         self._variants[key] = direct_launch(compiled)
 

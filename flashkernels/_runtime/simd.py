@@ -14,10 +14,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
-from flashkernels._runtime.numba_internals import call_llvm, element_address, has_cpu_feature
+from flashkernels._runtime.numba_internals import call_llvm, element_address, target_has_feature
 
 # Four vectors of accumulators fill half of the registers: 16 of AVX-512's, 8 of AVX2's.
-VECTOR_BYTES = 256 if has_cpu_feature("avx512f") else 64
+VECTOR_BYTES = 256 if target_has_feature("avx512f") else 64
 
 # Below this, exp2 returns 0: products of smaller values would be subnormal, which is slow.
 EXP2_CUTOFF = -80.0

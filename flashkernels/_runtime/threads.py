@@ -5,6 +5,7 @@ torch's, so any others would compete with them for the cores, and lose a short c
 """
 
 import ctypes
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,13 +29,17 @@ def for_ranges(task: Callable[[int, int], None], count: int, operations_each: in
     Ctrl-C waits for the tasks that have begun, so cut a long item into `stages`.
     """
     starts, stops = _cut(count, _TASK_OPERATIONS // operations_each)
-    ranges = iter(list(zip(starts, stops, strict=True)))
+    ranges, lock = zip(starts, stops, strict=True), threading.Lock()
     errors: list[BaseException] = []
+
+    def next_range() -> tuple[int, int] | None:
+        with lock:  # without the GIL, an iterator may give two threads the same item
+            return next(ranges, None)
 
     def take_tasks(flushes: bool) -> None:
         try:
             with subnormals.flushing(flushes):
-                while not errors and (taken := next(ranges, None)):
+                while not errors and (taken := next_range()):
                     task(*taken)
         except BaseException as error:  # which cannot pass through C
             errors.append(error)

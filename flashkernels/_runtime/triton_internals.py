@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -11,6 +12,8 @@ from typing import Any
 import triton
 from triton import knobs
 from triton.runtime.cache import FileCacheManager
+
+from flashkernels._runtime import build_tools
 
 INTERPRETED: bool = knobs.runtime.interpret  # whether kernels run in NumPy, as in tests with no GPU
 # The releases whose compiled kernels are known to take the arguments that `direct_launch` passes.
@@ -35,6 +38,20 @@ def direct_launch(compiled: Any) -> DirectLaunch | None:
 
 
 @contextmanager
+def naming_missing_tools() -> Iterator[None]:
+    """If Triton fails to build its C code, say what to install. A full cache needs no tools."""
+    try:
+        yield
+    except Exception as error:
+        modules = (x.f_globals.get("__name__") for x, _ in traceback.walk_tb(error.__traceback__))
+        if "triton.runtime.build" in modules and (lack := build_tools.missing()):
+            raise RuntimeError(
+                f"flashkernels' GPU kernels cannot be built, since Triton needs {lack}"
+            ) from error
+        raise
+
+
+@contextmanager
 def tolerant_cache() -> Iterator[None]:
     """Compile with `_TolerantCache`, unless the user has chosen a cache manager."""
     if knobs.cache.manager_class is not None:
@@ -52,6 +69,10 @@ class _TolerantCache(FileCacheManager):
 
     Triton cannot compile without files. Where its folder takes none, they go to a temporary one.
     """
+
+    def __new__(cls, key: str, **purpose: bool) -> Any:
+        """Files to `dump` or to `override` with are the user's to edit, so get no checksums."""
+        return FileCacheManager(key, **purpose) if purpose else super().__new__(cls)
 
     def __init__(self, key: str) -> None:
         try:

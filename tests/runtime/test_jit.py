@@ -1,14 +1,16 @@
 """The cache of Numba kernels, which rests on Numba's private API."""
 
 import importlib.util
+import inspect
 import json
 from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
+from numba.core import caching
 
-from flashkernels._runtime import jit
+from flashkernels._runtime import jit, numba_internals
 from tests.processes import printed_by, run_python, start_python
 
 SOURCE = """
@@ -28,6 +30,19 @@ pathlib.Path(folder, "ready " + "".join(types)).touch()
 while len(list(pathlib.Path(folder).glob("ready *"))) < int(writers):
     time.sleep(0.001)
 print([[float(total(numpy.array([3, 4], name))) for name in types], len(total.stats.cache_misses)])
+"""
+# On a host with the given features: a vector's bytes in a kernel and in Python, and compilations.
+WITH_VECTORS = """
+import sys, numpy
+from numba.core import codegen
+codegen.get_host_cpu_features = lambda: sys.argv[1]
+from flashkernels._runtime import jit, simd
+
+@jit.cached_kernel()
+def vector_bytes(values):
+    return 8 * simd.lanes(values)
+
+print([vector_bytes(numpy.ones(1)), simd.VECTOR_BYTES, len(vector_bytes.stats.cache_misses)])
 """
 VALUES = np.arange(3.0, 9.0)
 
@@ -92,6 +107,48 @@ def test_a_write_that_fails_leaves_nothing_behind(fresh_kernel, tmp_path, monkey
     monkeypatch.setattr(Path, "replace", disk_is_full)
     assert compilations(fresh_kernel()) == 3
     assert not [*tmp_path.rglob("*.nbc"), *tmp_path.rglob("*.tmp")]
+
+
+def rename_an_attribute(monkeypatch):
+    """`_cache_file` becomes `_files` wherever the cache's methods name it."""
+    for method in filter(inspect.isfunction, vars(caching.Cache).values()):
+        names = tuple("_files" if x == "_cache_file" else x for x in method.__code__.co_names)
+        monkeypatch.setattr(method, "__code__", method.__code__.replace(co_names=names))
+
+
+def add_a_parameter(monkeypatch):
+    load = caching.IndexDataCacheFile.load
+    monkeypatch.setattr(caching.IndexDataCacheFile, "load", lambda x, key, _=0: load(x, key))
+
+
+def add_a_method(monkeypatch):
+    monkeypatch.setattr(caching.IndexDataCacheFile, "holds", lambda x, key: True, raising=False)
+
+
+@pytest.mark.parametrize("change", [rename_an_attribute, add_a_parameter, add_a_method])
+def test_a_changed_numba_gets_its_plain_cache(fresh_kernel, tmp_path, monkeypatch, change):
+    change(monkeypatch)
+    assert [compilations(fresh_kernel()) for _ in range(2)] == [3, 0]
+    assert len(list(tmp_path.rglob("*.nbi"))) == 1  # the index, which only the plain cache has
+    monkeypatch.setattr(jit, "_package_digest", lambda: "upgraded")
+    assert compilations(fresh_kernel()) == 3
+
+
+@pytest.mark.parametrize(
+    ("target", "host", "expected"),
+    [(None, "+avx512f", True), (None, "+avx2,-avx512f", False), ("+avx512f", "+avx2", True)],
+)
+def test_the_features_are_the_targets(monkeypatch, target, host, expected):
+    monkeypatch.setattr(numba.config, "CPU_FEATURES", target)
+    monkeypatch.setattr(numba_internals.codegen, "get_host_cpu_features", lambda: host)
+    assert numba_internals.target_has_feature("avx512f") == expected
+
+
+def test_two_kinds_of_host_share_the_cache_of_a_generic_target(tmp_path):
+    (tmp_path / "module.py").write_text(WITH_VECTORS)
+    shared = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    for host, misses in [("+avx2,+avx512f", 1), ("+avx2,-avx512f", 0)]:
+        assert json.loads(run_python(tmp_path / "module.py", host, **shared)) == [64, 64, misses]
 
 
 def test_concurrent_writers(tmp_path):

@@ -11,8 +11,11 @@ from tests.processes import run_python
 pytest.importorskip("triton")
 
 
-def launch_twice(cache):
-    return json.loads(run_python("-m", "tests.runtime.launch_twice", TRITON_CACHE_DIR=str(cache)))
+def launch_twice(cache, **environment):
+    printed = run_python(
+        "-m", "tests.runtime.launch_twice", TRITON_CACHE_DIR=str(cache), **environment
+    )
+    return json.loads(printed.splitlines()[-1])
 
 
 def test_a_direct_launch_gives_the_driver_what_an_ordinary_one_does(tmp_path):
@@ -35,6 +38,16 @@ def test_a_damaged_file_is_a_miss_and_is_mended(tmp_path):
 def test_with_no_writable_cache_it_still_compiles(tmp_path):
     (tmp_path / "a file").touch()
     assert launch_twice(tmp_path / "a file" / "cache")["compilations"] == 1
+
+
+def test_a_kernel_can_be_dumped_edited_and_overridden(tmp_path):
+    edits = str(tmp_path / "edits")
+    launch_twice(tmp_path / "first", TRITON_KERNEL_DUMP="1", TRITON_DUMP_DIR=edits)
+    (dumped,) = tmp_path.glob("edits/*/double.ptx")
+    dumped.write_text(dumped.read_text() + "// edited\n")
+    launch_twice(tmp_path / "second", TRITON_KERNEL_OVERRIDE="1", TRITON_OVERRIDE_DIR=edits)
+    (compiled,) = tmp_path.glob("second/*/double.ptx")
+    assert compiled.read_text().endswith("// edited\n")
 
 
 def test_every_launch_computes_the_same(triton_device, monkeypatch):

@@ -47,6 +47,27 @@ def test_each_item_is_taken_once(count):
     assert times_taken(count, 4) == [1] * count
 
 
+def test_two_threads_never_advance_the_iterator_at_once(monkeypatch):
+    """Without the GIL both could get the same task. Here the first waits inside for another."""
+    inside, overlaps, another_came = threading.Lock(), [], threading.Event()
+
+    def slow_next(iterator, default):
+        if not inside.acquire(blocking=False):
+            overlaps.append(True)
+            another_came.set()
+            return next(iterator, default)
+        overlaps.append(False)
+        another_came.wait(0.2)
+        another_came.set()
+        taken = next(iterator, default)
+        inside.release()
+        return taken
+
+    monkeypatch.setattr(threads, "next", slow_next, raising=False)
+    assert times_taken(9, 1) == [1] * 9
+    assert set(overlaps) == {False}
+
+
 def test_callers_on_several_threads():
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(times_taken, [500] * 20, [2] * 20)) == [[1] * 500] * 20
