@@ -1,6 +1,5 @@
 """Result rows on disk: one shard for each point and seed, joined into one file for each study."""
 
-import fcntl
 import io
 import json
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from filelock import FileLock
 
 from flashkernels.bench import files
 from flashkernels.bench.project import Project
@@ -93,8 +93,8 @@ class Records:
 
     def join(self) -> Path | None:
         """Write the study's file. If the last one has rows that it lacks, say where that went."""
-        with (self._shards.parent / ".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # or a job on another node could drop these rows
+        # Without the lock, a job on another node could drop these rows.
+        with FileLock(self._shards.parent / ".lock"):
             self._read_new_shards()
             loaded = Provenance({}, {})
             for shard in self._current.values():

@@ -11,10 +11,10 @@ __definitions__:
         config = dict(re.findall(r"^(\w+) *= *(\S+)", shown, re.MULTILINE))
         if "MinJobAge" not in config or config.get("AccountingStorageType", "").endswith("slurmdbd"):
             return "sacct"
-        if int(config["MinJobAge"]) >= 240:
+        if (age := int(config["MinJobAge"])) == 0 or age >= 240:  # 0 means for ever
             return "squeue"
         raise SystemExit(
-            f"This Slurm has no accounting and a MinJobAge of {config['MinJobAge']} s, so Snakemake "
+            f"This Slurm has no accounting and a MinJobAge of {age} s, so Snakemake "
             "could miss the end of a job and wait for ever. Ask for a MinJobAge of 240 s or more, "
             "or run without the Slurm profile inside one allocation."
         )

@@ -25,6 +25,10 @@ def test_accounting_is_used_where_there_is_any(status_command):
     assert status_command("accounting_storage/none", 300) == "squeue"
 
 
+def test_a_cluster_that_never_forgets_jobs_is_accepted(status_command):
+    assert status_command("accounting_storage/none", 0) == "squeue"
+
+
 def test_a_cluster_that_forgets_jobs_too_soon_is_refused(status_command):
     with pytest.raises(SystemExit, match="no accounting and a MinJobAge of 60 s"):
         status_command("(null)", 60)

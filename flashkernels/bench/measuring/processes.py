@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from multiprocessing import forkserver
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -21,7 +20,9 @@ FOR_PLOTTING = (
     *("pandas", "pyarrow.parquet", "scipy.special", "omegaconf", "rich.table"),
     *("matplotlib.backends.backend_agg", "matplotlib.backends.backend_pdf"),
 )
-CONTEXT = multiprocessing.get_context("forkserver")
+# Windows cannot fork, so there each process does its own imports.
+_HAS_SERVER = "forkserver" in multiprocessing.get_all_start_methods()
+CONTEXT: Any = multiprocessing.get_context("forkserver" if _HAS_SERVER else "spawn")
 
 # Makes glibc reuse large blocks, as torch's allocator does on a GPU. By default its caches of small
 # chunks keep freed blocks from merging, and a blocked peer spends most of its time on page faults.
@@ -41,8 +42,18 @@ def start_server(modules: Iterable[str], device: str | None = None) -> None:
     """Unless it runs already. It imports the modules while the caller goes on."""
     if device in ("cpu", "auto"):
         os.environ.setdefault("GLIBC_TUNABLES", _CPU_MALLOC)  # which a process reads as it starts
-    CONTEXT.set_forkserver_preload(list(modules))
-    forkserver.ensure_running()
+    if _HAS_SERVER:
+        from multiprocessing import forkserver
+
+        CONTEXT.set_forkserver_preload(list(modules))
+        forkserver.ensure_running()
+
+
+def own_cores() -> set[int]:
+    """Those that this process may run on: all of them, where the system does not say."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 @contextmanager

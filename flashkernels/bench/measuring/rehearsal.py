@@ -1,6 +1,5 @@
 """Compiles several studies' kernels side by side, into the caches on disk, before any timing."""
 
-import os
 import sys
 import time
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ _MOST_PROCESSES = 16  # each holds memory on the GPU
 def run(jobs: Sequence[Job]) -> None:
     """The jobs share a project, a run and a scale. A process that dies or hangs is not replaced."""
     tasks = _tasks(jobs)
-    count = min(len(os.sched_getaffinity(0)), len(tasks), _MOST_PROCESSES)
+    count = min(len(processes.own_cores()), len(tasks), _MOST_PROCESSES)
     if count < 2:
         return
     job, started = jobs[0], time.monotonic()

@@ -1,6 +1,5 @@
 """Runs a job in a worker, and restarts it without any peer that crashes or hangs."""
 
-import fcntl
 import platform
 import re
 import signal
@@ -8,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -41,11 +41,10 @@ def alone(run: Path) -> Iterator[Path]:
     """Wait until no other job under this results/ uses the machine. Gives the logs' directory."""
     try:
         (run / "logs").mkdir(parents=True, exist_ok=True)
-        lock = (run.parent / f".lock-{platform.node()}").open("w")
+        lock = FileLock(run.parent / f".lock-{platform.node()}").acquire()
     except OSError as error:
         raise unwritable(error.filename, error) from None
     with lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
         yield run / "logs"
 
 
@@ -121,7 +120,7 @@ def _attempt(job: Job, lost: Lost, log: Path, display: _Display) -> Path | None:
             raise StudyError(
                 f"{job.study} was interrupted, and the same command resumes it"
             ) from None
-        if worker.exitcode == -signal.SIGKILL and _out_of_memory_kills() > kills:
+        if _out_of_memory_kills() > kills and worker.exitcode == -signal.SIGKILL:
             outcome = {"status": "out_of_memory", "reason": "Linux killed the worker"}
     finally:
         worker.kill()

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from flashkernels.bench.measuring.processes import own_cores
 from flashkernels.bench.study import Call, StudyError
 
 # Other processes make a point noisy if they take this share of the cores while it is sampled.
@@ -93,14 +94,14 @@ class OtherWork:
         if self._others is None:
             return False
         taken = (_seconds_of_others() or 0) - self._others
-        available = (time.perf_counter() - self._started) * len(os.sched_getaffinity(0))
+        available = (time.perf_counter() - self._started) * len(own_cores())
         return taken > _BUSY_SHARE * available + _TICKS_OF_DOUBT / os.sysconf("SC_CLK_TCK")
 
 
 def _seconds_of_others() -> float | None:
     if not Path("/proc/stat").exists():
         return None
-    ticks, own = 0, {f"cpu{core}" for core in os.sched_getaffinity(0)}
+    ticks, own = 0, {f"cpu{core}" for core in own_cores()}
     for name, *counts in map(str.split, Path("/proc/stat").read_text().splitlines()):
         if name in own:
             user, nice, system, _, _, interrupts, soft_interrupts, stolen = map(int, counts[:8])
