@@ -46,6 +46,8 @@ def of_containers(containers: Sequence[_Keyed]) -> dict[str, Any]:
         arguments["stride_per_key_per_rank"] = _variable_strides(parts)
     elif len(strides := {part.stride() for part in parts}) > 1:
         raise ValueError(f"cannot join containers whose strides differ: {sorted(strides)}")
+    else:
+        arguments["stride"] = parts[0].stride()  # with no keys, the lengths do not tell it
     if _all_or_none("inverse indices", [x.inverse_indices_or_none() is not None for x in parts]):
         names, indices = zip(*[part.inverse_indices() for part in parts], strict=True)
         arguments["inverse_indices"] = ([name for own in names for name in own], torch.cat(indices))

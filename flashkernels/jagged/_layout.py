@@ -54,6 +54,8 @@ def checked_layout(
         raise ValueError(
             "stride_per_key_per_rank must have a list of strides for each key"
         ) from None
+    if not keys and not rows:  # as from `empty_like`, which keeps the strides of its original
+        return Layout(keys, stride or 0, per_rank)
     strides = [sum(ranks) for ranks in per_rank]
     if len(strides) != len(keys):
         raise ValueError(f"there are {len(keys)} keys, but strides for {len(strides)}")

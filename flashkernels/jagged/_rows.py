@@ -11,7 +11,7 @@ from torch import Tensor
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.torch_internals import register_pytree_node, require_when_run
 from flashkernels.jagged import reference
-from flashkernels.jagged._torchrec import Traceable
+from flashkernels.jagged._torchrec import Traceable, constant_node
 
 _INDEX_TYPES = (torch.int32, torch.int64)
 _NARROW_TYPES = (torch.uint8, torch.int8, torch.int16)
@@ -19,6 +19,8 @@ _NARROW_TYPES = (torch.uint8, torch.int8, torch.int16)
 
 class Rows(metaclass=Traceable):
     """Lengths and offsets are each computed from the other when first read, and kept."""
+
+    __fx_create_arg__ = constant_node
 
     def __init__(
         self, values: Tensor, weights: Tensor | None, lengths: Tensor | None, offsets: Tensor | None

@@ -1,12 +1,18 @@
-"""What lets TorchRec's code and `torch.fx` take our containers. We never import TorchRec."""
+"""What lets TorchRec's code and `torch.fx` take our containers. We never import TorchRec.
 
+A method of a traced container is one node of a symbolic trace. A static method has no such
+container, so whatever it decides from its arguments lies in a function marked `torch.fx.wrap`.
+A pickled trace holds those functions' names.
+"""
+
+import inspect
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from types import MethodType, ModuleType
 from typing import Any
 
-from torch.fx import Proxy
+from torch.fx import Node, Proxy, Tracer
 
 _MODULE = "torchrec.sparse.jagged_tensor"
 
@@ -16,9 +22,22 @@ class Traceable(type):
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         for argument in (*args, *kwargs.values()):
-            if isinstance(argument, Proxy):
-                return argument.tracer.create_proxy("call_function", cls, args, kwargs)
+            # Inverse indices are a tuple that ends in their tensor.
+            held = argument[-1] if type(argument) is tuple and argument else argument
+            if isinstance(held, Proxy):
+                return held.tracer.create_proxy("call_function", cls, args, kwargs)
         return super().__call__(*args, **kwargs)
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        """The constructor's, where `help` and `inspect` would show that of `__call__`."""
+        return inspect.signature(MethodType(cls.__init__, cls))  # type: ignore[misc]
+
+
+def constant_node(container: Any, tracer: Tracer) -> Node:
+    """For a container of real tensors in a symbolic trace: a node that makes it from them."""
+    kind, arguments = container.__reduce__()
+    return tracer.create_proxy("call_function", kind, arguments, {}).node
 
 
 def stand_in(*containers: type) -> None:

@@ -103,15 +103,12 @@ class KeyedJaggedTensor(KeyedRows):
     @staticmethod
     def from_jt_dict(jt_dict: Mapping[str, JaggedTensor]) -> KeyedJaggedTensor:
         """Synced, with no wait. The strides are variable if the entries' numbers of rows differ."""
-        joined = KeyedJaggedTensor(**_joining.of_entries(jt_dict)).sync()
-        if joined.device().type == "cpu" and not torch.compiler.is_compiling():
-            joined._require_true_sizes()  # where that needs no wait
-        return joined
+        return _from_jt_dict(jt_dict)
 
     @staticmethod
     def concat(kjt_list: Sequence[KeyedJaggedTensor]) -> KeyedJaggedTensor:
         """The keys of all. They may share no key, and need one stride unless any has variable."""
-        return KeyedJaggedTensor(**_joining.of_containers(kjt_list))
+        return _concat(kjt_list)
 
     @staticmethod
     def empty(
@@ -127,17 +124,13 @@ class KeyedJaggedTensor(KeyedRows):
 
     @staticmethod
     def empty_like(kjt: KeyedJaggedTensor, device: Device | None = None) -> KeyedJaggedTensor:
-        """No keys, with the same types and stride. With a `device`, room there for `copy_`."""
-        if device is not None:
-            return kjt._mapped(lambda tensor: torch.empty_like(tensor, device=device))
-        rows = JaggedTensor.empty_like(kjt)
-        per_rank = () if kjt.variable_stride_per_key() else None
-        return KeyedJaggedTensor([], *Rows._tensors(rows), kjt.stride(), per_rank)  # type: ignore[arg-type, call-arg]
+        """No keys, with the same types and strides. With a `device`, room there for `copy_`."""
+        return _empty_like(kjt, device)
 
     @staticmethod
     def from_torchrec(keyed: Any) -> KeyedJaggedTensor:
         """Shares the tensors of a `torchrec.KeyedJaggedTensor`."""
-        return KeyedJaggedTensor(*_arguments(keyed, Rows._tensors(keyed)))
+        return _from_torchrec(keyed)
 
     def to_torchrec(self) -> Any:
         """A `torchrec.KeyedJaggedTensor` that shares these tensors."""
@@ -213,7 +206,7 @@ class KeyedJaggedTensor(KeyedRows):
         flat = [self._values] if self._weights is None else [self._values, self._weights]
         sizes = self.sync().length_per_key()
         groups = [
-            _ops.Segments([self.lengths()], self._layout.strides()),
+            _ops.Segments([self.lengths()], self._layout.strides() if keys else []),
             _ops.Segments(flat, sizes),
         ]
         lengths, values, *weights = _ops.gather_segments(groups, order)
@@ -315,6 +308,37 @@ class KeyedJaggedTensor(KeyedRows):
 
 
 register(KeyedJaggedTensor)
+
+
+@torch.fx.wrap
+def _from_jt_dict(jt_dict: Mapping[str, JaggedTensor]) -> KeyedJaggedTensor:
+    joined = KeyedJaggedTensor(**_joining.of_entries(jt_dict)).sync()
+    if joined.device().type == "cpu" and not torch.compiler.is_compiling():
+        joined._require_true_sizes()  # where that needs no wait
+    return joined
+
+
+@torch.fx.wrap
+def _concat(kjt_list: Sequence[KeyedJaggedTensor]) -> KeyedJaggedTensor:
+    return KeyedJaggedTensor(**_joining.of_containers(kjt_list))
+
+
+@torch.fx.wrap
+def _empty_like(kjt: KeyedJaggedTensor, device: Device | None) -> KeyedJaggedTensor:
+    if device is not None:
+        return kjt._mapped(lambda tensor: torch.empty_like(tensor, device=device))
+    rows = JaggedTensor.empty_like(kjt)
+    tensors = rows.values(), rows.weights_or_none(), rows.lengths()
+    if kjt.variable_stride_per_key():
+        return KeyedJaggedTensor(
+            [], *tensors, stride_per_key_per_rank=kjt.stride_per_key_per_rank()
+        )
+    return KeyedJaggedTensor([], *tensors, stride=kjt.stride())
+
+
+@torch.fx.wrap
+def _from_torchrec(keyed: Any) -> KeyedJaggedTensor:
+    return KeyedJaggedTensor(*_arguments(keyed, Rows._tensors(keyed)))
 
 
 def _arguments(keyed: Any, tensors: Sequence[Tensor | None]) -> tuple[Any, ...]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flashkernels._runtime.devices import Device
 from flashkernels.jagged._rows import register
-from flashkernels.jagged._torchrec import Traceable
+from flashkernels.jagged._torchrec import Traceable, constant_node
 
 __all__ = ["KeyedTensor"]
 
@@ -25,6 +25,8 @@ class KeyedTensor(metaclass=Traceable):
         values: All of them, joined along `key_dim`.
         offset_per_key, index_per_key: TorchRec's caches. They are accepted, and derived anew.
     """
+
+    __fx_create_arg__ = constant_node
 
     def __init__(
         self,
@@ -64,9 +66,8 @@ class KeyedTensor(metaclass=Traceable):
         keyed_tensors: Sequence[KeyedTensor], groups: Sequence[Sequence[str]]
     ) -> list[Tensor]:
         """For each group of keys, their tensors joined in that order."""
-        tensors = {key: x for keyed in keyed_tensors for key, x in keyed.to_dict().items()}
-        axis = keyed_tensors[0].key_dim()
-        return [torch.cat([tensors[key] for key in group], axis) for group in groups]
+        joined = _regrouped(keyed_tensors, groups)
+        return [joined[index] for index in range(len(groups))]  # a list in a symbolic trace too
 
     @staticmethod
     def regroup_as_dict(
@@ -156,3 +157,12 @@ class KeyedTensor(metaclass=Traceable):
 
 
 register(KeyedTensor)
+
+
+@torch.fx.wrap
+def _regrouped(
+    keyed_tensors: Sequence[KeyedTensor], groups: Sequence[Sequence[str]]
+) -> list[Tensor]:
+    tensors = {key: x for keyed in keyed_tensors for key, x in keyed.to_dict().items()}
+    axis = keyed_tensors[0].key_dim()
+    return [torch.cat([tensors[key] for key in group], axis) for group in groups]

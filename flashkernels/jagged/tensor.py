@@ -55,25 +55,14 @@ class JaggedTensor(Rows):
     @staticmethod
     def empty_like(jt: Rows, device: Device | None = None) -> JaggedTensor:
         """No rows, with the same types. With a `device`, room there for `copy_`."""
-        if device is not None:
-            return jt._mapped(lambda tensor: torch.empty_like(tensor, device=device))  # type: ignore[return-value]
-        values, weights, lengths = jt.values(), jt.weights_or_none(), jt.lengths()
-        weights = None if weights is None else weights.new_empty(0)
-        return JaggedTensor(values.new_empty(0), weights, lengths.new_empty(0))
+        return _empty_like(jt, device)
 
     @staticmethod
     def from_dense(
         values: Sequence[Tensor], weights: Sequence[Tensor] | None = None
     ) -> JaggedTensor:
         """From a tensor for each row."""
-        if not len(values):
-            raise ValueError("from_dense needs at least one row: use JaggedTensor.empty()")
-        sizes = [len(row) for row in values]
-        if weights is not None and [len(row) for row in weights] != sizes:
-            raise ValueError("each row of weights must be as long as its row of values")
-        lengths = torch.tensor(sizes, dtype=torch.int32, device=values[0].device)
-        joined = None if weights is None else torch.cat(list(weights))
-        return JaggedTensor(torch.cat(list(values)), joined, lengths)
+        return _from_dense(values, weights)
 
     @staticmethod
     def from_dense_lengths(
@@ -81,7 +70,7 @@ class JaggedTensor(Rows):
     ) -> JaggedTensor:
         """The first `lengths[i]` entries of each row i of `values`, (rows, width, ...)."""
         kept = _kept_entries(values, lengths)
-        return JaggedTensor(values[kept], None if weights is None else weights[kept], lengths)
+        return JaggedTensor(values[kept], _masked(weights, kept), lengths)
 
     @staticmethod
     def from_torchrec(jagged: Any) -> JaggedTensor:
@@ -109,13 +98,13 @@ class JaggedTensor(Rows):
 
         The default length is the longest row's, and finding it waits for the device.
         """
-        return self._padded(self.values(), desired_length, padding_value)
+        return _padded(self, self.values(), desired_length, padding_value)
 
     def to_padded_dense_weights(
         self, desired_length: int | None = None, padding_value: float = 0.0
     ) -> Tensor | None:
         weights = self.weights_or_none()
-        return None if weights is None else self._padded(weights, desired_length, padding_value)
+        return None if weights is None else _padded(self, weights, desired_length, padding_value)
 
     def to(self, device: Device, non_blocking: bool = False) -> JaggedTensor:
         return self._moved(device, non_blocking)
@@ -141,14 +130,6 @@ class JaggedTensor(Rows):
         self._require(*(low <= high for low, high in pairwise([0, *ends, flat.shape[0]])))
         return [flat[ends[row] : ends[row + 1]] for row in range(len(ends) - 1)]
 
-    def _padded(self, flat: Tensor, length: int | None, padding: Any) -> Tensor:
-        width = self._longest() if length is None else whole_number("desired_length", length)
-        if not torch.compiler.is_compiling():
-            size = self._row_count() * width * math.prod(flat.shape[1:]) * flat.itemsize
-            require_memory("the padded rows", size, flat.device)
-        padding = int(padding) if isinstance(padding, int) else float(padding)
-        return _ops.padded(flat, self.offsets(), width, padding)
-
     def _longest(self) -> int:
         if not self._row_count():
             return 0
@@ -171,7 +152,43 @@ class JaggedTensor(Rows):
 register(JaggedTensor)
 
 
-@torch.fx.wrap  # one node of a symbolic trace
+@torch.fx.wrap
+def _empty_like(jt: Rows, device: Device | None) -> JaggedTensor:
+    if device is not None:
+        return jt._mapped(lambda tensor: torch.empty_like(tensor, device=device))  # type: ignore[return-value]
+    values, weights, lengths = jt.values(), jt.weights_or_none(), jt.lengths()
+    weights = None if weights is None else weights.new_empty(0)
+    return JaggedTensor(values.new_empty(0), weights, lengths.new_empty(0))
+
+
+@torch.fx.wrap
+def _from_dense(values: Sequence[Tensor], weights: Sequence[Tensor] | None) -> JaggedTensor:
+    if not len(values):
+        raise ValueError("from_dense needs at least one row: use JaggedTensor.empty()")
+    sizes = [len(row) for row in values]
+    if weights is not None and [len(row) for row in weights] != sizes:
+        raise ValueError("each row of weights must be as long as its row of values")
+    lengths = torch.tensor(sizes, dtype=torch.int32, device=values[0].device)
+    joined = None if weights is None else torch.cat(list(weights))
+    return JaggedTensor(torch.cat(list(values)), joined, lengths)
+
+
+@torch.fx.wrap
+def _padded(rows: JaggedTensor, flat: Tensor, length: int | None, padding: Any) -> Tensor:
+    width = rows._longest() if length is None else whole_number("desired_length", length)
+    if not torch.compiler.is_compiling():
+        size = rows._row_count() * width * math.prod(flat.shape[1:]) * flat.itemsize
+        require_memory("the padded rows", size, flat.device)
+    padding = int(padding) if isinstance(padding, int) else float(padding)
+    return _ops.padded(flat, rows.offsets(), width, padding)
+
+
+@torch.fx.wrap
+def _masked(weights: Tensor | None, kept: Tensor) -> Tensor | None:
+    return None if weights is None else weights[kept]
+
+
+@torch.fx.wrap
 def _kept_entries(values: Tensor, lengths: Tensor) -> Tensor:
     require_beside(values, "lengths", lengths)
     if values.ndim < 2 or lengths.shape != values.shape[:1]:

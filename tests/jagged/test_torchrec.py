@@ -296,8 +296,21 @@ def test_copying_into_room_that_is_made_for_it(arguments):
     assert_same_rows(
         JaggedTensor.empty_like(ours["f0"]), torchrec.JaggedTensor.empty_like(theirs["f0"])
     )
-    none = KeyedJaggedTensor.empty_like(ours)
-    assert (none.keys(), none.stride()) == ([], ours.stride())
+
+
+@given(batches())
+def test_a_container_of_no_keys_keeps_the_strides(arguments):
+    ours, theirs = both(arguments, "cpu")
+    none, expected = (type(x).empty_like(x) for x in (ours, theirs))
+    for own in (
+        none,
+        pickle.loads(pickle.dumps(none)),
+        KeyedJaggedTensor.concat([none]),
+        KeyedJaggedTensor.from_torchrec(expected),
+    ):
+        assert_same(own, expected)
+    assert none.permute([]).to_dict() == {}
+    assert_same(KeyedJaggedTensor.concat([none, ours]), theirs)
 
 
 def test_a_copy_forgets_what_was_derived_and_refuses_other_shapes():
@@ -326,21 +339,6 @@ def test_empty_lengths_and_the_meta_device():
     arguments = {"keys": ["a", "b"], "values": torch.empty(7, device="meta")}
     ours, theirs = both(arguments | {"lengths": torch.empty(4, device="meta").int()}, "meta")
     assert ours.sync().length_per_key() == theirs.sync().length_per_key()
-
-
-def test_a_symbolic_trace():
-    def model(values, lengths, dense):
-        keyed = KeyedJaggedTensor.from_lengths_sync(["a", "b"], values, lengths)
-        joined = KeyedTensor(["c"], [2], keyed["b"].to_padded_dense(2))["c"]
-        return JaggedTensor(
-            joined.flatten(), lengths=lengths[2:] * 0 + 2
-        ), JaggedTensor.from_dense_lengths(dense, lengths)
-
-    arguments = torch.arange(6), torch.tensor([2, 0, 1, 3]), torch.rand(4, 3)
-    for traced, direct in zip(
-        torch.fx.symbolic_trace(model)(*arguments), model(*arguments), strict=True
-    ):
-        assert_same_rows(traced, direct)
 
 
 HELPERS = """

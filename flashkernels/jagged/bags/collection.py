@@ -109,11 +109,10 @@ class EmbeddingBagCollection(nn.Module):
         Keys come table by table. One that several tables look up is named "key@table".
         """
         bags = children_of(self.embedding_bags, self._table_names)
-        may_train = torch.is_grad_enabled() or isinstance(features, torch.fx.Proxy)
+        tables = weights_of(bags)
+        may_train = torch.is_grad_enabled() or isinstance(tables[0], torch.fx.Proxy)
         sparse = [bool(bag.sparse) for bag in bags] if may_train else []
-        values = _pooled(
-            weights_of(bags), features, self._description, self._keys, self._is_weighted, sparse
-        )
+        values = _pooled(tables, features, self._description, self._keys, self._is_weighted, sparse)
         return KeyedTensor(self._names, self._widths, values)
 
     def check(self) -> None:
