@@ -1,6 +1,7 @@
 """What each release wrote still opens, and gives the results that it gave then."""
 
 import ast
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -8,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 from flashkernels import bench
 from flashkernels.bench import text
 from flashkernels.bench.reporting import report
-from tests.stored.record import results
+from flashkernels.gkr import logup
+from tests.stored.record import COMMITMENT, lookups, new_bags, results
 
 HERE = Path(__file__).parent
 
@@ -38,6 +41,25 @@ def test_a_pickle_gives_the_same_results(path):
                 assert found[name] == value
 
 
+@files("*/bags.pt")
+def test_a_state_dict_loads_into_new_bags(path):
+    bags = new_bags()
+    bags.load_state_dict(torch.load(path, weights_only=True))
+    assert results(bags) == ast.literal_eval(path.with_suffix(".txt").read_text())
+
+
+@files("*/proofs/*.json")
+def test_a_proof_is_still_accepted_and_still_the_one_that_is_made(path):
+    stored = json.loads(path.read_text())
+    trace, opened, proof, opening = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    _, made_today = lookups()
+    assert opened == made_today
+    assert json.loads(json.dumps(proof)) == stored
+    for interactions in (opened, made_today):
+        assert logup.verify(stored, trace.shapes, interactions, COMMITMENT, trace.field) == opening
+        assert logup.prove(trace, interactions, COMMITMENT) == proof
+
+
 @files("*/results/*.parquet")
 def test_a_result_file_gives_the_same_table(path, tmp_path):
     report.write(Path(shutil.copy(path, tmp_path)))
@@ -47,6 +69,12 @@ def test_a_result_file_gives_the_same_table(path, tmp_path):
         return [line for line in lines if line.startswith("|")]
 
     assert cells(tmp_path / "tables" / f"{path.stem}.md") == cells(path.with_suffix(".md"))
+
+
+@files("0.2.0/results/*.parquet")
+def test_version_2_loses_no_measurement(path):
+    stored = pd.read_parquet(path).drop(columns="schema_version")
+    pd.testing.assert_frame_equal(bench.results.read(path)[list(stored)], stored)
 
 
 @files("0.1.0/results/*.parquet")
