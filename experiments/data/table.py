@@ -1,9 +1,9 @@
 """A table from a user's file, and its columns as numbers."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from flashkernels.bench import StudyError
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
-_WITH_POINT = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
-_WITH_COMMA = _WITH_POINT.replace(r"\.", ",")
+WITH_POINT = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+WITH_COMMA = WITH_POINT.replace(r"\.", ",")
+GROUPED = r"[+\-\N{MINUS SIGN}]?[0-9]{1,3}(?:[.,'\s][0-9]{3})+(?:[.,][0-9]+)?"  # by thousands
 _THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # which may as well be a fraction
-_GROUPED = r"[+-]?[0-9]{1,3}(?:[.,'\s][0-9]{3})+(?:[.,][0-9]+)?"
 _PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")
 _LEAST_COUNTED = 10  # fewer values may count up by chance
 
@@ -46,7 +46,7 @@ class Table:
 
     def pop(self, key: str) -> pd.Series:
         """Take out the column with this name, in any case, or failing that this position."""
-        found = [p for p, name in enumerate(self.names) if name.casefold() == key.casefold()]
+        found = [p for p, name in enumerate(self.names) if _folded(name) == _folded(key)]
         if not found and re.fullmatch(r"-?[0-9]+", key):
             count = len(self._positions)
             found = [self._positions[int(key)]] if -count <= int(key) < count else []
@@ -69,13 +69,10 @@ class Table:
                 del self.cells[position]
         if self.cells.empty:
             raise StudyError("there are no columns of numbers")
-        text = as_text(self.cells.select_dtypes(exclude=["number", "bool"]))
-        has_commas = self.decimal == "," if self.decimal else self._has_decimal_commas(text)
-        columns = [
-            self._parsed(text[position], has_commas) if position in text else self._real(column)
-            for position, column in self.cells.items()
-        ]
-        return np.column_stack(columns)
+        text = {p: as_text(x) for p, x in self.cells.items() if x.dtype.kind not in "biufc"}
+        has_commas = self.decimal == "," if self.decimal else self._has_commas(text.values())
+        parsed = {position: self._parsed(cells, has_commas) for position, cells in text.items()}
+        return np.column_stack([self._real(parsed.get(p, x)) for p, x in self.cells.items()])
 
     def column(self, position: int) -> str:
         name = self.names[position] if self.names else ""
@@ -94,19 +91,16 @@ class Table:
             return False
         return list(map(str, column)) == [str(int(first) + row) for row in range(len(column))]
 
-    def _has_decimal_commas(self, text: pd.DataFrame) -> bool:
-        """By the cells that prove one mark or the other. A mark that stays in doubt is refused."""
-        columns = [cells for _, cells in text.items()]
-        points = [_proofs(cells, ".", _WITH_POINT) for cells in columns]
-        commas = [_proofs(cells, ",", _WITH_COMMA) for cells in columns]
+    def _has_commas(self, columns: Collection[pd.Series]) -> bool:
+        """By the cells that prove one decimal mark or the other. A mark in doubt is refused."""
+        points = [_proofs(cells, ".", WITH_POINT) for cells in columns]
+        commas = [_proofs(cells, ",", WITH_COMMA) for cells in columns]
         for cells, *proofs in zip(columns, points, commas, strict=True):
             # Other columns settle it, unless this one also has whole numbers, as counts would.
             if any(proofs) or (any(points + commas) and not cells.str.fullmatch(r"-?\d+").any()):
                 continue
-            doubtful = cells.str.fullmatch(_THOUSANDS)
-            if self.delimiter != ";":
-                doubtful &= cells.str.contains(",")
-            if doubtful.any():
+            may_group = cells.str.contains(",") | (self.delimiter == ";")
+            if (doubtful := may_group & cells.str.fullmatch(_THOUSANDS)).any():
                 raise self.fault(
                     doubtful,
                     f"{cells[doubtful].iloc[0]!r} may be a fraction or a whole number. Name "
@@ -114,36 +108,34 @@ class Table:
                 )
         return sum(commas) > sum(points)
 
-    def _parsed(self, cells: pd.Series, has_commas: bool) -> NDArray[np.float64]:
+    def _parsed(self, cells: pd.Series, has_commas: bool) -> pd.Series:
         cells = cells.str.replace("\N{MINUS SIGN}", "-")
-        wrong = ~cells.str.fullmatch(_WITH_COMMA if has_commas else _WITH_POINT)
+        wrong = ~cells.str.fullmatch(WITH_COMMA if has_commas else WITH_POINT)
         if not wrong.any():
-            return self._real(cells.str.replace(",", ".").astype(np.float64))
+            return cells.str.replace(",", ".").astype(np.float64)
         if (truths := cells.str.lower()).isin(["true", "false"]).all():
-            return self._real(truths == "true")
+            return truths == "true"
         cell = cells[wrong].iloc[0]
+        problem = f"{cell[:40]!r} is not a number. Correct it, or {self._leave_out(cells)}"
         if cell.lower() in MISSING:
-            raise self.fault(wrong, f"a value is missing. Fill it in, or {self._leave_out(cells)}")
-        if re.fullmatch(f"{_GROUPED}|{_WITH_POINT}|{_WITH_COMMA}", cell):
-            raise self.fault(
-                wrong,
+            problem = f"a value is missing. Fill it in, or {self._leave_out(cells)}"
+        elif re.fullmatch(f"{GROUPED}|{WITH_POINT}|{WITH_COMMA}", cell):
+            problem = (
                 f"{cell!r} is not a number with a decimal {'comma' if has_commas else 'point'}. "
-                "Save the file with one decimal mark, and no thousands separators",
+                "Save the file with one decimal mark, and no thousands separators"
             )
-        raise self.fault(
-            wrong, f"{cell[:40]!r} is not a number. Correct it, or {self._leave_out(cells)}"
-        )
+        elif self.unit == "line" and wrong.iloc[0] and wrong.sum() == 1:
+            problem += ". If this line is the header, put it first and give data.header=true"
+        raise self.fault(wrong, problem)
 
     def _real(self, column: pd.Series) -> NDArray[np.float64]:
         if column.dtype.kind not in "biuf":
             raise StudyError(f"{self.column(column.name)} holds {column.dtype}, not real numbers")
-        values = column.to_numpy(np.float64, na_value=np.nan)
-        if not (finite := np.isfinite(values)).all():
-            raise self.fault(
-                pd.Series(~finite, column.index, name=column.name),
-                f"a value is missing or infinite. Fill it in, or {self._leave_out(column)}",
-            )
-        return values
+        values = column.astype(np.float64)
+        if (wrong := ~np.isfinite(values)).any():
+            remedy = f"Fill it in, or {self._leave_out(column)}"
+            raise self.fault(wrong, f"a value is missing or infinite. {remedy}")
+        return values.to_numpy()
 
     def _leave_out(self, column: pd.Series) -> str:
         name = self.names[column.name] if self.names else ""
@@ -157,9 +149,13 @@ def _proofs(cells: pd.Series, mark: str, pattern: str) -> int:
     return int((marked.str.fullmatch(pattern) & ~marked.str.fullmatch(_THOUSANDS)).sum())
 
 
-def as_text(cells: Any) -> Any:
-    """A frame's or a column's cells as strings, of which a missing one is empty."""
-    return cells.astype(str).mask(cells.isna(), "")
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name.casefold())
+
+
+def as_text(cells: pd.Series) -> pd.Series:
+    """A column's cells as strings with composed accents. A missing one is empty."""
+    return cells.astype(str).mask(cells.isna(), "").str.normalize("NFC")
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

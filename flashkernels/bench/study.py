@@ -118,6 +118,7 @@ class DataFile:
     ignore: tuple[str, ...] = ()
     header: bool | None = None
     decimal: str | None = None
+    delimiter: str | None = None
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -26,7 +26,8 @@ with -m as n=1,2. `add` races your own functions, and `only` picks among the stu
 The studies are"""
 _MULTIRUN = {"-m", "--multirun"}
 # Their values are text, though Hydra would read 2026_12_29 or 007 as a number.
-_TEXT_KEYS = ("run", "data.path", "data.label", "data.outlier", "data.decimal", "data.ignore")
+_MARK_KEYS = ("data.decimal", "data.delimiter")  # whose comma is a value, and starts no sweep
+_TEXT_KEYS = ("run", "data.path", "data.label", "data.outlier", "data.ignore", *_MARK_KEYS)
 
 
 def main(words: Sequence[str], project: Project | None = None) -> None:
@@ -86,7 +87,7 @@ def _quoted(word: str, is_multirun: bool) -> str:
         return word
     is_plain = not value.startswith(("[", "'", '"'))
     if is_plain and (key in _TEXT_KEYS or not _parses(word)):
-        is_sweep = (is_multirun or key == "data.ignore") and key != "data.decimal"
+        is_sweep = (is_multirun or key == "data.ignore") and key not in _MARK_KEYS
         parts = (x.replace("${", r"\${") for x in (value.split(",") if is_sweep else [value]))
         word = f"{key}={','.join(QuotedString(x, Quote.single).with_quotes() for x in parts)}"
     if not _parses(word):

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import re
+import unicodedata
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -16,6 +17,7 @@ from flashkernels.bench.study import DataFile, StudyError
 
 PRIMARY = "flashkernels"  # the configuration that gathers a project's scale and study
 _DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
+_DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 
 
 @dataclass
@@ -50,6 +52,7 @@ class Data:
     ignore: Any = None  # a column to leave out, or a list of them
     header: bool | None = None  # whether the first row names the columns, by default as it seems
     decimal: str | None = None  # the decimal mark, by default the one that the numbers show
+    delimiter: str | None = None  # what parts the fields of a text file, by default as it seems
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,9 @@ def _data_file(project: Project, study: Study, data: Data) -> DataFile | None:
         raise StudyError("data.outlier needs data.label")
     if data.decimal is not None and data.decimal not in _DECIMAL_MARKS:
         raise StudyError(f"data.decimal must be point or comma, not {data.decimal!r}")
+    if data.delimiter is not None and data.delimiter not in _DELIMITERS:
+        names = ", ".join(_DELIMITERS)
+        raise StudyError(f"data.delimiter must be one of {names}, not {data.delimiter!r}")
     path = Path(data.path).expanduser()
     try:
         with path.open("rb") as file:
@@ -158,7 +164,9 @@ def _data_file(project: Project, study: Study, data: Data) -> DataFile | None:
     except OSError as error:
         raise StudyError(f"cannot read {data.path}: {error.strerror}") from None
     ignore, decimal = tuple(_texts(data.ignore)), _DECIMAL_MARKS.get(data.decimal or "")
-    return DataFile(path, sha256, data.label, data.outlier, ignore, data.header, decimal)
+    outlier = data.outlier and unicodedata.normalize("NFC", data.outlier)  # as a table's text is
+    delimiter = _DELIMITERS.get(data.delimiter or "")
+    return DataFile(path, sha256, data.label, outlier, ignore, data.header, decimal, delimiter)
 
 
 def checked_run(name: object) -> str:
