@@ -6,6 +6,12 @@ The search's generated points are unit vectors about 1,000 centres. The real one
 of 16 by 16 pixels from four photographs @skimage. A query is wrong if any of its $k$ places differs from float64's,
 apart from scores within $10^(-12)$. The one product is torch's, in float16 on a GPU and in float32 on a CPU.
 
+The bound of @screen is $(1 + rho_q)(1 + rho_x)(1 + s) - 1$ at most, where $s$ is the sum's error for unit
+vectors, and we use it in that form, with no term left out. The lengths and both $rho$ come from float64, never from
+the rounded product. We add $2^(-20)$ for the float32 arithmetic of the bounds, and lower the floor by what
+underflow and float64's own rounding can lose. So an outlier that sets the centre or the scale only lengthens the
+shortlists.
+
 Fingerprinting gives each voxel's signal $x$ the tissue of the dictionary's entry, or _atom_, $a$ with the largest
 $|chevron.l a, x chevron.r| \/ (|a| |x|)$. Our dictionaries come from an extended-phase-graph simulation of a FISP
 sequence of 1,000 pulses, compressed by an SVD to some _rank_. They span T1 and T2. Large real ones add B1, and
@@ -42,7 +48,8 @@ it is complex. Our time, like torchsim's, is that of the whole `match` call, wit
   [Times, and the share of matches that differ from our exhaustive search's.],
   _ => [
     A voxel's nearest centre bounds the angle to its best atoms, and a group beyond that angle plus its radius holds
-    none of them. Voxels are sorted by nearest centre, and a block of them screens only the groups that one of them
+    none of them. A score's error bound comes off before it becomes an angle, since rounding can make a small angle's
+    cosine 1. Voxels are sorted by nearest centre, and a block of them screens only the groups that one of them
     needs. torchsim keeps the groups whose mean scores near the best, which can change a match.
   ],
 )

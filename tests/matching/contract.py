@@ -19,7 +19,8 @@ def assert_contract(result, atoms, signals, k):
     rounding = torch.finfo(result.scores.dtype).eps
     torch.testing.assert_close(result.scores.cpu().double(), chosen, rtol=rounding, atol=1e-13)
     scales = reference.scales(atoms, signals).gather(-1, indices)
-    largest = (signals.to(scales.dtype).norm(dim=-1, keepdim=True)) / atoms.norm(dim=-1)[indices]
+    atom_norms, signal_norms = (x.to(scales.dtype).norm(dim=-1) for x in (atoms, signals))
+    largest = signal_norms[..., None] / atom_norms[indices]
     tolerance = rounding * scales.abs() + 1e-13 * largest
     assert ((result.scales.cpu() - scales).abs() <= tolerance).all()
     assert ((result.densities.cpu() - scales.abs()).abs() <= tolerance).all()

@@ -12,16 +12,6 @@ def flat_atoms(dtype, spread=1.0):
     return mixtures @ torch.randn(10, 130, dtype=dtype)
 
 
-@pytest.fixture
-def subspaces(monkeypatch, triton_device):
-    """What each dictionary was found to lie in."""
-    from flashkernels._pairs.search.gpu import subspace
-
-    found, find = [], subspace.find
-    monkeypatch.setattr(subspace, "find", lambda unit: found.append(find(unit)) or found[-1])
-    return found
-
-
 @pytest.mark.parametrize(
     ("atom_type", "signal_type", "groups"),
     [

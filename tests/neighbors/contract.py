@@ -13,16 +13,22 @@ def assert_contract(found, points, queries, k, metric, allowed=None):
     assert indices.shape == values.shape == (len(queries), k)
     assert (indices.sort().values.diff() > 0).all()
     exact = reference.values(points, queries, metric)
-    chosen, is_distance = exact.gather(1, indices), metric == "euclidean"
+    scores, scales = (-exact, exact) if metric == "euclidean" else (exact, torch.ones_like(exact))
+    if metric == "inner_product":
+        scales = queries.double().norm(dim=1, keepdim=True) * points.double().norm(dim=1)
+    chosen, scale = exact.gather(1, indices), scales.gather(1, indices)
+
+    # No point beats one that comes before it by more than 1e-12 of the two's mean scale.
+    least, most = scores - 0.5e-12 * scales, scores + 0.5e-12 * scales
+    left_out = least.scatter(1, indices, -torch.inf)
     if allowed is not None:
         assert allowed[indices].all()
-        exact = exact[:, allowed]
-    scale = chosen if is_distance else torch.ones_like(chosen)
-    if metric == "inner_product":
-        scale = queries.double().norm(dim=1, keepdim=True) * points.double().norm(dim=1)[indices]
-    best = exact.topk(k, largest=not is_distance).values
-    assert ((chosen - best).abs() <= 1e-12 * scale).all()
-    rounding = torch.finfo(values.dtype).eps * chosen.abs()
+        left_out = left_out[:, allowed]
+    in_order = torch.cat([least.gather(1, indices), left_out.amax(1, keepdim=True)], 1)
+    assert (in_order[:, 1:] <= most.gather(1, indices).cummin(1).values).all()
+
+    limits = torch.finfo(values.dtype)
+    rounding = limits.eps * chosen.abs().clamp(min=limits.tiny)
     assert ((values - chosen).abs() <= rounding + 1e-13 * scale).all()
 
 

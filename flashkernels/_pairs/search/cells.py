@@ -18,7 +18,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.halves import FLOAT32_ROUNDOFF, product_roundoffs
+from flashkernels._pairs.halves import FLOAT32_ROUNDOFF, compounded, product_roundoffs
 from flashkernels._pairs.tensor_cores import TensorCores
 
 REAL, MIXED, COMPLEX = range(3)
@@ -79,7 +79,7 @@ def pairing(points: UnitPoints, queries: Tensor) -> int:
 
 
 def float32_roundoffs(width: int, group: int) -> int:
-    """A bound on the error of two unit vectors' product, from float32 sums of `group` at a time.
+    """The roundoffs in two unit vectors' product, from float32 sums of `group` at a time.
 
     Rounding the two vectors costs a roundoff each. The sizes of their products add up to at most 1,
     so each addition that a product passes through costs one more.
@@ -103,5 +103,8 @@ def tensor_error(
 
 
 def _of_magnitude(roundoffs: float, pairing: int) -> float:
-    """Two parts err by sqrt(2) times one. Four roundoffs cover squares and second-order terms."""
-    return (roundoffs * (1 if pairing == REAL else math.sqrt(2)) + 4) * FLOAT32_ROUNDOFF
+    """Two parts err by sqrt(2) times one.
+
+    Four more roundoffs cover the parts' squares, entries that underflow, and the keys' rounding.
+    """
+    return compounded(roundoffs * (1 if pairing == REAL else math.sqrt(2)) + 4)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flashkernels._pairs.halves import FLOAT64_ROUNDOFF
 from flashkernels._pairs.search.cells import from_columns
 from flashkernels._pairs.spatial_sort import bisected
 
@@ -46,7 +47,8 @@ def group(unit: Tensor, is_complex: bool, count: int, k: int) -> Groups:
     measured = [_measured(points[sources[block]], block < n, k) for block in blocks]
     middles, radii, cores = (torch.cat(field) for field in zip(*measured, strict=True))
     centres = unit[sources[places.gather(1, middles[:, None])[:, 0]]]
-    return Groups(places.where(places < n, -1), centres, _angle(radii), _angle(cores))
+    angles = (_angle(cosines, unit.shape[1]) for cosines in (radii, cores))
+    return Groups(places.where(places < n, -1), centres, *angles)
 
 
 def needed_share(groups: Groups, unit: Tensor, is_complex: bool) -> float:
@@ -94,6 +96,8 @@ def _measured(points: Tensor, present: Tensor, k: int) -> tuple[Tensor, Tensor, 
     return central, cosines.amin(1), core
 
 
-def _angle(cosine: Tensor) -> Tensor:
-    cosine = (cosine - 1e-11).clamp(0, 1 - 1e-11)  # more than float64 can have rounded it by
+def _angle(cosine: Tensor, width: int) -> Tensor:
+    """Rounding can make a small angle's cosine 1, so the most that it can add comes off first."""
+    rounding = 1e-11 + 3 * width * FLOAT64_ROUNDOFF  # of the sum, and of the points' lengths
+    cosine = (cosine - rounding).clamp(0, 1 - rounding)
     return torch.stack([cosine, ((1 - cosine) * (1 + cosine)).sqrt()], 1)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.halves import FLOAT32_ROUNDOFF
+from flashkernels._pairs.halves import compounded
 from flashkernels._pairs.search.cells import float32_roundoffs
 from flashkernels._pairs.search.cpu import sifting
 from flashkernels._pairs.search.cpu.steps import GROUP, LANES, QUAD
@@ -33,7 +33,7 @@ def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
         sifting.pack_points(*arrays, host_buffer((1, width), torch.float64), metric, start, stop)
 
     for_ranges(task, tiles, 16 * LANES * width)
-    return Directions(*fields, inverse_norms, float32_roundoffs(width, GROUP) * FLOAT32_ROUNDOFF)
+    return Directions(*fields, inverse_norms, compounded(float32_roundoffs(width, GROUP)))
 
 
 def bytes_per_query(segment: Segment, k: int) -> int:

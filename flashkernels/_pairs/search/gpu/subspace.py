@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import pad
 
-from flashkernels._pairs.halves import FLOAT32_ROUNDOFF, product_roundoffs, split
+from flashkernels._pairs.halves import compounded, product_roundoffs, split
 from flashkernels._pairs.halves.gpu import HALF_GAIN, halved, load_chunk, product, store_chunk
 from flashkernels._pairs.search.gpu.operands import MIXED, REAL, load_parts, measure_and_store
 from flashkernels._pairs.tensor_cores import tensor_cores_of
@@ -47,13 +47,13 @@ def find(unit: Tensor) -> Subspace | None:
     for block in unit.split(_BLOCK_ENTRIES // width + 1):
         coordinates = block @ basis
         residuals = torch.addmm(block, coordinates, basis.T, alpha=-1).norm(dim=1)
-        residual = max(residual, float(residuals.max()))
-        if residual > _LARGEST_RESIDUAL:
+        if not (largest := float(residuals.max())) <= _LARGEST_RESIDUAL:  # or is NaN
             return None
+        residual = max(residual, largest)
         total_size = max(total_size, float(coordinates.norm(1, dim=1).max()))
 
     # Each coordinate of a query is a product of unit vectors, and its error counts |c_j| times.
-    each = product_roundoffs(width, depth, tensor_cores_of(unit.device)) * FLOAT32_ROUNDOFF
+    each = compounded(product_roundoffs(width, depth, tensor_cores_of(unit.device)))
     chunks = pad(basis, (0, 0, 0, -width % depth)).view(-1, depth, rank).mT
     # Kernels are compiled for an error, so that takes few values.
     return Subspace(basis, split(chunks), 2.0 ** math.ceil(math.log2(residual + total_size * each)))
