@@ -16,8 +16,11 @@ from flashkernels.matching._volume import Chunk, Volume
 _CALL_BYTES, _COPY_BYTES = 448 * 10**6, 64 * 10**6
 # Pairs of entries in one chunk on a CPU, so that a progress bar moves about every second.
 _CPU_WORK = 1 << 36
-# A signal whose largest entry is beyond the first, or its inverse, is scaled by the second.
-_EXTREME, _GAIN = 2.0**900, 2.0**200
+# The largest entry of a basis lies between this and its inverse, which is about 2^-332.
+LARGEST_IN_A_BASIS = 1e100
+# A signal whose largest entry is beyond the first, or its inverse, is scaled by the second. Its
+# product with any such basis then stays between 2^-933 and 2^933.
+_EXTREME, _GAIN = 2.0**600, 2.0**480
 
 
 @dataclass(frozen=True)

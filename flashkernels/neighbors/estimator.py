@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 import scipy.sparse
+import sklearn
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -14,6 +15,7 @@ from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.estimators import validated
 from flashkernels._runtime.options import require_choice, whole_number
+from flashkernels.neighbors._origin import require_unrounded
 from flashkernels.neighbors.index import Index, Metric
 
 __all__ = ["NearestNeighbors"]
@@ -37,7 +39,8 @@ class NearestNeighbors(BaseEstimator):
 
     Attributes:
         index_: The `neighbors.Index` of the fitted data.
-        n_samples_fit_, n_features_in_, effective_metric_: As in scikit-learn.
+        n_samples_fit_, n_features_in_, effective_metric_, effective_metric_params_: As in
+            scikit-learn.
     """
 
     def __init__(
@@ -72,10 +75,12 @@ class NearestNeighbors(BaseEstimator):
         if self.n_neighbors is not None:
             whole_number("n_neighbors", self.n_neighbors, least=1)
         require_choice("algorithm", self.algorithm, ("auto", "ball_tree", "brute", "kd_tree"))
-        self.effective_metric_ = self._index_metric()
-        points = validated(self, X, fitting=True)
+        metric, is_minkowski = self._index_metric(), self.metric == "minkowski"
+        self.effective_metric_ = metric if is_minkowski else self.metric
+        self.effective_metric_params_ = {} if is_minkowski else dict(self.metric_params or {})
+        points = self._rows(X, fitting=True)
         self.n_samples_fit_ = len(points)
-        self.index_ = Index(points, self.effective_metric_, self.device)
+        self.index_ = Index(points, metric, self.device)
         return self
 
     def kneighbors(
@@ -93,7 +98,7 @@ class NearestNeighbors(BaseEstimator):
                 f"n_neighbors is {k}, but n_samples_fit = {self.n_samples_fit_}"
                 + ", and a sample is not its own neighbour" * (X is None)
             )
-        queries = self.index_.points if X is None else validated(self, X, fitting=False)
+        queries = self.index_.points if X is None else self._rows(X, fitting=False)
         found = self.index_._search(queries, k + (X is None), None, in_double=True)
         values, indices = (x.cpu().numpy() for x in found)
         if X is None:
@@ -104,8 +109,11 @@ class NearestNeighbors(BaseEstimator):
 
     def kneighbors_graph(
         self, X: Array | None = None, n_neighbors: int | None = None, mode: str = "connectivity"
-    ) -> scipy.sparse.csr_matrix:
-        """A sparse (m, n) matrix with each row's neighbours, nearest first: 1 or their distance."""
+    ) -> scipy.sparse.csr_matrix | scipy.sparse.csr_array:
+        """A sparse (m, n) matrix with each row's neighbours, nearest first: 1 or their distance.
+
+        It is a `csr_array` if scikit-learn's `sparse_interface` is set to "sparray".
+        """
         require_choice("mode", mode, ("connectivity", "distance"))
         distances, indices = self.kneighbors(X, n_neighbors)
         (m, k), entries = (
@@ -113,13 +121,21 @@ class NearestNeighbors(BaseEstimator):
             distances if mode == "distance" else np.ones_like(distances),
         )
         layout = (entries.ravel(), indices.ravel(), np.arange(m + 1) * k)
-        return scipy.sparse.csr_matrix(layout, shape=(m, self.n_samples_fit_))
+        wants_array = sklearn.get_config().get("sparse_interface") == "sparray"
+        kind = scipy.sparse.csr_array if wants_array else scipy.sparse.csr_matrix
+        return kind(layout, shape=(m, self.n_samples_fit_))
 
     def radius_neighbors(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("radius_neighbors is not supported: only kneighbors is")
 
     def radius_neighbors_graph(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("radius_neighbors_graph is not supported: use kneighbors_graph")
+
+    def _rows(self, X: Array, fitting: bool) -> NDArray[Any]:
+        rows = validated(self, X, fitting=fitting)
+        if self.effective_metric_ != "cosine":
+            require_unrounded("X", X, rows)
+        return rows
 
     def _index_metric(self) -> Metric:
         require_choice("metric", self.metric, (*_EUCLIDEAN, "cosine"))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.search import metrics
+from flashkernels._pairs.search.integers import WIDE
 from flashkernels._pairs.search.shortlist import Shortlist
 from flashkernels._runtime import groups
 from flashkernels._runtime.arrays import Array, real_tensor
@@ -26,7 +27,7 @@ from flashkernels._runtime.devices import (
 from flashkernels._runtime.groups import Group
 from flashkernels._runtime.options import require_choice, require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.neighbors import _inputs
+from flashkernels.neighbors import _inputs, _origin
 from flashkernels.neighbors._shards import Shards
 
 __all__ = ["Index"]
@@ -39,7 +40,7 @@ _METRICS = {
     "inner_product": metrics.INNER_PRODUCT,
 }
 _CHUNK_BYTES = 300 * 10**6  # the working memory for the queries that are searched together
-_PICKLE_FORMAT = 1
+_PICKLE_FORMAT = 2
 _TOO_LARGE = "a value is too large for float32: give the queries in float64"
 
 
@@ -52,7 +53,8 @@ class Index:
 
     Args:
         points: (n, d), where n may be 0 and d is at most 4,096. A tensor or an array of any real
-            type, float16 and bfloat16 included.
+            type, float16 and bfloat16 included. Distances between 64-bit integers are those of
+            their exact differences.
         metric: "euclidean" finds the smallest distances. "cosine" and "inner_product" find the
             largest values, with their signs.
         device: Where to keep and search the points. By default that is their own device, which for
@@ -75,7 +77,7 @@ class Index:
             self._device = torch.empty(
                 0, device=compute_device(self._home)
             ).device  # with its index
-            rows = _inputs.rows_of("points", points, None)
+            rows = self._rows("points", points, None)
             return rows, {"metric": metric, "columns": (rows.shape[1], column_names(points))}
 
         if group is None:
@@ -86,6 +88,7 @@ class Index:
         self._width, self._column_names = rows.shape[1], column_names(points)
         self._shortlist, self._is_double = Shortlist(_METRICS[metric], self._device), False
         self._adding, self._shards = threading.Lock(), None if group is None else Shards(group)
+        self._origin: _origin.Origin | None = None
         self.add(rows)
 
     @property
@@ -99,7 +102,9 @@ class Index:
     @property
     def points(self) -> Tensor:
         """A copy of them all, or of this rank's, (n, d), on the device that searches them."""
-        return torch.cat(self._shortlist.runs or [torch.zeros(0, self._width, device=self._device)])
+        if not (runs := self._shortlist.runs):
+            return torch.zeros(0, self._width, device=self._device)
+        return torch.cat(runs if self._origin is None else [*map(self._origin.restored, runs)])
 
     def __len__(self) -> int:
         return self._shortlist.n if self._shards is None else self._shards.total
@@ -108,22 +113,27 @@ class Index:
     def add(self, points: Array) -> None:
         """Append points, (count, d), which take the next indices. If one is refused, all are."""
 
-        def extended() -> tuple[Shortlist, dict[str, Any]]:
+        def extended() -> tuple[tuple[_origin.Origin | None, Shortlist], dict[str, Any]]:
             rows = self._checked("points", points)
-            new = self._extended(real_tensor("points", rows)) if len(rows) else self._shortlist
-            return new, {
-                "points": len(rows),
-                "is_double": len(rows) > 0 and _inputs.is_double(rows),
-            }
+            facts = {"points": len(rows), "is_double": len(rows) > 0 and _inputs.is_double(rows)}
+            if not len(rows):
+                return (self._origin, self._shortlist), facts
+            new, origin = real_tensor("points", rows), self._origin
+            if self._metric == "euclidean" and (origin or new.dtype in WIDE):
+                new = new.to(self._device)
+                origin = origin if self._shortlist.n else _origin.origin_of(new)
+                new = _origin.held_exactly(new, origin)
+            return (origin, self._extended(new)), facts
 
         with self._adding:
             if self._shards is None:
-                shortlist, *reports = extended()
+                state, facts = extended()
+                reports = [facts]
             else:
-                shortlist, reports = groups.together(self._shards.group, extended)
+                state, reports = groups.together(self._shards.group, extended)
                 self._shards.count(reports)
             self._is_double |= any(facts["is_double"] for facts in reports)
-            self._shortlist = shortlist
+            self._origin, self._shortlist = state  # in this order, for a search that starts now
             self._column_names = self._column_names or column_names(points)
 
     def _extended(self, new: Tensor) -> Shortlist:
@@ -200,15 +210,20 @@ class Index:
         dtype, home = (torch.float64, float64_device(home)) if in_double else (torch.float32, home)
         require_memory("the neighbours", m * k * (8 + dtype.itemsize), home)
         only = None if mask is None else shortlist.only(mask)
+        is_distance = self._metric == "euclidean"
 
         def best(chunk: _inputs.Rows, first_row: int) -> tuple[Tensor, Tensor]:
-            chunk = real_tensor("queries", chunk)
-            chunk = chunk.to(self._device, _inputs.exact_dtype(chunk, self._device)).contiguous()
+            given = real_tensor("queries", chunk).to(self._device)
+            chunk, lost = _origin.shifted(given, self._origin) if is_distance else (given, None)
+            chunk = chunk.to(_inputs.exact_dtype(chunk, self._device)).contiguous()
             try:
                 scores, indices = shortlist.best(chunk.unsqueeze(1), k, only)
             except metrics.OutOfRange:
                 _inputs.refuse("queries", chunk, first_row)
-            values = metrics.values_of(scores, shortlist.metric).to(dtype)
+            values = metrics.values_of(scores, shortlist.metric, self._width)
+            if lost is not None:
+                _origin.require_harmless(given, lost, values[:, 0])
+            values = values.to(dtype)
             can_overflow = not in_double and self._metric != "cosine"
             if can_overflow and math.isinf(torch.linalg.vector_norm(values, math.inf)):
                 raise ValueError(_TOO_LARGE)
@@ -224,8 +239,14 @@ class Index:
         return values, indices
 
     def _checked(self, name: str, vectors: Array) -> _inputs.Rows:
-        rows = _inputs.rows_of(name, vectors, self._width)
+        rows = self._rows(name, vectors, self._width)
         require_same_order(name, column_names(vectors), "the index", self._column_names)
+        return rows
+
+    def _rows(self, name: str, vectors: Array, width: int | None) -> _inputs.Rows:
+        rows = _inputs.rows_of(name, vectors, width)
+        if self._metric == "euclidean":
+            _origin.require_unrounded(name, vectors, rows)
         return rows
 
     def __repr__(self) -> str:
@@ -237,10 +258,11 @@ class Index:
         """Plain values and host tensors, so that a pickle opens on any machine."""
         if self._shards is not None:
             raise ValueError("an index with a group cannot be pickled: save each rank's points")
-        runs = [run.cpu() for run in self._shortlist.runs]
+        runs, origin = [run.cpu() for run in self._shortlist.runs], self._origin
         return {
             "format": _PICKLE_FORMAT,
             "points": torch.cat(runs) if runs else torch.zeros(0, self._width, device=CPU),
+            "origin": origin and (origin.offsets.cpu(), origin.dtype),  # taken off the points
             "is_double": self._is_double,
             "column_names": self._column_names,
             "metric": self._metric,
@@ -254,3 +276,6 @@ class Index:
             self, state["points"], state["metric"], home if is_present(home) else home_device(None)
         )
         self._is_double, self._column_names = state["is_double"], state["column_names"]
+        if state["format"] > 1 and state["origin"]:
+            offsets, dtype = state["origin"]
+            self._origin = _origin.Origin(offsets.to(self._device), dtype)

@@ -173,6 +173,13 @@ def test_frames_of_any_numeric_type(dtype):
     assert result.parameters[:, 0].tolist() == numbers[::-1].tolist()
 
 
+def test_integers_beyond_2_to_the_53():
+    """Rounding them moves a score by 1e-16 alone. Parameters that float64 holds come back whole."""
+    atoms, labels = np.array([[2**60 + 1, 1], [2**60 + 1, 2**59 + 1]]), [2**60, 2**60 + 256]
+    result = DictionaryMatcher(atoms, labels).match(atoms[::-1].astype(np.uint64))
+    assert result.parameters.long().flatten().tolist() == labels[::-1]
+
+
 def test_a_missing_entry_is_nan():
     signals = pd.DataFrame([[0, 1], [None, 1]], dtype="Int64")
     assert DictionaryMatcher(np.eye(2)).match(signals).indices.tolist() == [[1], [-1]]
@@ -225,6 +232,8 @@ def with_row(row, value):
         ({"basis": np.eye(2, 4)}, "basis must have shape"),
         ({"basis": np.eye(5, 3)}, "basis must have shape"),
         ({"basis": np.full((4, 2), np.nan)}, "basis contains NaN"),
+        ({"basis": np.eye(4, 2) * 1e-200}, "largest entry of basis must be from 1e-100"),
+        ({"basis": np.eye(4, 2) * 1e200}, "largest entry of basis must be from 1e-100"),
         ({"dictionary": with_row(7, 0)}, "atom 7 .* is zero"),
         ({"dictionary": with_row([9, 12], [1, np.nan, 1, 1])}, "atom 9 .* NaN .* first of 2"),
         ({"dictionary": with_row(29, np.inf)}, "atom 29 .* infinity"),
@@ -237,6 +246,8 @@ def with_row(row, value):
         ({"query_chunk_size": 0}, "query_chunk_size"),
         ({"parameters": np.ones(29)}, "a row for each atom"),
         ({"parameters": np.ones(30, complex)}, "must be real"),
+        ({"parameters": 2**60 + np.arange(30)}, "would round: subtract"),
+        ({"parameters": pd.DataFrame({"a": 0.5, "b": 2**60 + np.arange(30)})}, "would round"),
         ({"device": "tpu"}, "not a torch device"),
     ],
 )

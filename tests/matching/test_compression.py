@@ -46,6 +46,14 @@ def test_signals_of_any_size_are_compressed(device, size):
         torch.testing.assert_close(found, wanted, atol=0, rtol=1e-12)
 
 
+@pytest.mark.parametrize("basis_size", [1e-99, 1e99])
+def test_signals_of_any_size_on_a_basis_of_any_size(basis_size):
+    signals, basis = torch.randint(-15, 16, (40, 1, 4)).double(), torch.randn(4, 3).double()
+    sizes = 2 ** torch.arange(-1070, 1020, 10).double()[:, None]
+    found = DictionaryMatcher(ATOMS, basis=basis * basis_size).match(signals * sizes)
+    assert (found.indices == DictionaryMatcher(ATOMS, basis=basis).match(signals).indices).all()
+
+
 @pytest.mark.parametrize("basis_type", [torch.float32, torch.complex64])
 @pytest.mark.parametrize("atom_type", [torch.float32, torch.complex64])
 def test_a_basis_of_ones_own(device, atom_type, basis_type):

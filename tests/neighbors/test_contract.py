@@ -79,6 +79,13 @@ def test_copies_come_in_the_order_of_their_indices(monkeypatch, device, metric):
     assert (values == values[0, 0]).all()
 
 
+def test_the_cosine_with_a_multiple_is_one_and_with_a_near_twin_is_not(device):
+    points = torch.randn(30, 20).double()
+    index = Index(torch.cat([points, points + 1e-6 * points.roll(1, 0)]), "cosine", device)
+    values, _ = index.search(3 * points[:8], 2)
+    assert (values == 1).tolist() == [[True, False]] * 8
+
+
 def test_a_zero_query_ties_every_inner_product(device):
     _, indices = Index(torch.randn(200, 20), "inner_product", device).search(torch.zeros(1, 20), 3)
     assert indices.tolist() == [[0, 1, 2]]

@@ -32,6 +32,39 @@ def test_the_same_neighbours_and_graphs(metric, queries):
         np.testing.assert_allclose(graph.toarray(), expected.toarray(), atol=1e-12)
 
 
+@pytest.mark.skipif("sparse_interface" not in sklearn.get_config(), reason="an older scikit-learn")
+@pytest.mark.parametrize("interface", ["sparray", "spmatrix"])
+def test_a_graph_follows_the_sparse_interface(interface):
+    with sklearn.config_context(sparse_interface=interface):
+        graph, expected = (
+            kind().fit(X).kneighbors_graph()
+            for kind in (NearestNeighbors, sklearn.neighbors.NearestNeighbors)
+        )
+    assert type(graph) is type(expected)
+
+
+@pytest.mark.filterwarnings("ignore:Parameter p is found")
+@pytest.mark.parametrize("parameters", [None, {"p": 2}])
+@pytest.mark.parametrize("metric", ["minkowski", "euclidean", "l2", "cosine"])
+def test_the_effective_metric(metric, parameters):
+    ours, theirs = (
+        kind(metric=metric, metric_params=parameters, algorithm="brute").fit(X)
+        for kind in (NearestNeighbors, sklearn.neighbors.NearestNeighbors)
+    )
+    assert ours.effective_metric_ == theirs.effective_metric_
+    assert ours.effective_metric_params_ == theirs.effective_metric_params_
+
+
+@pytest.mark.parametrize(("d", "dtype"), [(6, np.float64), (6, np.float32), (4096, np.float64)])
+def test_the_cosine_distance_to_itself_or_a_copy_is_zero(d, dtype):
+    rows = np.random.default_rng(0).random((100, d)).astype(dtype)
+    estimator = NearestNeighbors(metric="cosine").fit(np.r_[rows, rows])
+    distances, indices = estimator.kneighbors(rows, 3)
+    assert indices[:, :2].tolist() == [[row, row + 100] for row in range(100)]
+    assert (distances == 0).tolist() == [[True, True, False]] * 100
+    assert not estimator.kneighbors(n_neighbors=1)[0].any()
+
+
 def test_a_sample_among_its_copies_is_not_its_own_neighbour():
     distances, indices = NearestNeighbors(2).fit(np.ones((5, 3))).kneighbors()
     assert indices.tolist() == [[1, 2], [0, 2], [0, 1], [0, 1], [0, 1]]

@@ -20,14 +20,19 @@ The same goes for the cosine, and the other two have the weight 0.
 
 A direction's *rounding* is the length of what rounding took from it, which is measured. By
 Cauchy-Schwarz, c is off by at most the query's *error*: its own rounding, the points' largest, and
-the error of the sum. So each pair has the bounds l (c -/+ error - weight l), which scale with the
-point's own length.
+the error of the sum, with the products of those three. So each pair has the bounds
+l (c -/+ error - weight l), which scale with the point's own length.
+
+The lengths and the roundings come from float64, never from the rounded product. An outlier that
+sets the longest length or the centre widens the bounds, or the slack, and so only adds to a list.
 """
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from flashkernels._pairs.halves import FLOAT64_ROUNDOFF
 
 EUCLIDEAN, COSINE, INNER_PRODUCT, MAGNITUDE = range(4)
 
@@ -87,7 +92,9 @@ def coefficients(
     """`rounding` is the most that a point's direction lost, and `sum_error` is for unit vectors."""
     of_the_points = rounding + sum_error * (1 + rounding)
     has_weight = metric in (EUCLIDEAN, COSINE)
-    underflow = 2.0**-90  # more than float32 can lose of a bound
+    # More than float32 can lose of a bound where l or the weight underflows, and more than the
+    # weight l^2, under 2^-120, of a point that only counts as the least length.
+    underflow = 2.0**-90
     return Coefficients(
         least_length=longest / _LARGEST_WEIGHT if has_weight else LEAST_POINT_LENGTH,
         error_per_rounding=1 + of_the_points,
@@ -99,8 +106,14 @@ def coefficients(
     )
 
 
-def values_of(scores: Tensor, metric: int) -> Tensor:
-    """What a user is given: the distance, the cosine or the product."""
+def values_of(scores: Tensor, metric: int, width: int) -> Tensor:
+    """What a user is given: the distance, the cosine or the product.
+
+    A cosine that float64 cannot tell from 1 or -1 becomes that, so a vector's with its copy is 1.
+    The sum costs `width` roundoffs, each inverse norm width / 2 + 2, and their products 2 more.
+    """
     if metric == EUCLIDEAN:
         return scores.abs().sqrt_()
-    return scores.clamp(-1, 1) if metric == COSINE else scores
+    if metric == COSINE:
+        return scores.where(scores.abs() < 1 - (2 * width + 6) * FLOAT64_ROUNDOFF, scores.sign())
+    return scores
