@@ -35,20 +35,24 @@ _halves_, which hold it to $2^(-23)$ of its size. Three products of halves give 
 add the norms, so one product of 64 columns gives $-u$ for 16 axes. Let $R = |q|$, $r = |q - x|$ and
 $M = (|q|^2 + |x|^2) \/ 2$. The product of the two low halves, which we leave out, is at most $2^(-22) M$. By
 @step the high halves lose $gamma M$, and the norms a further $2^(-23) M$. Rounding the points changes $r$ by
-about $2^(-22) R$. With the float32 additions that follow, and leaving aside subnormal numbers,
-$ |Delta u| <= 8 dot 2^(-23) M + 2^(-22) R r + (d \/ 16 + 8) 2^(-24) u. $ <pair>
+at most $delta = 2^(-22) R$ and a few roundoffs of $r$. With the float32 additions that follow, and leaving aside
+subnormal numbers,
+$ |Delta u| <= 8 dot 2^(-23) M + delta r + delta^2 \/ 2 + (d \/ 16 + 8) 2^(-24) u. $ <pair>
 The first term is the price of expanding the square. Direct differences in float32 lack it, and so reach much
-farther from the centre.
+farther from the centre. The term in $delta^2$ is all that remains where rounding merges two points.
 
-*One query.* To first order, $log S$ errs by the mean of $Delta u_i$ under the shares
-$pi_i = w_i e^(-u_i) \/ S$. We never see the single $u_i$, but
+*One query.* By Jensen's inequality, $log S$ errs by at most the mean of $|Delta u_i|$ under the shares
+$pi_i = w_i e^(-u_i) \/ S$: the true ones if the sum came out too small, and the computed ones if too large. We never
+see the single $u_i$, but
 $ sum_i pi_i u_i = -log S - sum_i pi_i log(pi_i \/ w_i) <= -log S =: D, $ <depth>
-since the last sum is a Kullback–Leibler divergence. So the _depth_ $D$, which the pass has just computed,
-bounds the mean $u$, and $sqrt(2 D)$ bounds the mean $r$. With $|x| <= R + r$, @pair becomes
-$ |Delta log S| <= 8 dot 2^(-23) (R^2 + R sqrt(2 D) + D) + 2^(-22) R sqrt(2 D) + (d \/ 16 + 8) 2^(-24) D. $ <query>
-That is a few operations for each query. In the tolerance we put $D + log w_min$ for $u_min$, which is no
-larger, since $S >= w_min e^(-u_min)$. We keep a query if its bound is within 60% of the tolerance, which leaves
-room for the other errors. A typical one passes out to about 23 bandwidths from the centre, and with float32
+since the last sum is a Kullback–Leibler divergence. So the _depth_ $D$
+bounds the mean $u$, and $sqrt(2 D)$ bounds the mean $r$. With $|x| <= R + r$, the mean of @pair is at most
+$ B(D) = 8 dot 2^(-23) (R^2 + R sqrt(2 D) + D) + delta sqrt(2 D) + delta^2 \/ 2 + (d \/ 16 + 8) 2^(-24) D. $ <query>
+The pass gives only a computed depth $hat(D)$, which carries the error that we want to bound. Under either set of shares, though,
+the mean $overline(u)$ obeys $overline(u) <= hat(D) + B(overline(u))$, and $B$ is concave. So if $B(hat(D) + a) <= a$, then $log S$ errs
+by at most $a$. That is a few operations for each query. We take for $a$ 60% of the tolerance, which leaves
+room for the other errors, and put $hat(D) + log w_min$ for $u_min$, since $S >= w_min e^(-u_min)$.
+A typical one passes out to about 23 bandwidths from the centre, and with float32
 differences out to about 500.
 
 == Skipping pairs <skipping>

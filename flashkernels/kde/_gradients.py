@@ -9,6 +9,9 @@ comes in:
 
 The bandwidth's gradient follows from M - I sum g. That of a lone number needs only M's trace, the
 mean energy, which a forward sweep can find in place of the offset.
+
+The last form of M magnifies errors by the points' distance from its origin. So a query that is very
+far from that origin, like one that is very far from every sample, has its terms found directly.
 """
 
 import math
@@ -37,6 +40,8 @@ from flashkernels.kde._inputs import Inputs
 _NEAR_TILES, _NEAR_TILES_IN_FLOAT64, _BY_SHARES = 3, 4, 5
 # Deeper than this, not even float64 cancels a pull's weight against its term.
 _DEEPEST_IN_FLOAT64 = 1e10
+# The same for a query's distance from the origin times that from its samples, in the second moment.
+_LONGEST_LEVER = 1e10
 _BLOCK_ENTRIES = 1 << 22
 
 
@@ -107,21 +112,39 @@ def backward(
     g = g.masked_fill(saved.log_sum == -math.inf, 0)
     second_moment = needs.bandwidth and problem.reduction.moment == "offset"
     dx = dq = dh = dw = nothing
-    if needs.data or needs.weights or second_moment:
-        dx, dw = _pulls(problem, precision, saved, g, needs.weights)
-    if problem.reduction.moment == "offset":
-        dq = g[:, None] * saved.mean
-
+    levers = None
+    far_rows: list[Tensor] = []
     if second_moment:
         # The gradients sum to 0, so any origin will do. A central one loses the fewest digits.
         origin = problem.queries[saved.radius.argmin(0, keepdim=True)].double() if len(g) else 0
         q, x = ((points - origin) * scale for points in (problem.queries, problem.data))
-        if form == 2:
-            excess = -(q.T @ dq + x.T @ dx) - g.sum().expand(d).diag()
-            whitener = frame.whitener(g.device)
-            dh = whitener @ (excess + excess.T) @ whitener.T / 4
-        else:
-            dh = -((q * dq).sum(0) + (x * dx).sum(0) + g.sum()) * scale
+        levers = q.norm(dim=1)
+        is_far = levers * (problem.weights.log_total + 1 - saved.log_sum).sqrt() > _LONGEST_LEVER
+        saved = saved._replace(tier=saved.tier.masked_fill(is_far, _BY_SHARES))
+    if needs.data or needs.weights or second_moment:
+        dx, dw, far_rows = _pulls(problem, precision, saved, g, levers, needs.weights)
+    if problem.reduction.moment == "offset":
+        dq = g[:, None] * saved.mean
+
+    def products(left: Tensor, right: Tensor) -> Tensor:
+        """The sum of the rows' outer products, or only its diagonal where that is enough."""
+        return left.T @ right if form == 2 else (left * right).sum(0)
+
+    if second_moment:
+        swept = dq.masked_fill((saved.tier == _BY_SHARES)[:, None], 0) if far_rows else dq
+        moment = -(products(q, swept) + products(x, dx))
+    for offsets, pulls, weight_pulls in _direct_terms(problem, g, far_rows):
+        dx += pulls.sum(0)
+        if needs.weights:
+            dw += weight_pulls.sum(0)
+        if second_moment:
+            moment += products(pulls.flatten(0, 1), offsets.flatten(0, 1))
+
+    if second_moment and form == 2:
+        excess, whitener = moment - g.sum().expand(d).diag(), frame.whitener(g.device)
+        dh = whitener @ (excess + excess.T) @ whitener.T / 4
+    elif second_moment:
+        dh = (moment - g.sum()) * scale
     elif needs.bandwidth:
         dh = g @ (2 * saved.mean[:, 0] - d) * scale[0]
         dh = dh * scale[0] / 2 if form == 2 else dh  # a 1 x 1 matrix holds h^2
@@ -138,9 +161,12 @@ def backward(
 
 
 def _pulls(
-    problem: Problem, precision: Precision, saved: Saved, g: Tensor, for_weights: bool
-) -> tuple[Tensor, Tensor]:
-    """dx and, if asked for, sum_i g_i P_ij / w_j.
+    problem: Problem, precision: Precision, saved: Saved, g: Tensor,
+    levers: Tensor | None, for_weights: bool,
+) -> tuple[Tensor, Tensor, list[Tensor]]:  # fmt: skip
+    """dx and, if asked for, sum_i g_i P_ij / w_j. Then the queries that no sweep could take.
+
+    `levers` are the queries' distances from the origin of a second moment, if one will be found.
 
     Over all pairs, each query goes to the tier that its forward sum was trusted to, about the same
     centre, so its terms have the same error bound as they had there. Near tiles have other centres
@@ -150,9 +176,10 @@ def _pulls(
     dx, dw = g.new_zeros(data.shape), g.new_zeros(len(data) if for_weights else 0)
     # These are not scaled to a largest of 1: one far query would cost the rest their digits.
     log2 = g.abs().log2_().sub_(saved.log_sum, alpha=1 / math.log(2))
+    far_rows = []
     for tier, sign, rows in _groups(g, saved.tier):
         if tier == _BY_SHARES:
-            _pull_by_shares(problem, g, torch.arange(len(g), device=g.device)[rows], dx, dw)
+            far_rows.append(torch.arange(len(g), device=g.device)[rows])
             continue
         left_out = problem.reduction.left_out
         if left_out is not None and isinstance(rows, Tensor):
@@ -164,7 +191,8 @@ def _pulls(
         )  # fmt: skip
         if tier >= _NEAR_TILES:
             own: Precision = precision if tier == _NEAR_TILES else "float64"
-            sums = solve(pull, own, Tuning(schedule="near_tiles"))
+            purpose = Purpose("pull", 1.0 if levers is None else 1 + float(levers[rows].max()))
+            sums = solve(pull._replace(purpose=purpose), own, Tuning(schedule="near_tiles"))
         else:
             sums = solve_by(pull, precision, tier)
         log_share = sums.log_sum
@@ -173,25 +201,26 @@ def _pulls(
         dx.addcmul_(log_share.exp()[:, None], sums.value.nan_to_num_(nan=0), value=sign)
         if for_weights:
             dw.add_(sums.log_sum.exp(), alpha=sign)
-    return dx, dw
+    return dx, dw, far_rows
 
 
-def _pull_by_shares(problem: Problem, g: Tensor, rows: Tensor, dx: Tensor, dw: Tensor) -> None:
-    """Add the pulls of a few very far queries, whose shares are found from their own terms."""
+def _direct_terms(
+    problem: Problem, g: Tensor, rows: list[Tensor]
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """For blocks of a few far queries: q_i - x_j, that times g_i P_ij, and g_i P_ij / w_j."""
     log2, left_out = problem.weights.log2, problem.reduction.left_out
     scale = per_axis(problem.bandwidth, g.device, 1.0, -1)
-    for block in rows.split(_BLOCK_ENTRIES // problem.data.numel() + 1):
+    for block in torch.cat(rows).split(_BLOCK_ENTRIES // problem.data.numel() + 1) if rows else ():
         offsets = (problem.queries[block, None].double() - problem.data) * scale
         exponents = offsets.square().sum(2) / -2
         if left_out is not None:
             exponents.scatter_(1, left_out[block, None], -math.inf)
         log_weights = 0 if log2 is None else log2 * math.log(2)
-        exponents -= (exponents + log_weights).amax(1, keepdim=True)
-        terms = (exponents + log_weights).exp()
-        factors = g[block, None] / terms.sum(1, keepdim=True)
-        dx += (offsets.nan_to_num_() * (factors * terms)[:, :, None]).sum(0)
-        if len(dw):
-            dw += (factors * exponents.exp()).sum(0)
+        for _ in range(2):  # the first time, rounding may lose the weights beside the distances
+            exponents -= (exponents + log_weights).logsumexp(1, keepdim=True)
+        pulls = g[block, None] * (exponents + log_weights).exp()
+        offsets.nan_to_num_()
+        yield offsets, offsets * pulls[:, :, None], g[block, None] * exponents.exp()
 
 
 def _groups(g: Tensor, tier: Tensor) -> Iterator[tuple[int, float, Tensor | slice]]:

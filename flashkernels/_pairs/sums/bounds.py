@@ -2,6 +2,10 @@
 
 Lengths are in bandwidths. A query's *depth* is -log(sum w exp(-u) / sum w). By Jensen's inequality
 it bounds the mean u of the query's terms, and it exceeds the smallest u by `log_range` at most.
+
+A depth or a mean that a tier has computed carries the very error that is to be bounded. So a rule
+takes each at the worst value that the allowed error leaves possible, and keeps the row only if the
+bound there is still within what is allowed.
 """
 
 import math
@@ -49,11 +53,10 @@ _DEBIASING_BIAS = 11
 
 @dataclass(frozen=True)
 class Rounding:
-    """A tier's error in u is at most `product * M + displacement(R) * r + relative * u + floor`.
+    """What a tier's arithmetic can lose of a pair's u: see `error`.
 
-    R is the query's distance from the centre, r = sqrt(2 u) its distance from the sample, and M the
-    mean of the two points' squared distances from the centre. Coordinates are cut off at `clip`.
-    Under a pointed kernel, a query with a sample nearer than `nearest` gets NaN.
+    Coordinates are cut off at `clip`. Under a pointed kernel, a query with a sample nearer than
+    `nearest` gets NaN.
     """
 
     product: float
@@ -69,6 +72,17 @@ class Rounding:
     def displacement(self, radius: Number) -> Number:
         """How far rounding can move one point from another, this far from the centre."""
         return self.position * radius + self.grain
+
+    def error(self, radius: Number, distance: Any, squares: Any) -> Number:
+        """In u = r^2 / 2, for a query at this `radius` from the centre and `distance` r.
+
+        `squares` is the mean of the two points' squared distances from the centre. A displacement
+        changes u by its own square too, which is all that shows where rounding merges two points.
+        """
+        moved = self.displacement(radius)
+        of_the_points = moved * (distance + moved / 2)
+        of_the_sum = self.product * squares + self.relative / 2 * distance * distance
+        return of_the_points + of_the_sum + self.floor
 
 
 def difference_rounding(d: int) -> Rounding:
@@ -108,9 +122,15 @@ def uncentred_rounding(d: int) -> Rounding:
 
 
 def moved_in_float32(rounding: Rounding) -> Rounding:
-    """The same where a sample is two float32s, and takes one more rounding to the centre."""
+    """The same where a sample is two float32s, and takes one more rounding to the centre.
+
+    Samples are cut off about another point, from which a query may be half of the cut-off away.
+    """
     return replace(
-        rounding, position=rounding.position + 2**-24, relative=rounding.relative + 2**-22
+        rounding,
+        position=rounding.position + 2**-24,
+        relative=rounding.relative + 2**-22,
+        clip=min(rounding.clip, DIFFERENCE_CLIP / SCALE / 2),
     )
 
 
@@ -165,9 +185,8 @@ def all_trusted(rounding: Rounding, problem: Problem, farthest: float) -> bool:
         and problem.weights.log_range + 2 * farthest * farthest > DEEPEST_PULL
     ):
         return False
-    share = SHARE / max(_leverage(problem, farthest), 1)
-    fixed = rounding.product * farthest * farthest
-    return _holds_at_any_depth(rounding, problem, fixed, rounding.displacement(farthest), share)
+    share = SHARE / max(leverage(problem, farthest), 1)
+    return _holds_at_any_depth(rounding, problem, farthest, farthest * farthest, share)
 
 
 def trusted(rounding: Rounding, problem: Problem, sums: Sums) -> Tensor:
@@ -204,9 +223,13 @@ def _trusted(
         return (_edge_error(rounding, problem, radius) <= EDGE_SHIFT) & ~log_sum.isnan()
     if problem.purpose.use == "pull":
         return _trusted_pull(rounding, problem, radius, farthest)
-    depth = (problem.weights.log_total - log_sum).clamp(min=0)
+    computed = (problem.weights.log_total - log_sum).clamp(min=0)
+    least_u = (computed - problem.weights.log_range).clamp(min=0)
+    allowed = SHARE * (ABSOLUTE + RELATIVE * least_u)
+    depth = computed + allowed
     if problem.reduction.kernel == "exponential":
-        return _trusted_exponential(rounding, problem, radius * problem.unit, depth)
+        nearest = least_u.clamp(min=rounding.nearest) - allowed
+        return _exponential_error(rounding, problem, radius, depth, nearest) <= allowed
     # Clipped samples seem nearer than they are, so they must still be too far away to count.
     unclipped = (radius + (2 * depth + 50).sqrt()).clamp(max=farthest) <= rounding.clip
 
@@ -216,22 +239,25 @@ def _trusted(
         neighbours = log_sum.abs() + error
         return unclipped & (error * (8 * neighbours).clamp(max=1) <= SHIFT)
 
-    reach = (2 * depth).sqrt()
+    # A gradient's terms are offsets, which err by the displacement however short they are.
+    reach = (2 * depth).sqrt().clamp(min=_is_pulled_back(problem))
     squares = (radius * (radius + reach) + depth).minimum(
         (radius * radius + farthest * farthest) / 2
     )
-    error = rounding.product * squares + rounding.displacement(radius) * reach
-    error += rounding.relative * depth + (rounding.floor + rounding.skipped + SUMMATION)
-    allowed = SHARE * (ABSOLUTE + RELATIVE * (depth - problem.weights.log_range).clamp(min=0))
+    error = rounding.error(radius, reach, squares) + (rounding.skipped + SUMMATION)
     if problem.purpose.use == "second moment":
-        error *= _leverage(problem, radius).clamp(min=1)
-    unclipped &= depth <= DEEPEST_PULL if _is_pulled_back(problem) else depth.isfinite()
+        error *= leverage(problem, radius).clamp(min=1)
+    good = unclipped & (depth <= DEEPEST_PULL if _is_pulled_back(problem) else depth.isfinite())
+    good &= error <= allowed
     if offset is None:
-        return unclipped & (error <= allowed)
+        return good
 
+    # The tolerance grows with the true mean's length, which may be this much under the computed.
+    allowed = allowed * (1 + offset) / (1 + allowed)
+    shortest = (offset - allowed).clamp(min=0)
     # Wrong shares move the mean by their error times the spread of the samples around it.
-    spread = ((2 * depth - offset.square()).clamp(min=0) + 1).sqrt()
-    good = unclipped & offset.isfinite() & (error * spread <= allowed * (1 + offset))
+    spread = ((2 * depth - shortest.square()).clamp(min=0) + 1).sqrt()
+    good &= offset.isfinite() & (error * spread + rounding.displacement(radius) <= allowed)
     if problem.purpose.use != "move":
         return good
     return good & (problem.purpose.gain * _shift_error(rounding, problem, radius) <= SHIFT)
@@ -245,44 +271,42 @@ def _trusted_pull(rounding: Rounding, problem: Problem, radius: Tensor, farthest
     """A pull's terms belong to the forward sums of other points, at any depth that those have."""
     if rounding.product and farthest > rounding.clip:
         return torch.zeros_like(radius, dtype=torch.bool)
-    squares = (radius * radius + farthest * farthest) / 2 if rounding.product else 0 * radius
-    moved = rounding.displacement(radius)
-    return _holds_at_any_depth(rounding, problem, rounding.product * squares, moved, SHARE)
+    squares = (radius * radius + farthest * farthest) / 2 if rounding.product else 0
+    return _holds_at_any_depth(rounding, problem, radius, squares, SHARE)
 
 
 def _holds_at_any_depth(
-    rounding: Rounding, problem: Problem, fixed: Number, moved: Number, share: float
+    rounding: Rounding, problem: Problem, radius: Number, squares: Any, share: float
 ) -> Any:
     """The worst depth is eliminated by: moved r <= moved^2 / (2 slope) + slope u."""
-    slope = share * RELATIVE - rounding.relative
+    slope, moved = share * RELATIVE - rounding.relative, rounding.displacement(radius)
     room = share * (ABSOLUTE - RELATIVE * problem.weights.log_range) - SUMMATION - rounding.skipped
-    return (slope > 0) & (2 * slope * (room - fixed - rounding.floor) >= moved * moved)
+    return (slope > 0) & (2 * slope * (room - rounding.error(radius, 0, squares)) >= moved * moved)
 
 
-def _trusted_exponential(
-    rounding: Rounding, problem: Problem, radius: Tensor, depth: Tensor
+def _exponential_error(
+    rounding: Rounding, problem: Problem, radius: Tensor, depth: Tensor, nearest: Tensor
 ) -> Tensor:
-    """Here a term is exp(-r), the depth bounds the mean r, and r errs by u's error over r."""
-    nearest = (depth - problem.weights.log_range).clamp(min=0)
-    moved = rounding.displacement(radius / problem.unit) * problem.unit
+    """Here a term is exp(-r), the depth bounds the mean r, and r errs by u's error over r.
+
+    No sample is nearer than `nearest`. The error is NaN if a clipped sample could count.
+    """
+    moved, radius = rounding.displacement(radius) * problem.unit, radius * problem.unit
     error = moved + rounding.relative * depth + rounding.skipped + SUMMATION
     if rounding.product:
         fixed = rounding.product * radius * radius + rounding.floor * problem.unit**2
-        error += fixed / nearest.clamp(min=rounding.nearest)
-        error += rounding.product * (radius + depth / 2)
-    unclipped = radius + depth + 25 <= rounding.clip * problem.unit
-    return unclipped & (error <= SHARE * (ABSOLUTE + RELATIVE * nearest))
+        error += fixed / nearest + rounding.product * (radius + depth / 2)
+    is_unclipped = radius + depth + 25 <= rounding.clip * problem.unit
+    return error.where(is_unclipped, math.nan)
 
 
 def _edge_error(rounding: Rounding, problem: Problem, radius: Number) -> Number:
     """The error in r at r = 1, and the margin that is left there."""
-    squares = radius * (radius + 1) + 0.5
     margin = TOPHAT_EDGE / 2 if problem.reduction.kernel == "tophat" else EDGE
-    fixed = rounding.relative / 2 + rounding.floor + margin
-    return rounding.product * squares + rounding.displacement(radius) + fixed
+    return rounding.error(radius, 1, radius * (radius + 1) + 0.5) + margin
 
 
-def _leverage(problem: Problem, radius: Number) -> Number:
+def leverage(problem: Problem, radius: Number) -> Number:
     """A second moment multiplies each gradient by its point's radius, and is at least d in size."""
     return (
         radius * (problem.purpose.use == "second moment") / (2 * math.sqrt(len(problem.bandwidth)))
@@ -290,8 +314,11 @@ def _leverage(problem: Problem, radius: Number) -> Number:
 
 
 def _shift_error(rounding: Rounding, problem: Problem, radius: Number) -> Number:
-    """The error in u between a sample and the neighbours that move it."""
+    """The error in u between a sample and the neighbours that move it.
+
+    This is an estimate: it takes the neighbours to be as far from the centre as the sample is.
+    """
     depth = problem.weights.log_range + 1
-    fixed = rounding.relative * max(depth, _DEBIASING_BIAS) + rounding.floor + rounding.skipped
-    moved = rounding.displacement(radius) * math.sqrt(2 * depth)
-    return rounding.product * radius * radius + moved + fixed
+    of_the_bias = rounding.relative * max(_DEBIASING_BIAS - depth, 0)
+    error = rounding.error(radius, math.sqrt(2 * depth), radius * radius)
+    return error + (of_the_bias + rounding.skipped)

@@ -104,8 +104,10 @@ def run(problem: Problem, grid: Grid, convolve: Convolve) -> tuple[Tensor, Tenso
     if left_out is None:
         log_sum = total.log()
         return log_sum, mean, log_sum >= _log_floor(problem)
-    log2 = problem.weights.log2  # a query is the sample that it leaves out
-    total = (whole - (1 if log2 is None else log2[left_out].exp2())).clamp(min=0)
+    # A query is the sample that it leaves out, or else that sample's mirror image.
+    apart, log2 = problem.queries.double() - problem.data[left_out], problem.weights.log2
+    exponent = (apart * problem.scale()).square().sum(1).neg_()
+    total = (whole - (exponent if log2 is None else exponent + log2[left_out]).exp2()).clamp(min=0)
     log_sum = total.log()
     return log_sum, mean, (log_sum >= _log_floor(problem)) & (whole <= _CANCELLATION * total)
 

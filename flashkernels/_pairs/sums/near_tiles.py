@@ -70,7 +70,10 @@ def sums(
         ordered, queries = ordered.only(order), queries.only(order)
 
     least = _least_log_sums(ordered, samples, queries, tiers[-1])
-    visits = Visits.of(ordered, samples, queries, least + math.log(share / len(data)))
+    floors = least + math.log(share / len(data))
+    if problem.purpose.use == "second moment":
+        floors -= bounds.leverage(problem, queries.lengths).log1p()
+    visits = Visits.of(ordered, samples, queries, floors)
     if visits.pairs > most_pairs:
         return None
     radius = queries.lengths / problem.unit

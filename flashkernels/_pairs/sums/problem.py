@@ -83,7 +83,7 @@ class Purpose(NamedTuple):
     """
 
     use: Literal["result", "move", "gradient", "second moment", "pull"] = "result"
-    gain: float = 1.0  # the factor by which an offset's error grows on its way into a move
+    gain: float = 1.0  # by which an offset's error grows on its way into a move or a second moment
 
 
 class Problem(NamedTuple):
