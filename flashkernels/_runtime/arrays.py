@@ -23,6 +23,8 @@ def real_tensor(name: str, value: Array) -> Tensor:
     array = numeric_array(name, value, real=True)
     if array.dtype == np.longdouble:
         array = array.astype(np.float64)
+    if array.dtype.char == "Q":  # a list of large integers gets a name of uint64 that torch lacks
+        array = array.view(np.uint64)
     # torch takes no foreign byte order or negative stride, and warns of read-only memory.
     array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
     return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)

@@ -7,12 +7,21 @@ import torch
 from numpy.typing import NDArray
 from sklearn.utils.validation import validate_data
 
-from flashkernels._runtime.arrays import Array, real_tensor, require_finite, require_unmasked
+from flashkernels._runtime.arrays import (
+    Array,
+    numeric_array,
+    real_tensor,
+    require_finite,
+    require_unmasked,
+)
 from flashkernels._runtime.columns import column_names, require_same_order
 
 
-def validated(estimator: Any, X: Array, fitting: bool) -> NDArray[np.floating[Any]]:
-    """Finite rows of float32 or float64. A fit records the columns that later calls must have."""
+def validated(estimator: Any, X: Array, fitting: bool) -> NDArray[Any]:
+    """Finite rows of float32 or float64, or of 64-bit integers if float64 would round some.
+
+    A fit records the columns that later calls must have.
+    """
     require_unmasked("X", X)
     if _holds_times(X):
         raise ValueError("X holds dates or durations: convert them to numbers in one unit")
@@ -34,6 +43,9 @@ def validated(estimator: Any, X: Array, fitting: bool) -> NDArray[np.floating[An
     if fitting and not len(points):
         raise ValueError(f"X is empty: its shape is {points.shape}")
     require_finite("X", real_tensor("X", points))
+    if points.size and max(points.max(), -points.min()) >= 2**53:
+        given = numeric_array("X", X, real=True)
+        return given if given.dtype.kind in "iu" else points
     return points
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import CENTRE_ROWS
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
+from flashkernels.kde import _centres
 from flashkernels.kde._inputs import Inputs
 from flashkernels.kde._spaces import Space, Sphere
 
@@ -38,8 +38,7 @@ class Frame(NamedTuple):
             return data, queries
         require_finite("data", data)
         require_finite("queries", queries)
-        probe = data[:: len(data) // CENTRE_ROWS + 1]
-        centre = probe.sort(0).values[len(probe) // 2].double()
+        centre = _centres.unless_harmful(_centres.middle(data), queries, min(self.widths))
         sheared = (data - centre) @ self.shear
         return sheared, sheared if queries is data else (queries - centre) @ self.shear
 

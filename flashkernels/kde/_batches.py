@@ -5,6 +5,7 @@ a bandwidth that needs a gradient, or that is not the same for all, first divide
 """
 
 import math
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -16,10 +17,10 @@ from flashkernels._pairs.sums.shapes import LN2, Kernel, log_height, log_volume
 from flashkernels._runtime import devices
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, compute_device, home_device
-from flashkernels.kde import _ops, _rules
+from flashkernels.kde import _centres, _ops, _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._density import Estimate, require_held
-from flashkernels.kde._inputs import less_origin, require_same_columns, types_of
+from flashkernels.kde._inputs import require_same_columns, types_of
 
 _WIDE = torch.float64
 _OFFSETS = Reduction(moment="offset")
@@ -90,7 +91,7 @@ def _plainly(
             )
             if found is not None:
                 return found
-        x, q = _centred(data, queries, None)
+        x, q = _centred(data, queries, None, min(widths))
         return own_problem.sums(x, q, widths, None, reduction, precision, dtype)[1][..., 0]
     except ValueError:
         _require_finite(data, queries)  # to give the index among the caller's points
@@ -106,7 +107,7 @@ def _in_general(
     b, n, d = data.shape
     if isinstance(bandwidth, str):
         bandwidth = _rules.select_each(bandwidth, data.detach(), log_w, kernel)[:, None, None]
-    x, q, widths, log_size = _in_bandwidths(*_centred(data, queries, log_w), bandwidth)
+    x, q, widths, log_size = _in_bandwidths(data, queries, log_w, bandwidth)
     if not (b and q.shape[1]):
         logs = q.sum(2)
     elif is_recorded:
@@ -139,17 +140,26 @@ def _require_finite(data: Tensor, queries: Tensor) -> None:
         require_finite("queries", queries)
 
 
-def _centred(data: Tensor, queries: Tensor, log_w: Tensor | None) -> tuple[Tensor, Tensor]:
-    """In float64, about the median of a few of each problem's samples that have weight."""
+def _centred(
+    data: Tensor, queries: Tensor, log_w: Tensor | None, width: float
+) -> tuple[Tensor, Tensor]:
+    """In float64, about the median of a few of each problem's samples that have weight.
+
+    `width` is the narrowest of the kernels.
+    """
     if log_w is not None:
+        given = data.dtype
+        data = data.view(torch.int64) if given == torch.uint64 else data  # which torch can select
         heaviest = data.take_along_dim(log_w.argmax(1)[:, None, None], 1)
         data = data.where(log_w.isfinite()[..., None], heaviest.detach())
-    probes = data.detach()[:, :: data.shape[1] // _PROBES + 1].sort(1).values
-    centre = probes[:, probes.shape[1] // 2, None]
-    if data.dtype == queries.dtype == torch.int64:
-        return less_origin(data, centre), less_origin(queries, centre)
-    centre = centre.double()
-    return data - centre, queries - centre
+        data = data.view(given) if given == torch.uint64 else data
+    centre = _centres.middle(data, _PROBES)
+    if not (_centres.is_long_integer(data) or _centres.is_long_integer(queries)):
+        centre = _centres.unless_harmful(centre, queries, width)
+        return data - centre, queries - centre
+    data, queries = _centres.less(data, centre), _centres.less(queries, centre)
+    _centres.require_resolved(_centres.rounded_spans(data, queries), repeat(width))
+    return data, queries
 
 
 def _log_weights(weights: Tensor, b: int, n: int) -> Tensor:
@@ -166,16 +176,19 @@ def _log_weights(weights: Tensor, b: int, n: int) -> Tensor:
 
 
 def _in_bandwidths(
-    data: Tensor, queries: Tensor, bandwidth: Bandwidth
+    data: Tensor, queries: Tensor, log_w: Tensor | None, bandwidth: Bandwidth
 ) -> tuple[Tensor, Tensor, tuple[float, ...], Tensor | float]:
-    """The points, the widths that are left for the sweep, and the log of the kernel's size."""
+    """The centred points, the widths left for the sweep, and the log of the kernel's size."""
     b, _, d = data.shape
     h = None if type(bandwidth) is float else _ops.tensor("bandwidth", bandwidth)
     if h is None or h.ndim < 3:
         frame = frame_of("bandwidth", bandwidth, data.flatten(0, 1))
+        data, queries = _centred(data, queries, log_w, min(frame.widths))
         if h is None or (frame.shear is None and not _ops.is_recorded(h)):
             return data, queries, frame.widths, sum(map(math.log, frame.widths))
-    elif h.shape not in ((b, 1, 1), (b, 1, d)) or not ((h > 0) & h.isfinite()).all():
+    elif h.shape in ((b, 1, 1), (b, 1, d)) and ((h > 0) & h.isfinite()).all():
+        data, queries = _centred(data, queries, log_w, float(h.detach().min()) if b else 1.0)
+    else:
         raise ValueError(
             f"a bandwidth for each problem must be positive, of shape ({b}, 1, 1) or ({b}, 1, {d})"
         )

@@ -34,7 +34,7 @@ from flashkernels.kde._spaces import Bounds, Box, PerAxis, SpaceOptions
 
 Floats = NDArray[np.floating[Any]]
 
-_PICKLE_FORMAT = 2
+_PICKLE_FORMAT = 3
 
 
 class Estimator(DensityMixin, BaseEstimator):
@@ -48,7 +48,9 @@ class Estimator(DensityMixin, BaseEstimator):
     bounds: Bounds | None
     period: PerAxis
     metric: str
-    samples_: Floats
+    samples_: NDArray[Any]
+    # For debiased integers that float64 cannot hold: an origin, and the samples less that.
+    _shifted: tuple[Floats, Floats] | None
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "samples_")
@@ -66,6 +68,8 @@ class Estimator(DensityMixin, BaseEstimator):
         if state["format"] == 1:
             added = {"method": "auto", "progress": False, "bounds": None, "period": None}
             state = added | {"metric": "euclidean"} | state
+        if state["format"] <= 2 and "samples_" in state:
+            state = {"_shifted": None} | state
         super().__setstate__({name: value for name, value in state.items() if name != "format"})
         self._kept = KeptOrder()
 
@@ -80,7 +84,7 @@ class Estimator(DensityMixin, BaseEstimator):
                 sample_weight = np.full(len(samples), sample_weight)
             weights = checked_weights("sample_weight", sample_weight, len(samples))
             self.sample_weight_ = weights.cpu().numpy().copy()
-        self._kept, tuning = KeptOrder(), tuning_of(self.method)
+        self._kept, self._shifted, tuning = KeptOrder(), None, tuning_of(self.method)
         return samples, read(
             samples,
             samples,
@@ -107,7 +111,7 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def _points(self, X: Array, fitting: bool) -> Floats:
         points = validated(self, X, fitting)
-        if self.bounds is None:
+        if self.bounds is None or points.dtype.kind != "f":
             return points
         wide = real_tensor("X", points)
         box = self._where().space_for(wide)

@@ -1,6 +1,7 @@
 """Checks and conversions of the arguments that all KDE functions share."""
 
 import math
+import warnings
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -8,16 +9,20 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.near_tiles import KeptOrder
-from flashkernels._pairs.sums.problem import CENTRE_ROWS, Precision, Problem, Sums, Tuning, Weights
+from flashkernels._pairs.sums.problem import Precision, Problem, Sums, Tuning, Weights
 from flashkernels._pairs.sums.solve import BY_RULE, solve
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
 from flashkernels._runtime.options import require_choice
-from flashkernels.kde import _images
+from flashkernels.kde import _centres, _images
 from flashkernels.kde._spaces import OPEN_PLANE, Box, Space, SpaceOptions, Sphere
 
 Method = Literal["auto", "all_pairs"]
+
+TRANSPOSE = "rows are samples, so transpose data that is laid out as SciPy's, (d, n)"
+# Data with no more rows than the first, and no fewer columns than the second, is likely transposed.
+_FEW_AXES, _MANY_SAMPLES = 10, 50
 
 _PRECISIONS = get_args(Precision)
 _TUNINGS = {"auto": BY_RULE, "all_pairs": Tuning(schedule="all_pairs")}
@@ -33,12 +38,13 @@ class Inputs(NamedTuple):
     dtype: torch.dtype  # of the result
     home: torch.device  # of the result
     flat: bool  # whether the queries came as (m,)
-    origin: Tensor | None  # what was taken off all points, if they are large integers
+    shift: _centres.Shift | None
     tuning: Tuning
     kept: KeptOrder | None
     space: Space | None = None  # or else the open plane
 
     def solve(self, problem: Problem) -> Sums:
+        self.require_resolved(problem.bandwidth)
         if self.space is None:
             return solve(problem, self.precision, self.tuning, self.kept)
         if isinstance(self.space, Sphere):
@@ -46,13 +52,17 @@ class Inputs(NamedTuple):
         plain = self._replace(space=None, kept=self.kept or KeptOrder())
         return _images.sums(problem, self.space, self.precision, plain.solve)
 
+    def require_resolved(self, widths: tuple[float, ...]) -> None:
+        if self.shift is not None:
+            _centres.require_resolved(self.shift.spans, widths)
+
     def require_queries_inside(self) -> None:
         """For a result that is not a density, and so has no value outside."""
         if self.space is not None:
             self.space.require_inside("queries", self.queries)
 
     def deliver_points(self, points: Tensor) -> Tensor:
-        return self.deliver(points if self.origin is None else points + self.origin.to(points))
+        return self.deliver(points if self.shift is None else points + self.shift.origin.to(points))
 
     def deliver(self, result: Tensor) -> Tensor:
         """`result` on the caller's device, and flat if it has a vector for each flat query."""
@@ -77,11 +87,6 @@ def read(
     points = samples if queries is data else real_tensor("queries", queries)
     precision, dtype = types_of(samples.dtype, points.dtype, precision)
 
-    origin = None
-    if samples.dtype == points.dtype == torch.int64 and samples.shape[1:] == points.shape[1:]:
-        there = samples.to(compute_device(home))  # since their own device may have no float64
-        samples, points = there, there if points is samples else points.to(there.device)
-        samples, points, origin = _shifted_into_float64(samples, points)
     x = _matrix("data", samples, compute_device(home))
     n, d = x.shape
     if not n or not d:
@@ -92,9 +97,18 @@ def read(
     if q.shape[1] != d:
         raise ValueError(
             f"queries must have shape (m, {d}) to match data, not {tuple(points.shape)}"
+            + f": {TRANSPOSE}" * (len(q) == n < d)
         )
-    flat = points.ndim == 1 and d == 1
-    if isinstance(space := where.space_for(x, origin), Box):
+    if n <= _FEW_AXES and d >= _MANY_SAMPLES and q.shape[0] == n:
+        warnings.warn(f"data has the shape ({n}, {d}): {TRANSPOSE}", stacklevel=2)
+    flat, shift = points.ndim == 1 and d == 1, None
+    if _centres.is_long_integer(x) or _centres.is_long_integer(q):
+        is_same = q is x
+        x, q, shift = _centres.shifted(x, q, wraps=where.period is not None)
+        x = x.to(_working(x.dtype))
+        q = x if is_same else q.to(_working(q.dtype))
+    if isinstance(space := where.space_for(x, shift.origin if shift else None), Box):
+        space.warn_if_meant_by_axis(x)
         x = space.restored(x, samples.dtype)
         q = x if points is samples else space.restored(q, points.dtype)
     if space is not None:
@@ -102,7 +116,7 @@ def read(
         if isinstance(space, Sphere):
             space.require_inside("queries", q)
     w = _weights(weights, x)
-    return Inputs(x, q, w, precision, dtype, home, flat, origin, tuning, kept, space)
+    return Inputs(x, q, w, precision, dtype, home, flat, shift, tuning, kept, space)
 
 
 def tuning_of(method: str, given: Tuning | None = None) -> Tuning:
@@ -171,30 +185,14 @@ def _working(dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype.is_floating_point and dtype != torch.float64 else torch.float64
 
 
-def _shifted_into_float64(samples: Tensor, points: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Float64 would round integers beyond 2^53, such as times in nanoseconds, before centring."""
-    if not (samples.ndim and samples.numel() and points.numel()):
-        return samples, points, None
-    probes = points[:: len(points) // CENTRE_ROWS + 1].cpu().sort(0).values
-    origin = probes[len(probes) // 2]
-    origin = origin.where(origin.abs() >= 1 << 52, 0)
-    shifted = less_origin(samples, origin.to(samples.device))
-    moved = shifted if points is samples else less_origin(points, origin.to(points.device))
-    return shifted, moved, origin
-
-
-def less_origin(integers: Tensor, origin: Tensor) -> Tensor:
-    """The difference in float64, exact if it is small. Only opposite signs can overflow int64."""
-    return (integers - origin).double().where((integers ^ origin) >= 0, integers - origin.double())
-
-
 def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:
+    """In float32 or float64, unless they are integers that float64 might round."""
     if points.ndim not in (1, 2):
         hint = ". Only log_density and density take a batch, of both" * (points.ndim == 3)
         raise ValueError(
             f"{name} must have shape (rows, d) or (rows,), not {tuple(points.shape)}{hint}"
         )
-    dtype = _working(points.dtype)
+    dtype = points.dtype if _centres.is_long_integer(points) else _working(points.dtype)
     if points.dtype != dtype or points.device != device:
         points = points.to(device).to(dtype)  # in this order, since the source may have no float64
     return (points[:, None] if points.ndim == 1 else points).contiguous()

@@ -1,8 +1,10 @@
 """Where the data lives, if not on the open plane: within bounds, on a circle, or on a globe."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -17,6 +19,11 @@ PerAxis = float | Sequence[float | None] | NDArray[Any] | Tensor | None
 Bounds = tuple[PerAxis, PerAxis]
 Metric = Literal["euclidean", "haversine"]
 
+_BY_AXIS = (
+    "If bounds is a (low, high) pair for each axis, as SciPy takes them, give (lows, highs), "
+    "which is tuple(zip(*bounds))"
+)
+
 
 @dataclass(frozen=True)
 class Box:
@@ -25,17 +32,12 @@ class Box:
     low: Tensor
     high: Tensor
     wraps: Tensor
+    origin: list[int]  # what was taken off the points and the bounds, if they are large integers
 
     def wrapped(self, points: Tensor) -> Tensor:
         """In float64, and clamped to the bounds."""
         points = points.double()
         return points.remainder(self.high).where(self.wraps, points.clamp(self.low, self.high))
-
-    def cut_open(self, points: Tensor) -> Tensor:
-        """The points in the turn about their circular mean, whose spread depends on no seam."""
-        angles = (points * (math.tau / self.high)).where(self.wraps, 0)
-        middle = torch.atan2(angles.sin().sum(0), angles.cos().sum(0)) / math.tau * self.high
-        return ((points - middle + self.high / 2).remainder(self.high)).where(self.wraps, points)
 
     def outside(self, points: Tensor) -> Tensor:
         """For each coordinate. A bound of 0.1 holds the float32 that is nearest to 0.1."""
@@ -60,9 +62,30 @@ class Box:
 
     def require_inside(self, name: str, points: Tensor) -> None:
         for row, axis in self.outside(points).nonzero()[:1].tolist():
+            value, low, high = (
+                _as_given(float(x[axis]), self.origin[axis])
+                for x in (points[row], self.low, self.high)
+            )
             raise ValueError(
-                f"row {row} of {name} has {float(points[row, axis])} on axis {axis}, outside the "
-                f"bounds {float(self.low[axis])} and {float(self.high[axis])}"
+                f"row {row} of {name} has {value} on axis {axis}, outside the bounds {low} and "
+                f"{high}" + f". {_BY_AXIS}" * (points.shape[1] == 2)
+            )
+
+    def warn_if_meant_by_axis(self, data: Tensor) -> None:
+        """On two axes, bounds ((a, b), (c, d)) may have been meant as a to b, and c to d."""
+        if data.shape[1] != 2 or any(self.origin):
+            return
+        a, b, c, d = torch.cat([self.low, self.high]).tolist()
+        if (
+            a < b < c < d
+            and not self.wraps.any()
+            and data[:, 0].max() <= b
+            and data[:, 1].min() >= c
+        ):
+            warnings.warn(
+                f"the bounds are {a:g} to {c:g} on axis 0, and {b:g} to {d:g} on axis 1, but the "
+                f"data lies within {a:g} to {b:g}, and {c:g} to {d:g}. {_BY_AXIS}",
+                stacklevel=2,
             )
 
 
@@ -105,6 +128,15 @@ class SpaceOptions(NamedTuple):
         names = ["bounds"] * (self.bounds is not None) + ["period"] * (self.period is not None)
         return " and ".join(names + ["metric='haversine'"] * (self.metric == "haversine"))
 
+    def less(self, origin: Tensor) -> "SpaceOptions":
+        """For points off which the caller takes `origin`. `space_for` has checked the options."""
+        if self.bounds is None:
+            return self
+        zero = [int(x) for x in origin]
+        low, high = self.bounds
+        ends = _per_axis("bounds", low, zero, -math.inf), _per_axis("bounds", high, zero, math.inf)
+        return self._replace(bounds=ends)
+
     def space_for(self, data: Tensor, origin: Tensor | None = None) -> Space | None:
         """For samples (n, d), off which `origin` has been taken."""
         if not self.named:
@@ -121,38 +153,48 @@ class SpaceOptions(NamedTuple):
         try:
             lows, highs = (None, None) if self.bounds is None else self.bounds
         except (TypeError, ValueError):
-            raise ValueError(f"bounds must be (low, high), not {self.bounds!r}") from None
-        if isinstance(self.bounds, list) and isinstance(lows, tuple):
             raise ValueError(
-                "bounds looks like a (low, high) pair for each axis, as SciPy takes them: give "
-                "(lows, highs), which is tuple(zip(*bounds))"
-            )
-        low, high = _per_axis("bounds", lows, d, -math.inf), _per_axis("bounds", highs, d, math.inf)
-        period = _per_axis("period", self.period, d, math.inf)
+                f"bounds must be (low, high), not {self.bounds!r}. {_BY_AXIS}"
+            ) from None
+        if isinstance(self.bounds, list) and isinstance(lows, tuple):
+            raise ValueError(f"bounds is a list of tuples, which has two readings. {_BY_AXIS}")
+        zero = [0] * d if origin is None else [int(x) for x in origin]
+        low = _per_axis("bounds", lows, zero, -math.inf)
+        high = _per_axis("bounds", highs, zero, math.inf)
+        period = _per_axis("period", self.period, [0] * d, math.inf)
         wraps = period < math.inf
         if not (low < high).all():
             raise ValueError(
                 f"bounds must be (low, high) with low under high on each axis, not {self.bounds!r}"
+                + f". {_BY_AXIS}" * (d == 2)
             )
         if not (period > 0).all():
             raise ValueError(f"period must be positive, not {self.period!r}")
         if (wraps & (low.isfinite() | high.isfinite())).any():
             raise ValueError("an axis cannot have both bounds and a period: give it None in one")
-        if origin is not None:
-            low, high = low - origin, high - origin
         parts = low.where(~wraps, 0), period.where(wraps, high), wraps
-        return Box(*(x.to(data.device) for x in parts))
+        low, high, wraps = (x.to(data.device) for x in parts)
+        return Box(low, high, wraps, zero)
 
 
 OPEN_PLANE = SpaceOptions()
 
 
-def _per_axis(name: str, given: PerAxis, d: int, absent: float) -> Tensor:
+def _per_axis(name: str, given: PerAxis, origin: list[int], absent: float) -> Tensor:
+    """Less the origin, which comes off an integer before it is rounded."""
+    d = len(origin)
     try:
         entries = np.array(given.tolist() if isinstance(given, Tensor) else given, object)
-        numbers = [absent if x is None else float(x) for x in np.broadcast_to(entries, d)]
+        numbers = [
+            absent if x is None else float((int(x) if isinstance(x, Integral) else float(x)) - zero)
+            for x, zero in zip(np.broadcast_to(entries, d), origin, strict=True)
+        ]
     except (TypeError, ValueError):
         raise ValueError(
             f"{name} needs a number or None, for all axes or for each of the {d}, not {given!r}"
         ) from None
     return torch.tensor(numbers, dtype=torch.float64, device="cpu")
+
+
+def _as_given(value: float, origin: int) -> float:
+    return origin + round(value) if origin and math.isfinite(value) else value

@@ -5,17 +5,20 @@ from __future__ import annotations  # so that help() shows the types by their sh
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
+import torch
 
 from flashkernels._pairs.sums.problem import Precision
-from flashkernels._runtime.arrays import Array
+from flashkernels._pairs.sums.progress import bar
+from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde._bandwidth import Bandwidth
+from flashkernels.kde import _centres, _offsets
+from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._estimator_base import Estimator, Floats
-from flashkernels.kde._inputs import Method
+from flashkernels.kde._inputs import Inputs, Method
 from flashkernels.kde._spaces import Bounds, Box, Metric, PerAxis
-from flashkernels.kde.functional import debias, log_density
+from flashkernels.kde.functional import log_density
 
 __all__ = ["FlashSDKDE"]
 
@@ -74,26 +77,35 @@ class FlashSDKDE(Estimator):
         samples, inputs = self._begin_fit(X, sample_weight)
         self._set_bandwidth(self.bandwidth, inputs, "gaussian")
         if self.mode == "sd_kde":
-            x = (
-                inputs.space.wrapped(inputs.data)
-                if isinstance(inputs.space, Box)
-                else inputs.data.double()
-            )
-            moved = debias(
-                x, self.bandwidth_, weights=self.sample_weight_,
-                bounds=self.bounds, period=self.period,
-                precision=inputs.precision, method=self.method, progress=self.progress,
-            )  # fmt: skip
-            samples = moved.cpu().numpy()
+            samples = self._debiased(inputs)
+            if inputs.shift is not None:
+                self._shifted = inputs.shift.origin.numpy(), samples
+                samples = samples + self._shifted[0]
         self.samples_ = samples
         return self
+
+    def _debiased(self, inputs: Inputs) -> Floats:
+        """In float64, and less any origin that was taken off the inputs."""
+        x, space = inputs.data, inputs.space
+        x = space.wrapped(x) if isinstance(space, Box) else x.double()
+        frame = frame_of("bandwidth", self.bandwidth_, x)
+        with bar(self.progress):
+            moved = _offsets.debias(inputs._replace(data=x, queries=x, dtype=x.dtype), frame, frame)
+        return moved.cpu().numpy()
 
     def score_samples(self, X: Array) -> Floats:
         """The log-density at each row of `X`: float32 if `X` is, unless precision is "float64"."""
         queries, options, laplace = self._queries(X), self._options(), self.mode == "laplace"
-        scores = log_density(self.samples_, queries, self.bandwidth_, laplace=laplace, **options)
-        dtype = np.float64 if self.precision == "float64" else queries.dtype
-        return scores.cpu().numpy().astype(dtype)
+        is_narrow = queries.dtype == np.float32 and self.precision != "float64"
+        samples, points = self.samples_, real_tensor("X", queries)
+        if self._shifted is not None:
+            origin, samples = torch.from_numpy(self._shifted[0]), self._shifted[1]
+            points, options = (
+                _centres.less(points, origin),
+                options | self._where().less(origin)._asdict(),
+            )
+        scores = log_density(samples, points.numpy(), self.bandwidth_, laplace=laplace, **options)
+        return scores.cpu().numpy().astype(np.float32 if is_narrow else np.float64)
 
     def score(self, X: Array, y: object = None) -> float:
         """The mean log-density of `X`. scikit-learn's `KernelDensity` gives the sum."""

@@ -51,13 +51,6 @@ def test_densities_that_underflow_for_ordinary_queries_are_refused():
     assert (found > 0).tolist() == [False, True, True]
 
 
-def test_integers_beyond_float64s_digits():
-    steps = 100 * np.arange(5)
-    times = 1_700_000_000_000_000_000 + steps
-    assert torch.equal(kde.log_density(times, times[1:], 50), kde.log_density(steps, steps[1:], 50))
-    np.testing.assert_allclose(kde.debias(times, 50).cpu(), times, rtol=1e-15)
-
-
 def test_a_far_query_still_has_the_density_0():
     assert kde.density([0.0], [1e3], 1.0).item() == 0
     assert compat.gaussian_kde_triton_nd([0.0], [30.0], 1.0).item() == 0

@@ -148,5 +148,5 @@ def test_a_fit_on_a_gpu_opens_without_one(tmp_path, pytestconfig):
 
 @both
 def test_a_newer_pickle_is_refused(estimator):
-    with pytest.raises(ValueError, match="pickled in format 3"):
-        estimator().__setstate__(estimator().__getstate__() | {"format": 3})
+    with pytest.raises(ValueError, match="pickled in format 4"):
+        estimator().__setstate__(estimator().__getstate__() | {"format": 4})
