@@ -38,13 +38,15 @@ def draw(seed, n, m, d, dtype=None):
     scale = 10 ** rng.uniform(-30, 30) if rng.random() < 0.5 else 1.0
     data, queries = np.split(_ordinary(rng, n + m, d), [n])
     weights = _weights(rng, n)
+    is_mild = seed % 3 == 2  # then the samples lie about as far out as the cheapest bounds reach
     if rng.random() < 0.6:
-        _add_far_crowd(rng, data, queries, weights)
+        exponent = rng.uniform(0.5, 3) if is_mild else rng.uniform(2, 17)
+        _add_far_crowd(rng, data, queries, weights, 10**exponent)
     if rng.random() < 0.3:
         queries[_some(rng, m)] *= 10 ** rng.uniform(0, 8)
     origin = rng.normal(size=d) * 10 ** rng.uniform(0, 12) * (rng.random() < 0.2)
     data, queries = (data + origin) * scale, (queries + origin) * scale
-    for points in (data, queries):
+    for points in (queries,) if is_mild else (data, queries):
         if rng.random() < 0.3:
             points[_some(rng, len(points))] = data[rng.integers(n)]
         if rng.random() < 0.4:
@@ -81,11 +83,10 @@ def _weights(rng, n):
     return None
 
 
-def _add_far_crowd(rng, data, queries, weights):
+def _add_far_crowd(rng, data, queries, weights, distance):
     """A few samples far out, with queries beside them. Rounding can merge those into one point."""
     d = data.shape[1]
-    exponent = rng.uniform(1, 3) if rng.random() < 0.3 else rng.uniform(3, 17)
-    centre = rng.normal(size=d) / d**0.5 * 10**exponent
+    centre = rng.normal(size=d) / d**0.5 * distance
     samples, beside = _some(rng, len(data)), _some(rng, len(queries))
     for points, rows in ((data, samples), (queries, beside)):
         points[rows] = centre + rng.normal(size=(len(rows), d)) / d**0.5 * rng.choice([0, 1, 5, 30])

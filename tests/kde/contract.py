@@ -26,6 +26,7 @@ def assert_within(result, expected, allowed):
     assert result.shape == expected.shape
     error = (result.double() - expected).abs()
     excess = error / (allowed + torch.finfo(result.dtype).eps * expected.abs())
+    excess[result == expected.to(result.dtype)] = 0  # which may be infinite
     assert (excess <= 1).all(), f"the worst error is {excess.max():.3g} times its tolerance"
 
 
@@ -53,7 +54,9 @@ def check_laplace(data, queries, h, precision, weights=None, **options):
     sizes = 2 + data.shape[1] - expected  # the mean of 1 + d/2 + u
     rounding = torch.finfo(size.dtype).eps * expected_size.abs()
     allowed = (tolerance(data, queries, h, precision, weights) + rounding).expm1() * sizes
-    assert_within(sign * (size - plain).exp(), expected, allowed)
+    is_bounded = allowed.isfinite()  # a far query's tolerance is a factor beyond float64's range
+    assert_within(*(x[is_bounded] for x in (sign * (size - plain).exp(), expected, allowed)))
+    assert not size.isnan().any()
 
 
 def check_score(data, queries, h, precision, weights=None, **options):

@@ -29,6 +29,7 @@ from tests.kde.contract import (
 )
 from tests.tensor_cores import emulate
 
+pytestmark = pytest.mark.own_tiers
 densities = pytest.mark.parametrize("check", [check_log_density, check_laplace])
 
 

@@ -74,11 +74,13 @@ def test_points_of_any_size(monkeypatch, name, d, size):
     assert 0 < excess(products, packed, bounds.product_rounding(d, tensor_cores_of(None)))[0] <= 1
 
 
+@pytest.mark.own_tiers
 @pytest.mark.parametrize("name", ["A100", "H100"])
 @pytest.mark.parametrize("check", contract.CHECKS)
 def test_the_contract_on_both_sides_of_what_is_trusted(monkeypatch, name, check):
     """Small clusters lie along one axis, out to 32 bandwidths from the centre."""
     products = emulate(monkeypatch, name)
+    monkeypatch.setattr("flashkernels._pairs.sums.gpu.one_launch.MOST_PAIRS", 0)
     centres = torch.tensor([4.0, 8, 9.43, 13, 18.85, 32]).repeat(8)
     points = torch.randn(2, 96, 16) * torch.tensor([0.3, 0.003]).repeat(8)
     points[:, :, 0] += torch.cat([centres, -centres])
