@@ -319,10 +319,26 @@ def test_the_score_midway_between_two_far_samples(device):
     contract.check_score(data, queries, 1.0, "float32")
 
 
-def test_a_sample_beyond_the_local_tiers_cut_off(device):
+def test_a_sample_beyond_the_local_tiers_cut_off(monkeypatch, device):
+    monkeypatch.setattr(near_tiles, "_is_worth_a_try", lambda *_: True)
     queries = torch.tensor([0.0] * 256 + [4e14] * 128, dtype=torch.float64, device=device)[:, None]
     near = Tuning(schedule="near_tiles")
     contract.check_log_density(queries[:1] + 1e20, queries, 1.0, "float32", _tuning=near)
+
+
+@pytest.mark.parametrize("schedule", ["all_pairs", "near_tiles"])
+@pytest.mark.parametrize("distance", [1e8, 1e15])
+def test_the_bandwidths_gradient_beside_a_far_crowd(monkeypatch, device, schedule, distance):
+    """It comes from the points' gradients times their coordinates, which magnify any error."""
+    monkeypatch.setitem(kde._inputs._TUNINGS, "auto", Tuning(schedule=schedule))
+    data = torch.randn(384, 2, dtype=torch.float64, device=device) / 2
+    data[:256] += distance
+    data[:128, 0] += 9
+    h = data.new_ones(2).requires_grad_()
+    found = kde.log_density(data, data[::2].clone(), h, precision="float32")
+    expected = reference.log_density(data, data[::2], h)
+    gradients = (torch.autograd.grad(x.sum(), h)[0] for x in (found, expected))
+    torch.testing.assert_close(*gradients, rtol=1e-4, atol=0)
 
 
 def test_the_grid_leaves_out_a_samples_mirror_image(device):
