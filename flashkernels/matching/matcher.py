@@ -9,10 +9,10 @@ from torch import Tensor
 
 from flashkernels._pairs.search.cells import UnitPoints
 from flashkernels._pairs.search.choice import Grouping, Searches
-from flashkernels._pairs.search.integers import WIDE, difference, rounded_column
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
+from flashkernels._runtime.integers import WIDE, difference, rounded_column
 from flashkernels._runtime.options import require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.matching import _atoms

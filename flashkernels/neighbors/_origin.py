@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.search.integers import (
+from flashkernels._runtime.integers import (
     ALL_EXACT,
     LOW_BITS,
     WIDE,

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.search import metrics
-from flashkernels._pairs.search.integers import WIDE
 from flashkernels._pairs.search.shortlist import Shortlist
 from flashkernels._runtime import groups
 from flashkernels._runtime.arrays import Array, real_tensor
@@ -25,6 +24,7 @@ from flashkernels._runtime.devices import (
     require_memory,
 )
 from flashkernels._runtime.groups import Group
+from flashkernels._runtime.integers import WIDE
 from flashkernels._runtime.options import require_choice, require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.neighbors import _inputs, _origin
