@@ -14,7 +14,7 @@ from torch import Tensor
 from flashkernels._pairs.sums import own_problem
 from flashkernels._pairs.sums.problem import Precision, Reduction
 from flashkernels._pairs.sums.shapes import LN2, Kernel, log_height, log_volume
-from flashkernels._runtime import devices
+from flashkernels._runtime import devices, integers
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, compute_device, home_device
 from flashkernels.kde import _centres, _ops, _rules
@@ -154,10 +154,10 @@ def _centred(
         data = data.where(log_w.isfinite()[..., None], heaviest.detach())
         data = data.view(given) if given == torch.uint64 else data
     centre = _centres.middle(data, _PROBES)
-    if not (_centres.is_long_integer(data) or _centres.is_long_integer(queries)):
+    if data.dtype not in integers.WIDE and queries.dtype not in integers.WIDE:
         centre = _centres.unless_harmful(centre, queries, width)
         return data - centre, queries - centre
-    data, queries = _centres.less(data, centre), _centres.less(queries, centre)
+    data, queries = integers.less(data, centre), integers.less(queries, centre)
     _centres.require_resolved(_centres.rounded_spans(data, queries), repeat(width))
     return data, queries
 

@@ -12,15 +12,10 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.problem import CENTRE_ROWS
+from flashkernels._runtime.integers import ALL_EXACT, less, rounded_column
 
-_WHOLE_IN_FLOAT64 = 2.0**53  # every integer up to this size is a float64
-_LOW_BITS = 11  # what is left of 64 bits without these is one too
 # From this many bandwidths away, float64's rounding moves a point by 1e-5 of one.
 _HARMLESS = 2.0**36
-
-
-def is_long_integer(points: Tensor) -> bool:
-    return points.dtype in (torch.int64, torch.uint64)
 
 
 def middle(points: Tensor, probes: int = CENTRE_ROWS) -> Tensor:
@@ -40,17 +35,6 @@ def unless_harmful(centre: Tensor, queries: Tensor, width: float) -> Tensor:
     return centre.where(centre.abs() <= 2 * nearest + _HARMLESS * width, 0)
 
 
-def less(points: Tensor, origin: Tensor) -> Tensor:
-    """The difference from a float64 origin, in float64. It is exact wherever it is small."""
-    if not is_long_integer(points):
-        return points - origin
-    bits = points.view(torch.int64)
-    high = bits >> _LOW_BITS
-    if points.dtype == torch.uint64:
-        high &= (1 << 64 - _LOW_BITS) - 1
-    return (high.double() * (1 << _LOW_BITS) - origin) + (bits & (1 << _LOW_BITS) - 1)
-
-
 class Shift(NamedTuple):
     """What was taken off integers that float64 cannot hold, such as times in nanoseconds."""
 
@@ -65,7 +49,7 @@ def shifted(samples: Tensor, queries: Tensor, wraps: bool) -> tuple[Tensor, Tens
     """
     sets = [x.double() for x in (samples, queries) if len(x)]
     ends = torch.stack([torch.stack(x.aminmax(dim=0)) for x in sets])  # (sets, 2, d)
-    if not (is_large := ends.abs().amax((0, 1)) >= _WHOLE_IN_FLOAT64).any():
+    if not (is_large := ends.abs().amax((0, 1)) >= ALL_EXACT).any():
         return samples, queries, None
     narrower = ends.diff(dim=1)[:, 0].argmin(0, keepdim=True)
     origin = torch.cat([middle(x) for x in sets]).gather(0, narrower)[0]
@@ -85,14 +69,21 @@ def rounded_spans(samples: Tensor, queries: Tensor) -> list[float]:
     if not queries.numel():
         return [0.0] * samples.shape[-1]
     spans = samples.abs().amax(-2).minimum(queries.abs().amax(-2)).view(-1, samples.shape[-1])
-    return spans.where(spans >= _WHOLE_IN_FLOAT64 / 2, 0).amax(0).tolist()
+    return spans.where(spans >= ALL_EXACT / 2, 0).amax(0).tolist()
 
 
-def require_resolved(spans: list[float], widths: Iterable[float]) -> None:
+def rounded_in_a_table(table: object, floats: Tensor) -> list[float]:
+    """The same where a table's integers were rounded as they joined its other columns."""
+    if isinstance(table, Tensor) or not (found := rounded_column(table, floats.numpy())):
+        return []
+    return [0.0] * found[0] + [float(floats[:, found[0]].abs().max())]
+
+
+def require_resolved(spans: Iterable[float], widths: Iterable[float]) -> None:
     for axis, (span, width) in enumerate(zip(spans, widths, strict=False)):
         if math.inf > span > width * _HARMLESS:
             raise ValueError(
-                f"the integers on axis {axis} lie up to {span:.2g} apart, which is too far for "
-                f"float64 at a bandwidth of {width:g}: split the data into shorter spans, or take "
-                "it modulo its period. Is one a code for a missing value?"
+                f"the integers on axis {axis} lie {span:.2g} from their origin, which is too far "
+                f"for float64 at a bandwidth of {width:g}: subtract a value near them, or split "
+                "the data into shorter spans. Is one a code for a missing value?"
             )

@@ -20,7 +20,7 @@ from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, is_present
 from flashkernels._runtime.estimators import validated
 from flashkernels._runtime.options import require_known_format
-from flashkernels.kde import _rules
+from flashkernels.kde import _centres, _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._inputs import (
     Inputs,
@@ -85,21 +85,17 @@ class Estimator(DensityMixin, BaseEstimator):
             weights = checked_weights("sample_weight", sample_weight, len(samples))
             self.sample_weight_ = weights.cpu().numpy().copy()
         self._kept, self._shifted, tuning = KeptOrder(), None, tuning_of(self.method)
-        return samples, read(
-            samples,
-            samples,
-            self.sample_weight_,
-            self.precision,
-            self.device,
-            tuning,
-            where=self._where(),
-        )
+        options = self.sample_weight_, self.precision, self.device, tuning
+        inputs = read(samples, samples, *options, where=self._where())
+        rounded = _centres.rounded_in_a_table(X, real_tensor("X", samples))
+        return samples, inputs._replace(rounded=rounded)
 
     def _set_bandwidth(self, value: Bandwidth, inputs: Inputs, kernel: Kernel) -> None:
         if isinstance(value, str):
             with bar(self.progress and value == "cv"):
                 value = _rules.select("bandwidth", value, inputs, kernel)
         frame = frame_of("bandwidth", value, inputs.data)
+        _centres.require_resolved(inputs.rounded, frame.widths)
         if inputs.space is not None:
             frame.require_fits(inputs.space)
         h = real_tensor("bandwidth", value).cpu().double().numpy()

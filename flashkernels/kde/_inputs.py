@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -14,6 +15,7 @@ from flashkernels._pairs.sums.solve import BY_RULE, solve
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
+from flashkernels._runtime.integers import WIDE
 from flashkernels._runtime.options import require_choice
 from flashkernels.kde import _centres, _images
 from flashkernels.kde._spaces import OPEN_PLANE, Box, Space, SpaceOptions, Sphere
@@ -42,6 +44,7 @@ class Inputs(NamedTuple):
     tuning: Tuning
     kept: KeptOrder | None
     space: Space | None = None  # or else the open plane
+    rounded: Sequence[float] = ()  # see `_centres.rounded_in_a_table`
 
     def solve(self, problem: Problem) -> Sums:
         self.require_resolved(problem.bandwidth)
@@ -53,6 +56,7 @@ class Inputs(NamedTuple):
         return _images.sums(problem, self.space, self.precision, plain.solve)
 
     def require_resolved(self, widths: tuple[float, ...]) -> None:
+        _centres.require_resolved(self.rounded, widths)
         if self.shift is not None:
             _centres.require_resolved(self.shift.spans, widths)
 
@@ -102,7 +106,7 @@ def read(
     if n <= _FEW_AXES and d >= _MANY_SAMPLES and q.shape[0] == n:
         warnings.warn(f"data has the shape ({n}, {d}): {TRANSPOSE}", stacklevel=2)
     flat, shift = points.ndim == 1 and d == 1, None
-    if _centres.is_long_integer(x) or _centres.is_long_integer(q):
+    if x.dtype in WIDE or q.dtype in WIDE:
         is_same = q is x
         x, q, shift = _centres.shifted(x, q, wraps=where.period is not None)
         x = x.to(_working(x.dtype))
@@ -116,7 +120,8 @@ def read(
         if isinstance(space, Sphere):
             space.require_inside("queries", q)
     w = _weights(weights, x)
-    return Inputs(x, q, w, precision, dtype, home, flat, shift, tuning, kept, space)
+    rounded = _centres.rounded_in_a_table(data, samples)
+    return Inputs(x, q, w, precision, dtype, home, flat, shift, tuning, kept, space, rounded)
 
 
 def tuning_of(method: str, given: Tuning | None = None) -> Tuning:
@@ -192,7 +197,7 @@ def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:
         raise ValueError(
             f"{name} must have shape (rows, d) or (rows,), not {tuple(points.shape)}{hint}"
         )
-    dtype = points.dtype if _centres.is_long_integer(points) else _working(points.dtype)
+    dtype = points.dtype if points.dtype in WIDE else _working(points.dtype)
     if points.dtype != dtype or points.device != device:
         points = points.to(device).to(dtype)  # in this order, since the source may have no float64
     return (points[:, None] if points.ndim == 1 else points).contiguous()

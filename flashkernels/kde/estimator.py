@@ -9,11 +9,12 @@ import torch
 
 from flashkernels._pairs.sums.problem import Precision
 from flashkernels._pairs.sums.progress import bar
+from flashkernels._runtime import integers
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde import _centres, _offsets
+from flashkernels.kde import _offsets
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._estimator_base import Estimator, Floats
 from flashkernels.kde._inputs import Inputs, Method
@@ -101,7 +102,7 @@ class FlashSDKDE(Estimator):
         if self._shifted is not None:
             origin, samples = torch.from_numpy(self._shifted[0]), self._shifted[1]
             points, options = (
-                _centres.less(points, origin),
+                integers.less(points, origin),
                 options | self._where().less(origin)._asdict(),
             )
         scores = log_density(samples, points.numpy(), self.bandwidth_, laplace=laplace, **options)

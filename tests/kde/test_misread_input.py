@@ -64,7 +64,10 @@ def test_integers_beside_floats_and_fill_values():
 
 def test_a_span_that_float64_cannot_resolve_is_refused():
     years = np.r_[STEPS, STEPS + 10**17] + NOW
+    mixed = pd.DataFrame({"level": STEPS[:, 0] / 7, "time": STEPS[:, 0] + NOW})
     for call in (
+        lambda: kde.log_density(mixed, mixed, 30),
+        lambda: KernelDensity(bandwidth=30).fit(mixed),
         lambda: kde.leave_one_out(years, 30),
         lambda: kde.cdf(years, years, 30),
         lambda: kde.log_density(years[None], years[None], 30),
@@ -77,6 +80,7 @@ def test_a_span_that_float64_cannot_resolve_is_refused():
         kde.log_density(years, years[:9], 30) + np.log(2), kde.log_density(STEPS, STEPS[:9], 30)
     )
     assert kde.leave_one_out(years, 1e9).isfinite().all()
+    assert KernelDensity(bandwidth=[30, 1e9]).fit(mixed).leave_one_out().max() < 0
 
 
 def test_a_refusal_has_the_numbers_that_were_given():
