@@ -2,79 +2,90 @@
 
 import math
 import sys
-from functools import cache
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.near_tiles import KeptOrder
 from flashkernels._pairs.sums.shapes import Kernel
-from flashkernels.kde import _ties
+from flashkernels._runtime.arrays import running_sums
+from flashkernels.kde import _tied_scores, _ties
 from flashkernels.kde._bandwidth import frame_of
 from flashkernels.kde._density import Estimate, signed_log
 from flashkernels.kde._images import TooManyImages
 from flashkernels.kde._inputs import Inputs, read
+from flashkernels.kde._spaces import Sphere
 
 _PATIENCE = 2  # halvings that fail to beat the best width, after which the descent stops
 _WORST = sys.float_info.max**0.25
 _TOLERANCE = 2e-3  # in log2 h
+_PROBES = 4096  # the samples from which a quantile is taken
+_FAINTER = 100  # the background is the lowest decile of the densities over n, or over this if more
 
 
-def best_width(name: str, data: Tensor, w: Tensor, kernel: Kernel, given: Inputs) -> float:
+def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -> float:
     """Halve the width from beyond the data's diameter until the likelihood falls, then refine.
 
     Coming from above finds the widest maximum. A sample's copies are left out with it, or they
-    would reward a width of 0. The weights `w` are positive, and sum to 1.
+    would reward a width of 0. A faint, flat background is added to the densities, or one outlier
+    would stretch the kernel until it reached the others.
     """
     from scipy.optimize import minimize_scalar
 
-    data, w = _distinct(data, w)
-    low, high = (end.double() for end in data.aminmax(dim=0))
-    diameter = math.hypot(*(high - low).tolist())
+    levels, steps = _ties.distinct(sample, in_24_bits=True)
+    data, w, _, size = levels
+    few = levels.rows(slice(None, None, len(data) // _PROBES + 1))
+    diameter = _diameter(few.data.double())
+    shares = (torch.arange(_PROBES, dtype=w.dtype, device=w.device) + 0.5) / _PROBES
+    probes = torch.searchsorted(running_sums(w, 0), shares)  # drawn by weight
     # The error of "float32" is far below the sampling error.
     inputs = read(
         data, data, None if (w == w[0]).all() else w, "float32", None, given.tuning, KeptOrder()
     )._replace(space=given.space)
     estimate = Estimate(kernel, leave_one_out=True)
+    d, narrowest, excesses = data.shape[1], 0.0, []
+    if steps and d <= _tied_scores.MOST_AXES:
+        if isinstance(given.space, Sphere):
+            steps[1] *= float(w @ data[:, 0].double().cos().abs())
+        narrowest = min(steps) / 2
+        excesses.append(_tied_scores.on_lattice(steps, kernel, keeps_own=False))
+    if 1 < d <= _tied_scores.MOST_AXES:
+        excesses += [_tied_scores.along_axis(few, axis, kernel, bool(steps)) for axis in range(d)]
 
-    @cache
-    def loss(halvings: float) -> float:
-        frame = frame_of(name, diameter * math.exp2(-halvings), data)
+    def width(halvings: float) -> float:
+        return max(diameter * math.exp2(-halvings), narrowest)
+
+    @lru_cache(_PATIENCE + 1)
+    def scores_at(h: float) -> Tensor | None:
+        frame = frame_of(name, h, data)
         try:
             scores, _ = signed_log(inputs, frame, estimate, torch.float64)
-        except TooManyImages:  # then any narrower width is better
+        except TooManyImages:
+            return None
+        return scores - sum(excess(h) for excess in excesses)
+
+    def loss(halvings: float, rival: float) -> float:
+        """Two widths are compared over one background, which is that of the best so far."""
+        known, scores = scores_at(width(rival)), scores_at(width(halvings))
+        if scores is None:  # then any narrower width is better
             return _WORST * (1 + math.exp2(-halvings))
-        # Finite, for Brent's parabolas, where a sample has no other within a compact kernel.
-        return min(-float(scores @ w), _WORST)
+        decile = (scores if known is None else known)[probes].kthvalue(_PROBES // 10).values
+        background = decile - math.log(max(size, _FAINTER))
+        # Finite, for Brent's parabolas, where many samples have no other within a compact kernel.
+        return min(-float(scores.logaddexp(background) @ w), _WORST)
 
     best = halvings = -2 if given.space is None else 1  # a wider kernel would have many images
     while halvings - best < _PATIENCE:
         halvings += 1
-        best = min(best, halvings, key=loss)
+        if loss(halvings, best) < loss(best, best):
+            best = halvings
     bounds, options = (best - 1, best + 1), {"xatol": _TOLERANCE}
-    refined = minimize_scalar(loss, bounds=bounds, method="bounded", options=options).x
-    return diameter * math.exp2(-min(float(refined), best, key=loss))
+    refined = minimize_scalar(loss, args=(best,), bounds=bounds, method="bounded", options=options)
+    return width(float(refined.x) if refined.fun < loss(best, best) else best)
 
 
-def _distinct(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
-    """One of each set of samples that differ only by rounding, with their total weight."""
-    values, order = data.T.double().sort()
-    values = _ties.merged(values.contiguous(), torch.finfo(data.dtype).eps)
-    # A copy may have passed through float32 or through text, so only 24 bits are compared. On an
-    # axis far from 0, where those would tell few samples apart, they are counted from the median.
-    low, median, high = (values[:, [k * (len(data) - 1) // 4]] for k in (1, 2, 3))
-    fractions, powers = (values - median * (median.abs() > 1024 * (high - low))).frexp()
-    values = fractions.float().double().ldexp(powers)
-    sets = torch.zeros_like(order[0])
-    for axis in values.scatter(1, order, values):
-        sets = _ranks(sets * len(data) + _ranks(axis))
-        if sets.max() == len(data) - 1:
-            return data, w
-    members, sizes = sets.argsort(stable=True), sets.bincount()
-    totals = torch.segment_reduce(w[members], "sum", lengths=sizes)
-    return data[members[sizes.cumsum(0) - sizes]], totals
-
-
-def _ranks(values: Tensor) -> Tensor:
-    """Each value's place among the distinct ones."""
-    return values.unique(return_inverse=True)[1]
+def _diameter(points: Tensor) -> float:
+    """That of a cube about the median which holds nine tenths of these distinct points."""
+    radii = (points - points.sort(0).values[len(points) // 2]).abs().amax(1)
+    return 2 * math.sqrt(points.shape[1]) * float(radii.quantile(0.9, interpolation="higher"))

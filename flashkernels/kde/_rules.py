@@ -1,22 +1,25 @@
 """Bandwidths that are chosen from the data."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.shapes import Kernel
-from flashkernels._runtime.arrays import require_finite, running_sums
+from flashkernels._runtime.arrays import real_tensor, require_finite, running_sums
 from flashkernels._runtime.options import require_choice
 from flashkernels.kde import _ties
 from flashkernels.kde._bandwidth import Bandwidth, Frame, cholesky, frame_of
 from flashkernels.kde._cross_validation import best_width
-from flashkernels.kde._inputs import Inputs, read
+from flashkernels.kde._inputs import TRANSPOSE, Inputs, read
 from flashkernels.kde._spaces import Box, Sphere
+from flashkernels.kde._ties import Sample
 
 MATRIX_RULES = ("covariance", "covariance_silverman")
 RULES = ("silverman", "scott", "cv", "isj", *MATRIX_RULES)
+_ROBUST_RULES = ("silverman", "cv", "isj")  # the others are defined by the plain moments
 
 _NO_WEIGHT = 2.0**-40  # samples with no more than this share between them make no axis vary
-_TRANSPOSE = "rows are samples, so transpose data that is laid out as SciPy's, (d, n)"
 
 
 def resolve(
@@ -28,26 +31,25 @@ def resolve(
     return frame_of(name, value, inputs.data)
 
 
-def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tensor:
+def select(
+    name: str, rule: str, inputs: Inputs, kernel: Kernel, sample_size: float | None = None
+) -> float | Tensor:
     """The number, or the matrix on the CPU, that `rule` gives."""
     require_choice(name, rule, RULES)
-    data, log2, asked = inputs.data, inputs.weights.log2, f"{name}={rule!r}"
-    require_finite("data", data)
+    require_finite("data", inputs.data)
+    sample, asked = _sample(inputs, sample_size), f"{name}={rule!r}"
     if isinstance(inputs.space, Box) and inputs.space.wraps.any():
-        data = inputs.space.wrapped(data) if rule == "cv" else inputs.space.cut_open(data)
-        data = data.to(inputs.data.dtype)
-    w = data.new_ones(len(data), dtype=torch.float64) if log2 is None else log2.exp2()
-    if log2 is not None:
-        data, w = data[w > 0], w[w > 0]
-    (n, d), w = data.shape, w / w.sum()
-    varies = _varying_axes(data[w > _NO_WEIGHT / n] if log2 is not None else data)
+        sample = _cut_open(sample, inputs.space, rule in _ROBUST_RULES)
+    n, d = sample.data.shape
+    is_weighted = inputs.weights.log2 is not None
+    varies = _varying_axes(sample.rows(sample.w > _NO_WEIGHT / n) if is_weighted else sample)
     if not varies.any():
         raise ValueError(
             f"{asked} needs samples that differ, and these (n_samples={n}) are all the same point, "
             "apart from rounding and from samples of next to no weight: pass a number"
         )
     if rule == "cv":
-        return best_width(name, data, w, kernel, inputs)
+        return best_width(name, sample, kernel, inputs)
     if isinstance(inputs.space, Sphere):
         raise ValueError(f"{asked} does not suit metric='haversine': use 'cv', or pass an angle")
     if rule == "isj":
@@ -55,32 +57,31 @@ def select(name: str, rule: str, inputs: Inputs, kernel: Kernel) -> float | Tens
             raise ValueError(f"{asked} needs one dimension, and the data has {d}")
         from flashkernels.kde import _sheather_jones  # which imports much of SciPy
 
-        return _sheather_jones.width(asked, data[:, 0].double().cpu().numpy(), w.cpu().numpy())
+        return _sheather_jones.width(asked, sample)
 
     if rule in MATRIX_RULES:
-        if n <= d or not varies.all() or (matrix := _covariance_rule(rule, data, w)) is None:
+        if n <= d or not varies.all() or (matrix := _covariance_rule(rule, sample)) is None:
             raise ValueError(
                 f"{asked} needs samples that span all {d} axes, and these (n_samples={n}) do not: "
-                + (_TRANSPOSE if n <= d else "drop constant or dependent axes, or use another rule")
+                + (TRANSPOSE if n <= d else "drop constant or dependent axes, or use another rule")
             )
-        frame_of(name, matrix, data)  # which refuses one beyond float64's range
+        frame_of(name, matrix, sample.data)  # which refuses one beyond float64's range
         return matrix
 
-    return float((_spreads(rule, data, w, varies) / d).sum()) * _effective_count(w) ** (
-        -1 / (d + 4)
-    )
+    return float(_rule_of_thumb(rule, sample, varies, d))
 
 
 def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Kernel) -> Tensor:
     """(b,), for a finite batch (b, n, d). A rule of thumb takes all problems' axes at once."""
     require_choice("a batch's bandwidth", rule, [x for x in RULES if x not in MATRIX_RULES])
-    (b, n, d), device = data.shape, data.device
+    (b, _, d), device = data.shape, data.device
     if b and log_weights is None and rule in ("silverman", "scott"):
         axes = data.transpose(0, 1).flatten(1)
-        axes = read(axes, axes, None, None, None).data
-        varies, w = _varying_axes(axes), axes.new_full((n,), 1 / n, dtype=torch.float64)
+        # With fewer queries than rows, a few rows of many axes are not taken for SciPy's layout.
+        sample = _sample(read(axes, axes[1:], None, None, None), None)
+        varies = _varying_axes(sample)
         if varies.view(b, d).any(1).all():
-            return (_spreads(rule, axes, w, varies) / d).view(b, d).sum(1) * n ** (-1 / (d + 4))
+            return _rule_of_thumb(rule, sample, varies, d)
     widths = []
     for number, x in enumerate(data):
         weights = None if log_weights is None else log_weights[number].detach().exp()
@@ -90,29 +91,88 @@ def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Ker
     return torch.tensor(widths, dtype=torch.float64, device=device)
 
 
-def _spreads(rule: str, data: Tensor, w: Tensor, varies: Tensor) -> Tensor:
-    deviations, units = _deviations(data, w)
-    spread = (w @ deviations.square()).sqrt() * units * varies
+def _sample(inputs: Inputs, sample_size: float | None) -> Sample:
+    data, log2 = inputs.data, inputs.weights.log2
+    w = data.new_ones(len(data), dtype=torch.float64) if log2 is None else log2.exp2()
+    if log2 is not None:
+        data, w = data[w > 0], w[w > 0]
+    w = w / w.sum()
+    if sample_size is None:
+        return Sample(data, w, torch.ones_like(w), _ties.effective_size(w))
+    size = real_tensor("sample_size", sample_size)
+    if size.ndim or not 2 <= float(size) < math.inf:
+        raise ValueError(f"sample_size must be a finite number of 2 or more, not {sample_size!r}")
+    return Sample(data, w, w * float(size), float(size))
+
+
+def _cut_open(sample: Sample, box: Box, is_robust: bool) -> Sample:
+    """With each axis that wraps cut where that leaves the least variance, wherever its seam was.
+
+    A cut after the k lowest values raises those by a period. Whole periods add next to no rounding.
+    """
+    data, periods = sample.data.clone(), box.high[box.wraps, None]
+    values, order = box.wrapped(data).T[box.wraps].sort(stable=True)
+    w, copies = sample.w[order], sample.copies[order]
+    if is_robust:  # or the cut would lie opposite a popular value, even through the others' peak
+        w = w * _ties.thinning(_ties.merged(values, copies, sample.eps), copies)
+        w = w / w.sum(1, keepdim=True)
+    turns = values / periods
+    moments = w * (turns - (w * turns).sum(1, keepdim=True))
+    raised, moment = running_sums(w, 1) - w, running_sums(moments, 1) - moments
+    added_variance = 2 * moment + raised * (1 - raised)
+    lowest = values.gather(1, added_variance.argmin(1, keepdim=True))
+    values = values.where(values >= lowest, values + periods) - periods * (lowest > periods / 2)
+    data[:, box.wraps] = values.scatter(1, order, values).T.to(data.dtype)
+    return sample._replace(data=data)
+
+
+def _rule_of_thumb(rule: str, sample: Sample, varies: Tensor, d: int) -> Tensor:
+    """The width for each problem, whose `d` axes lie side by side among the sample's."""
+    spreads = _standard_deviations(sample.data, sample.w)
+    kept = torch.ones_like(spreads)
     if rule == "silverman":
-        robust = _interquartile_range(data, w) / 1.34
-        spread = 0.9 * torch.where(robust > 0, spread.minimum(robust), spread)
-    return spread
+        spreads, kept = _robust_spreads(sample, spreads)
+    widths = (spreads * varies * (sample.size * kept) ** (-1 / (d + 4))).view(-1, d)
+    kept = kept.view(-1, d)
+    return (widths * (kept / kept.sum(1, keepdim=True))).sum(1)
 
 
-def _varying_axes(data: Tensor) -> Tensor:
+def _robust_spreads(sample: Sample, deviations: Tensor) -> tuple[Tensor, Tensor]:
+    """Silverman's for each axis, once its popular values are thinned, and the weight it keeps."""
+    values, order = sample.data.T.contiguous().sort(stable=True)
+    values, w, kept = values.double(), sample.w[order], torch.ones_like(deviations)
+    are_counts = bool(sample.copies.max() > 1)
+    w_of_one = (sample.w / sample.copies.clamp(min=1))[order] if are_counts else w.clone()
+    # Only an axis on which a 64th of the rows may be the same value needs a closer look.
+    probes = values[:, :: values.shape[1] // 64 + 1]
+    tied = (probes.diff() <= _ties.widest_run(probes[:, 1:].abs())).any(1) | are_counts
+    if tied.any():
+        copies = sample.copies[order[tied]]
+        values[tied] = levels = _ties.merged(values[tied], copies, sample.eps)
+        shares = _ties.thinning(levels, copies)
+        w[tied] *= shares
+        w_of_one[tied] *= shares
+        kept[tied] = w[tied].sum(1)
+        deviations[tied] = _standard_deviations(levels.T, (w[tied] / kept[tied, None]).T)
+    ranges = _interquartile_ranges(values, w, w_of_one) / 1.34
+    return 0.9 * deviations.minimum(ranges).where(ranges > 0, deviations), kept
+
+
+def _varying_axes(sample: Sample) -> Tensor:
     """For each axis, whether its values differ by more than rounding."""
-    low, high = (end.double() for end in data.aminmax(dim=0))
+    low, high = (end.double() for end in sample.data.aminmax(dim=0))
     varies = low < high
     doubtful = varies & (high - low <= _ties.widest_run(high.maximum(-low)))
     if doubtful.any():
-        values = data.T[doubtful].double().sort().values
-        values = _ties.merged(values, torch.finfo(data.dtype).eps)
+        values, order = sample.data.T[doubtful].double().sort()
+        values = _ties.merged(values, sample.copies[order], sample.eps)
         varies[doubtful] = values[:, 0] < values[:, -1]
     return varies
 
 
-def _effective_count(w: Tensor) -> float:
-    return 1 / float(w.square().sum())
+def _means(values: Tensor, w: Tensor) -> Tensor:
+    """For each axis, with a weight for each row or for each entry."""
+    return w @ values if w.ndim == 1 else (w * values).sum(0)
 
 
 def _deviations(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -120,40 +180,40 @@ def _deviations(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
     units = data.abs().amax(0).double().log2().floor().clamp(-1022, 1023).exp2()
     deviations = data / units
     for _ in range(2):  # the second time for the first mean's rounding
-        deviations -= w @ deviations
+        deviations -= _means(deviations, w)
     return deviations, units
 
 
-def _covariance_rule(rule: str, data: Tensor, w: Tensor) -> Tensor | None:
+def _standard_deviations(data: Tensor, w: Tensor) -> Tensor:
+    deviations, units = _deviations(data, w)
+    return _means(deviations.square(), w).sqrt() * units
+
+
+def _covariance_rule(rule: str, sample: Sample) -> Tensor | None:
     """SciPy's matrix, on the CPU. None if the other axes explain one to within its rounding."""
-    (deviations, units), count, d = _deviations(data, w), _effective_count(w), data.shape[1]
+    data, w, _, count = sample
+    (deviations, units), d = _deviations(data, w), data.shape[1]
     covariance = ((deviations.T * w) @ deviations / (1 - 1 / count)).cpu()
     covariance = (covariance + covariance.T) / 2
     factor = cholesky("the covariance", covariance) if covariance.isfinite().all() else None
-    last_bits = torch.finfo(data.dtype).eps * (w @ (data / units).abs()).cpu()
+    last_bits = sample.eps * (w @ (data / units).abs()).cpu()
     if factor is None or (factor.diag() <= last_bits).any():
         return None
     count *= (d + 2) / 4 if rule == "covariance_silverman" else 1
     return covariance * count ** (-2 / (d + 4)) * units.outer(units).cpu()
 
 
-def _interquartile_range(data: Tensor, w: Tensor) -> Tensor:
-    """For each axis, or 0 if it is only rounding. With equal weights, quartiles are NumPy's."""
-    values, order = data.T.contiguous().sort(stable=True)
-    values, ranks = values.double(), running_sums(w[order], 1) - w[order] / 2
-    ranks = (ranks - ranks[:, :1]) / (ranks[:, -1:] - ranks[:, :1])
-    quartiles = ranks.new_tensor([0.25, 0.75]).repeat(len(ranks), 1)
-    above = torch.searchsorted(ranks.contiguous(), quartiles)
-    before, after = ranks.gather(1, above - 1), ranks.gather(1, above)
-    fractions = (quartiles - before) / (after - before)
+def _interquartile_ranges(values: Tensor, w: Tensor, w_of_one: Tensor) -> Tensor:
+    """For sorted rows. With equal weights, or counts, the quartiles are NumPy's.
+
+    An observation's rank is the middle of its weight, `w_of_one`. A value that stands for several
+    has all the ranks from its first observation's to its last's.
+    """
+    last = running_sums(w, 1) - w_of_one / 2
+    first = (last - (w - w_of_one)).contiguous()
+    quartiles = first[:, :1].lerp(last[:, -1:], w.new_tensor([0.25, 0.75]))
+    above = torch.searchsorted(first, quartiles).clamp(1, w.shape[1] - 1)
+    before, after = last.gather(1, above - 1), first.gather(1, above)
+    fractions = ((quartiles - before) / (after - before)).nan_to_num().clamp(0, 1)
     low, high = values.gather(1, above - 1).lerp(values.gather(1, above), fractions).unbind(1)
-    ranges = high - low
-    doubtful = (ranges > 0) & (ranges <= _ties.widest_run(high.maximum(-low)))
-    if doubtful.any():
-        levels, places = (
-            _ties.merged(values[doubtful], torch.finfo(data.dtype).eps),
-            above[doubtful],
-        )
-        ends = levels.gather(1, places - 1).lerp(levels.gather(1, places), fractions[doubtful])
-        ranges[doubtful] *= ends[:, 0] < ends[:, 1]
-    return ranges
+    return high - low

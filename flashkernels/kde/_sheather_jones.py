@@ -14,19 +14,23 @@ from numpy.typing import NDArray
 from scipy.fft import dct
 from scipy.optimize import brentq
 
+from flashkernels.kde import _ties
+
 _CELLS, _LAST_DERIVATIVE = 1 << 16, 7
 # The grid leaves out samples beyond this many times the span of the middle nine tenths.
 _REACH = 20
-_LONGEST_GAP, _PROBES = 128, 4096  # in cells; the samples that tell whether values repeat
+_LONGEST_GAP = 128  # in cells
 _STEP = 2**0.5  # of the bandwidth, in the search for the first fixed point
 
-Floats = NDArray[np.float64]
 
+def width(asked: str, sample: _ties.Sample) -> float:
+    """For samples that differ, on one axis.
 
-def width(asked: str, samples: Floats, w: Floats) -> float:
-    """For samples that differ, and positive weights that sum to 1."""
-    samples, w, step = _without_false_detail(samples, w)
-    count = 1 / float(w @ w)
+    The rule would take each value of a lattice for a spike, so the search starts at half a step.
+    """
+    levels, steps = _ties.distinct(sample)
+    samples, w = levels.data[:, 0].double().cpu().numpy(), levels.w.cpu().numpy()
+    step = steps[0] if steps else 0.0
     first, last = np.quantile(samples, [0.05, 0.95])  # by selection, with no sort
     reach = _REACH * (last - first) or math.inf
     is_near = (samples >= first - reach) & (samples <= last + reach)
@@ -38,11 +42,11 @@ def width(asked: str, samples: Floats, w: Floats) -> float:
         masses = np.bincount(cells, w * (1 - upper), _CELLS) + np.bincount(
             cells + 1, w * upper, _CELLS
         )
-        h = _fixed_point(masses, count, max(step / 2 / length, 1 / _CELLS))
+        h = _fixed_point(masses, levels.size, max(step / 2 / length, 1 / _CELLS))
         if h is None:
             raise ValueError(
-                f"{asked} finds no bandwidth for these samples (n_samples={len(w)}), as happens "
-                "when they are few or flat: use 'silverman'"
+                f"{asked} finds no bandwidth for these samples (n_samples={len(sample.w)}), "
+                "as happens when they are few or flat: use 'silverman'"
             )
         # If the grid is too coarse, close up its long gaps, across which no kernel reaches.
         filled = np.flatnonzero(masses)
@@ -51,24 +55,6 @@ def width(asked: str, samples: Floats, w: Floats) -> float:
         if h * _CELLS > 4 or closed.sum() < _CELLS / 4:
             return h * length
         samples = samples - closed.cumsum()[cells] * (length / _CELLS)
-
-
-def _without_false_detail(samples: Floats, w: Floats) -> tuple[Floats, Floats, float]:
-    """The samples, their weights and the step to which they were rounded, or 0.
-
-    The rule would take each repeated value for a spike of the density. Rounded data keeps its
-    counts, and the search starts above the spikes. In other data, a value's copies count once.
-    """
-    probe = np.random.default_rng(0).choice(samples, min(len(samples), _PROBES), replace=False)
-    if len(np.unique(probe)) == len(probe):
-        return samples, w, 0.0
-    values, which, counts = np.unique(samples, return_inverse=True, return_counts=True)
-    masses, gaps = np.bincount(which, w), np.diff(values)
-    shares = np.minimum(masses[1:], masses[:-1])
-    small, usual = np.quantile(gaps, [0.1, 0.5], weights=shares, method="inverted_cdf")
-    if usual < 1.5 * small:
-        return samples, w, float(usual)
-    return values, masses / counts / (masses / counts).sum(), 0.0
 
 
 def _fixed_point(masses: NDArray[Any], count: float, finest: float) -> float | None:

@@ -331,6 +331,7 @@ def select_bandwidth(
     rule: Literal["silverman", "scott", "cv", "isj"] = ...,
     *,
     weights: Array | None = ...,
+    sample_size: float | None = ...,
     kernel: Kernel = ...,
     bounds: Bounds | None = ...,
     period: PerAxis = ...,
@@ -345,6 +346,7 @@ def select_bandwidth(
     rule: str,
     *,
     weights: Array | None = ...,
+    sample_size: float | None = ...,
     kernel: Kernel = ...,
     bounds: Bounds | None = ...,
     period: PerAxis = ...,
@@ -359,6 +361,7 @@ def select_bandwidth(
     rule: str = "silverman",
     *,
     weights: Array | None = None,
+    sample_size: float | None = None,
     kernel: Kernel = "gaussian",
     bounds: Bounds | None = None,
     period: PerAxis = None,
@@ -375,13 +378,18 @@ def select_bandwidth(
     `kernel`, `bounds`, `period` and `metric`. "isj" is the improved Sheather-Jones rule for one
     dimension, which suits skewed densities and those with several peaks.
     "covariance" and "covariance_silverman" give the matrix of SciPy's `gaussian_kde`, with its
-    Scott's or Silverman's factor. With weights the statistics are weighted, and n is
-    (sum w)^2 / sum w^2. Values that differ only by rounding count as equal, and constant data
-    raises a ValueError.
+    Scott's or Silverman's factor.
+
+    "silverman", "cv" and "isj" resist outliers, and a value that is far more common than those
+    beside it. For every rule, values that differ only by rounding count as equal, a period's seam
+    makes no difference, and constant data raises a ValueError.
+
+    With weights the statistics are weighted, and n is (sum w)^2 / sum w^2. Where the weights are
+    counts, give their sum as `sample_size`, and the result is that of the repeated values.
     """
     Estimate(kernel).check()
     where = SpaceOptions(bounds, period, metric)
     require_same_columns(data, None, where)
     inputs = read(data, data, weights, None, device, tuning_of(method), where=where)
     with bar(progress):
-        return _rules.select("rule", rule, inputs, kernel)
+        return _rules.select("rule", rule, inputs, kernel, sample_size)

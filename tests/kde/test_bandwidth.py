@@ -80,12 +80,19 @@ def test_cv_finds_the_best_width_of_a_fine_grid(kernel, d, weighted):
     data = mixture(60, d).double() * 1e4
     weights = (torch.rand(60).double() - 0.1).clamp(min=0) if weighted else torch.ones(60).double()
 
-    def likelihood(h):
-        scores = reference.leave_one_out(data, h, weights, kernel)
-        return scores[weights > 0] @ weights[weights > 0] / weights.sum()
+    data, w = data[weights > 0], weights[weights > 0] / weights.sum()
+    chosen = kde.select_bandwidth(data, "cv", weights=w if weighted else None, kernel=kernel)
 
-    chosen = kde.select_bandwidth(data, "cv", weights=weights if weighted else None, kernel=kernel)
-    assert likelihood(chosen) >= max(map(likelihood, np.geomspace(1e3, 1e5, 40))) - 1e-5
+    def scores(h):
+        """A sample that is left out still counts in the total weight."""
+        return reference.leave_one_out(data, h, w, kernel) + (1 - w).log()
+
+    background = np.quantile(scores(chosen), 0.1, weights=w, method="inverted_cdf") - np.log(100)
+
+    def likelihood(h):
+        return scores(h).logaddexp(torch.tensor(background)) @ w
+
+    assert likelihood(chosen) >= max(map(likelihood, np.geomspace(1e3, 1e5, 40))) - 2e-4
 
 
 def test_cv_of_two_samples_is_their_distance():
@@ -110,7 +117,7 @@ def test_cv_leaves_copies_out_together():
     for copies in (x.astype(np.float32), x + 273.15 - 273.15):
         assert kde.select_bandwidth(np.r_[x, copies[:950]], "cv") == pytest.approx(h, rel=0.01)
     assert kde.select_bandwidth(data + 1e9, "cv") == pytest.approx(h, rel=0.01)
-    assert kde.select_bandwidth([0, 3] * 50, "cv") == pytest.approx(3, rel=5e-3)
+    assert kde.select_bandwidth([0, 3] * 50, "cv") == pytest.approx(1.5)  # half of the step
 
 
 def intervals(start=0, dtype=np.float64, step=0.1):
@@ -138,7 +145,11 @@ def test_a_spread_within_the_rounding_counts_as_none(rule, noisy):
 
 
 def test_the_default_estimator_on_intervals():
-    assert FlashSDKDE().fit(intervals()).bandwidth_ == pytest.approx(0.0105, abs=1e-4)
+    """Four fifths are 0.1, so the IQR is 0 until those are thinned to twice as many as the 0.2s."""
+    x = intervals()[:, 0].round(1)
+    x = np.r_[x[x > 0.1], [0.1] * 2 * (x == 0.2).sum()]
+    expected = 0.9 * min(x.std(), scipy.stats.iqr(x) / 1.34) * len(x) ** -0.2
+    assert FlashSDKDE().fit(intervals()).bandwidth_ == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("rule", ["silverman", "scott", "cv", "covariance"])

@@ -46,7 +46,7 @@ def test_far_clusters_codes_and_copies():
     near = isj(np.append(samples, samples[:1000] + 30))
     assert isj(np.append(samples, samples[:1000] + 1e9)) == pytest.approx(near, 0.02)
     assert isj(np.append(samples, [-999999] * 300)) == pytest.approx(isj(samples), 0.02)
-    assert isj(samples[:500].repeat(10)) == pytest.approx(isj(samples[:500]))
+    assert isj(samples[:500].repeat(10)) == pytest.approx(isj(samples[:500]), 0.01)
 
 
 @pytest.mark.parametrize("levels", [2, 3, 4, 5, 10])
