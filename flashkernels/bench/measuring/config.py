@@ -16,6 +16,7 @@ from flashkernels.bench.project import Project, plain_yaml_errors
 from flashkernels.bench.study import DataFile, StudyError
 
 PRIMARY = "flashkernels"  # the configuration that gathers a project's scale and study
+_TIMERS, _EXTRAS = ("wall", "device"), ("rates", "roofline")
 _DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 
@@ -40,6 +41,8 @@ class Study:
     takes_file: bool = False  # whether `data.path` may stand in for its own data
     # scale -> axis -> the largest number, or the one name, at which to compile ahead.
     rehearsal: dict[str, dict[str, Any]] = field(default_factory=dict)
+    timer: str = "wall"  # or device, for the time in which the GPU is at work
+    show: list[str] = field(default_factory=list)  # rates, roofline: what its reports add
 
 
 @dataclass
@@ -70,6 +73,7 @@ class Job:
     file: DataFile | None
     add: list[str]  # each FILE.py:FUNCTION
     only: list[str]  # the study's methods to keep, or none to keep all
+    timer: str
 
     @property
     def directory(self) -> Path:
@@ -78,7 +82,9 @@ class Job:
     @property
     def settings(self) -> dict[str, Any]:
         """All that decides a row, besides the code and the row's own point and seed."""
-        given = {"data": self.file and self.file.settings, "add": self.add, "only": self.only}
+        given: dict[str, Any] = {"data": self.file and self.file.settings}
+        given |= {"add": self.add, "only": self.only}
+        given["timer"] = self.timer != "wall" and self.timer
         options = {key: value for key, value in given.items() if value}
         return {"study": self.study, "scale": asdict(self.scale)} | options
 
@@ -118,6 +124,10 @@ def job(project: Project, composed: DictConfig) -> Job:
         dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
     )
     study, scale = Study(**values.pop("study")), Scale(**values.pop("scale"))
+    if study.timer not in _TIMERS:
+        raise StudyError(f"study.timer must be {' or '.join(_TIMERS)}, not {study.timer!r}")
+    if unknown := [extra for extra in study.show if extra not in _EXTRAS]:
+        raise StudyError(f"study.show may hold {' and '.join(_EXTRAS)}, not {unknown[0]!r}")
     run, seeds = checked_run(values.pop("run")), _listed("seed", values.pop("seed"))
     file = _data_file(project, study, Data(**values.pop("data")))
     add, only = (list(dict.fromkeys(_texts(values.pop(key)))) for key in ("add", "only"))
@@ -135,9 +145,19 @@ def job(project: Project, composed: DictConfig) -> Job:
             f"{study.name} pairs its axes by position, so give each one value or the same number "
             f"of values, not {lengths}"
         )
-    rehearsal = study.rehearsal.get(scale.name)
     return Job(
-        project, study.name, run, scale, lists, seeds, study.paired, rehearsal, file, add, only
+        project=project,
+        study=study.name,
+        run=run,
+        scale=scale,
+        axes=lists,
+        seeds=seeds,
+        paired=study.paired,
+        rehearsal=study.rehearsal.get(scale.name),
+        file=file,
+        add=add,
+        only=only,
+        timer=study.timer,
     )
 
 

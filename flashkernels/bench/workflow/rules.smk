@@ -170,6 +170,7 @@ rule plot:
     params:
         stale=lambda wildcards: stale([wildcards.study]),
         caption=caption,
+        show=lambda wildcards: str(PLAN.project.described(wildcards.study).get("show", [])),
         shared=contents(ROOT, "plots/*.py", "plots/studies/_*.py"),
         own=lambda wildcards: contents(ROOT, f"plots/studies/{wildcards.study}.py"),
         harness=HARNESS,
