@@ -11,7 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from flashkernels.bench import files
-from flashkernels.bench.text import NOISY, NOTHING, TIMES
+from flashkernels.bench.text import DOUBTED, LONE, NOISY, NOTHING, TIMES, WRONG
 
 _LATEX = (
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -26,6 +26,9 @@ _LATEX = (
         TIMES: r"$\times$",
         NOTHING: "--",
         NOISY: r"\dag{}",
+        LONE: r"\ddag{}",
+        WRONG: r"\S{}",
+        DOUBTED: r"\P{}",
     }
 )
 _MARKDOWN = {character: f"\\{character}" for character in "\\|*_<`[&$~"}

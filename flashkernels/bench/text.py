@@ -1,18 +1,52 @@
 """Measured values as text, for tables and for the paper's prose."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from flashkernels.bench.results import find, leader, others, speedup, timed
+from flashkernels.bench.results import find, leader, others, speedup, timed, wrongness
 from flashkernels.bench.statistics import Ratio
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 NOTHING = "\N{EN DASH}"
-NOISY = "\N{DAGGER}"  # follows a time that other work, or scatter, has made doubtful
+# A mark follows a figure that should not be taken at its word. The fonts of Matplotlib, Typst and
+# LaTeX all have these four.
+NOISY = "\N{DAGGER}"
+LONE = "\N{DOUBLE DAGGER}"
+WRONG = "\N{SECTION SIGN}"
+DOUBTED = "\N{PILCROW SIGN}"
+MEANINGS = {
+    NOISY: "noisy time",
+    LONE: "time from one sample",
+    WRONG: "wrong result (outside its contract, or not finite)",
+    DOUBTED: "time that is hard to believe",
+}
+
+
+def marks(*rows: Any) -> str:
+    """Every mark of these rows, once. A ratio has those of both of its rows."""
+    found = {mark for row in rows if row is not None for mark in _marks_of(row)}
+    return "".join(mark for mark in MEANINGS if mark in found)
+
+
+def _marks_of(row: Any) -> list[str]:
+    noisy, samples, doubt = (getattr(row, name, None) for name in ("noisy", "samples_ms", "doubt"))
+    applies = {
+        NOISY: pd.notna(noisy) and noisy,
+        LONE: np.shape(samples) == (1,),
+        WRONG: wrongness(row),
+        DOUBTED: pd.notna(doubt) and doubt,
+    }
+    return [mark for mark in applies if applies[mark]]
+
+
+def key(shown: Iterable[object]) -> list[str]:
+    """Each mark that occurs in these texts, with its meaning."""
+    characters = set("".join(map(str, shown)))
+    return [f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in characters]
 
 
 def digits(value: float) -> str:
