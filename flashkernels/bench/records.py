@@ -16,10 +16,10 @@ from flashkernels.bench.project import Project
 from flashkernels.bench.provenance import Provenance, short_hash
 from flashkernels.bench.study import Row, StudyError
 
-SCHEMA_VERSION = 2
+SCHEMA_VERSION = 3
 HISTORY = "history"  # in a run's directory: the files that newer measurements have replaced
 # The keys of a row's `config` that are not axes of its point.
-SETTINGS = ("study", "scale", "seed", "data", "add", "only")
+SETTINGS = ("study", "scale", "seed", "data", "add", "only", "timer")
 # Every file has these. Sweep axes, `error_*` and `metric_*` columns come from the study.
 COLUMNS = {
     "schema_version": pa.int64(),
@@ -31,16 +31,27 @@ COLUMNS = {
     "status": pa.string(),
     "reason": pa.string(),
     "seed": pa.int64(),
+    "timer": pa.string(),
     "time_ms": pa.float64(),
     "time_ms_lo": pa.float64(),
     "time_ms_hi": pa.float64(),
     "noisy": pa.bool_(),
     "samples_ms": pa.list_(pa.float64()),
+    "doubt": pa.string(),
+    "wall_ms": pa.float64(),
+    "device_ms": pa.float64(),
+    "launches": pa.float64(),
+    "waits": pa.float64(),
+    "clock_mhz": pa.float64(),
+    "throttling": pa.string(),
     "first_call_ms": pa.float64(),
     "point_seconds": pa.float64(),
     "peak_bytes": pa.int64(),
     "operations": pa.float64(),
     "bytes": pa.float64(),
+    "ceiling_gbps": pa.float64(),
+    "ceiling_tflops": pa.float64(),
+    "ceiling_half_tflops": pa.float64(),
     "device_name": pa.string(),
     "device_type": pa.string(),
     "versions": pa.string(),

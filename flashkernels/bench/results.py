@@ -1,6 +1,7 @@
 """Reading a study's parquet file, and comparing its rows."""
 
 import json
+import math
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -42,7 +43,7 @@ def _in_todays_format(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     if not has_version or "study" not in rows:
         raise StudyError(f"{path} holds no results of a study")
     try:
-        return migration.from_version_1(rows) if version == 1 else rows
+        return rows if version == records.SCHEMA_VERSION else migration.upgraded(rows, version)
     except KeyError as error:
         raise StudyError(f"{path} lacks the columns {error.args[0]}") from None
 
@@ -141,10 +142,32 @@ def at(rows: pd.DataFrame, values: pd.Series) -> pd.DataFrame:
     return rows[(rows[values.index] == values).all(axis=1)]
 
 
+def require_one_point(rows: pd.DataFrame) -> None:
+    """Refuse rows that differ along an axis. Several seeds of a point are one point."""
+    if "config" not in rows or len(configs := set(rows["config"].to_numpy())) < 2:
+        return
+    settings = [records.axes(json.loads(config)) for config in configs]
+    if varying := [x for x in settings[0] if any(y.get(x) != settings[0][x] for y in settings)]:
+        raise StudyError(
+            f"these rows are taken for one point, but they differ in {' and '.join(varying)}. "
+            f"Add {varying} to the axes that the table or the figure is given, or select one "
+            "value of each"
+        )
+
+
+def wrongness(row: Any) -> str | None:
+    """Why a row's result is wrong, if it is. An error that is NaN is stored as infinity."""
+    if getattr(row, "error_max", None) == math.inf:
+        return "not finite"
+    return "outside the contract" if (getattr(row, "error_contract", None) or 0) > 1 else None
+
+
 def find(point: pd.DataFrame, method: str) -> Any:
     """The method's row among those of one point, or None if it has no time there."""
     # Every cell of a table asks, and selecting a frame of one row would take most of a plot's time.
     found = (point["method"].to_numpy() == method) & (point["status"].to_numpy() == "ok")
+    if found.sum() > 1:
+        require_one_point(point)
     return SimpleNamespace(**point.iloc[found.argmax()].to_dict()) if found.any() else None
 
 
@@ -157,6 +180,7 @@ def speedup(point: pd.DataFrame, method: str, over: str | None = None) -> Ratio 
     """The method's time over another's, by default the leader's, paired by round."""
     if point.empty:
         return None
+    require_one_point(point)
     above, below = find(point, method), find(point, over or leader(point))
     if above is None or below is None or pd.isna(below.time_ms):
         return None

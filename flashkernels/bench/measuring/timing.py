@@ -27,7 +27,8 @@ class Sample(NamedTuple):
 class Stopwatch:
     """Synchronised wall time on one device, from a cold L2 cache on a GPU."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, timer: str = "wall") -> None:
+        self.timer = timer
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if device not in ("cpu", "cuda"):

@@ -89,7 +89,7 @@ class _Sweep:
         self._plan, self._added = plan(job), users.load(job.add)
         for note in self._plan.notes:
             pipe.send(messages.Note(note))
-        self._stopwatch = stopwatch = Stopwatch(job.scale.device)
+        self._stopwatch = stopwatch = Stopwatch(job.scale.device, job.timer)
         machine = {"device_name": stopwatch.device_name, "device_type": stopwatch.device.type}
         if job.file:
             machine["data_file"] = job.file.path.name
