@@ -318,6 +318,7 @@ def cdf(
         raise ValueError(
             "cdf takes a width for each axis, and no bandwidth matrix with correlations"
         )
+    inputs.require_resolved(frame.widths)
     require_finite("data", inputs.data)
     require_finite("queries", inputs.queries.clamp(-1, 1))  # infinity is a fair end
     return inputs.deliver(

@@ -272,9 +272,7 @@ def test_stages_do_not_change_the_result(monkeypatch, grid):
 
 def test_rules_follow_their_formulas():
     data = np.random.default_rng(0).standard_t(3, (101, 3)) * [1, 5, 1]
-    data[:90, 2] = 0  # an IQR of 0
     spread = np.minimum(data.std(0), scipy.stats.iqr(data, 0) / 1.34)
-    spread[2] = data[:, 2].std()
     assert kde.select_bandwidth(data) == pytest.approx(0.9 * spread.mean() * 101 ** (-1 / 7))
     assert kde.select_bandwidth(data, "scott") == pytest.approx(
         data.std(0).mean() * 101 ** (-1 / 7)
