@@ -12,6 +12,7 @@ from flashkernels import __version__, _doctor
 # These commands parse their own arguments.
 _HANDED_ON = {
     "study": "measure one study's points, given as Hydra overrides",
+    "profile": "print one row's kernels or functions, and write a trace of them",
     "plot": "write the figures and tables of a run",
     "claims": "print each claim's verdict on a run",
     "compare": "say what is faster or slower in one run than in another",
@@ -44,10 +45,10 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _hand_on(words: list[str]) -> int:
-    if words[0] == "study":
+    if words[0] in ("study", "profile"):
         from flashkernels.bench.measuring import command
 
-        command.main(words[1:])
+        (command.main if words[0] == "study" else command.profile)(words[1:])
         return 0
     from flashkernels.bench.reporting import commands
 
@@ -94,6 +95,11 @@ def _parser() -> argparse.ArgumentParser:
         help="a study, a family, measure, figures, claims or paper (the default); may be repeated",
     )
     reproduce.add_argument("--slurm", action="store_true", help="submit each study to Slurm")
+    reproduce.add_argument(
+        "--force",
+        action="store_true",
+        help="measure again even if nothing has changed; the replaced rows go to the history",
+    )
     for name, description in _HANDED_ON.items():
         commands.add_parser(name, help=description)
     return parser
@@ -106,7 +112,8 @@ def _reproduce(arguments: argparse.Namespace, extra: Sequence[str]) -> int:
     scale, run = arguments.scale or ("paper" if arguments.slurm else None), arguments.run
     if run and run[0].isalnum():
         run = f"!!str {run}"  # or Snakemake would read 007 as the number 7
-    config = [f"{key}={value}" for key, value in (("scale", scale), ("run", run)) if value]
+    options = {"scale": scale, "run": run, "force": arguments.force}
+    config = [f"{key}={value}" for key, value in options.items() if value]
     root, profile = (
         Project.find(directory).root,
         f"profiles/{'slurm' if arguments.slurm else 'default'}",

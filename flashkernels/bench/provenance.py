@@ -1,11 +1,14 @@
-"""Which files and packages produced a result, and whether they are still the same."""
+"""Which files, packages and variables produced a result, and whether they are still the same."""
 
 import ast
 import hashlib
 import json
+import os
 import platform
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib import metadata
 from importlib.util import find_spec
@@ -25,22 +28,54 @@ class Provenance(NamedTuple):
     """What a study had loaded when it measured a row.
 
     Attributes:
-        sources: Each file's fingerprint. A name starts with "flashkernels/" in the library, is
-            relative in the project, and is absolute elsewhere.
+        sources: Each file's fingerprint. A name starts with "flashkernels/" in the library, and
+            is otherwise relative to the project or, after "~/", to the home directory.
         versions: Each package's, or None for a module that was looked for and is not installed.
+        variables: The fingerprint of each environment variable, or None for one that is not set.
     """
 
     sources: dict[str, str]
     versions: dict[str, str | None]
+    variables: dict[str, str | None]
+
+    @staticmethod
+    def of(
+        project: Project,
+        files: Iterable[Path],
+        names: Iterable[str],
+        environment: Mapping[str, str],
+    ) -> "Provenance":
+        """Of these files, and of the variables with these names, as they are now."""
+        sources = {name_of(path, project): fingerprint(path) or "unreadable" for path in files}
+        return Provenance(sources, {}, {name: of_variable(name, environment) for name in names})
 
     @staticmethod
     def of_row(row: Mapping[str, Any]) -> "Provenance":
-        return Provenance(json.loads(row["sources"]), json.loads(row["versions"]))
+        texts = map(row.get, Provenance._fields)
+        return Provenance(*(json.loads(x) if isinstance(x, str) else {} for x in texts))
+
+    def __or__(self, other: "Provenance") -> "Provenance":
+        return Provenance(
+            self.sources | other.sources,
+            self.versions | other.versions,
+            self.variables | other.variables,
+        )
+
+    def covers(self, other: "Provenance") -> bool:
+        """Whether it lists every file and variable that the other does."""
+        return all(mine.keys() >= theirs.keys() for mine, theirs in zip(self, other, strict=True))
 
     def columns(self, settings: Mapping[str, Any]) -> dict[str, str]:
-        sources, versions = (json.dumps(field, sort_keys=True) for field in self)
-        digest = short_hash([settings, self.sources])
-        return {"sources": sources, "versions": versions, "source_digest": digest}
+        texts = {name: json.dumps(field, sort_keys=True) for name, field in self._asdict().items()}
+        return texts | {"source_digest": short_hash([settings, self.sources])}
+
+    def holds_in(self, environment: Mapping[str, str]) -> bool:
+        """Whether its variables have the same values there.
+
+        That decides whether to measure again. It makes no report stale, since the shell that draws
+        a result need not be the one that measured it.
+        """
+        return all(of_variable(name, environment) == x for name, x in self.variables.items())
 
     def change(self, project: Project, on_this_machine: bool = True) -> str | None:
         """A clause on the first thing that is different now, or None if nothing is.
@@ -50,7 +85,8 @@ class Provenance(NamedTuple):
         if not self.sources:
             return "the code has changed since"
         for name, recorded in self.sources.items():
-            counts = on_this_machine or not Path(name).is_absolute()
+            is_outside = name.startswith(("../", "~/")) or Path(name).is_absolute()
+            counts = on_this_machine or not is_outside
             if counts and fingerprint(_located(name, project)) != recorded:
                 path = Path(name)
                 folder = f"{path.parent.name}/" * (path.stem == "__init__")
@@ -70,11 +106,30 @@ def short_hash(value: object) -> str:
 def name_of(path: Path, project: Project) -> str:
     if path.is_relative_to(project.root):  # in a checkout, so is the library
         return path.relative_to(project.root).as_posix()
-    return (path.relative_to(LIBRARY.parent) if path.is_relative_to(LIBRARY) else path).as_posix()
+    if path.is_relative_to(LIBRARY):
+        return path.relative_to(LIBRARY.parent).as_posix()
+    if _home() != _home().parent and _home() in set(path.parents) - set(project.root.parents):
+        return f"~/{path.relative_to(_home()).as_posix()}"
+    with suppress(ValueError):  # on Windows, no relative path leads to another drive
+        path = Path(os.path.relpath(path, project.root))
+    return path.as_posix()
+
+
+def _home() -> Path:
+    return Path(os.path.expanduser("~")).resolve()  # noqa: PTH111, as Path.home may raise
 
 
 def _located(name: str, project: Project) -> Path:
+    if name.startswith("~/"):
+        return _home() / name[2:]
     return (LIBRARY.parent if name.startswith("flashkernels/") else project.root) / name
+
+
+def of_variable(name: str, environment: Mapping[str, str]) -> str | None:
+    """A hash, since the value may be a secret. A name with a * stands for all that it matches."""
+    names = [x for x in environment if fnmatchcase(x, name)] if "*" in name else [name]
+    values = {x: environment[x] for x in names if x in environment}
+    return short_hash(values) if values else None
 
 
 def fingerprint(path: Path) -> str | None:

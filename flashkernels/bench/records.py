@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from flashkernels.bench.study import Row, StudyError
 SCHEMA_VERSION = 3
 HISTORY = "history"  # in a run's directory: the files that newer measurements have replaced
 # The keys of a row's `config` that are not axes of its point.
-SETTINGS = ("study", "scale", "seed", "data", "add", "only", "timer")
+SETTINGS = ("study", "scale", "seed", "data", "add", "only", "timer", "extra_seeds")
 # Every file has these. Sweep axes, `error_*` and `metric_*` columns come from the study.
 COLUMNS = {
     "schema_version": pa.int64(),
@@ -65,24 +65,50 @@ COLUMNS = {
 class Records:
     """A study's rows in one run.
 
-    A shard counts as measured if it has these `settings` and this `machine`, and nothing that it
-    loaded has changed. The others stay on disk, and count again if the change is undone.
+    A shard counts as measured if it has these `settings` and this `machine`, it lists all that
+    is `declared`, no file that it loaded has changed, and its variables are as in `environment`.
+    The others stay on disk, and count again if the change is undone.
     """
 
     def __init__(
-        self, project: Project, run: Path, settings: Mapping[str, Any], machine: Mapping[str, str]
+        self,
+        project: Project,
+        run: Path,
+        settings: Mapping[str, Any],
+        machine: Mapping[str, str],
+        declared: Provenance,
+        environment: Mapping[str, str],
     ) -> None:
+        self._declared, self._environment = declared, environment
         self._project, self._settings, self._machine = project, dict(settings), dict(machine)
         self.joined = run / f"{settings['study']}.parquet"
         _refuse_newer(read_quietly(self.joined), self.joined)
         self._shards = run / "shards" / settings["study"] / short_hash([settings, machine])
         self._shards.mkdir(parents=True, exist_ok=True)
-        self._seen: set[Path] = set()
+        # Without it, a job on another node could drop these rows, or delete a shard being read.
+        self._lock = FileLock(self._shards.parent / ".lock")
+        self._seen: dict[tuple[Path, int], str] = {}  # a shard and when it was written -> config
         self._current: dict[str, list[Row]] = {}  # by config
-        self._read_new_shards()
+        with self._lock:
+            self._read_new_shards()
 
     def has(self, point: Row, seed: int) -> bool:
         return self._config(point, seed) in self._current
+
+    def forget(self, tasks: Iterable[tuple[Row, int]]) -> Path | None:
+        """Have these points and seeds measured again. It gives what `join` gives.
+
+        Their rows go into the study's file first, and from there to the history when replaced.
+        """
+        configs = {self._config(point, seed) for point, seed in tasks} & self._current.keys()
+        kept = self.join() if configs else None
+        with self._lock:
+            self._read_new_shards()
+            for (path, _), config in self._seen.items():
+                if config in configs and self._is_current(_read_shard(path)):
+                    path.unlink()
+            self._read_new_shards()
+        return kept
 
     def add(self, point: Row, seed: int, rows: Sequence[Row], loaded: Provenance) -> None:
         config = self._config(point, seed)
@@ -90,7 +116,8 @@ class Records:
         shared |= {"config": config} | self._machine | loaded.columns(self._settings) | point
         path = self._shards / f"{short_hash(config)}-{short_hash(loaded)}.parquet"
         _write([shared | row for row in rows], path)
-        self._seen.add(path)
+        self._seen = {key: value for key, value in self._seen.items() if key[0] != path}
+        self._seen[path, path.stat().st_mtime_ns] = config
         self._current[config] = _read_shard(path)
 
     def rows(self) -> list[Row]:
@@ -104,13 +131,11 @@ class Records:
 
     def join(self) -> Path | None:
         """Write the study's file. If the last one has rows that it lacks, say where that went."""
-        # Without the lock, a job on another node could drop these rows.
-        with FileLock(self._shards.parent / ".lock"):
+        with self._lock:
             self._read_new_shards()
-            loaded = Provenance({}, {})
+            loaded = Provenance({}, {}, {})
             for shard in self._current.values():
-                sources, versions = Provenance.of_row(shard[0])
-                loaded = Provenance(loaded.sources | sources, loaded.versions | versions)
+                loaded |= Provenance.of_row(shard[0])
             shared = loaded.columns(self._settings)
             rows = [row | shared for row in self.rows()]
             kept = self._keep_replaced(rows)
@@ -130,11 +155,19 @@ class Records:
         return kept
 
     def _read_new_shards(self) -> None:
-        for path in sorted(set(self._shards.glob("*.parquet")) - self._seen):
+        on_disk = {(path, path.stat().st_mtime_ns) for path in self._shards.glob("*.parquet")}
+        for gone in self._seen.keys() - on_disk:  # a forced job has deleted or replaced it
+            self._current.pop(self._seen.pop(gone), None)
+        for path, written in sorted(on_disk - self._seen.keys()):
             rows = _read_shard(path)
-            self._seen.add(path)
-            if not Provenance.of_row(rows[0]).change(self._project):
+            self._seen[path, written] = rows[0]["config"]
+            if self._is_current(rows):
                 self._current.setdefault(rows[0]["config"], rows)
+
+    def _is_current(self, shard: list[Row]) -> bool:
+        used = Provenance.of_row(shard[0])
+        is_alike = used.covers(self._declared) and used.holds_in(self._environment)
+        return is_alike and not used.change(self._project)
 
     def _config(self, point: Row, seed: int) -> str:
         return json.dumps(self._settings | point | {"seed": seed})

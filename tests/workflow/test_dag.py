@@ -49,7 +49,7 @@ def test_a_rehearsal_comes_first_and_survives_a_crash(toy):
     ("options", "words", "message"),
     [
         ({"scale": "huge"}, [], "cpu, paper, smoke"),
-        ({"scael": "cpu"}, [], "takes run and scale"),
+        ({"scael": "cpu"}, [], "takes run, scale and force"),
         ({"run": 20261229}, ["run=2026_12_29"], "Write 'run=!!str 2026_12_29'"),
         ({"scale": "cpu"}, ["--report"], "in results/cpu. These runs have some: results/reference"),
     ],

@@ -99,8 +99,9 @@ def test_only_what_code_does_counts(tmp_path, edited, is_same):
     assert (len(set(map(provenance.fingerprint, tmp_path.iterdir()))) == 1) == is_same
 
 
-def test_a_file_of_the_machine_that_ran_it_makes_no_committed_run_stale():
-    recorded = provenance.Provenance({"/etc/another/machine.py": "0" * 16}, {})
+@pytest.mark.parametrize("folder", ["/etc/another", "../another", "~/another"])
+def test_a_file_of_the_machine_that_ran_it_makes_no_committed_run_stale(folder):
+    recorded = provenance.Provenance({f"{folder}/machine.py": "0" * 16}, {}, {})
     assert recorded.change(OURS) == "machine.py has changed since"
     assert recorded.change(OURS, on_this_machine=False) is None
 

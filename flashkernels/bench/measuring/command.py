@@ -1,9 +1,10 @@
-"""The command that runs one study, whose arguments are Hydra's overrides."""
+"""The commands that run or profile one study, whose arguments are Hydra's overrides."""
 
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 import hydra
@@ -11,17 +12,27 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
 
-from flashkernels.bench.measuring import config, supervisor
+from flashkernels.bench.measuring import config, supervisor, variables
 from flashkernels.bench.project import Project
 from flashkernels.bench.study import StudyError
 
-_USAGE = """usage: flashkernels study [-m] study=NAME [scale=SCALE] [run=NAME] [AXIS=VALUE ...]
-                          [add=[FILE.py:FUNCTION,...]] [only=[METHOD,...]]
+_USAGE = """usage: flashkernels study [-m] [--force] study=NAME [scale=SCALE] [run=NAME]
+                          [AXIS=VALUE ...] [add=[FILE.py:FUNCTION,...]] [only=[METHOD,...]]
 
 Measures a study into results/<run>/, by default results/adhoc/. Give several values as n=[1,2], or
 with -m as n=1,2. `add` races your own functions, and `only` picks among the study's methods.
+--force measures the points again even if nothing has changed, and keeps the rows that it replaces.
 `study=NAME --cfg job` shows its axes and every other key.
+
+The studies are"""
+_PROFILE_USAGE = """usage: flashkernels profile study=NAME [scale=SCALE] [AXIS=VALUE ...]
+                            [only=[METHOD,...]] [add=[FILE.py:FUNCTION,...]] [data.path=FILE]
+
+Prints the GPU kernels of one call, or on a CPU its functions, and writes a trace for Perfetto into
+results/<run>/profiles/. Give each axis one value. It takes the methods that `only` and `add` name,
+or else the study's own. No result changes.
 
 The studies are"""
 _MULTIRUN = {"-m", "--multirun"}
@@ -32,8 +43,8 @@ _TEXT_KEYS = ("run", "data.path", "data.label", "data.outlier", "data.ignore", *
 
 def main(words: Sequence[str], project: Project | None = None) -> None:
     """The project is by default the working directory's if it has the study, and else ours."""
-    given = dict(word.partition("=")[::2] for word in words if "=" in word)
-    found = project or Project.find(Path(), study=given.get("study", "").partition(",")[0])
+    found, is_forced = project or _project_of(words), "--force" in words
+    words = [word for word in words if word != "--force"]
     flags = {word for word in words if word.startswith("-")}
     if flags & {"-h", "--help"}:
         print(_USAGE, ", ".join(found.names("study")))
@@ -42,17 +53,42 @@ def main(words: Sequence[str], project: Project | None = None) -> None:
         if flags <= _MULTIRUN:  # Hydra's other flags take words of their own
             _check_keys(found, [word for word in words if word not in flags])
         overrides = [_quoted(word, is_multirun=bool(flags & _MULTIRUN)) for word in words]
+    for_speed = {x: os.environ[x] for x in variables.matching(variables.FOR_SPEED, os.environ)}
 
     @hydra.main(config_path=str(found.conf), config_name=config.PRIMARY, version_base="1.3")
     def run(composed: DictConfig) -> None:
+        # joblib's launcher shares the threads out among its jobs, but timings take turns.
+        for name in variables.matching(variables.FOR_SPEED, os.environ) - for_speed.keys():
+            del os.environ[name]
+        os.environ.update(for_speed)
         with _plain_errors():
-            supervisor.run(config.job(found, composed))
+            supervisor.run(replace(config.job(found, composed), force=is_forced))
 
     before, sys.argv = sys.argv, ["flashkernels study", *overrides]
     try:
         run()
     finally:
         sys.argv = before
+
+
+def profile(words: Sequence[str]) -> None:
+    """`flashkernels profile`, which names its row as `flashkernels study` would."""
+    found = _project_of(words)
+    if {"-h", "--help"} & set(words):
+        print(_PROFILE_USAGE, ", ".join(found.names("study")))
+        return
+    with _plain_errors():
+        _check_keys(found, words)
+        try:
+            job = config.compose(found, *(_quoted(word, is_multirun=False) for word in words))
+        except (HydraException, OmegaConfBaseException) as error:
+            raise StudyError(str(error).partition("Config search path")[0].strip()) from None
+        supervisor.profile(job)
+
+
+def _project_of(words: Sequence[str]) -> Project:
+    given = dict(word.partition("=")[::2] for word in words if "=" in word)
+    return Project.find(Path(), study=given.get("study", "").partition(",")[0])
 
 
 @contextmanager

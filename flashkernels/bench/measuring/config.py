@@ -1,5 +1,6 @@
 """The schema of conf/, and the job that a composed configuration describes."""
 
+import glob
 import hashlib
 import itertools
 import re
@@ -43,6 +44,10 @@ class Study:
     rehearsal: dict[str, dict[str, Any]] = field(default_factory=dict)
     timer: str = "wall"  # or device, for the time in which the GPU is at work
     show: list[str] = field(default_factory=list)  # rates, roofline: what its reports add
+    extra_seeds: int = 0  # further seeds at which each point's results are checked, untimed
+    # A change to one of these measures the study again, as one to what it is seen to use does.
+    files: list[str] = field(default_factory=list)  # files, folders or patterns, from the project
+    variables: list[str] = field(default_factory=list)  # of the environment; * stands for any text
 
 
 @dataclass
@@ -74,6 +79,10 @@ class Job:
     add: list[str]  # each FILE.py:FUNCTION
     only: list[str]  # the study's methods to keep, or none to keep all
     timer: str
+    extra_seeds: int
+    files: list[Path]  # those that the study declares, as are the variables
+    variables: list[str]
+    force: bool = False  # whether to measure the points that the run has, too
 
     @property
     def directory(self) -> Path:
@@ -83,7 +92,7 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """All that decides a row, besides the code and the row's own point and seed."""
         given: dict[str, Any] = {"data": self.file and self.file.settings}
-        given |= {"add": self.add, "only": self.only}
+        given |= {"add": self.add, "only": self.only, "extra_seeds": self.extra_seeds}
         given["timer"] = self.timer != "wall" and self.timer
         options = {key: value for key, value in given.items() if value}
         return {"study": self.study, "scale": asdict(self.scale)} | options
@@ -128,6 +137,11 @@ def job(project: Project, composed: DictConfig) -> Job:
         raise StudyError(f"study.timer must be {' or '.join(_TIMERS)}, not {study.timer!r}")
     if unknown := [extra for extra in study.show if extra not in _EXTRAS]:
         raise StudyError(f"study.show may hold {' and '.join(_EXTRAS)}, not {unknown[0]!r}")
+    if study.extra_seeds < 0:
+        raise StudyError(f"study.extra_seeds must be 0 or more, not {study.extra_seeds}")
+    if bad := [name for name in study.variables if not re.fullmatch(r"[\w*]+", str(name))]:
+        name = re.split(r"[=:]", str(bad[0]))[0]  # a value may be a secret
+        raise StudyError(f"study.variables takes bare names, such as TILE, and {name!r}... is none")
     run, seeds = checked_run(values.pop("run")), _listed("seed", values.pop("seed"))
     file = _data_file(project, study, Data(**values.pop("data")))
     add, only = (list(dict.fromkeys(_texts(values.pop(key)))) for key in ("add", "only"))
@@ -158,7 +172,24 @@ def job(project: Project, composed: DictConfig) -> Job:
         add=add,
         only=only,
         timer=study.timer,
+        extra_seeds=study.extra_seeds,
+        files=sorted({path for entry in study.files for path in _declared(project, str(entry))}),
+        variables=study.variables,
     )
+
+
+def _declared(project: Project, entry: str) -> list[Path]:
+    """The files that an entry of `study.files` names. In a folder, hidden ones are left out."""
+    pattern = str(Path(entry).expanduser())
+    if (path := project.root / pattern).exists():
+        pattern = glob.escape(str(path)) + ("/**" if path.is_dir() else "")
+    # Path.glob would take no absolute pattern.
+    names = glob.glob(pattern, root_dir=project.root, recursive=True)  # noqa: PTH207
+    paths = [(project.root / name).resolve() for name in names if "__pycache__" not in name]
+    results = project.root / "results"
+    if not (files := [x for x in paths if x.is_file() and not x.is_relative_to(results)]):
+        raise StudyError(f"study.files has {entry!r}, which names no file from {project.root}")
+    return files
 
 
 def _data_file(project: Project, study: Study, data: Data) -> DataFile | None:

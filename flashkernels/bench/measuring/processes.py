@@ -40,13 +40,22 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 def start_server(modules: Iterable[str], device: str | None = None) -> None:
     """Unless it runs already. It imports the modules while the caller goes on."""
-    if device in ("cpu", "auto"):
-        os.environ.setdefault("GLIBC_TUNABLES", _CPU_MALLOC)  # which a process reads as it starts
-    if _HAS_SERVER:
-        from multiprocessing import forkserver
+    if multiprocessing.get_start_method(allow_none=True) == "loky":
+        # In one of joblib's workers. A child would be told to use that method, and not know it.
+        multiprocessing.set_start_method(CONTEXT.get_start_method(), force=True)
+    if not _HAS_SERVER:
+        return
+    from multiprocessing import forkserver
 
-        CONTEXT.set_forkserver_preload(list(modules))
+    CONTEXT.set_forkserver_preload(list(modules))
+    # The server reads it as it starts. Here it must not stay, or it would pass for the user's.
+    if is_tuned := device in ("cpu", "auto") and "GLIBC_TUNABLES" not in os.environ:
+        os.environ["GLIBC_TUNABLES"] = _CPU_MALLOC
+    try:
         forkserver.ensure_running()
+    finally:
+        if is_tuned:
+            del os.environ["GLIBC_TUNABLES"]
 
 
 def own_cores() -> set[int]:

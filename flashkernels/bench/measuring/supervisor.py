@@ -1,5 +1,6 @@
 """Runs a job in a worker, and restarts it without any peer that crashes or hangs."""
 
+import os
 import platform
 import re
 import signal
@@ -23,9 +24,7 @@ _STATISTICS = Path("/proc/vmstat")
 
 def run(job: Job) -> Path:
     """Measure the points that the run lacks; the study's parquet file."""
-    if job.run in job.project.committed_runs:
-        raise StudyError(f"{job.directory} holds committed results: choose another run")
-    processes.start_server(processes.FOR_MEASURING, job.scale.device)
+    _prepare(job)
     display = _Display(job.study)
     with display.bar, alone(job.directory) as logs:
         display.show("starting")
@@ -34,6 +33,34 @@ def run(job: Job) -> Path:
             pass
     display.tell(f"{job.study}: results are in {path}")
     return path
+
+
+def profile(job: Job) -> None:
+    """Print where the time of the job's one point goes. It takes its turn among the timings."""
+    _prepare(job)
+    with alone(job.directory) as logs:
+        log, (pipe, workers_end) = logs / "profile.log", processes.CONTEXT.Pipe(duplex=False)
+        worker = processes.start(
+            job.project, f"{__package__}.profiling:work", job, workers_end, log
+        )
+        workers_end.close()
+        try:
+            while isinstance(message := pipe.recv(), messages.Note):
+                print(message.text, flush=True)
+        except EOFError:
+            worker.join()
+            message = messages.Failed(f"the worker ended with code {worker.exitcode}; see {log}")
+        finally:
+            worker.kill()
+            worker.join()
+    if isinstance(message, messages.Failed):
+        raise StudyError(f"{job.study}: {message.message}")
+
+
+def _prepare(job: Job) -> None:
+    if job.run in job.project.committed_runs:
+        raise StudyError(f"{job.directory} holds committed results: choose another run")
+    processes.start_server(processes.FOR_MEASURING, job.scale.device)
 
 
 @contextmanager
@@ -80,7 +107,7 @@ def _time_left(seconds: float | None) -> str:
 
 def _attempt(job: Job, lost: Lost, log: Path, display: _Display) -> Path | None:
     """Follow one worker. If a peer or a lack of memory ends it, add to `lost` and return None."""
-    known = loading.packages_by_module(), provenance.KNOWN.copy()
+    known = loading.packages_by_module(), provenance.KNOWN.copy(), dict(os.environ)
     pipe, workers_end = processes.CONTEXT.Pipe(duplex=False)
     worker = processes.start(
         job.project, f"{__package__}.worker:work", job, lost, *known, workers_end, log

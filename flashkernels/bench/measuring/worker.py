@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -27,7 +28,8 @@ from flashkernels.bench.measuring.measure import Measurement, is_out_of_memory
 from flashkernels.bench.measuring.messages import WHOLE_POINT, Lost
 from flashkernels.bench.measuring.progress import Forecast, summary
 from flashkernels.bench.measuring.timing import Stopwatch
-from flashkernels.bench.study import OWN, Case, Method, Row, Source, StudyError, first_line
+from flashkernels.bench.provenance import Provenance
+from flashkernels.bench.study import OWN, PEER, Case, Method, Row, Source, StudyError, first_line
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -58,10 +60,14 @@ def work(
     lost: Lost,
     packages: Mapping[str, Sequence[str]],
     fingerprints: Mapping[bytes, str],
+    environment: Mapping[str, str],
     pipe: Connection,
     log: Path,
 ) -> None:
-    """Measure what is missing, and join the shards. All output goes to the file `log`."""
+    """Measure what is missing, and join the shards. All output goes to the file `log`.
+
+    The `environment` is the supervisor's, to which no import has added.
+    """
     provenance.KNOWN.update(fingerprints)
     gc.freeze()  # so that no collection walks, and copies, what the server has imported
     try:
@@ -69,23 +75,39 @@ def work(
         folders = [users.file_of(named).parent for named in job.add]
         ignored = [job.directory.parent, job.project.root / "results", job.project.settings_file]
         ignored += [job.file.path] if job.file else []
-        _Sweep(job, pipe, Loaded(job.project, packages, folders, ignored)).run(lost)
+        declared = Provenance.of(job.project, job.files, job.variables, environment)
+        loaded = Loaded(job.project, packages, folders, ignored, declared, environment)
+        with loaded.reads.watching():
+            _Sweep(job, pipe, loaded, declared, environment).run(lost)
     except Exception as error:
-        message = f"{type(error).__name__}: {first_line(error)}"
-        if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            error = unwritable(error.filename or "a file", error)
-        if isinstance(error, StudyError):
-            message = str(error)
-        if not isinstance(error, StudyError) or error.__cause__:
-            with suppress(OSError):
-                traceback.print_exc()
-            message += f". The traceback is in {log}"
-        pipe.send(messages.Failed(message))
+        pipe.send(failure(error, log))
+
+
+def failure(error: Exception, log: Path) -> messages.Failed:
+    """What the user is told of the error that is being handled."""
+    message = f"{type(error).__name__}: {first_line(error)}"
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        error = unwritable(error.filename or "a file", error)
+    if isinstance(error, StudyError):
+        message = str(error)
+    if not isinstance(error, StudyError) or error.__cause__:
+        with suppress(OSError):
+            traceback.print_exc()
+        message += f". The traceback is in {log}"
+    return messages.Failed(message)
 
 
 class _Sweep:
-    def __init__(self, job: Job, pipe: Connection, loaded: Loaded) -> None:
+    def __init__(
+        self,
+        job: Job,
+        pipe: Connection,
+        loaded: Loaded,
+        declared: Provenance,
+        environment: Mapping[str, str],
+    ) -> None:
         self._job, self._pipe, self._loaded = job, pipe, loaded
+        self._called: set[str] = set()  # the methods, at this point
         self._plan, self._added = plan(job), users.load(job.add)
         for note in self._plan.notes:
             pipe.send(messages.Note(note))
@@ -93,11 +115,15 @@ class _Sweep:
         machine = {"device_name": stopwatch.device_name, "device_type": stopwatch.device.type}
         if job.file:
             machine["data_file"] = job.file.path.name
-        self._records = records.Records(job.project, job.directory, job.settings, machine)
+        self._records = records.Records(
+            job.project, job.directory, job.settings, machine, declared, environment
+        )
 
     def run(self, lost: Lost) -> None:
         job, send, commit = self._job, self._pipe.send, provenance.commit(self._job.project)
         tasks = [(point, seed) for point in self._plan.points for seed in job.seeds]
+        if job.force and not lost:  # a restarted worker keeps what the first one measured
+            self._tell_of(self._records.forget((asdict(point), seed) for point, seed in tasks))
         missing = {
             number: records.label(asdict(point))
             for number, (point, seed) in enumerate(tasks)
@@ -108,28 +134,63 @@ class _Sweep:
             send(messages.Starting(number, len(tasks), label, forecast.seconds_left()))
             (point, seed), started = tasks[number], time.perf_counter()
             rows = self._measure(point, seed, lost.get(number, {}))
+            for other in range(seed + 1, seed + 1 + job.extra_seeds):
+                self._check_at(point, other, rows)
             shared = {"commit": commit, "point_seconds": time.perf_counter() - started}
             self._records.add(
                 asdict(point), seed, [x | shared for x in rows], self._loaded.so_far()
             )
             forecast.finish_one(time.perf_counter() - started)
             send(messages.Measured(summary(rows), forecast.seconds_left()))
-        if kept := self._records.join():
-            send(messages.Note(f"{job.study}: the rows that these replace are kept in {kept}"))
+        self._tell_of(self._records.join())
         if unknown := set(job.only) - {row["method"] for row in self._records.rows()}:
             raise StudyError(f"no point has the method {min(unknown)!r}. The others were measured")
         send(messages.Done(self._records.joined))
 
+    def _tell_of(self, kept: Path | None) -> None:
+        if kept:
+            note = f"{self._job.study}: the rows that these replace are kept in {kept}"
+            self._pipe.send(messages.Note(note))
+
+    def _case(self, point: Any, seed: int) -> Case:
+        self._called.clear()
+        case = self._chosen(self._plan.case(point, seed, self._stopwatch.device))
+        return users.joined(case, self._added, self._stopwatch.device)
+
+    def _measurement(self, case: Case, smaller: Sequence[Row] = ()) -> Measurement:
+        scale = self._job.scale
+        limits = scale.seconds_per_method, scale.seconds_per_call, scale.seconds_to_compile
+        return Measurement(case, self._stopwatch, *limits, self._watch, smaller)
+
+    def _check_at(self, point: Any, seed: int, rows: Sequence[Row]) -> None:
+        """Call the kernels under test at another seed, untimed. Worse errors go into the rows."""
+        tested = {x["method"]: x for x in rows if x["role"] != PEER and x["status"] == "ok"}
+        if not tested:
+            return
+        try:
+            case = self._case(point, seed)
+            methods = [
+                replace(x, call=x.variants.get(tested[x.name].get("variant", ""), x.call))
+                for x in case.methods
+                if x.name in tested
+            ]
+            checked = self._measurement(replace(case, methods=methods, timed=False)).rows({})
+        except StudyError as error:
+            raise StudyError(f"with seed={seed}, {error}") from error.__cause__
+        for again in checked:
+            row = tested[again["method"]]
+            for name in (name for name in again if name.startswith("error_")):
+                row[name] = np.maximum(again[name], row.get(name, again[name])).tolist()
+
     def _measure(self, point: Any, seed: int, lost: Mapping[str, Row]) -> list[Row]:
         """A point's rows: one for each method, or just one if its inputs do not fit in memory."""
-        (*series, _), scale, earlier = self._job.axes, self._job.scale, self._records.rows()
+        (*series, _), earlier = self._job.axes, self._records.rows()
         leader = next((row["method"] for row in earlier if row["role"] == OWN), "every method")
         whole = {"method": leader, "role": OWN, "status": "out_of_memory"}
         if WHOLE_POINT in lost:
             return [whole | lost[WHOLE_POINT]]
         try:
-            case = self._chosen(self._plan.case(point, seed, self._stopwatch.device))
-            case = users.joined(case, self._added, self._stopwatch.device)
+            case = self._case(point, seed)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -140,8 +201,7 @@ class _Sweep:
             if all(row[axis] == getattr(point, axis) for axis in series)
             and (row["operations"] or 0) <= case.operations
         ]
-        limits = scale.seconds_per_method, scale.seconds_per_call, scale.seconds_to_compile
-        return Measurement(case, self._stopwatch, *limits, self._watch, smaller).rows(lost)
+        return self._measurement(case, smaller).rows(lost)
 
     def _chosen(self, case: Case) -> Case:
         """With the methods that `only` names. A point may lack some, but not all."""
@@ -158,8 +218,11 @@ class _Sweep:
     @contextmanager
     def _watch(self, method: Method, seconds: float) -> Iterator[None]:
         self._pipe.send(messages.Calling(method.name, None if method.ours else seconds))
+        is_first = method.name not in self._called
+        self._called.add(method.name)
         try:
-            yield
+            with self._loaded.reads.watching(is_first):  # so that no sample pays for it
+                yield
         except Exception as error:
             self._loaded.note_failure(error)
             if torch.cuda.is_initialized() and not method.ours:

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -33,8 +35,8 @@ class Plan:
     """
 
     def __init__(self, project: Project, options: Mapping[str, Any], words: Sequence[str]) -> None:
-        if unknown := sorted(options.keys() - {"run", "scale"}):
-            raise StudyError(f"--config takes run and scale, not {', '.join(unknown)}")
+        if unknown := sorted(options.keys() - {"run", "scale", "force"}):
+            raise StudyError(f"--config takes run, scale and force, not {', '.join(unknown)}")
         committed, scales = project.committed_runs, project.names("scale")
         self.scale = committed.get(options.get("run", "")) or options.get("scale")
         self.scale = self.scale or config.default_scale()
@@ -42,6 +44,11 @@ class Plan:
             raise StudyError(f"scale must be one of {', '.join(scales)}, not {self.scale!r}")
         self.project, self.run = project, _run_name(options.get("run", self.scale), words)
         self.directory, self.is_committed = Path("results", self.run), self.run in committed
+        if (force := str(options.get("force", False)).lower()) not in ("true", "false"):
+            raise StudyError(f"force must be true or false, not {options['force']!r}")
+        self._is_forced = force == "true"
+        if self._is_forced and self.is_committed:
+            raise StudyError(f"{self.directory} holds committed results: choose another run")
 
         names = project.names("study")
         measured = [study for study in names if self.parquet(study).exists()]
@@ -66,18 +73,22 @@ class Plan:
     def sweep(self, study: str) -> str:
         """A change to this reruns the study."""
         job = self.job(study)
-        return json.dumps([job.settings, job.points(), job.seeds])
+        declared = [*(provenance.name_of(x, self.project) for x in job.files), *job.variables]
+        return json.dumps([job.settings, job.points(), job.seeds, *declared])
 
     def is_stale(self, study: str) -> bool:
+        """A committed result is judged by its files alone."""
         rows = records.read_quietly(self.parquet(study))
-        if not rows or not rows[0].get("sources"):
+        used = Provenance.of_row(rows[0] if rows else {})
+        if used.change(self.project, not self.is_committed):
             return True
-        return Provenance.of_row(rows[0]).change(self.project, not self.is_committed) is not None
+        return not self.is_committed and not used.holds_in(os.environ)
 
     def withdraw_stamps(self) -> None:
-        """Of each study whose file, or anything that it loaded, has changed in content."""
+        """Of each study that is forced, or whose file, or anything that it used, has changed."""
         for study in (x for x in self.studies if not self.is_committed and self.stamp(x).exists()):
-            if self.stamp(study).read_text() != self._checksum(study) or self.is_stale(study):
+            is_replaced = self.stamp(study).read_text() != self._checksum(study)
+            if self._is_forced or is_replaced or self.is_stale(study):
                 self.stamp(study).unlink()
 
     def begin(self, to_measure: Sequence[str]) -> None:
@@ -89,7 +100,7 @@ class Plan:
         rehearsal.run(jobs)
 
     def measure(self, study: str) -> None:
-        supervisor.run(self.job(study))
+        supervisor.run(replace(self.job(study), force=self._is_forced))
         files.write(self.stamp(study), self._checksum(study))
         self.is_stale(study)  # which finds its files' fingerprints, for the jobs that follow
 

@@ -9,7 +9,8 @@ import torch
 from flashkernels.bench import Case, Challenge, Method
 
 DIMENSIONS = 32
-TOLERANCE = 1e-3  # the kernel's contract. A larger error fails the run
+# The kernel's contract, as a share of the largest result. A larger error fails the run.
+TOLERANCE = 1e-5
 
 
 @dataclass
@@ -23,10 +24,11 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     generator = torch.Generator().manual_seed(seed)
     x, y = torch.randn(2, point.n, DIMENSIONS, generator=generator).to(device)
     expected = torch.cdist(x.double(), y.double()).square()
+    allowed = TOLERANCE * float(expected.abs().max())
 
     def errors(distances: torch.Tensor) -> dict[str, float]:
         worst = float((distances - expected).abs().max())
-        return {"error_max": worst, "error_contract": worst / TOLERANCE}
+        return {"error_max": worst, "error_contract": worst / allowed}
 
     return Case(
         methods=[
