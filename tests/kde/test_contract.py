@@ -234,11 +234,13 @@ def test_tuning_changes_no_contract(triton_device, d, tuning):
     check_score(data, queries, 1.0, "float32", _tuning=tuning)
 
 
+@pytest.mark.own_tiers
 @checks
 @pytest.mark.parametrize("d", [1, 16])
 def test_queries_in_several_batches(triton_device, monkeypatch, check, d):
     from flashkernels._pairs.sums.gpu import parts
 
+    monkeypatch.setattr("flashkernels._pairs.sums.gpu.one_launch.MOST_PAIRS", 0)
     monkeypatch.setattr(parts, "PARTIAL_BYTES", 1)
     monkeypatch.setattr(parts, "_over_all", parts._over_all.__wrapped__)
     check(mixture(530, d, triton_device), mixture(530, d, triton_device), 1.0, "float32")

@@ -341,6 +341,14 @@ def test_the_bandwidths_gradient_beside_a_far_crowd(monkeypatch, device, schedul
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=0)
 
 
+def test_a_sample_without_neighbours_stays_where_it_is(monkeypatch, device):
+    monkeypatch.setattr(near_tiles, "_is_worth_a_try", lambda *_: True)
+    # Beside a tight tile, a wide one's samples are rounded twice on their way to its centre.
+    data = torch.cat([-9000 * torch.rand(128, 1), torch.rand(128, 1)]).double().to(device) * 1.01
+    moved = kde.debias(data, 1.0, precision="float32", _tuning=Tuning(schedule="near_tiles"))
+    assert_within(moved, reference.debias(data, 1.0), 1e-4)
+
+
 def test_the_grid_leaves_out_a_samples_mirror_image(device):
     data = torch.rand(40, 1, device=device)
     options = {"bounds": (0, 1), "_tuning": Tuning(schedule="grid")}

@@ -218,7 +218,7 @@ def _trusted(
     offset: Tensor | None,
     farthest: float,
 ) -> Tensor:
-    """`offset` is the length of the mean one, and `farthest` bounds the samples' radius."""
+    """`offset` is the length of the mean one, and `farthest` bounds every point's radius."""
     if problem.reduction.kernel in COMPACT:
         return (_edge_error(rounding, problem, radius) <= EDGE_SHIFT) & ~log_sum.isnan()
     if problem.purpose.use == "pull":
@@ -235,9 +235,11 @@ def _trusted(
 
     if problem.reduction.includes_own_term:
         error = _shift_error(rounding, problem, radius)
-        # A sample with next to no neighbours barely moves, however wrong their terms are.
+        # A sample with next to no neighbours barely moves, however wrong their terms are. Its own
+        # term can still displace it, where a tier rounds a query and a sample differently.
         neighbours = log_sum.abs() + error
-        return unclipped & (error * (8 * neighbours).clamp(max=1) <= SHIFT)
+        error = (error * (8 * neighbours).clamp(max=1)).maximum(rounding.displacement(radius))
+        return unclipped & (error <= SHIFT)
 
     # A gradient's terms are offsets, which err by the displacement however short they are.
     reach = (2 * depth).sqrt().clamp(min=_is_pulled_back(problem))
