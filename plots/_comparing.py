@@ -1,5 +1,7 @@
 """How we stand against the peers, in words that stay true whichever way the numbers fall."""
 
+from typing import NamedTuple
+
 import pandas as pd
 
 from flashkernels.bench import results, text
@@ -11,6 +13,12 @@ LIMITS = ("one product", "plain read", "memory traffic", "exp2 alone", "product 
 TOLERANCE = 1e-3  # of a log-density: a peer within it is as accurate as our contract
 
 
+class Comparison(NamedTuple):
+    ratio: Ratio  # the rival's time over ours
+    rival: str
+    marks: str  # of both rows
+
+
 def peers(point: pd.DataFrame) -> pd.DataFrame:
     return others(point[~point["method"].isin(LIMITS)])
 
@@ -19,32 +27,37 @@ def accurate_peers(point: pd.DataFrame) -> pd.DataFrame:
     return peers(point[point["error_p99"] <= TOLERANCE])
 
 
+def compared(point: pd.DataFrame, rival: str, ours: str | None = None) -> Comparison | None:
+    ratio = speedup(point, rival, ours)
+    return Comparison(ratio, rival, text.ratio_marks(point, rival, ours)) if ratio else None
+
+
 def against(
     point: pd.DataFrame, rivals: pd.DataFrame, ours: str | None = None
-) -> tuple[Ratio, str] | None:
-    """The time of the fastest of these rivals over ours, and its name."""
+) -> Comparison | None:
+    """With the fastest of these rivals."""
     best = fastest(rivals)
-    ratio = best and speedup(point, best.method, ours)
-    return (ratio, best.method) if ratio else None
+    return best and compared(point, best.method, ours)
 
 
-def in_words(ratio: Ratio, rival: str) -> str:
-    """To follow "ours is"."""
+def in_words(found: Comparison, rival: str | None = None) -> str:
+    """To follow "ours is". The rival may be given another name."""
+    ratio, rival = found.ratio, rival or found.rival
     if ratio.low is not None and ratio.high is not None and ratio.low <= 1 <= ratio.high:
-        return f"level with {rival}"
+        return f"level{found.marks} with {rival}"
     if ratio.value >= 1:
-        return f"{text.ratio(ratio)} as fast as {rival}"
-    return f"{text.digits(1 / ratio.value)}{text.TIMES} slower than {rival}"
+        return f"{text.ratio(ratio, marks=found.marks)} as fast as {rival}"
+    return f"{text.digits(1 / ratio.value)}{text.TIMES}{found.marks} slower than {rival}"
 
 
 def finding(rows: pd.DataFrame, ours: str | None = None, subject: str = "Ours") -> dict[str, str]:
     """A caption's first sentence: how often we lead, and our worst point."""
     rows = results.first_seed(rows)
     found = (against(x, peers(x), ours) for _, x in rows.groupby(results.points(rows)))
-    ratios = sorted(filter(None, found), key=lambda pair: pair[0].value)
+    ratios = sorted(filter(None, found), key=lambda x: x.ratio.value)
     if not ratios:
         return {}
-    wins, worst = sum(ratio.value > 1 for ratio, _ in ratios), in_words(*ratios[0])
+    wins, worst = sum(x.ratio.value > 1 for x in ratios), in_words(ratios[0])
     if len(ratios) == 1:
         return {"finding": f"{subject} is {worst}."}
     every = "both" if wins == 2 else f"all {wins}"

@@ -16,7 +16,7 @@ from flashkernels.bench import StudyError, results, tables, text
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import claims, report
 from plots import OURS
-from plots._comparing import in_words
+from plots._comparing import compared, in_words
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = Project(ROOT)
@@ -55,7 +55,7 @@ def _block(name: str) -> str:
     if (rows := _rows(run, study)) is None:
         return f"`results/{run}/` has no measurement of this study.\n"
     stale = ", with code that has changed since" * _facts(run, study)["stale"]
-    table = tables.markdown(report.build(PROJECT, rows).table)
+    table = tables.markdown(report.build(PROJECT, rows).table, "; ".join(report.conditions(rows)))
     return f"On {rows['device_name'].iloc[0]}{stale}:\n\n{table}"
 
 
@@ -72,11 +72,11 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
     sides = [list(np.atleast_1d(side)) for side in (claim.of or OURS, claim.over)]
     (ours,), named = sorted(sides, key=lambda side: not side[0].startswith((OURS, "KernelDensity")))
     theirs = results.fastest(point[point["method"].isin(named)])
-    ratio = theirs and results.speedup(point, theirs.method, ours)
+    found = theirs and compared(point, theirs.method, ours)
     is_stale = _facts(run, study)["stale"]
     if is_stale and not {ours, *named} <= set(point["method"]):  # the claim is newer than the run
         return None
-    if ratio is None or point["config"].nunique() != 1:
+    if found is None or point["config"].nunique() != 1:
         raise StudyError(f"{run}/{study} has no one time of {named} at {claim.at}")
     own = results.find(point, ours)
     if "error_p99" in rows:
@@ -92,7 +92,7 @@ def _headline(claim: claims.Claim) -> dict[str, str] | None:
         "Task": str(claim.headline),
         "Device": device + " (earlier code)" * is_stale,
         "Our time": text.time(own),
-        "Ours is": in_words(ratio, theirs.method) + text.NOISY * theirs.noisy,
+        "Ours is": in_words(found),
         "Our error against theirs": errors,
     }
 

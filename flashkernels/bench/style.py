@@ -3,7 +3,8 @@
 import colorsys
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,13 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, NullLocator
+from matplotlib.text import Text
+from matplotlib.ticker import NullFormatter, NullLocator, PercentFormatter
 
 from flashkernels.bench import labels, text
-from flashkernels.bench.results import leader, methods_that_ran, ours, speedup
+from flashkernels.bench.rates import with_rates
+from flashkernels.bench.results import leader, methods_that_ran, ours, require_one_point, speedup
+from flashkernels.bench.study import StudyError
 
 WIDTH = 6.6  # of the paper's text, in inches
 
@@ -27,6 +31,15 @@ _COLOURS = (
     *("#882255", "#332288", "#999933", "#EE3377", "#44AA99"),
 )
 _MARKERS = "oDvXs^P<>d"
+_NOTE_WIDTH = 118  # characters in a line under a figure
+_QUANTITIES = {
+    "gbps": "GB/s",
+    "tflops": "TFLOP/s",
+    "host_share": "host's share",
+    "device_ms": "device time (ms)",
+    "wall_ms": "wall time (ms)",
+}
+_CEILINGS = {"ceiling_tflops": ("float32", "-"), "ceiling_half_tflops": ("float16", "--")}
 
 _fixed: dict[str, tuple[str, str]] = {}
 _chosen: dict[str, tuple[str, str]] = {}  # for the present figure
@@ -100,21 +113,69 @@ def time_bars(rows: pd.DataFrame) -> list[Any]:
     ]
 
 
+def mark(
+    axes: Axes, xs: Iterable[Any], ys: Iterable[Any], marks: Iterable[str], colour: str = "black"
+) -> None:
+    """Write each point's `text.marks` at its upper right. `finish` adds their key."""
+    for x, y, own in zip(xs, ys, marks, strict=True):
+        if own and pd.notna(x) and pd.notna(y):
+            axes.annotate(
+                own, (x, y), (2.5, 2), textcoords="offset points", color=colour, size=7, zorder=5,
+                in_layout=False,
+            )  # fmt: skip
+
+
+def draw(
+    axes: Axes, rows: pd.DataFrame, x: str, y: str, marks: str | None = None, **keywords: Any
+) -> None:
+    """One column against another, for each method. Times have their intervals.
+
+    Each point has its row's marks, or those in the column `marks`. The keywords are `errorbar`'s.
+    """
+    found = np.array(text.marks_of_each(rows) if marks is None else rows[marks], object)
+    if marks is None and "time_ms" not in (x, y) and any(n.startswith("error_") for n in (x, y)):
+        found[:] = [text.WRONG * (text.WRONG in own) for own in found]  # the others are of times
+    for method in methods_that_ran(rows):
+        own = rows[is_own := (rows["method"] == method).to_numpy()]
+        x_bars, y_bars = (time_bars(own) if name == "time_ms" else None for name in (x, y))
+        chosen = look(method) | keywords
+        axes.errorbar(own[x], own[y], y_bars, x_bars, **chosen)  # with a gap where a value is null
+        mark(axes, own[x], own[y], found[is_own], chosen["color"])
+
+
 def sweep(
     axes: Axes,
     rows: pd.DataFrame,
     axis: str,
     label: str,
     column: str = "time_ms",
-    quantity: str = "time (ms)",
+    quantity: str | None = None,
+    marks: str | None = None,
 ) -> None:
-    """A column against a sweep axis, on log scales, for each method. Times have their intervals."""
-    for method in methods_that_ran(rows):
-        own = rows[rows["method"] == method]  # points without a time stay in, as gaps in the line
-        bars = time_bars(own) if column == "time_ms" else None
-        axes.errorbar(own[axis], own[column], bars, **look(method))
-    axes.set(xscale="log", yscale="log", xlabel=label, ylabel=quantity)
+    """A column against a sweep axis, as `draw` shows it, on log scales.
+
+    Besides the rows' own, the column may be `gbps`, `tflops` or `host_share`. A share, and a count
+    of launches or waits, has a linear scale. The rows at each value of the axis must be one point.
+    """
+    for _, point in rows.groupby(axis):
+        require_one_point(point)
+    rows = rows if column in rows else with_rates(rows)
+    draw(axes, rows, axis, column, marks)
+    axes.set(xscale="log", xlabel=label)
+    measure_axis(axes.yaxis, rows, column, quantity)
     ticks(axes, sorted(set(rows[axis])))
+
+
+def measure_axis(axis: Axis, rows: pd.DataFrame, column: str, quantity: str | None = None) -> None:
+    """The scale and the label that suit a column, once it has been drawn."""
+    name = "x" if axis is axis.axes.xaxis else "y"
+    known = _QUANTITIES | {"time_ms": f"{text.time_name(rows)} (ms)"}
+    axis.set_label_text(known.get(column, column) if quantity is None else quantity)
+    if column == "host_share":
+        axis.axes.set(**{f"{name}lim": (-0.05, 1.05)})
+        axis.set_major_formatter(PercentFormatter(1))
+    elif column not in ("launches", "waits") and rows[column].astype(float).gt(0).any():
+        axis.axes.set(**{f"{name}scale": "log"})
 
 
 def speedups(axes: Axes, rows: pd.DataFrame, axis: str, label: str, named: bool = False) -> None:
@@ -133,13 +194,73 @@ def speedups(axes: Axes, rows: pd.DataFrame, axis: str, label: str, named: bool 
         if named:
             del own["label"]
         axes.errorbar(list(found), middle, [middle - low, high - middle], **own)
+        marks = [text.ratio_marks(points[x], method, first) for x in found]
+        mark(axes, found, middle, marks, own["color"])
         ends.append(labels.Named(0, middle[-1], method, own["color"]))
         values += list(middle)
-    axes.set(xscale="log", xlabel=label, ylabel="time over ours")
+    axes.set(xscale="log", xlabel=label, ylabel=f"{text.time_name(rows)} over ours")
     ticks(axes, sorted(points))
     ratio_axis(axes.yaxis, min(*values, 0.8) / 1.2, max(*values, 2) * 1.2, _LARGEST_RATIO)
     if named:
         labels.at_line_ends(axes, ends)
+
+
+def speedups_by_point(axes: Axes, points: Sequence[tuple[str, pd.DataFrame]]) -> None:
+    """The same along the x axis, with a line of the y axis for each label and its point."""
+    rows = pd.concat(point for _, point in points)
+    first = leader(rows)
+    for method in (name for name in methods_that_ran(rows) if name != first):
+        own = look(method) | {"linestyle": ""}
+        for place, (_, point) in enumerate(points):
+            if ratio := speedup(point, method, first):
+                value, low, high = (x or ratio.value for x in ratio)
+                axes.errorbar(value, place, xerr=[[value - low], [high - value]], **own)
+                mark(axes, [value], [place], [text.ratio_marks(point, method, first)], own["color"])
+    axes.axvline(1, color=look(first)["color"], linewidth=1)
+    axes.set(xscale="log", xlabel=f"{text.time_name(rows)} over ours (above 1, ours is faster)")
+    ratio_axis(axes.xaxis, *axes.get_xlim())
+    name_points(axes, [label for label, _ in points])
+
+
+def name_points(axes: Axes, names: Sequence[str]) -> None:
+    """Label the places 0, 1, 2 and so on of the y axis, from the top."""
+    axes.set_yticks(range(len(names)), names, size=7, parse_math=False)
+    axes.set_ylim(len(names) - 0.5, -0.7)
+
+
+def roofline(axes: Axes, rows: pd.DataFrame) -> None:
+    """Each row's TFLOP/s against its operations per byte, under its device's measured ceilings."""
+    best = rows.reindex(columns=["ceiling_gbps", *_CEILINGS]).astype(float).max()
+    if best[["ceiling_gbps", "ceiling_tflops"]].isna().any():
+        raise StudyError(
+            "a roofline needs the columns ceiling_gbps and ceiling_tflops, which are empty in "
+            "these results, as in all that were recorded before format 3. Measure the study "
+            "again, or leave the roofline out"
+        )
+    if len(devices := rows["device_name"].unique()) > 1:
+        raise StudyError(f"a roofline is of one device: select {' or '.join(devices)}")
+    rows = with_rates(rows).dropna(subset=["gbps", "tflops"])
+    if rows.empty:
+        raise StudyError("a roofline needs times, and a Case with operations and bytes above 0")
+    rows = rows.assign(intensity=rows["operations"] / rows["bytes"])
+    draw(axes, rows, "intensity", "tflops", linestyle="")
+
+    slope, peaks = best["ceiling_gbps"] / 1e3, best[list(_CEILINGS)].dropna()  # in TB/s and TFLOP/s
+    corners = [*rows["intensity"], *peaks / slope]
+    left, right = min(corners) / 4, max(corners) * 4
+    for column, peak in peaks.items():
+        kind, line = _CEILINGS[str(column)]
+        roof = [left, peak / slope, right], [left * slope, peak, peak]
+        axes.plot(*roof, line, color="#555555", linewidth=1)
+        axes.annotate(
+            f"{kind} product, {text.digits(peak)} TFLOP/s", (right, peak), (0, 3),
+            textcoords="offset points", ha="right", color="#555555", size=7,
+        )  # fmt: skip
+    axes.set(xscale="log", yscale="log", xlim=(left, right))
+    axes.set_ylim(top=2 * axes.get_ylim()[1])  # room for the highest ceiling's name
+    axes.set(xlabel="operations per byte", ylabel="TFLOP/s")
+    copy = text.digits(best["ceiling_gbps"])
+    axes.set_title(f"Roofline: the slope is a large copy's {copy} GB/s", loc="left")
 
 
 def ratio_axis(axis: Axis, low: float, high: float, cut_off: float = math.inf) -> None:
@@ -156,9 +277,16 @@ def ratio_axis(axis: Axis, low: float, high: float, cut_off: float = math.inf) -
     axis.set_gid("ratio")
 
 
-def ratio_map(axes: Axes, ratios: pd.DataFrame, colours: str = "vlag_r") -> None:
-    """A heat map of ratios, by default blue above 1 and red below, with the first row lowest."""
+def ratio_map(
+    axes: Axes, ratios: pd.DataFrame, colours: str = "vlag_r", marks: pd.DataFrame | None = None
+) -> None:
+    """A heat map of ratios, by default blue above 1 and red below, with the first row lowest.
+
+    `marks` has each cell's `text.ratio_marks`.
+    """
     cells = ratios.map(lambda x: "" if pd.isna(x) else text.digits(x) + text.TIMES)
+    if marks is not None:
+        cells += marks.reindex_like(cells).fillna("")
     sns.heatmap(
         ratios.rename(index=_short, columns=_short),
         annot=cells.to_numpy(), fmt="", annot_kws={"size": 7.5},
@@ -176,7 +304,7 @@ def ticks(axes: Axes, values: Sequence[int]) -> None:
 
 
 def finish(figure: Figure, note: str) -> None:
-    """Settle the log axes, and add one legend and a note on where the results came from."""
+    """Settle the log axes, and add one legend, the marks' key, and a note on the results."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         if axes.get_yscale() == "log" and axes.yaxis.get_gid() != "ratio":
@@ -190,7 +318,14 @@ def finish(figure: Figure, note: str) -> None:
         )
         for label in legend.get_texts():
             label.set_parse_math(False)
-    figure.supxlabel(note, x=0.995, ha="right", fontsize=7, color="#555555", parse_math=False)
+    written = [x.get_text() for x in figure.findobj(Text)]
+    note = "; ".join(filter(None, [note, *text.key(written, note)]))
+    lines = textwrap.wrap(note, _NOTE_WIDTH, break_on_hyphens=False)
+    # The figure grows by the further lines, so that names placed beside its points stay apart.
+    figure.set_figheight(figure.get_figheight() + 0.115 * len(lines[1:]))
+    figure.supxlabel(
+        "\n".join(lines), x=0.995, ha="right", fontsize=7, color="#555555", parse_math=False
+    )
 
 
 def _show_two_powers_of_ten(axes: Axes) -> None:

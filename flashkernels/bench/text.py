@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flashkernels.bench.results import find, leader, others, speedup, timed, wrongness
+from flashkernels.bench.results import (
+    find,
+    leader,
+    others,
+    require_one_point,
+    speedup,
+    timed,
+    wrongness,
+)
 from flashkernels.bench.statistics import Ratio
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -43,10 +51,20 @@ def _marks_of(row: Any) -> list[str]:
     return [mark for mark in applies if applies[mark]]
 
 
-def key(shown: Iterable[object]) -> list[str]:
-    """Each mark that occurs in these texts, with its meaning."""
-    characters = set("".join(map(str, shown)))
-    return [f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in characters]
+def marks_of_each(rows: pd.DataFrame) -> list[str]:
+    return [marks(row) for row in rows.itertuples()]
+
+
+def ratio_marks(point: pd.DataFrame, method: str, over: str | None = None) -> str:
+    """Those of `results.speedup` with the same arguments."""
+    require_one_point(point)
+    return marks(find(point, method), find(point, over or leader(point)))
+
+
+def key(shown: Iterable[object], note: str = "") -> list[str]:
+    """Each mark that occurs in these texts, with its meaning, unless the note explains it."""
+    unexplained = set("".join(map(str, shown))) - set(note)
+    return [f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in unexplained]
 
 
 def digits(value: float) -> str:
@@ -59,12 +77,22 @@ def duration(ms: float) -> str:
 
 
 def time(row: Any) -> str:
-    """A row's, marked if it is noisy."""
-    return NOTHING if pd.isna(row.time_ms) else duration(row.time_ms) + NOISY * bool(row.noisy)
+    """A row's, with its marks."""
+    return NOTHING if pd.isna(row.time_ms) else duration(row.time_ms) + marks(row)
 
 
-def megabytes(count: float) -> str:
-    return NOTHING if math.isnan(count) else f"{digits(count / 1e6)} MB"
+def time_name(rows: pd.DataFrame) -> str:
+    """What a label calls these rows' `time_ms`."""
+    return "device time" if "timer" in rows and rows["timer"].eq("device").any() else "time"
+
+
+def count(value: float) -> str:
+    """Of launches or waits, which may be an average over calls."""
+    return NOTHING if pd.isna(value) else f"{value:,.1f}".removesuffix(".0")
+
+
+def megabytes(size: float) -> str:
+    return NOTHING if math.isnan(size) else f"{digits(size / 1e6)} MB"
 
 
 def percent(share: float) -> str:
@@ -79,17 +107,17 @@ def error(value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-").replace("e+00", "").replace("e+0", "e")
 
 
-def ratio(value: Ratio, interval: bool = False) -> str:
-    bare = f"{digits(value.value)}{TIMES}"
+def ratio(value: Ratio, interval: bool = False, marks: str = "") -> str:
+    bare = f"{digits(value.value)}{TIMES}{marks}"
     if interval and value.low is not None and value.high is not None:
         return f"{bare} ({digits(value.low)} to {digits(value.high)})"
     return bare
 
 
-def multiple(point: pd.DataFrame, method: str, of: str | None = None) -> str:
-    """One method's time over another's, by default the leader's, with its interval."""
+def multiple(point: pd.DataFrame, method: str, of: str | None = None, interval: bool = True) -> str:
+    """One method's time over another's, by default the leader's, with the marks of both."""
     value = speedup(point, method, of)
-    return "not measured" if value is None else ratio(value, interval=True)
+    return ratio(value, interval, ratio_marks(point, method, of)) if value else "not measured"
 
 
 def point(values: Mapping[str, object]) -> str:
@@ -106,6 +134,7 @@ def series(items: Sequence[str]) -> str:
 
 def time_cell(point: pd.DataFrame, method: str) -> str:
     """A time, with its ratio to the leader's; or why there is none."""
+    require_one_point(point)
     row = find(point, method)
     if row is None:
         status = point.loc[point["method"] == method, "status"]
@@ -114,16 +143,19 @@ def time_cell(point: pd.DataFrame, method: str) -> str:
             if status.empty or status.iloc[0] == "unsupported"
             else status.iloc[0].replace("_", " ")
         )
-    slower = None if method == leader(point) else speedup(point, method)
-    return time(row) + (f" ({ratio(slower)})" if slower else "")
+    first = leader(point)
+    if method == first or (slower := speedup(point, method, first)) is None:
+        return time(row)
+    return f"{time(row)} ({ratio(slower, marks=marks(row, find(point, first)))})"
 
 
 def standing(point: pd.DataFrame) -> str:
     """A clause on our time at one point, and every peer's as a multiple of it."""
+    require_one_point(point)
     own = None if point.empty else find(point, leader(point))
     if own is None:
         return "ours did not finish"
-    ratios = {peer: speedup(point, peer) for peer in others(timed(point))["method"]}
-    peers = [f"{peer} takes {ratio(x, interval=True)}" for peer, x in ratios.items() if x]
-    clause = f"{own.method} takes {duration(own.time_ms)}"
+    raced = [peer for peer in others(timed(point))["method"].unique() if speedup(point, peer)]
+    peers = [f"{peer} takes {multiple(point, peer)}" for peer in raced]
+    clause = f"{own.method} takes {time(own)}" + " of device time" * (time_name(point) != "time")
     return f"{clause}; {series(peers)} as long" if peers else clause

@@ -11,7 +11,7 @@ import pandas as pd
 from flashkernels.bench import text
 from flashkernels.bench.results import find, points, speedup, timed
 from plots import OURS
-from plots._comparing import accurate_peers, against, in_words, peers
+from plots._comparing import accurate_peers, against, compared, in_words, peers
 from plots.overviews import _points
 from plots.overviews._points import Run, at_ends, rows_of
 
@@ -43,12 +43,12 @@ def _standing(
     if isinstance(rivals, str):
         rivals = point[point["method"] == rivals]
     if found := against(point, peers(point) if rivals is None else rivals, ours):
-        yield name, in_words(*found)
+        yield name, in_words(found)
 
 
 def _multiple(name: str, point: pd.DataFrame, method: str, over: str) -> Findings:
-    if ratio := speedup(point, method, over):
-        yield name, text.ratio(ratio)
+    if speedup(point, method, over):
+        yield name, text.multiple(point, method, over, interval=False)
 
 
 def _sizes(point: pd.DataFrame, **axes: str) -> Findings:
@@ -58,7 +58,7 @@ def _sizes(point: pd.DataFrame, **axes: str) -> Findings:
 def _fastest_peers(point: pd.DataFrame, column: str) -> list[float]:
     """That column of the fastest peer, if there is one."""
     found = against(point, peers(point))
-    return [getattr(find(point, found[1]), column)] if found else []
+    return [getattr(find(point, found.rival), column)] if found else []
 
 
 def _kde(run: Run) -> Findings:
@@ -76,7 +76,7 @@ def _kde(run: Run) -> Findings:
 def _worst_dimension(run: Run) -> Findings:
     if (rows := rows_of(run, "kde_dimension")).empty:
         return
-    raced = [(y[0].value, x) for _, x in rows.groupby("config") if (y := against(x, peers(x)))]
+    raced = [(y.ratio.value, x) for _, x in rows.groupby("config") if (y := against(x, peers(x)))]
     if raced:
         _, point = min(raced, key=lambda pair: pair[0])
         yield from (*_sizes(point, worst_d="d"), *_standing("worst_dimension", point))
@@ -93,9 +93,9 @@ def _real_data(run: Run) -> Findings:
     yield from _multiple(
         "skipping", rows[rows["config"] == median["config"]], f"{OURS}, exhaustive", OURS
     )
-    trees = (speedup(x, "scikit-learn", "KernelDensity") for _, x in rows.groupby(points(rows)))
-    if least := min(filter(None, trees), key=lambda ratio: ratio.value, default=None):
-        yield "tree", in_words(least, "scikit-learn")
+    trees = (compared(x, "scikit-learn", "KernelDensity") for _, x in rows.groupby(points(rows)))
+    if least := min(filter(None, trees), key=lambda x: x.ratio.value, default=None):
+        yield "tree", in_words(least)
 
 
 def _search(run: Run) -> Findings:
@@ -112,8 +112,8 @@ def _matching(run: Run) -> Findings:
     point = _points.matching(run)
     yield from _sizes(point, voxels="voxels")
     yield from _standing("match", point, ours=f"{OURS}, new matcher")
-    if ratio := speedup(point, "torch topk", "torch max"):
-        yield "published_topk", in_words(ratio, "topk")
+    if found := compared(point, "torch topk", "torch max"):
+        yield "published_topk", in_words(found, "topk")
     long = at_ends(rows_of(run, "matching_scaling"), rank="max", atoms="max", voxels="max")
     yield from (*_sizes(long, long_rank="rank"), *_standing("long", long))
     yield from (("long_wrong", _share(x)) for x in _fastest_peers(long, "error_share"))
@@ -121,25 +121,25 @@ def _matching(run: Run) -> Findings:
 
 def _exact(run: Run) -> Findings:
     shard, lazy = _points.gkr(run), "TorchRec, no offsets"
-    if ratio := speedup(shard, "per-table dot", OURS):
-        yield "gkr_again", in_words(ratio, "those dot products")
+    if found := compared(shard, "per-table dot", OURS):
+        yield "gkr_again", in_words(found, "those dot products")
     yield from _standing("gkr_new", shard, ours=f"{OURS}, new trace")
     yield from _standing("gkr_on_use", shard, ours=f"{OURS}, new trace checked on use")
-    if ratio := speedup(shard, "folding", "per-table dot"):
+    if found := compared(shard, "folding", "per-table dot"):
         yield "layout", shard["layout"].iloc[0]
-        yield "published_gkr", in_words(ratio, "folding")
+        yield "published_gkr", in_words(found)
     created, read = _points.to_dict(run, "none"), _points.to_dict(run, "all")
     yield from (*_sizes(created, keys="keys"), *_standing("jagged", read))
     for name, point in (("published_offsets", created), ("published_offsets_read", read)):
-        if ratio := speedup(point, "TorchRec", lazy):
-            yield name, in_words(ratio, "the default")
+        if found := compared(point, "TorchRec", lazy):
+            yield name, in_words(found, "the default")
 
 
 def _logup(run: Run) -> Findings:
     point = at_ends(rows_of(run, "gkr_logup"), share="max")
     if ours := find(point, OURS):
         yield "logup_fractions", f"{text.digits(ours.metric_fractions / 1e6)} million"
-        yield "logup_time", text.duration(ours.time_ms)
+        yield "logup_time", text.time(ours)
         yield from _standing("logup", point)
         others = ("layers", "rounds", "transcript", "rest")
         before = sum(getattr(ours, f"metric_{part}_ms") for part in others)

@@ -73,11 +73,14 @@ def _draw(axes: Axes, panel: _Panel) -> list[labels.Named]:
         x = min(ratio.value, _LARGEST_RATIO)
         look.update(label=None, markersize=7 if is_ours else 5)
         axes.plot(x, error, **look)
-        places.append(labels.Named(x, error, "ours" if is_ours else row.method, look["color"]))
+        marks = text.ratio_marks(panel.point, row.method, panel.ours)
+        name = f"{'ours' if is_ours else row.method} {marks}".strip()
+        places.append(labels.Named(x, error, name, look["color"]))
 
     ratios = [place.x for place in places]
     style.ratio_axis(axes.xaxis, min(ratios) / 1.6, max(ratios) * 1.6, _LARGEST_RATIO)
-    axes.set_xlabel(f"time over our {text.duration(find(panel.point, panel.ours).time_ms)}")
+    own = text.time(find(panel.point, panel.ours))
+    axes.set_xlabel(f"{text.time_name(panel.point)} over our {own}")
     axes.set_title(panel.title.format(**panel.point.iloc[0]), loc="left")
     if panel.error == "error_p99":
         axes.set(yscale="log", ylabel="error of the log-density", ylim=(_LEAST_ERROR / 3, 3))

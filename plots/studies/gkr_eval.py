@@ -4,7 +4,7 @@ import pandas as pd
 import seaborn as sns
 
 from flashkernels.bench import Report, style, sweep_table, text
-from flashkernels.bench.results import first_seed, methods_that_ran, timed
+from flashkernels.bench.results import find, first_seed, methods_that_ran, timed
 from plots import OURS
 from plots._comparing import finding
 
@@ -31,10 +31,11 @@ def report(rows: pd.DataFrame) -> Report:
             x=times.clip(upper=1.15 * longest).to_numpy(), y=methods, hue=methods, palette=colours,
             saturation=1, width=0.7, legend=False, ax=axes,
         )  # fmt: skip
-        for place, ms in enumerate(times):
-            words = "" if pd.isna(ms) else " " + "→ " * bool(ms > longest) + text.duration(ms)
-            axes.text(min(ms, 1.15 * longest) if words else 0, place, words, va="center", size=7)
-        axes.set(xlabel="time (ms)", ylabel="", xlim=(0, 1.75 * longest))
+        for place, method in enumerate(methods):
+            if row := find(point, method):
+                words = " " + "→ " * bool(row.time_ms > longest) + text.time(row)
+                axes.text(min(row.time_ms, 1.15 * longest), place, words, va="center", size=7)
+        axes.set(xlabel=f"{text.time_name(rows)} (ms)", ylabel="", xlim=(0, 1.75 * longest))
         axes.set_title(f"{shard}\n{cells} cells", loc="left", parse_math=False)
     phrases = finding(rows, f"{OURS}, new trace", subject="On a new trace, ours")
     return Report(figure, sweep_table(rows, ["shard", "cells"]), phrases)

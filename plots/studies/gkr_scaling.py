@@ -1,9 +1,9 @@
 import pandas as pd
 
-from flashkernels.bench import Report, style, sweep_table
-from flashkernels.bench.results import at, first_seed, speedup, timed
+from flashkernels.bench import Report, style, sweep_table, text
+from flashkernels.bench.results import at, first_seed, timed
 from plots import OURS
-from plots._comparing import finding
+from plots._comparing import compared, finding
 
 _AXES = {"cells": "cells", "tables": "tables", "chunk": "cells a chunk", "points": "points"}
 
@@ -14,12 +14,12 @@ def report(rows: pd.DataFrame) -> Report:
     points = rows.groupby(list(_AXES))
     # The plain read's time over a method's is that method's share of the measured bandwidth.
     shares = {
-        index: 100 * ratio.value
+        index: (100 * found.ratio.value, found.marks)
         for _, point in points
         for index, method in timed(point)["method"].items()
-        if (ratio := speedup(point, "plain read", method))
+        if (found := compared(point, "plain read", method))
     }
-    rows = rows.assign(share=pd.Series(shares))
+    rows = rows.join(pd.DataFrame.from_dict(shares, "index", columns=["share", "share_marks"]))
     usual = rows[rows["method"] == OURS][list(_AXES)].mode().iloc[0]
 
     figure, grid = style.panels(2, len(_AXES), height=1.7, sharey="row", sharex="col")
@@ -27,8 +27,9 @@ def report(rows: pd.DataFrame) -> Report:
     for (times, bandwidth), (axis, label) in zip(grid.T, _AXES.items(), strict=True):
         line = at(rows, usual.drop(axis)).sort_values(axis, kind="stable")
         first = axis == "cells"
-        style.sweep(times, line, axis, "", quantity="time (ms)" * first)
-        style.sweep(bandwidth, line, axis, label, "share", "share of bandwidth (%)" * first)
+        style.sweep(times, line, axis, "", quantity=f"{text.time_name(rows)} (ms)" * first)
+        quantity = "share of bandwidth (%)" * first
+        style.sweep(bandwidth, line, axis, label, "share", quantity, marks="share_marks")
         bandwidth.set_yscale("linear")
         bandwidth.tick_params("x", labelrotation=90)
         lines.append(line)

@@ -16,5 +16,5 @@ def report(rows: pd.DataFrame) -> Report:
     for axes, (name, own) in zip(grid, operations, strict=True):
         style.speedups(axes, own, "batch", f"batch (keys = {keys:,})")
         axes.set_title(name, loc="left")
-    table = sweep_table(rows, ["operation", "keys", "batch"], memory=False)
+    table = sweep_table(rows, ["operation", "keys", "batch"], memory=False, launches=True)
     return Report(figure, table, finding(rows))

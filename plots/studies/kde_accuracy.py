@@ -17,12 +17,9 @@ def report(rows: pd.DataFrame) -> Report:
     )
     for axes, ((d, n, inputs), point) in zip(grid.flat, points, strict=False):
         drawn = point[point["method"] != "flashkernels, exhaustive"]  # which would hide our default
-        for method, own in drawn.groupby("method", sort=False):
-            error = own["error_p99"].clip(_FLOOR, _CEILING)
-            axes.errorbar(
-                own["time_ms"], error, xerr=style.time_bars(own), linestyle="", **style.look(method)
-            )
-        axes.set(xscale="log", yscale="log", xlabel="time (ms)")
+        drawn = drawn.assign(error=drawn["error_p99"].clip(_FLOOR, _CEILING))
+        style.draw(axes, drawn, "time_ms", "error", linestyle="")
+        axes.set(xscale="log", yscale="log", xlabel=f"{text.time_name(rows)} (ms)")
         axes.set_title(f"{inputs}, n = {n:,}, d = {d}")
         if np.isinf(point["error_p99"]).any():
             axes.axhline(_CEILING, color="#777777", linestyle=":", linewidth=0.8)

@@ -11,6 +11,7 @@ _POOLED = {
     "time_ms_lo": ("time_ms", "min"),
     "time_ms_hi": ("time_ms", "max"),
     "error": ("error_p99", "max"),
+    "marks": ("marks", lambda marks: "".join(x for x in text.MEANINGS if x in "".join(marks))),
 }
 _POOLED_WITH_LABELS = {
     "auc": ("metric_roc_auc", "mean"),
@@ -19,7 +20,6 @@ _POOLED_WITH_LABELS = {
     "recovered": ("metric_recovered", "sum"),
     "outliers": ("metric_outliers", "sum"),
 }
-_TIME = "time to fit and score (ms)"
 
 
 def report(rows: pd.DataFrame) -> Report:
@@ -28,8 +28,8 @@ def report(rows: pd.DataFrame) -> Report:
     names = rows.get("data_file", rows["dataset"].str.split("-").str[0].map(_NAMES))
     has_labels = "metric_roc_auc" in rows
     columns = _POOLED | (_POOLED_WITH_LABELS if has_labels else {})
-    pooled = rows.assign(data=names).groupby(["data", "method"], sort=False).agg(**columns)
-    pooled = pooled.reset_index()
+    rows = rows.assign(data=names, marks=text.marks_of_each(rows))
+    pooled = rows.groupby(["data", "method"], sort=False).agg(**columns).reset_index()
 
     sets = pooled.groupby("data", sort=False)
     figure, (grid,) = style.panels(1, len(sets), sharex=True, sharey=has_labels)
@@ -39,6 +39,7 @@ def report(rows: pd.DataFrame) -> Report:
             _auc_against_time(axes, methods)
         else:
             _times(axes, methods)
+        axes.set(xscale="log", xlabel=f"{text.time_name(rows)} to fit and score (ms)")
 
     lines = []
     for row in pooled.itertuples():
@@ -46,9 +47,8 @@ def report(rows: pd.DataFrame) -> Report:
         if has_labels:
             line["ROC-AUC"] = f"{row.auc:.3f}"
             line["outliers recovered"] = f"{row.recovered:,.0f} of {row.outliers:,.0f}"
-        lines.append(
-            line | {"time": text.duration(row.time_ms), "p99 error": text.error(row.error)}
-        )
+        time = text.duration(row.time_ms) + row.marks
+        lines.append(line | {text.time_name(rows): time, "p99 error": text.error(row.error)})
     return Report(figure, pd.DataFrame(lines), _finding(pooled) if has_labels else {})
 
 
@@ -70,7 +70,8 @@ def _auc_against_time(axes: Axes, methods: pd.DataFrame) -> None:
             elinewidth=0.7,
             **style.look(method),
         )
-    axes.set(xscale="log", xlabel=_TIME, ylabel="ROC-AUC")
+        style.mark(axes, own["time_ms"], own["auc"], own["marks"], style.look(method)["color"])
+    axes.set_ylabel("ROC-AUC")
 
 
 def _times(axes: Axes, methods: pd.DataFrame) -> None:
@@ -78,5 +79,5 @@ def _times(axes: Axes, methods: pd.DataFrame) -> None:
         look = style.look(method)
         del look["label"]  # the axis names the methods
         axes.errorbar(own["time_ms"], [method], xerr=style.time_bars(own), linestyle="", **look)
-    axes.set(xscale="log", xlabel=_TIME)
+        style.mark(axes, own["time_ms"], [method], own["marks"], look["color"])
     axes.invert_yaxis()

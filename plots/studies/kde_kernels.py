@@ -12,11 +12,8 @@ def report(rows: pd.DataFrame) -> Report:
     rows = rows[rows["n"] == rows["n"].max()]
     work = f"n = {rows['n'].max():,}, d = {rows['d'].max()}"
     figure, ((axes,),) = style.panels(1, 1, 1.7)
-    for method in methods_that_ran(rows):
-        own = rows[rows["method"] == method]
-        bars = style.time_bars(own)
-        axes.errorbar(own["kernel"], own["time_ms"], bars, linestyle="", **style.look(method))
-    axes.set(yscale="log", ylabel="time (ms)")
+    style.draw(axes, rows, "kernel", "time_ms", linestyle="")
+    style.measure_axis(axes.yaxis, rows, "time_ms")
     axes.set_title(work, loc="left")
 
     points = rows.groupby("kernel", sort=False)

@@ -16,7 +16,7 @@ def report(rows: pd.DataFrame) -> Report:
     figure, grid = style.panels(2, len(dimensions), 1.6, sharey="row")
     for (times, errors), (d, own) in zip(grid.T, dimensions, strict=True):
         first = times is grid[0, 0]
-        style.sweep(times, own, "n", "", quantity="time (ms)" * first)
+        style.sweep(times, own, "n", "", quantity=f"{text.time_name(rows)} (ms)" * first)
         style.sweep(errors, own, "n", "samples and queries", "error_median", "median error" * first)
         times.set_title(f"{name}, d = {d}", loc="left")
 

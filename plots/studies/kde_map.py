@@ -13,10 +13,9 @@ def report(rows: pd.DataFrame) -> Report:
     figure, (grid,) = style.panels(1, 2, 1.6, sharey=True)
     for axes, (title, rivals) in zip(grid, _RIVALS.items(), strict=True):
         found = {key: against(point, rivals(point)) for key, point in points.items()}
-        ratios = pd.Series(
-            {key: x[0].value if x else None for key, x in found.items()}, dtype=float
-        )
-        style.ratio_map(axes, ratios.unstack())
+        ratios = pd.Series({key: x and x.ratio.value for key, x in found.items()}, dtype=float)
+        marks = pd.Series({key: x and x.marks for key, x in found.items()})
+        style.ratio_map(axes, ratios.unstack(), marks=marks.unstack())
         axes.set(xlabel="dimension d", ylabel="samples n" * (axes is grid[0]))
         axes.set_title(title, loc="left")
     return Report(figure, sweep_table(rows, ["d", "n"], memory=False), finding(rows))

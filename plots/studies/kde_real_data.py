@@ -39,18 +39,19 @@ def _figure(rows: pd.DataFrame, points: dict[str, pd.DataFrame], methods: list[s
     figure = Figure(figsize=(style.WIDTH, 0.9 + sum(heights)), layout="constrained")
     top, *bottom = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False).flat
     times, errors, shares = top.subplots(1, 3, sharey=True, width_ratios=[3, 2, 1.3])
+    shown = pd.concat(point.assign(place=place) for place, point in enumerate(points.values()))
+    offsets = dict(zip(methods, np.linspace(-0.25, 0.25, len(methods)), strict=True))
+    shown = shown.assign(
+        apart=shown["place"] + shown["method"].map(offsets),
+        error_p99=shown["error_p99"].clip(_LEAST_ERROR, _WORST_ERROR),
+    )
+    style.draw(times, shown, "time_ms", "place", linestyle="", markersize=3.5)
+    style.draw(errors, shown, "error_p99", "apart", linestyle="", markersize=3.5)
     for place, point in enumerate(points.values()):
-        for offset, name in zip(np.linspace(-0.25, 0.25, len(methods)), methods, strict=True):
-            if row := find(point, name):
-                look = style.look(name) | {"linestyle": "", "markersize": 3.5}
-                times.plot(row.time_ms, place, **look)
-                errors.plot(
-                    np.clip(row.error_p99, _LEAST_ERROR, _WORST_ERROR), place + offset, **look
-                )
         share = max(find(point, OURS).metric_visited, _LEAST_SHARE)
         shares.barh(place, share, 0.5, color=style.look(OURS)["color"])
-    times.set(xscale="log", xlabel="time (ms)", ylim=(len(points) - 0.5, -0.5))
-    times.set_yticks(range(len(points)), list(points), size=7)
+    style.measure_axis(times.xaxis, rows, "time_ms")
+    style.name_points(times, list(points))
     errors.set(xscale="log", xlabel="p99 error")
     errors.set_xticks([_LEAST_ERROR, 1e-3, _WORST_ERROR], ["≤1e-12", "1e-3", "≥1e3"])
     shares.set(xscale="log", xlabel="pairs visited", xlim=(_LEAST_SHARE, 2))

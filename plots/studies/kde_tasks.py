@@ -1,10 +1,10 @@
 import pandas as pd
 
 from flashkernels.bench import Report, style, text
-from flashkernels.bench.results import find, first_seed, methods_that_ran
+from flashkernels.bench.results import first_seed, methods_that_ran
 from plots._comparing import finding
 
-_MEASURES = {"time_ms": "time (ms)", "error_max": "largest error"}
+_MEASURES = {"time_ms": None, "error_max": "largest error"}
 
 
 def report(rows: pd.DataFrame) -> Report:
@@ -12,13 +12,11 @@ def report(rows: pd.DataFrame) -> Report:
     groups = rows.groupby(["task", "count", "d", "n"], sort=False)
     points, methods = {_label(*key): point for key, point in groups}, methods_that_ran(rows)
     figure, (grid,) = style.panels(1, 2, height=0.7 + 0.22 * len(points), sharey=True)
+    shown = pd.concat(point.assign(place=place) for place, point in enumerate(points.values()))
     for axes, (column, label) in zip(grid, _MEASURES.items(), strict=True):
-        for place, point in enumerate(points.values()):
-            for name in methods:
-                if row := find(point, name):
-                    axes.plot(getattr(row, column), place, **style.look(name) | {"linestyle": ""})
-        axes.set(xscale="log", xlabel=label, ylim=(len(points) - 0.5, -0.5))
-        axes.set_yticks(range(len(points)), list(points), size=7)
+        style.draw(axes, shown, column, "place", linestyle="")
+        style.measure_axis(axes.xaxis, rows, column, label)
+        style.name_points(axes, list(points))
         axes.minorticks_off()
     lines = [
         {"task": label} | {name: text.time_cell(point, name) for name in methods}

@@ -1,8 +1,9 @@
 import pandas as pd
 
 from flashkernels.bench import Report, style, text
-from flashkernels.bench.results import first_seed, methods_that_ran, speedup
+from flashkernels.bench.results import find, first_seed, methods_that_ran
 from plots import OURS
+from plots._comparing import compared
 from plots.studies import _sweeps
 
 _SCORE_PASS = "flashkernels, score pass"
@@ -12,10 +13,15 @@ _LIMITS = {"metric_flops": "product alone", "metric_exponentials": "exp2 alone"}
 
 def report(rows: pd.DataFrame) -> Report:
     rows = first_seed(rows).copy()
+    points = dict(list(rows.groupby("config")))
     for work, limit in _LIMITS.items():
         rows[f"{work}_rate"] = rows[work] / rows["time_ms"] * 1e3
         best = rows[f"{work}_rate"].where(rows["method"] == limit).groupby(rows["config"])
         rows[f"{work}_share"] = rows[f"{work}_rate"] / best.transform("max")
+        rows[f"{work}_marks"] = [
+            text.marks(row, find(points[row.config], limit)) if row.status == "ok" else ""
+            for row in rows.itertuples()
+        ]
     dimensions = _sweeps.by_dimension(rows[~rows["method"].isin(_LIMITS.values())])
 
     figure, grid = style.panels(len(dimensions), 2, 1.8)
@@ -27,7 +33,8 @@ def report(rows: pd.DataFrame) -> Report:
                 line = own[own["method"] == method]
                 share = 100 * line[f"{work}_share"]
                 bars = [bar / line["time_ms"] * share for bar in reversed(style.time_bars(line))]
-                axes.errorbar(line["n"], share, bars, **style.look(method))
+                axes.errorbar(line["n"], share, bars, **(look := style.look(method)))
+                style.mark(axes, line["n"], share, line[f"{work}_marks"], look["color"])
             axes.set(xscale="log", xlabel="samples n", ylabel=label, ylim=(0, None))
             style.ticks(axes, sorted(set(own["n"])))
         panels[0].set_title(f"SD-KDE, d = {d}", loc="left")
@@ -40,8 +47,12 @@ def report(rows: pd.DataFrame) -> Report:
 def _line(point: pd.DataFrame, methods: list[str]) -> dict[str, str]:
     line = {"d": str(point["d"].iloc[0]), "n": f"{point['n'].iloc[0]:,}"}
     for row in point[point["method"].isin(set(methods) - {_SCORE_PASS})].itertuples():
-        line[f"{row.method}: TFLOP/s"] = text.digits(row.metric_flops_rate / 1e12)
-        line[f"{row.method}: of a product"] = text.percent(row.metric_flops_share)
-        line[f"{row.method}: of exp2"] = text.percent(row.metric_exponentials_share)
-    share = speedup(point, _SCORE_PASS)
-    return line | {"our time in the score pass": text.percent(share.value) if share else ""}
+        cells = {
+            "TFLOP/s": text.digits(row.metric_flops_rate / 1e12) + text.marks(row),
+            "of a product": text.percent(row.metric_flops_share) + row.metric_flops_marks,
+            "of exp2": text.percent(row.metric_exponentials_share) + row.metric_exponentials_marks,
+        }
+        line |= {f"{row.method}: {name}": cell for name, cell in cells.items()}
+    found = compared(point, _SCORE_PASS)
+    share = text.percent(found.ratio.value) + found.marks if found else ""
+    return line | {"our time in the score pass": share}

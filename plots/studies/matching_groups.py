@@ -15,15 +15,12 @@ def report(rows: pd.DataFrame) -> Report:
     sizes = rows.groupby("atoms")
     figure, grid = style.panels(2, len(sizes), 1.6, sharey="row", sharex=True)
     for (times, shares), (atoms, own) in zip(grid.T, sizes, strict=True):
-        for method in methods_that_ran(rows):
-            line = own[own["method"] == method]
-            bars = style.time_bars(line)
-            times.errorbar(line["level"], line["time_ms"], bars, **style.look(method))
+        style.draw(times, own, "level", "time_ms")
         ours = own[own["method"] == OURS]
         shares.plot(ours["level"], 100 * ours["metric_skipped"], **style.look(OURS))
         times.set(yscale="log", title=f"{atoms:,} atoms")
         shares.set(xlabel="noise of a coefficient", ylim=(-4, 104))
-    grid[0, 0].set_ylabel("time (ms)")
+    grid[0, 0].set_ylabel(f"{text.time_name(rows)} (ms)")
     grid[1, 0].set_ylabel("pairs skipped (%)")
 
     lines = []

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 
 from flashkernels.bench import Report, style, text
-from flashkernels.bench.results import find, first_seed, methods_that_ran, speedup
+from flashkernels.bench.results import find, first_seed, methods_that_ran
 from plots import OURS
 from plots._comparing import finding
 
@@ -19,22 +19,13 @@ def report(rows: pd.DataFrame) -> Report:
     figure, ((ratios, wrong),) = style.panels(
         1, 2, height=0.4 + 0.14 * len(points), sharey=True, width_ratios=[2, 1]
     )
-    for offset, name in zip(np.linspace(-0.25, 0.25, len(methods)), methods, strict=True):
+    shown = [(_label(*key), point[point["method"] != _BUILD]) for key, point in points.items()]
+    style.speedups_by_point(ratios, shown)
+    for offset, name in zip(np.linspace(-0.25, 0.25, len(searches)), searches, strict=True):
         for place, point in enumerate(points.values()):
-            look = style.look(name) | {"linestyle": ""}
-            if name != OURS and (ratio := speedup(point, name)):
-                ends = [
-                    [ratio.value - (ratio.low or ratio.value)],
-                    [(ratio.high or ratio.value) - ratio.value],
-                ]
-                ratios.errorbar(ratio.value, place, xerr=ends, **look)
-            if name in searches and (row := find(point, name)):
+            if row := find(point, name):
+                look = style.look(name) | {"linestyle": ""}
                 wrong.plot(100 * row.error_share, place + offset, **look)
-    ratios.axvline(1, color=style.look(OURS)["color"], linewidth=1)
-    ratios.set_xscale("log", base=2)
-    ratios.xaxis.set_major_formatter("{x:g}")
-    ratios.set(xlabel="time over ours (above 1, ours is faster)", ylim=(len(points) - 0.5, -0.5))
-    ratios.set_yticks(range(len(points)), [_label(*key) for key in points], size=7)
     wrong.set_xscale("symlog", linthresh=1)
     wrong.set_xticks([0, 1, 10, 100], ["0", "1", "10", "100"])
     wrong.set(xlabel="wrong rows (%)", xlim=(-0.2, 150))

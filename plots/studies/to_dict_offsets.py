@@ -22,6 +22,6 @@ def report(rows: pd.DataFrame) -> Report:
 
     kind = rows["strides"] + rows["weighted"].map({True: ", weights", False: ""})
     table = sweep_table(
-        rows.assign(strides=kind), ["read", "strides", "batch", "keys"], memory=False
+        rows.assign(strides=kind), ["read", "strides", "batch", "keys"], memory=False, launches=True
     )
     return Report(figure, table, finding(at(rows, usual.drop("keys"))))

@@ -3,6 +3,7 @@
 import ast
 import json
 import pickle
+import re
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from flashkernels.gkr import logup
 from tests.stored.record import COMMITMENT, lookups, new_bags, results
 
 HERE = Path(__file__).parent
+MADE_AFRESH = ["schema_version", "time_ms_lo", "time_ms_hi"]  # the intervals, from the samples
 
 
 def files(pattern):
@@ -65,7 +67,7 @@ def test_a_result_file_gives_the_same_table(path, tmp_path):
     report.write(Path(shutil.copy(path, tmp_path)))
 
     def cells(table):
-        lines = table.read_text().replace(text.NOISY, "").splitlines()
+        lines = re.sub(f"[{''.join(text.MEANINGS)}]", "", table.read_text()).splitlines()
         return [line for line in lines if line.startswith("|")]
 
     assert cells(tmp_path / "tables" / f"{path.stem}.md") == cells(path.with_suffix(".md"))
@@ -73,14 +75,14 @@ def test_a_result_file_gives_the_same_table(path, tmp_path):
 
 @files("0.2.0/results/*.parquet")
 def test_version_2_loses_no_measurement(path):
-    stored = pd.read_parquet(path).drop(columns="schema_version")
+    stored = pd.read_parquet(path).drop(columns=MADE_AFRESH)
     pd.testing.assert_frame_equal(bench.results.read(path)[list(stored)], stored)
 
 
 @files("0.1.0/results/*.parquet")
 def test_version_1_loses_no_measurement(path):
     stored, opened = pd.read_parquet(path), bench.results.read(path)
-    kept = stored.drop(columns=["schema_version", "time_ms_lo", "time_ms_hi"])
+    kept = stored.drop(columns=MADE_AFRESH)
     pd.testing.assert_frame_equal(opened[list(kept)], kept)
     assert set(opened["role"]) == {"ours", "peer"}
     assert bench.results.leader(opened) == "flashkernels"

@@ -29,7 +29,7 @@ def test_every_point_is_shown_at_its_own_first_seed():
 
 def test_a_loss_reads_like_a_win():
     lost = point(flashkernels=[2000.0], peer=[500.0])
-    assert text.time_cell(lost, "peer") == f"500 ms (0.250{text.TIMES})"
+    assert text.time_cell(lost, "peer") == f"500 ms{text.LONE} (0.250{text.TIMES}{text.LONE})"
     assert text.standing(lost).startswith("flashkernels takes 2.00 s")
 
 
@@ -47,7 +47,10 @@ def test_a_noisy_time_is_marked_in_its_table(tmp_path):
     rows.assign(noisy=rows.index == 0).to_parquet(tmp_path / "kde_queries.parquet")
     report.write(tmp_path / "kde_queries.parquet")
     _, _, first, *rest, note = (tmp_path / "tables/kde_queries.md").read_text().splitlines()
-    assert (first.count(text.NOISY), "".join(rest).count(text.NOISY)) == (1, 0)
+    _, _, _, ours, *peers = first.split("|")
+    assert text.NOISY in ours
+    assert all(text.NOISY in cell.partition("(")[2] for cell in peers if "(" in cell)
+    assert text.NOISY not in "".join(rest)
     assert f"noisy times ({text.NOISY}): 1 of" in note
 
 
@@ -58,8 +61,9 @@ def test_tables_keep_their_text():
         r"| \[50%] \| \<x> | \$1 \& \\input |",
         r"\*b\*",
     ]
-    note, _, _, header, _, row, *_ = tables.latex(table, "a\n\\b").splitlines()
-    assert (note, header) == (r"% a \b", r"a\_b & c \\")
+    _, _, header, _, row, _, note, _ = tables.latex(table, "a\n\\b").splitlines()
+    assert header == r"a\_b & c \\"
+    assert note == r"\multicolumn{2}{l}{\footnotesize a \textbackslash{}b} \\"
     assert row == (
         r"{[}50\%] \textbar{} \textless{}x\textgreater{} & \$1 \& \textbackslash{}input \\"
     )

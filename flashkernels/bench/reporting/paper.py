@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typst
 
-from flashkernels.bench import files, results
+from flashkernels.bench import files, results, text
 from flashkernels.bench.project import LIBRARY, Project
 from flashkernels.bench.reporting import report
 from flashkernels.bench.study import StudyError
@@ -20,11 +20,13 @@ def build(run: Path) -> None:
         raise StudyError(f"cannot typeset {run}: there is no {source}")
     report.write_overviews(run)
     captions = {x: project.described(x).get("caption") or x for x in project.names("study")}
+    studies = [path.stem for path in results.files(run)]
     inputs = {
         "bench": _HELPERS.as_posix(),
         "run": run.resolve().as_posix(),
-        "studies": ",".join(path.stem for path in results.files(run)),
+        "studies": ",".join(studies),
         "captions": json.dumps(captions),
+        "key": "; ".join(text.key(_phrases(run, [*studies, *project.overviews]))),
     }
     try:
         # The run and the source may lie anywhere, so Typst's root is the file system's.
@@ -35,3 +37,10 @@ def build(run: Path) -> None:
         raise StudyError(f"cannot typeset {run}: {error}") from None
     assert isinstance(pdf, bytes)
     files.write(run / "paper.pdf", pdf)
+
+
+def _phrases(run: Path, names: list[str]) -> list[str]:
+    """All that the prose may quote. A missing file is left for Typst to name."""
+    paths = [run / "tables" / f"{name}.json" for name in names]
+    facts = [json.loads(path.read_bytes()) for path in paths if path.exists()]
+    return [phrase for own in facts for phrase in own["phrases"].values()]

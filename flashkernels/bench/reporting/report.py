@@ -1,14 +1,18 @@
 """What a study's plot function returns, and the files that are made from it."""
 
+import glob
 import io
 import json
 import traceback
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from omegaconf import ListConfig
 
 from flashkernels.bench import files, results, style, tables, text
 from flashkernels.bench.project import Project
@@ -35,56 +39,121 @@ def build(project: Project, rows: pd.DataFrame) -> Report:
     report is one that shows any.
     """
     study = rows["study"].iloc[0]
-    rows = rows[~rows["config"].isin(_too_large(rows))]
-    if rows.empty:
-        raise StudyError(f"no point of {study} has a result, so there is nothing to plot")
-    is_planned = results.settings(rows).keys().isdisjoint({"add", "only"})
-    has_own = study.isidentifier() and (project.root / f"plots/studies/{study}.py").exists()
-    module = project.load(f"plots.studies.{study}") if has_own else None
-    style.begin(rows)
-    if module is None or not is_planned:
-        rows = results.first_seed(rows)
-        return Report(sweeps.figure_of_times(rows), sweeps.table_of_rows(rows))
+    if (module := _own_plot(project, rows)) is None:
+        return _standard(project, rows)
+    rows = _begun(rows)
     report = module.report
     try:
         return report(rows)
-    except (AttributeError, LookupError, ValueError) as error:
+    except (AttributeError, LookupError, ValueError, StudyError) as error:
         frames = traceback.extract_tb(error.__traceback__)
         line = [frame.lineno for frame in frames if frame.filename == module.__file__][-1]
+        place = f"plots/studies/{study}.py stopped at line {line}"
+        if isinstance(error, StudyError):
+            raise StudyError(f"{place}: {error}") from error
         raise StudyError(
-            f"plots/studies/{study}.py stopped at line {line} with {error!r}. If the results were "
-            "edited, they may lack a method or a column that the figure shows"
+            f"{place} with {error!r}. If the results were edited, they may lack a method or a "
+            "column that the figure shows"
         ) from error
 
 
+def _own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
+    """The study's module, if it has one that suits these rows."""
+    study = rows["study"].iloc[0]
+    has_own = study.isidentifier() and (project.root / f"plots/studies/{study}.py").exists()
+    module = project.load(f"plots.studies.{study}") if has_own else None  # which may fix the looks
+    return module if results.settings(rows).keys().isdisjoint({"add", "only"}) else None
+
+
+def _standard(project: Project, rows: pd.DataFrame) -> Report:
+    rows, show = results.first_seed(_begun(rows)), _extras(project, rows["study"].iloc[0])
+    return Report(sweeps.figure_of_times(rows, show), sweeps.table_of_rows(rows, "rates" in show))
+
+
+def _begun(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows to show, for which a figure has been begun."""
+    shown = rows[~rows["config"].isin(_too_large(rows))]
+    if shown.empty:
+        study = rows["study"].iloc[0]
+        raise StudyError(f"no point of {study} has a result, so there is nothing to plot")
+    style.begin(shown)
+    return shown
+
+
+def _extras(project: Project, study: str) -> list[str]:
+    """Its key `show`. A file may be plotted far from the project that has its study."""
+    show = project.described(study).get("show", []) if study in project.names("study") else []
+    if not isinstance(show, list | ListConfig) or any(x not in sweeps.EXTRAS for x in show):
+        raise StudyError(
+            f"conf/study/{study}.yaml has `show: {show}`. Write a list that holds one or both of "
+            f"these: [{', '.join(sweeps.EXTRAS)}]"
+        )
+    return list(show)
+
+
 def write(parquet: Path) -> None:
-    """Write figures/ and tables/ beside the file."""
-    rows, run, study = results.read(parquet), parquet.parent, parquet.stem
-    report = build(Project.of_run(run, rows["study"].iloc[0]), rows)
+    """Write figures/ and tables/ beside the file.
+
+    If a study with a plot of its own has the key `show`, the standard report is NAME.standard.
+    """
+    rows, run, name = results.read(parquet), parquet.parent, parquet.stem
+    study = rows["study"].iloc[0]
+    project = Project.of_run(run, study)
+    report = build(project, rows)
     device, change = rows["device_name"].iloc[0], results.staleness(rows, run)
-    notes = [*rows.get("data_file", pd.Series())[:1], device]
+    notes = [*rows.get("data_file", pd.Series())[:1], device, *conditions(rows)]
     if left_out := len(_too_large(rows)):
         notes.append(f"points left out for lack of memory: {left_out}")
-    if noisy := int(rows["noisy"].eq(True).sum()):
-        notes.append(f"noisy times ({text.NOISY}): {noisy} of {rows['time_ms'].count()}")
-    for label, is_meant in (
-        ("failed", rows["status"].isin(["failed", "crashed"])),
-        ("outside the contract", rows.reindex(columns=["error_contract"])["error_contract"] > 1),
-    ):
-        if is_meant.any():
-            notes.append(f"{label}: {', '.join(rows['method'][is_meant].unique())}")
+    notes += _faults(rows)
     if change:
         notes.append(f"stale: {change}")
 
     facts = {
         "phrases": report.phrases,
         "device": device,
+        "conditions": conditions(rows),
         "scale": results.scale(rows),
         "versions": json.loads(rows["versions"].iloc[0]),
         "stale": change is not None,
-        "noisy": noisy,
+        "noisy": int(rows["noisy"].eq(True).sum()),
     }
-    _write(run, study, report, notes, facts)
+    _write(run, name, report, notes, facts)
+    if _extras(project, study) and _own_plot(project, rows):
+        _write(run, f"{name}.standard", _standard(project, rows), notes, facts | {"phrases": {}})
+    else:  # those of earlier results would pass for these
+        for folder in ("figures", "tables"):
+            for path in (run / folder).glob(f"{glob.escape(name)}.standard.*"):
+                path.unlink()
+
+
+def conditions(rows: pd.DataFrame) -> list[str]:
+    """Notes on the timer, and on the GPU's clock and throttling."""
+    notes = ["timed by device time"] * (text.time_name(rows) != "time")
+    if len(clocks := rows["clock_mhz"].dropna()):
+        ends = dict.fromkeys(f"{mhz:,.0f}" for mhz in (clocks.min(), clocks.max()))
+        notes.append(f"clock: {' to '.join(ends)} MHz")
+    known = rows["throttling"].dropna()
+    for reasons, count in Counter(filter(None, known)).items():
+        notes.append(f"throttled ({reasons}): {count} of {len(known)} times")
+    return notes
+
+
+def _faults(rows: pd.DataFrame) -> list[str]:
+    """Notes on what failed or is marked, which reach even a figure that shows no marks."""
+    notes, marks = [], "".join(text.marks_of_each(rows))
+    for label, mark in (("noisy times", text.NOISY), ("times from one sample", text.LONE)):
+        if mark in marks:
+            notes.append(f"{label} ({mark}): {marks.count(mark)} of {rows['time_ms'].count()}")
+    methods: dict[str, dict[str, str]] = {}  # by fault, with the words for each
+    for row in rows.itertuples():
+        if row.status in ("failed", "crashed"):
+            methods.setdefault("failed", {})[row.method] = row.method
+        if wrongness := results.wrongness(row):
+            methods.setdefault(f"{wrongness} ({text.WRONG})", {})[row.method] = row.method
+        if text.DOUBTED in text.marks(row):
+            doubted = methods.setdefault(f"hard to believe ({text.DOUBTED})", {})
+            doubted[row.method] = f"{row.method} {row.doubt}"
+    return notes + [f"{fault}: {', '.join(own.values())}" for fault, own in methods.items()]
 
 
 def write_overviews(run: Path) -> None:
@@ -92,6 +161,8 @@ def write_overviews(run: Path) -> None:
     studies = results.read_run(run)
     project = Project.of_run(run, next(iter(studies), None))
     notes = list(dict.fromkeys(rows["device_name"].iloc[0] for rows in studies.values()))
+    if on_device := [x for x, rows in studies.items() if text.time_name(rows) != "time"]:
+        notes.append(f"timed by device time: {', '.join(on_device)}")
     if stale := sum(results.staleness(rows, run) is not None for rows in studies.values()):
         notes.append(f"stale: {stale} of the run's {len(studies)} studies")
     for name in project.overviews:

@@ -1,21 +1,42 @@
 """Tables and figures that suit any study."""
 
 import math
+from collections.abc import Collection
+from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from flashkernels.bench import results, style, text
+from flashkernels.bench.rates import with_rates
 from flashkernels.bench.results import find, leader, methods_that_ran
 
+EXTRAS = ("rates", "roofline")  # what a study's key `show` may add to its standard report
 _MOST_PANELS = 6
 
 
-def sweep_table(rows: pd.DataFrame, axes: list[str], memory: bool = True) -> pd.DataFrame:
-    """A line for each point: each method's time, then errors, memory and launches if measured."""
+def sweep_table(
+    rows: pd.DataFrame,
+    axes: list[str],
+    memory: bool = True,
+    rates: bool = False,
+    launches: bool = False,
+) -> pd.DataFrame:
+    """A line for each point: each method's time, then the leader's error and memory if measured.
+
+    Args:
+        rows: A study's.
+        axes: The columns that tell its points apart.
+        memory: Whether to show the leader's.
+        rates: Whether to add the leader's GB/s and TFLOP/s, and on a GPU its device time, the
+            host's share of its time, and its launches and waits.
+        launches: Whether to add every method's on a GPU, in one column.
+    """
     methods = methods_that_ran(rows)
+    rows = with_rates(rows) if rates else rows
     lines = []
     for values, point in rows.groupby(axes, sort=False):
+        results.require_one_point(point)
         line = {
             axis: f"{v:,}" if pd.api.types.is_integer(v) else v
             for axis, v in zip(axes, values, strict=True)
@@ -26,23 +47,28 @@ def sweep_table(rows: pd.DataFrame, axes: list[str], memory: bool = True) -> pd.
                 line["our p99 error"] = text.error(own.error_p99)
             if memory and pd.notna(own.peak_bytes):
                 line["our memory"] = text.megabytes(own.peak_bytes)
-        if "metric_launches" in rows:
-            counts = point.set_index("method")["metric_launches"].reindex(methods)
-            line["launches"] = ", ".join(text.NOTHING if pd.isna(n) else f"{n:.0f}" for n in counts)
+            if rates:
+                line |= {f"our {name}": cell for name, cell in _rates(own).items()}
+        if launches and rows["launches"].notna().any():
+            counts = [row.launches if (row := find(point, x)) else math.nan for x in methods]
+            line["launches"] = ", ".join(map(text.count, counts))
         lines.append(line)
     return pd.DataFrame(lines).fillna(text.NOTHING)
 
 
-def table_of_rows(rows: pd.DataFrame) -> pd.DataFrame:
+def table_of_rows(rows: pd.DataFrame, rates: bool = False) -> pd.DataFrame:
     """A line for each point and method: its time, its ratio to the leader's, and its errors."""
-    lines = []
+    rows = with_rates(rows) if rates else rows
+    lines, time = [], text.time_name(rows)
     for label, point in rows.groupby(results.points(rows), sort=False):
         for row in point.itertuples():
             ran, first = row.status == "ok", leader(point)
             line = {"point": label, "method": row.method}
-            line["time"] = text.time(row) if ran else row.status.replace("_", " ")
+            line[time] = text.time(row) if ran else row.status.replace("_", " ")
             if ran and row.method != first:
                 line[f"over {first}"] = text.multiple(point, row.method)
+            if ran and rates:
+                line |= _rates(row)
             if ran and "error_max" in rows:
                 line["worst error"] = text.error(row.error_max)
             if ran and "error_share" in rows:
@@ -53,31 +79,70 @@ def table_of_rows(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(lines).fillna(text.NOTHING)
 
 
-def figure_of_times(rows: pd.DataFrame) -> Figure:
-    """Against the last axis if that makes a few lines, and otherwise point by point."""
+def _rates(row: Any) -> dict[str, str]:
+    """The cells that a row of `with_rates` has values for."""
+    marks = text.marks(row)
+    # The time that is not the study's timer.
+    other = ("wall time", row.wall_ms) if row.timer == "device" else ("device time", row.device_ms)
+    cells = [
+        ("GB/s", row.gbps, text.digits, marks),
+        ("TFLOP/s", row.tflops, text.digits, marks),
+        (*other, text.duration, marks),
+        ("host's share", row.host_share, text.percent, marks),
+        ("launches", row.launches, text.count, ""),
+        ("waits", row.waits, text.count, ""),
+    ]
+    return {name: words(value) + own for name, value, words, own in cells if pd.notna(value)}
+
+
+def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
+    """Against the last axis if that makes a few lines, and otherwise point by point.
+
+    `show` may hold "rates", for panels beside each of the times, and "roofline", for one below.
+    """
+    columns = ["time_ms"]
+    if "rates" in show:
+        rows = with_rates(rows)
+        columns += [name for name in ("gbps", "tflops", "host_share") if rows[name].notna().any()]
     *fixed, last = results.axes(rows)
     series = list(rows.groupby(fixed, sort=False)) if fixed else [((), rows)]
     is_size = pd.api.types.is_integer_dtype(rows[last]) and (rows[last] > 0).all()
     if not is_size or len(series) > _MOST_PANELS or min(x[last].nunique() for _, x in series) < 2:
-        return _by_point(rows)
-    columns = min(len(series), 2)
-    figure, grid = style.panels(-(-len(series) // columns), columns)
-    for axes, (values, own) in zip(grid.flat, series, strict=False):
-        style.sweep(axes, own, last, last)
-        axes.set_title(text.point(dict(zip(fixed, values, strict=True))), parse_math=False)
-    for spare in grid.flat[len(series) :]:
+        figure, part = _figure(rows, 0.8 + 0.25 * results.points(rows).nunique(), show)
+        _by_point(part, rows, columns)
+        return figure
+
+    count = len(series) * len(columns)
+    across = 3 if len(columns) == 3 else min(count, 2)
+    down = -(-count // across)
+    figure, part = _figure(rows, down * (2.3 if len(columns) == 1 else 1.7), show)
+    grid = part.subplots(down, across, squeeze=False).flat
+    for values, own in series:
+        for column in columns:
+            style.sweep(axes := next(grid), own, last, last, column)
+            axes.tick_params("x", labelrotation=90 * (across * own[last].nunique() > 14))
+            if column == "time_ms":
+                title = text.point(dict(zip(fixed, values, strict=True)))
+                axes.set_title(title, loc="left", parse_math=False)
+    for spare in grid:
         spare.remove()
     return figure
 
 
-def _by_point(rows: pd.DataFrame) -> Figure:
+def _figure(rows: pd.DataFrame, height: float, show: Collection[str]) -> tuple[Figure, SubFigure]:
+    """A figure with any roofline drawn, and the part of it that is left, of this height."""
+    heights = [height, *[2.4] * ("roofline" in show)]
+    figure = Figure(figsize=(style.WIDTH, 0.6 + sum(heights)), layout="constrained")
+    top, *below = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False).flat
+    for part in below:
+        style.roofline(part.subplots(), rows)
+    return figure, top
+
+
+def _by_point(part: SubFigure, rows: pd.DataFrame, columns: list[str]) -> None:
     places, labels = pd.factorize(results.points(rows))
-    figure, ((axes,),) = style.panels(1, 1, height=0.8 + 0.25 * len(labels))
-    for method in methods_that_ran(rows):
-        own = rows[is_own := rows["method"] == method]
-        bars, look = style.time_bars(own), style.look(method)
-        axes.errorbar(own["time_ms"], places[is_own], xerr=bars, linestyle="", **look)
-    axes.set_yticks(range(len(labels)), labels, parse_math=False)
-    scale = "log" if rows["time_ms"].notna().any() else "linear"
-    axes.set(xscale=scale, xlabel="time (ms)", ylim=(len(labels) - 0.5, -0.5))
-    return figure
+    (grid,) = part.subplots(1, len(columns), sharey=True, squeeze=False)
+    for axes, column in zip(grid, columns, strict=True):
+        style.draw(axes, rows.assign(place=places), column, "place", linestyle="")
+        style.measure_axis(axes.xaxis, rows, column)
+    style.name_points(grid[0], list(labels))

@@ -22,6 +22,12 @@
   )
 }
 
+// Under a table: the key to its marks, and how its times were taken.
+#let notes(name) = {
+  let lines = ("key", "conditions").map(kind => facts(name).at(kind, default: ())).flatten()
+  if lines.len() > 0 { block(above: 4pt, text(size: 7pt, lines.join("; "))) }
+}
+
 #let results-table(study, caption) = {
   let (header, ..rows) = facts(study).table
   let (wide, is-crowded) = (header.len() > 9, header.len() > 12)
@@ -36,8 +42,7 @@
   show figure: set block(breakable: rows.len() > 14)
   show figure.caption: it => block(sticky: true, it)
   show table.cell: set text(size: if is-crowded { 6pt } else { 7pt }) if wide
-  let noise = if facts(study).noisy > 0 [ A dagger marks a noisy time.]
-  [#figure(body, caption: [#caption#noise]) #label(study + "-table")]
+  [#figure(body + notes(study), kind: table, caption: caption) #label(study + "-table")]
 }
 
 // A run's studies may have been measured on several.
@@ -91,7 +96,8 @@
   }
 }
 
-// Warnings that belong on the first page: a smoke run, stale studies, and missing ones.
+// Warnings that belong on the first page: a smoke run, stale studies, missing ones, and the key to
+// the marks in the prose.
 #let caveats = {
   let listed(names) = names.map(raw).join(", ")
   if facts(studies.first()).scale == "smoke" [
@@ -107,6 +113,7 @@
     let lacking = query(<section>).map(mark => mark.value).filter(study => study not in studies)
     if lacking.len() > 0 [*This run has no measurement of these studies:* #listed(lacking).]
   }
+  if sys.inputs.key != "" [#parbreak()*Marks on measured numbers:* #sys.inputs.key.]
 }
 
 // Every claim with its verdict, under the label <claims-table>.
@@ -124,5 +131,5 @@
   let header = ("Claim", "Reported", "Measured", "Verdict")
   let body = ruled(header, rows, columns: (2.5fr, 1.05fr, 1.4fr, 1.35fr), align: left)
   show figure: set block(breakable: true)
-  [#figure(body, caption: caption) <claims-table>]
+  [#figure(body + notes("claims"), kind: table, caption: caption) <claims-table>]
 }
