@@ -1,5 +1,7 @@
 """Intervals of times and of their ratios, and when enough samples have been taken."""
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,10 +10,15 @@ import numpy as np
 from scipy.special import bdtr, stdtrit
 
 FEWEST_SAMPLES, MOST_SAMPLES = 30, 300  # for stopping on a tight interval, and in all
-TIGHT = 0.01  # the half-width of the median's interval, relative to it, at which sampling stops
+TIGHT = 0.025  # the half-width of the median's interval, relative to it, at which sampling stops
 OVERRUN = 5  # a call of this many budgets is sampled once
 FAR_BEHIND = 10  # a method that takes this many times the leading one's time gets few samples
+ONE_ROUND = 1.5  # a single sample is taken to be right within this factor
 _FEWEST_RANKED = 6  # the range of fewer values misses their median more than 5% of the time
+# Drift is this many standard deviations of the medians of this many blocks of consecutive rounds.
+# Both are fitted to recorded samples, so that a row's halves rarely have disjoint intervals.
+_DEVIATIONS, _BLOCKS = 2.5, 5
+_FEWEST_IN_BLOCKS = 3 * _BLOCKS  # the median of a shorter block follows a single stall
 
 
 class Ratio(NamedTuple):
@@ -23,16 +30,48 @@ class Ratio(NamedTuple):
 
 
 def median(values: Any) -> Ratio:
-    """Of positive values. The interval comes from their ranks, or if few from Student's t."""
-    ordered, count = np.sort(values), len(values)
-    middle = float(np.median(ordered))
+    """Of positive values, in the order of their rounds.
+
+    Rounds are not independent: a machine has slow and fast spells, which more rounds do not
+    average away. So the interval is the wider, at each end, of the one that independent values
+    would have and the one that their drift gives. Values too few to show a drift get their range,
+    and fewer still Student's interval.
+    """
+    rounds = np.asarray(values, float).tolist()
+    ordered, count = sorted(rounds), len(rounds)
+    middle = _middle(ordered)
     if count < 2:
         return Ratio(middle, None, None)
+    # A time too short for the clock has no logarithm.
+    if _FEWEST_RANKED <= count < _FEWEST_IN_BLOCKS or ordered[0] <= 0:
+        return Ratio(middle, ordered[0], ordered[-1])
     if count < _FEWEST_RANKED:
         factor = math.exp(students_margin(np.log(ordered)))
-        return Ratio(middle, middle / factor, middle * factor)
-    outside = int((bdtr(np.arange(count), count, 0.5) <= 0.025).sum()) - 1  # at each end
-    return Ratio(middle, float(ordered[outside]), float(ordered[-1 - outside]))
+        low, high = middle / factor, middle * factor
+    else:
+        outside, factor = _ranks_outside(count), _drift(rounds)
+        low = min(middle / factor, ordered[outside])
+        high = max(middle * factor, ordered[-1 - outside])
+    # A stall must not leave less known than any one of the values would tell.
+    return Ratio(middle, max(low, ordered[0] / ONE_ROUND), min(high, ordered[-1] * ONE_ROUND))
+
+
+def _middle(ordered: list[float]) -> float:
+    """The median of sorted values. NumPy's would take most of the time between two samples."""
+    return (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+
+
+@functools.cache
+def _ranks_outside(count: int) -> int:
+    """How many of this many independent values lie beyond each end of their median's interval."""
+    return int((bdtr(np.arange(count), count, 0.5) <= 0.025).sum()) - 1
+
+
+def _drift(rounds: list[float]) -> float:
+    """The factor by which the median may differ in another stretch of rounds."""
+    edges = [len(rounds) * block // _BLOCKS for block in range(_BLOCKS + 1)]
+    medians = [_middle(sorted(rounds[start:end])) for start, end in itertools.pairwise(edges)]
+    return math.exp(_DEVIATIONS * np.log(medians).std(ddof=1))
 
 
 def paired_ratio(above: Any, below: Any) -> Ratio:
@@ -74,6 +113,7 @@ def enough(
         return True
     if count < FEWEST_SAMPLES:
         return False
-    low, middle, high = np.percentile(samples_ms, [25, 50, 75])
-    notch = 1.58 * (high - low) / np.sqrt(count)  # as in a box plot
-    return bool(notch <= TIGHT * middle)
+    middle, low, high = median(samples_ms)
+    assert low is not None
+    assert high is not None
+    return high - low <= 2 * TIGHT * middle
