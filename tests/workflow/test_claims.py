@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from flashkernels.bench import StudyError, results
+from flashkernels.bench.claims_file import Claim, Source, load
 from flashkernels.bench.measuring import config
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import claims
@@ -14,13 +15,12 @@ from flashkernels.bench.reporting.claims import (
     NOT_REPRODUCED,
     NOT_TESTABLE,
     REPRODUCED,
-    Claim,
-    Source,
 )
 from flashkernels.bench.text import TIMES
 from tests.workflow.runs import CPU, point
 
 PROJECT, OURS = Project.bundled(), [1.0] * 6
+LONE = "; one sample: peer"
 
 
 def claim(**changes):
@@ -43,13 +43,13 @@ def judge(claim, *points):
         ([3.1, 3.3], {}, INCONCLUSIVE, f"3.20{TIMES} (2.15 to 4.76)"),
         ([2.7, 2.9] * 3, {}, NOT_REPRODUCED, f"2.80{TIMES} (2.70 to 2.90)"),
         ([2.9, 3.3] * 3, {}, INCONCLUSIVE, f"3.10{TIMES} (2.90 to 3.30)"),
-        ([4.6], {}, REPRODUCED, f"4.60{TIMES} (one round)"),
-        ([4.4], {}, INCONCLUSIVE, f"4.40{TIMES} (one round)"),
-        ([1.9], {}, NOT_REPRODUCED, f"1.90{TIMES} (one round)"),
+        ([4.6], {}, REPRODUCED, f"4.60{TIMES}{LONE}"),
+        ([4.4], {}, INCONCLUSIVE, f"4.40{TIMES}{LONE}"),
+        ([1.9], {}, NOT_REPRODUCED, f"1.90{TIMES}{LONE}"),
         ([9, 9, 9], {"device": CPU}, NOT_TESTABLE, "needs a GPU"),
         ("missing", {}, NOT_TESTABLE, "peer: missing"),
         ("skipped", {}, INCONCLUSIVE, "peer: skipped"),
-        ([9], {"scale": "smoke"}, INCONCLUSIVE, f"9.00{TIMES} (one round), at smoke scale"),
+        ([9], {"scale": "smoke"}, INCONCLUSIVE, f"9.00{TIMES}, at smoke scale{LONE}"),
         ([9], {"data_file": "mine.csv"}, INCONCLUSIVE, "this run is of other data"),
     ],
 )
@@ -76,7 +76,7 @@ def test_our_method_must_run_at_every_point():
 def test_every_method_of_a_claim_is_in_its_study():
     """Or the study is stale, and may have gained the method since."""
     runs = {x: results.read_run(PROJECT.root / "results" / x) for x in PROJECT.committed_runs}
-    for each in (x for source in claims.load(PROJECT) for x in source.claims if x.study):
+    for each in (x for source in load(PROJECT) for x in source.claims if x.study):
         run = "reference" if each.device == "cuda" else "reference-cpu"
         rows = runs[run].get(each.study)
         if rows is None or results.staleness(rows, PROJECT.root / "results" / run):
@@ -141,15 +141,13 @@ def test_a_bad_claim_is_refused(tmp_path, keys, message):
     path = tmp_path / "conf/claims.yaml"
     path.write_text(f"sources: [{{name: a, hardware: b, claims: [{{text: c, {keys}}}]}}]")
     with pytest.raises(StudyError, match=message):
-        claims.load(Project(tmp_path))
+        load(Project(tmp_path))
 
 
 def test_every_claim_is_about_points_that_its_scale_measures():
     scales = {"cuda": ["paper"], "cpu": ["cpu"], "any": ["paper", "cpu"]}
     swept = {}
-    for each in (
-        claim for source in claims.load(PROJECT) for claim in source.claims if claim.study
-    ):
+    for each in (claim for source in load(PROJECT) for claim in source.claims if claim.study):
         for scale, where in itertools.product(
             scales[each.device], [each.at, each.at | each.over_at]
         ):

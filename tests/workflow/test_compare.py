@@ -74,6 +74,11 @@ def test_only_a_regression_of_ours_fails_and_only_on_request(folder):
     assert "results/own, results/peer" in folder.call("compare a typo", status=2)
 
 
-def test_a_noisy_time_decides_nothing():
-    first, second = point({"flashkernels": STEADY}), point({"flashkernels": [5, 5.1] * 3})
-    assert verdicts(first, second.assign(noisy=True)) == {"flashkernels": "too noisy to tell"}
+@pytest.mark.parametrize(
+    ("ms", "verdict"),
+    [(0.4, "faster"), (0.5, "too noisy to tell"), (2.1, "too noisy to tell"), (2.3, "slower")],
+)
+def test_noise_in_either_run_doubles_the_margin(ms, verdict):
+    first, second = point({"flashkernels": STEADY}), point({"flashkernels": [ms] * 6})
+    assert verdicts(first, second.assign(noisy=True)) == {"flashkernels": verdict}
+    assert verdicts(first.assign(noisy=True), second) == {"flashkernels": verdict}

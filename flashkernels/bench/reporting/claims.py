@@ -1,22 +1,20 @@
 """The claims of conf/claims.yaml, and each one's verdict on a run."""
 
 import itertools
-import math
 import shlex
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from omegaconf import MISSING, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from flashkernels.bench import results, statistics, tables, text
-from flashkernels.bench.project import Project, read_yaml
+from flashkernels.bench.claims_file import Claim, Source, listed, load
+from flashkernels.bench.project import Project
 from flashkernels.bench.statistics import Ratio
-from flashkernels.bench.study import OWN, StudyError
+from flashkernels.bench.study import OWN, PEER, StudyError
 
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
 NOT_COMPARABLE, NOT_TESTABLE = "not comparable", "not testable on this machine"
@@ -28,102 +26,46 @@ _LACKS = "this run lacks"
 _CANNOT_RUN = ("missing", "unsupported", "out_of_memory")
 
 
-@dataclass
-class Claim:
-    """docs/claims.md describes these keys."""
-
-    text: str = MISSING
-    study: str | None = None
-    device: str | None = None
-    at: dict[str, Any] = field(default_factory=dict)
-    of: Any = None
-    over: Any = None
-    over_at: dict[str, Any] = field(default_factory=dict)
-    column: str = "time_ms"
-    at_least: float | None = None
-    at_most: float | None = None
-    tolerance: float | None = None
-    note: str = ""
-    stand_in: bool = False
-    headline: str | None = None
-
-    @property
-    def accepted(self) -> tuple[float, float]:
-        slack = self.tolerance or 0
-        return (
-            -math.inf if self.at_least is None else self.at_least * (1 - slack),
-            math.inf if self.at_most is None else self.at_most * (1 + slack),
-        )
-
-
-@dataclass
-class Source:
-    """Its `device` and `tolerance` serve the claims that give none."""
-
-    name: str = MISSING
-    hardware: str | None = None
-    ours: bool = False
-    device: str = "any"
-    tolerance: float = 0
-    claims: list[Claim] = MISSING
-
-
-@dataclass
-class _File:
-    sources: list[Source] = MISSING
-
-
 class Finding(NamedTuple):
     verdict: str
     measured: str  # the figure and its interval, or why there is none
+
+
+class _Caveat(NamedTuple):
+    """What a reader should know of a row that a figure rests on."""
+
+    method: str
+    fault: str
+    is_fatal: bool  # so that the figure cannot reproduce a claim
+    detail: str = ""
+
+
+class _Estimate(NamedTuple):
+    """The figure at one point, for one pair of methods."""
+
+    ratio: Ratio
+    point: pd.DataFrame
+    rows: list[Any]  # of those methods, at the seeds that it rests on
 
 
 class _Undecided(Exception):
     """Takes the two fields of a Finding."""
 
 
-def load(project: Project) -> list[Source]:
-    """None if the project makes no claims."""
-    if not (path := project.conf / "claims.yaml").exists():
-        return []
-    try:
-        loaded: Any = OmegaConf.to_object(OmegaConf.merge(_File, read_yaml(path)))
-    except OmegaConfBaseException as error:
-        raise StudyError(f"{path}: {str(error).splitlines()[0]}") from None
-    for source in loaded.sources:
-        for claim in source.claims:
-            claim.device = claim.device or source.device
-            claim.tolerance = source.tolerance if claim.tolerance is None else claim.tolerance
-            if fault := _fault(claim, project.names("study")):
-                raise StudyError(f"{path}: {claim.text!r} {fault}")
-    return loaded.sources
+def judge(claim: Claim, run: dict[str, pd.DataFrame], ours: bool = False) -> Finding:
+    """A claim about several points or methods is as good as the worst of them, which is shown.
 
-
-def _fault(claim: Claim, studies: list[str]) -> str | None:
-    if claim.device not in ("cuda", "cpu", "any"):
-        return "must have the device cuda, cpu or any"
-    if claim.study is None:
-        return None if claim.note else "needs a study, or a note on why there is none"
-    if claim.study not in studies:
-        return f"must have one of the studies {', '.join(studies)}"
-    if claim.at_least is None and claim.at_most is None:
-        return "needs at_least or at_most"
-    if claim.column == "time_ms" and claim.over is None:
-        return "needs `over`: ratios are compared across hardware, never times"
-    return None
-
-
-def judge(claim: Claim, run: dict[str, pd.DataFrame]) -> Finding:
-    """A claim about several points or methods is as good as the worst of them, which is shown."""
+    One that is `ours`, the project's own, needs more than one sample of each time.
+    """
     try:
         rows = _evidence(claim, run)
-        estimates, covered = _estimates(claim, rows)
+        estimates = _estimates(claim, rows)
     except _Undecided as reason:
         return Finding(*reason.args)
-    low, high = claim.accepted
+    (low, high), is_time = claim.accepted, claim.column == "time_ms"
 
     def verdict(estimate: Ratio) -> str:
-        is_exact = estimate.low is None and claim.column != "time_ms"
+        is_exact = estimate.low is None and not is_time
         least, most = (estimate.value,) * 2 if is_exact else results.bounds(estimate)
         if low <= least and most <= high:
             return REPRODUCED
@@ -133,24 +75,59 @@ def judge(claim: Claim, run: dict[str, pd.DataFrame]) -> Finding:
         rank = (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED).index(verdict(estimate))
         return rank, max(low - estimate.value, estimate.value - high)
 
-    worst = max(estimates, key=badness)
+    worst = max((estimate.ratio for estimate in estimates), key=badness)
     measured = _figure(claim, worst.value)
     if worst.low is not None and worst.high is not None:
         measured += f" ({_number(worst.low)} to {_number(worst.high)})"
-    elif claim.column == "time_ms":
-        measured += " (one round)"
     measured += f", worst of {len(estimates)}" if len(estimates) > 1 else ""
-    if "n" in covered and "n" not in claim.at:
-        sizes = dict.fromkeys(f"{n:,}" for n in (covered["n"].min(), covered["n"].max()))
+    if "n" in rows and "n" not in claim.at:
+        covered = pd.concat(estimate.point["n"] for estimate in estimates)
+        sizes = dict.fromkeys(f"{n:,}" for n in (covered.min(), covered.max()))
         measured += f", n = {' to '.join(sizes)}"
-    compared = covered["method"].isin(
-        _listed(claim.of or results.leader(rows)) + _listed(claim.over)
-    )
-    if claim.column == "time_ms" and covered["noisy"][compared].eq(True).any():
-        measured += ", with noisy times"
+    used = [row for estimate in estimates for row in estimate.rows]
+    caveats = [caveat for row in used for caveat in _of_result(row)]
+    if is_time:
+        timed = [row for estimate in estimates for row in _first_seed(estimate.rows)]
+        caveats += [caveat for row in timed for caveat in _of_time(row, ours)]
+        measured += ", in device time" * (rows["timer"].iloc[0] == "device")
+        measured += ", with noisy times" * (text.NOISY in text.marks(*timed))
     if results.scale(rows) == "smoke":
-        return Finding(INCONCLUSIVE, f"{measured}, at smoke scale")
-    return Finding(NOT_COMPARABLE if claim.stand_in else verdict(worst), measured)
+        return Finding(INCONCLUSIVE, f"{measured}, at smoke scale{_in_words(caveats)}")
+    found = NOT_COMPARABLE if claim.stand_in else verdict(worst)
+    if found == REPRODUCED and any(caveat.is_fatal for caveat in caveats):
+        found = INCONCLUSIVE
+    return Finding(found, measured + _in_words(caveats))
+
+
+def _first_seed(rows: list[Any]) -> list[Any]:
+    """A time is taken from one seed, while a wrong result counts at any."""
+    first = min(row.seed for row in rows)
+    return [row for row in rows if row.seed == first]
+
+
+def _of_result(row: Any) -> Iterator[_Caveat]:
+    """A peer that is merely less accurate is still one to compare with."""
+    if fault := results.wrongness(row):
+        yield _Caveat(row.method, fault, row.role != PEER or fault == "not finite")
+
+
+def _of_time(row: Any, needs_several_samples: bool) -> Iterator[_Caveat]:
+    marks = text.marks(row)
+    if text.LONE in marks:
+        yield _Caveat(row.method, "one sample", needs_several_samples)
+    if text.DOUBTED in marks:
+        yield _Caveat(row.method, "hard to believe", row.role != PEER, f" ({row.doubt})")
+
+
+def _in_words(caveats: list[_Caveat]) -> str:
+    """Each fault once, with its methods, such as '; one sample: torch and PyKeOps'."""
+    details: dict[str, dict[str, str]] = {}
+    for caveat in caveats:
+        details.setdefault(caveat.fault, {}).setdefault(caveat.method, caveat.detail)
+    return "".join(
+        f"; {fault}: {text.series([method + detail for method, detail in methods.items()])}"
+        for fault, methods in details.items()
+    )
 
 
 def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -169,15 +146,11 @@ def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return rows
 
 
-def _estimates(claim: Claim, rows: pd.DataFrame) -> tuple[list[Ratio], pd.DataFrame]:
-    """And the rows of their points.
-
-    Each listed value and pair of methods needs a result. Other axes count where they have one.
-    """
-    estimates: list[Ratio] = []
-    covered = []
+def _estimates(claim: Claim, rows: pd.DataFrame) -> list[_Estimate]:
+    """Each listed value and pair of methods needs a result. Other axes count where they have it."""
+    estimates: list[_Estimate] = []
     for *values, of, over in itertools.product(
-        *map(_listed, [*claim.at.values(), claim.of or results.leader(rows), claim.over])
+        *map(listed, [*claim.at.values(), claim.of or results.leader(rows), claim.over])
     ):
         where = dict(zip(claim.at, values, strict=True))
         here, there = (_at(rows, where | other) for other in ({}, claim.over_at))
@@ -186,12 +159,16 @@ def _estimates(claim: Claim, rows: pd.DataFrame) -> tuple[list[Ratio], pd.DataFr
             _require(there, over, claim.column)
         count = len(estimates)
         for _, point in here.groupby(results.points(here), sort=False):
-            if found := _estimate(claim.column, point, of, there if claim.over_at else point, over):
-                estimates.append(found)
-                covered.append(point)
+            other = there if claim.over_at else point
+            if found := _estimate(claim.column, point, of, other, over):
+                estimates.append(_Estimate(found, point, _rows(point, of) + _rows(other, over)))
         if len(estimates) == count:
             raise _Undecided(INCONCLUSIVE, f"{of} and {over} ran at no point together")
-    return estimates, pd.concat(covered)
+    return estimates
+
+
+def _rows(point: pd.DataFrame, method: str | None) -> list[Any]:
+    return list(results.timed(point[point["method"] == method]).itertuples())
 
 
 def _at(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
@@ -234,10 +211,6 @@ def _estimate(
     return Ratio(values.mean(), values.mean() - margin, values.mean() + margin)
 
 
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
-
-
 def _number(value: float) -> str:
     if value == 0:
         return "0"
@@ -274,7 +247,7 @@ def table(run: dict[str, pd.DataFrame], sources: list[Source], stale: set[str]) 
         is_here = source.ours and source.device in {"any", *types}
         where = source.hardware or (f"measured on {devices}" if is_here else None)
         for claim in source.claims:
-            verdict, measured = judge(claim, run)
+            verdict, measured = judge(claim, run, source.ours)
             verdict += _STALE * (claim.study in stale and verdict != NOT_TESTABLE)
             words = f"{claim.text}. {claim.note}".strip()
             name = f"{source.name} ({where})" if where else source.name

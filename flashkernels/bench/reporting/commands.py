@@ -36,7 +36,8 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument(
         "--fail-on-regression",
         action="store_true",
-        help="exit with 1 if one of our methods is slower, or no longer runs",
+        help="exit with 1 if one of our methods is slower or no longer runs, or a result became "
+        "wrong, and with 2 if no time of ours could be judged",
     )
     command("paper", "Typeset paper.pdf from a run's tables.").add_argument("run", type=_run)
     return parser
@@ -86,8 +87,8 @@ def _carry_out(arguments: argparse.Namespace) -> int:
     elif arguments.command == "compare":
         from flashkernels.bench.reporting import compare
 
-        regressions = compare.show(arguments.A, arguments.B, arguments.threshold, arguments.all)
-        return int(arguments.fail_on_regression and regressions > 0)
+        found = compare.show(arguments.A, arguments.B, arguments.threshold, arguments.all)
+        return int(arguments.fail_on_regression and not compare.passes(found, arguments.threshold))
     else:
         from flashkernels.bench.reporting import paper
 

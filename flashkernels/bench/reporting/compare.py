@@ -12,8 +12,10 @@ from flashkernels.bench.statistics import Ratio
 from flashkernels.bench.study import ADDED, OWN, StudyError
 
 FASTER, SLOWER, SAME, INCONCLUSIVE = "faster", "slower", "same", "inconclusive"
-NOISY, LOST, GAINED = "too noisy to tell", "no longer runs", "now runs"
-VERDICTS = (FASTER, SLOWER, SAME, INCONCLUSIVE, NOISY, LOST, GAINED)
+NOISY, LOST, GAINED, WRONG = "too noisy to tell", "no longer runs", "now runs", "now wrong"
+VERDICTS = (FASTER, SLOWER, SAME, INCONCLUSIVE, NOISY, LOST, GAINED, WRONG)
+NOISE = 2  # a noisy time widens the margin by this factor
+_Ratios = Iterator[tuple[list[str], Ratio | None]]  # each with the methods that it is of
 
 
 class Change(NamedTuple):
@@ -22,10 +24,11 @@ class Change(NamedTuple):
     ratio: Ratio | None  # of the second run's time to the first's
     verdict: str
     is_ours: bool  # or a function of the user's
+    marks: str = ""  # of the rows that the ratio rests on
 
     @property
     def is_regression(self) -> bool:
-        return self.is_ours and self.verdict in (SLOWER, LOST)
+        return self.verdict == WRONG or (self.is_ours and self.verdict in (SLOWER, LOST))
 
 
 def changes(first: pd.DataFrame, second: pd.DataFrame, threshold: float) -> list[Change]:
@@ -37,29 +40,53 @@ def changes(first: pd.DataFrame, second: pd.DataFrame, threshold: float) -> list
     found = []
     for point in (point for point in results.points(first).unique() if point in after):
         a, b = results.first_seed(before[point]), results.first_seed(after[point])
-        # Across devices the ratios are paired by round, so a disturbance affects both sides.
-        noisy = {x for rows in (a, b) for x in rows["method"][rows["noisy"].eq(True)]}
-        for name, ratio in ratios(a, b):
-            if ratio:
-                is_ours = name in ours or not same_device
-                verdict = NOISY if name in noisy else _verdict(ratio, threshold)
-                found.append(Change(point, name, ratio, verdict, is_ours))
+        comparable = (a, b) if _timer(a) == _timer(b) else (_by_the_wall(a), _by_the_wall(b))
+        wrong = _newly_wrong(before[point], after[point])
+        found += [Change(point, name, None, WRONG, name in ours) for name in wrong]
+        for methods, ratio in ratios(*comparable):
+            if ratio and not any(name in wrong for name in methods):
+                marks = text.marks(*(results.find(rows, x) for rows in (a, b) for x in methods))
+                # Across devices the ratios are paired by round, so noise affects both sides.
+                verdict = _verdict(ratio, threshold, same_device and text.NOISY in marks)
+                is_ours = methods[0] in ours or not same_device
+                found.append(Change(point, " over ".join(methods), ratio, verdict, is_ours, marks))
         for verdict, has, lacks in ((LOST, a, b), (GAINED, b, a)):
             names = _only(has, lacks, same_device)
             found += [Change(point, name, None, verdict, name in ours) for name in names]
     return found
 
 
-def _of_times(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[tuple[str, Ratio | None]]:
+def _timer(rows: pd.DataFrame) -> str:
+    return rows["timer"].iloc[0]
+
+
+def _by_the_wall(rows: pd.DataFrame) -> pd.DataFrame:
+    """Where the device was the timer, only the median wall time is known."""
+    if _timer(rows) == "wall":
+        return rows
+    return rows.assign(time_ms=rows["wall_ms"], samples_ms=rows["wall_ms"].map(lambda ms: [ms]))
+
+
+def _newly_wrong(before: pd.DataFrame, after: pd.DataFrame) -> list[str]:
+    """The methods that are wrong, at any seed, in a way that they were not."""
+    was, now = (
+        {(x.method, fault) for x in rows.itertuples() if (fault := results.wrongness(x))}
+        for rows in (before, after)
+    )
+    hopeless = {method for method, fault in was if fault == "not finite"}
+    return sorted({method for method, _ in now - was} - hopeless)
+
+
+def _of_times(before: pd.DataFrame, after: pd.DataFrame) -> _Ratios:
     for method in before["method"]:
-        yield method, results.quotient(results.time(after, method), results.time(before, method))
+        yield [method], results.quotient(results.time(after, method), results.time(before, method))
 
 
-def _of_ratios(before: pd.DataFrame, after: pd.DataFrame) -> Iterator[tuple[str, Ratio | None]]:
+def _of_ratios(before: pd.DataFrame, after: pd.DataFrame) -> _Ratios:
     own = results.leader(before)
     for peer in (method for method in results.others(before)["method"] if method != own):
         a, b = (results.speedup(rows, own, peer) for rows in (before, after))
-        yield f"{own} over {peer}", results.quotient(b, a)
+        yield [own, peer], results.quotient(b, a)
 
 
 def _only(has: pd.DataFrame, lacks: pd.DataFrame, same_device: bool) -> list[str]:
@@ -69,51 +96,83 @@ def _only(has: pd.DataFrame, lacks: pd.DataFrame, same_device: bool) -> list[str
     return [name for name in results.timed(has)["method"] if statuses.get(name) not in excused]
 
 
-def _verdict(ratio: Ratio, threshold: float) -> str:
-    (least, most), limit = results.bounds(ratio), 1 + threshold
+def _verdict(ratio: Ratio, threshold: float, is_noisy: bool) -> str:
+    (least, most), limit = results.bounds(ratio), (1 + threshold) * (NOISE if is_noisy else 1)
     if least > limit:
         return SLOWER
     if most < 1 / limit:
         return FASTER
+    if is_noisy:
+        return NOISY
     return SAME if 1 / limit <= least and most <= limit else INCONCLUSIVE
 
 
-def show(first: Path, second: Path, threshold: float, everything: bool) -> int:
-    """Print the comparison; the number of regressions."""
+def show(first: Path, second: Path, threshold: float, everything: bool) -> list[Change]:
+    """Print the comparison, and return the changes of all studies."""
     a, b = results.read_run(first), results.read_run(second)
-    lines, regressions, across_devices = [], 0, False
+    lines, every_change, marks, across_timers, across_devices = [], [], [], [], False
     for study in sorted(a.keys() & b.keys()):
-        found = changes(a[study], b[study], threshold)
-        regressions += sum(change.is_regression for change in found)
+        if not (found := changes(a[study], b[study], threshold)):
+            continue
+        every_change += found
         devices = dict.fromkeys(run[study]["device_name"].iloc[0] for run in (a, b))
-        across_devices |= bool(found) and len(devices) > 1
-        if listed := [c for c in found if everything or c.verdict not in (SAME, INCONCLUSIVE)]:
+        across_devices |= len(devices) > 1
+        across_timers += [study] * (_timer(a[study]) != _timer(b[study]))
+        if listed := [x for x in found if everything or x.verdict not in (SAME, INCONCLUSIVE)]:
             tables.show(_details(listed), f"{study} on {', then '.join(devices)}")
-        if found:
-            lines.append({"study": study} | _counts(found))
+            marks += [change.marks for change in listed]
+        lines.append({"study": study} | _counts(found))
     if not lines:
         raise StudyError(f"{first} and {second} have no timed point in common")
     tables.show(pd.DataFrame(lines), f"{second} against {first}, beyond {text.percent(threshold)}")
+    if meanings := text.key(marks):
+        print(f"{'; '.join(meanings)}.")
     if others := sorted((a.keys() | b.keys()) - {line["study"] for line in lines}):
         print(f"No timed point in common: {', '.join(others)}.")
     if "smoke" in map(results.scale, [*a.values(), *b.values()]):
         print("At smoke scale the problems are too small for these verdicts to mean much.")
+    if across_timers:
+        print(
+            f"One run has wall times of {text.series(across_timers)} and the other device times, "
+            "so `wall_ms` is compared, with no interval. Give both the same `study.timer`."
+        )
     if across_devices:
         print("The devices differ, so a verdict is on our lead over a peer, and not on a time.")
+    if wrong := sum(change.verdict == WRONG for change in every_change):
+        print(f"Results that became wrong: {wrong}.")
     label = "Leads of ours that shrank" if across_devices else "Regressions of our own methods"
-    print(f"{label}: {regressions}.")
-    return regressions
+    print(f"{label}: {sum(x.is_ours and x.is_regression for x in every_change)}.")
+    return every_change
+
+
+def passes(found: list[Change], threshold: float) -> bool:
+    """Whether nothing has regressed. It is an error if nothing of ours could be judged."""
+    if any(change.is_regression for change in found):
+        return False
+    if not any(change.is_ours and _is_reassuring(change, 1 + threshold) for change in found):
+        raise StudyError(
+            "no time of ours could be judged, so a regression is not ruled out. Measure again on "
+            "a quiet machine, or give a larger --threshold. --all lists the intervals"
+        )
+    return True
+
+
+def _is_reassuring(change: Change, limit: float) -> bool:
+    """A CPU's drift leaves many a quiet, unchanged time inconclusive. It still rules out much."""
+    if change.ratio is None or change.verdict == NOISY:
+        return False
+    return change.ratio.value <= limit and results.bounds(change.ratio)[1] <= NOISE * limit
 
 
 def _details(found: list[Change]) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "point": change.point,
-            "method": change.method,
-            "B over A": text.ratio(change.ratio, interval=True) if change.ratio else text.NOTHING,
-            "verdict": change.verdict,
+            "point": x.point,
+            "method": x.method,
+            "B over A": text.ratio(x.ratio, interval=True) + x.marks if x.ratio else text.NOTHING,
+            "verdict": x.verdict,
         }
-        for change in found
+        for x in found
     )
 
 
