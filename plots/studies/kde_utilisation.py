@@ -32,7 +32,8 @@ def report(rows: pd.DataFrame) -> Report:
             for method in methods_that_ran(own.dropna(subset=work)):
                 line = own[own["method"] == method]
                 share = 100 * line[f"{work}_share"]
-                bars = [bar / line["time_ms"] * share for bar in reversed(style.time_bars(line))]
+                ends = (share * line["time_ms"] / line[x] for x in ("time_ms_hi", "time_ms_lo"))
+                bars = [(end - share).abs().fillna(0) for end in ends]
                 axes.errorbar(line["n"], share, bars, **(look := style.look(method)))
                 style.mark(axes, line["n"], share, line[f"{work}_marks"], look["color"])
             axes.set(xscale="log", xlabel="samples n", ylabel=label, ylim=(0, None))
