@@ -1,0 +1,77 @@
+"""Training steps for embedding tables. `whole` holds their first values, (keys, rows, width).
+
+The loss is the sum of the pooled rows' squares, and the optimiser "SGD" or "Adagrad".
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+RATE = 1e-4
+EPSILON = 1e-2  # Adagrad's. A smaller one would turn a gradient's rounding into a whole move.
+
+
+class Trainer(NamedTuple):
+    step: Callable[..., Tensor]  # which gives the loss
+    table: Callable[[int], Tensor]  # a key's, as it is now
+
+
+def stepping(name: str, module: nn.Module, pool: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A step of torch's optimiser. Its arguments go to `pool`."""
+    options = {"eps": EPSILON} if name == "Adagrad" else {}
+    optimiser = getattr(torch.optim, name)(module.parameters(), lr=RATE, **options)
+
+    def step(*given: Any) -> Tensor:
+        optimiser.zero_grad()
+        loss = _backward(pool(*given))
+        optimiser.step()
+        return loss
+
+    return step
+
+
+def joined(optimiser: str, arguments: dict[str, Any], whole: Tensor) -> Trainer:
+    """One sparse `nn.EmbeddingBag` over all tables."""
+    (keys, rows, width), ids = whole.shape, arguments["values"]
+    module = nn.EmbeddingBag.from_pretrained(
+        whole.view(-1, width), freeze=False, mode="sum", sparse=True, include_last_offset=True
+    )
+    first_rows = rows * torch.arange(keys, device=ids.device)
+    counts = torch.tensor(arguments["length_per_key"], device=ids.device)
+
+    def pool() -> Tensor:
+        shifted = ids + first_rows.repeat_interleave(counts, output_size=len(ids))
+        return module(shifted, _offsets(arguments)).view(keys, -1, width).transpose(0, 1).flatten(1)
+
+    step = stepping(optimiser, module, pool)
+    return Trainer(step, lambda key: module.weight.detach().view(keys, rows, width)[key])
+
+
+def fbgemm(optimiser: str, arguments: dict[str, Any], whole: Tensor) -> Trainer:
+    """Its table-batched kernel on a CPU, which updates the tables during the backward pass."""
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as peer
+
+    specs = [(*whole.shape[1:], peer.EmbeddingLocation.HOST, peer.ComputeDevice.CPU)] * len(whole)
+    kind = peer.OptimType[f"EXACT_{optimiser.upper()}"]
+    module = peer.SplitTableBatchedEmbeddingBagsCodegen(
+        specs, device="cpu", optimizer=kind, learning_rate=RATE, eps=EPSILON
+    )
+    for table, given in zip(module.split_embedding_weights(), whole, strict=True):
+        table.copy_(given)
+    return Trainer(
+        lambda: _backward(module(arguments["values"], _offsets(arguments))),
+        lambda key: module.split_embedding_weights()[key],
+    )
+
+
+def _offsets(arguments: dict[str, Any]) -> Tensor:
+    return pad(arguments["lengths"].cumsum(0), (1, 0))
+
+
+def _backward(pooled: Tensor) -> Tensor:
+    loss = pooled.square().sum()
+    loss.backward()
+    return loss.detach()
