@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from flashkernels.bench import StudyError, results, tables, text
+from flashkernels.bench import StudyError, claims_file, results, tables, text
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import claims, report
+from flashkernels.bench.reporting import report
 from plots import OURS
 from plots._comparing import compared, in_words
 
@@ -60,11 +60,13 @@ def _block(name: str) -> str:
 
 
 def _headlines() -> str:
-    chosen = [claim for source in claims.load(PROJECT) for claim in source.claims if claim.headline]
+    chosen = [
+        claim for source in claims_file.load(PROJECT) for claim in source.claims if claim.headline
+    ]
     return tables.markdown(pd.DataFrame(filter(None, map(_headline, chosen))))
 
 
-def _headline(claim: claims.Claim) -> dict[str, str] | None:
+def _headline(claim: claims_file.Claim) -> dict[str, str] | None:
     run, study = RUNS[str(claim.device)], str(claim.study)
     if (rows := _rows(run, study)) is None:
         return None

@@ -210,11 +210,11 @@ def speedups_by_point(axes: Axes, points: Sequence[tuple[str, pd.DataFrame]]) ->
     rows = pd.concat(point for _, point in points)
     first = leader(rows)
     for method in (name for name in methods_that_ran(rows) if name != first):
-        own = look(method) | {"linestyle": ""}
+        own = look(method)
         for place, (_, point) in enumerate(points):
             if ratio := speedup(point, method, first):
                 value, low, high = (x or ratio.value for x in ratio)
-                axes.errorbar(value, place, xerr=[[value - low], [high - value]], **own)
+                axes.errorbar(value, place, xerr=[[value - low], [high - value]], ls="", **own)
                 mark(axes, [value], [place], [text.ratio_marks(point, method, first)], own["color"])
     axes.axvline(1, color=look(first)["color"], linewidth=1)
     axes.set(xscale="log", xlabel=f"{text.time_name(rows)} over ours (above 1, ours is faster)")

@@ -41,10 +41,10 @@ def marks(*rows: Any) -> str:
 
 
 def _marks_of(row: Any) -> list[str]:
-    noisy, samples, doubt = (getattr(row, name, None) for name in ("noisy", "samples_ms", "doubt"))
+    noisy, doubt = getattr(row, "noisy", None), getattr(row, "doubt", None)
     applies = {
         NOISY: pd.notna(noisy) and noisy,
-        LONE: np.shape(samples) == (1,),
+        LONE: np.shape(getattr(row, "samples_ms", ())) == (1,),
         WRONG: wrongness(row),
         DOUBTED: pd.notna(doubt) and doubt,
     }

@@ -21,10 +21,9 @@ def report(rows: pd.DataFrame) -> Report:
         | {name: text.time_cell(point, name) for name in methods}
         for label, point in points.items()
     ]
-    busy = "metric_kernels_ms" if "metric_kernels_ms" in rows else "device_ms"
     for line, point in zip(lines, points.values(), strict=True):
-        if (ours := find(point, OURS)) and pd.notna(ms := getattr(ours, busy)):
-            line["our kernels"] = f"{text.count(ours.launches)} in {text.duration(ms)}"
+        if (ours := find(point, OURS)) and pd.notna(ours.device_ms):
+            line["our kernels"] = f"{text.count(ours.launches)} in {text.duration(ours.device_ms)}"
     return Report(figure, pd.DataFrame(lines).fillna(text.NOTHING), finding(rows))
 
 

@@ -51,7 +51,7 @@ def test_a_noisy_time_is_marked_in_its_table(tmp_path):
     assert text.NOISY in ours
     assert all(text.NOISY in cell.partition("(")[2] for cell in peers if "(" in cell)
     assert text.NOISY not in "".join(rest)
-    assert f"noisy times ({text.NOISY}): 1 of" in note
+    assert f"{text.NOISY} noisy times: 1 of" in note
 
 
 def test_tables_keep_their_text():

@@ -143,15 +143,15 @@ def _faults(rows: pd.DataFrame) -> list[str]:
     notes, marks = [], "".join(text.marks_of_each(rows))
     for label, mark in (("noisy times", text.NOISY), ("times from one sample", text.LONE)):
         if mark in marks:
-            notes.append(f"{label} ({mark}): {marks.count(mark)} of {rows['time_ms'].count()}")
+            notes.append(f"{mark} {label}: {marks.count(mark)} of {rows['time_ms'].count()}")
     methods: dict[str, dict[str, str]] = {}  # by fault, with the words for each
     for row in rows.itertuples():
         if row.status in ("failed", "crashed"):
             methods.setdefault("failed", {})[row.method] = row.method
         if wrongness := results.wrongness(row):
-            methods.setdefault(f"{wrongness} ({text.WRONG})", {})[row.method] = row.method
+            methods.setdefault(f"{text.WRONG} {wrongness}", {})[row.method] = row.method
         if text.DOUBTED in text.marks(row):
-            doubted = methods.setdefault(f"hard to believe ({text.DOUBTED})", {})
+            doubted = methods.setdefault(f"{text.DOUBTED} hard to believe", {})
             doubted[row.method] = f"{row.method} {row.doubt}"
     return notes + [f"{fault}: {', '.join(own.values())}" for fault, own in methods.items()]
 

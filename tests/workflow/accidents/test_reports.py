@@ -117,7 +117,7 @@ def test_a_wrong_baseline_is_marked_in_the_paper(toy):
         '#caveats #pagebreak() #tabulated("kde_runtime")[Times.]',
     )
     report.write(run / "kde_runtime.parquet")
-    assert f"not finite ({text.WRONG}): peer" in toy.read("results/run/tables/kde_runtime.md")
+    assert f"{text.WRONG} not finite: peer" in toy.read("results/run/tables/kde_runtime.md")
     paper.build(run)
     first, second = (" ".join(x.extract_text().split()) for x in PdfReader(run / "paper.pdf").pages)
     assert f"ms{text.WRONG}" in second
