@@ -63,7 +63,8 @@ class Provenance(NamedTuple):
 
     def covers(self, other: "Provenance") -> bool:
         """Whether it lists every file and variable that the other does."""
-        return all(mine.keys() >= theirs.keys() for mine, theirs in zip(self, other, strict=True))
+        has_files = self.sources.keys() >= other.sources.keys()
+        return has_files and self.variables.keys() >= other.variables.keys()
 
     def columns(self, settings: Mapping[str, Any]) -> dict[str, str]:
         texts = {name: json.dumps(field, sort_keys=True) for name, field in self._asdict().items()}

@@ -136,10 +136,10 @@ def test_a_file_with_repeated_row_labels_reads_as_it_did(toy):
 def test_a_newer_format_is_refused_by_name_and_kept(toy):
     path = toy.root / "results/adhoc/toy.parquet"
     path.parent.mkdir(parents=True)
-    pd.DataFrame({"schema_version": [3]}).to_parquet(path)
+    pd.DataFrame({"schema_version": [99]}).to_parquet(path)
     earlier = contents(toy.root)
     for command, status in [(TOY, 1), ("plot adhoc", 2), ("claims adhoc", 2)]:
-        assert "toy.parquet has schema_version 3" in toy.call(command, status)
+        assert "toy.parquet has schema_version 99" in toy.call(command, status)
     assert contents(toy.root) == earlier
 
 

@@ -15,10 +15,12 @@ from flashkernels.bench.measuring import native, variables
 from flashkernels.bench.project import LIBRARY, Project
 from flashkernels.bench.provenance import Provenance
 
-# Of the library's harness and command line, only these decide what a row holds.
-_DECIDING = (
-    *("bench/statistics.py", "bench/study.py"),
-    *(f"bench/measuring/{name}.py" for name in ("measure", "processes", "timing", "users")),
+# Of the library's harness and command line, only these decide what a row holds,
+_DECIDING = ("bench/statistics.py", "bench/study.py", "bench/measuring/")
+# except for these modules of measuring/, which arrange the work.
+_ARRANGING = (
+    *("__init__", "autotuning", "command", "config", "loading", "messages", "native"),
+    *("profiling", "progress", "race", "rehearsal", "supervisor", "variables", "worker"),
 )
 _DEEPEST = 4  # C and CUDA sources are looked for so many folders deep
 _TEMPORARY = ("tempfile.mkdtemp", "tempfile.mkstemp")
@@ -153,8 +155,10 @@ class Loaded:
     def _counts(self, module: Path) -> bool:
         if module.is_relative_to(LIBRARY) and not module.is_relative_to(LIBRARY / "_workflow"):
             name = module.relative_to(LIBRARY).as_posix()
-            return name in _DECIDING or ("/" in name and not name.startswith("bench/"))
-        # A compiled module from elsewhere is one that a peer has built in a cache of its own.
+            if name.startswith("bench/"):
+                return name.startswith(_DECIDING) and module.stem not in _ARRANGING
+            return "/" in name
+        # A compiled module from elsewhere may be one that a peer has built. `Native` can tell.
         is_python = module.suffix == ".py" and not _within(module, self._installed)
         return is_python or self._is_users(module)
 

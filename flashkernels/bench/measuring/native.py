@@ -8,14 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from types import FrameType
 from typing import Any, NamedTuple
 
 # A compiler reads these, where Python cannot see it.
 SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".ptx", ".cubin")
 # Python's audit events that `Native.note` takes.
 EVENTS = frozenset({"ctypes.dlopen", "import", "os.system", "os.posix_spawn", "subprocess.Popen"})
-# These modules load or run a file for their caller, as the standard library does.
-_GO_BETWEENS = ("cffi", "numpy.ctypeslib", "torch._classes", "torch._ops", "torch.utils")
 # The operating system's and the GPU's own, which differ between a cluster's nodes.
 _SYSTEM = (
     *("/bin/", "/sbin/", "/lib/", "/lib64/", "/usr/bin/", "/usr/sbin/", "/usr/lib", "/System/"),
@@ -115,13 +114,16 @@ class Native:
 
     def _is_asked_by_user(self) -> bool:
         frame: Any = sys._getframe(3)  # past the audit hook
-        while frame.f_back and _is_go_between(str(frame.f_globals.get("__name__"))):
+        while frame.f_back and _is_go_between(frame):
             frame = frame.f_back
         return self._is_users(frame.f_code.co_filename)
 
 
-def _is_go_between(module: str) -> bool:
-    return module.partition(".")[0] in sys.stdlib_module_names or module.startswith(_GO_BETWEENS)
+def _is_go_between(frame: FrameType) -> bool:
+    """The standard library and the loaders of torch and NumPy act for their callers."""
+    module = str(frame.f_globals.get("__name__"))
+    is_loader = frame.f_code.co_name == "load_library" or "cpp_extension" in module
+    return is_loader or module.partition(".")[0] in sys.stdlib_module_names
 
 
 def _file_named(word: str, command: _Command, is_program: bool) -> Path | None:

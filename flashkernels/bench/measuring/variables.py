@@ -52,7 +52,8 @@ class Reads:
     def __init__(self, is_users: Callable[[str], bool]) -> None:
         self.names: set[str] = set()
         self._plain: Any = type(os.environ)
-        plain, names, copying = self._plain, self.names, set()
+        plain, names = self._plain, self.names
+        copying: set[str] = set()
 
         def is_asked_by_user() -> bool:
             frame: Any = sys._getframe(2)
