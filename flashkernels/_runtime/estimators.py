@@ -15,6 +15,7 @@ from flashkernels._runtime.arrays import (
     require_unmasked,
 )
 from flashkernels._runtime.columns import column_names, require_same_order
+from flashkernels._runtime.integers import ALL_EXACT, Split, remainders
 
 
 def validated(estimator: Any, X: Array, fitting: bool) -> NDArray[Any]:
@@ -43,10 +44,16 @@ def validated(estimator: Any, X: Array, fitting: bool) -> NDArray[Any]:
     if fitting and not len(points):
         raise ValueError(f"X is empty: its shape is {points.shape}")
     require_finite("X", real_tensor("X", points))
-    if points.size and max(points.max(), -points.min()) >= 2**53:
+    if points.size and max(points.max(), -points.min()) >= ALL_EXACT:
         given = numeric_array("X", X, real=True)
         return given if given.dtype.kind in "iu" else points
     return points
+
+
+def with_remainders(X: Array, points: NDArray[Any]) -> NDArray[Any] | Split:
+    """What `validated` gave, with what it rounded off large integers that stood beside floats."""
+    rest = remainders(X, points) if points.dtype.kind == "f" else None
+    return points if rest is None else Split(points, rest.numpy())
 
 
 def _holds_times(X: Any) -> bool:

@@ -5,7 +5,6 @@ a bandwidth that needs a gradient, or that is not the same for all, first divide
 """
 
 import math
-from itertools import repeat
 from typing import Any
 
 import torch
@@ -54,9 +53,15 @@ def log_density(
         for other in (*data, *(queries if isinstance(queries, list | tuple) else ())):
             require_same_columns(data[0], other, bandwidth=bandwidth)
     home = home_device(device, data=data, queries=queries)
-    x, q = _ops.tensor("data", data), _ops.tensor("queries", queries)
-    x, q = x.to(compute_device(home)), q.to(compute_device(home))
+    given = _ops.tensor("data", data), _ops.tensor("queries", queries)
+    x, q = given[0].to(compute_device(home)), given[1].to(compute_device(home))
     (b, n, d), (precision, dtype) = _shape(x, q), types_of(x.dtype, q.dtype, precision)
+    rests = [*map(integers.remainders, (data, queries), given)]
+    rounding: list[float] = []
+    if rests[0] is not None or rests[1] is not None:
+        x, q, (_, _, rounding) = _centres.shifted(x, q, rests)
+    elif x.dtype in integers.WIDE or q.dtype in integers.WIDE:
+        x, q = x.double(), q.double()
     log_w = None
     if weights is not None:
         log_w = _log_weights(_ops.tensor("weights", weights).to(x.device), b, n)
@@ -65,10 +70,13 @@ def log_density(
         raise NotImplementedError(f"gradients need kernel='gaussian': {_ops.REMEDY}")
     if b and q.shape[1] and log_w is None and type(bandwidth) is float and not is_recorded:
         widths = frame_of("bandwidth", bandwidth, x[0]).widths
+        _centres.require_resolved(rounding, widths)
         logs = _plainly(x, q, widths, estimate.kernel, precision, _WIDE if wide else dtype)
         height: Tensor | float = log_height(estimate.kernel, widths)
     else:
-        logs, height = _in_general(x, q, log_w, bandwidth, estimate.kernel, precision, is_recorded)
+        logs, height = _in_general(
+            x, q, log_w, bandwidth, estimate.kernel, precision, is_recorded, rounding
+        )
     if estimate.held_in is not None and b:
         tallest = float(torch.as_tensor(height).detach().max())
         require_held(logs.detach().flatten(), tallest, (n, d), estimate.held_in)
@@ -100,14 +108,14 @@ def _plainly(
 
 def _in_general(
     data: Tensor, queries: Tensor, log_w: Tensor | None, bandwidth: Bandwidth, kernel: Kernel,
-    precision: Precision, is_recorded: bool,
+    precision: Precision, is_recorded: bool, rounding: list[float],
 ) -> tuple[Tensor, Tensor | float]:  # fmt: skip
     """The log-densities in float64, and the log of the kernel's height in each problem."""
     _require_finite(data, queries)
     b, n, d = data.shape
     if isinstance(bandwidth, str):
         bandwidth = _rules.select_each(bandwidth, data.detach(), log_w, kernel)[:, None, None]
-    x, q, widths, log_size = _in_bandwidths(data, queries, log_w, bandwidth)
+    x, q, widths, log_size = _in_bandwidths(data, queries, log_w, bandwidth, rounding)
     if not (b and q.shape[1]):
         logs = q.sum(2)
     elif is_recorded:
@@ -148,18 +156,10 @@ def _centred(
     `width` is the narrowest of the kernels.
     """
     if log_w is not None:
-        given = data.dtype
-        data = data.view(torch.int64) if given == torch.uint64 else data  # which torch can select
         heaviest = data.take_along_dim(log_w.argmax(1)[:, None, None], 1)
         data = data.where(log_w.isfinite()[..., None], heaviest.detach())
-        data = data.view(given) if given == torch.uint64 else data
-    centre = _centres.middle(data, _PROBES)
-    if data.dtype not in integers.WIDE and queries.dtype not in integers.WIDE:
-        centre = _centres.unless_harmful(centre, queries, width)
-        return data - centre, queries - centre
-    data, queries = integers.less(data, centre), integers.less(queries, centre)
-    _centres.require_resolved(_centres.rounded_spans(data, queries), repeat(width))
-    return data, queries
+    centre = _centres.unless_harmful(_centres.middle(data, _PROBES), queries, width)
+    return data - centre, queries - centre
 
 
 def _log_weights(weights: Tensor, b: int, n: int) -> Tensor:
@@ -176,17 +176,20 @@ def _log_weights(weights: Tensor, b: int, n: int) -> Tensor:
 
 
 def _in_bandwidths(
-    data: Tensor, queries: Tensor, log_w: Tensor | None, bandwidth: Bandwidth
+    data: Tensor, queries: Tensor, log_w: Tensor | None, bandwidth: Bandwidth, rounding: list[float]
 ) -> tuple[Tensor, Tensor, tuple[float, ...], Tensor | float]:
     """The centred points, the widths left for the sweep, and the log of the kernel's size."""
     b, _, d = data.shape
     h = None if type(bandwidth) is float else _ops.tensor("bandwidth", bandwidth)
     if h is None or h.ndim < 3:
         frame = frame_of("bandwidth", bandwidth, data.flatten(0, 1))
+        _centres.require_resolved(rounding, frame.widths)
         data, queries = _centred(data, queries, log_w, min(frame.widths))
         if h is None or (frame.shear is None and not _ops.is_recorded(h)):
             return data, queries, frame.widths, sum(map(math.log, frame.widths))
     elif h.shape in ((b, 1, 1), (b, 1, d)) and ((h > 0) & h.isfinite()).all():
+        if any(rounding):
+            _centres.require_resolved(rounding, h.expand(b, 1, d).amin((0, 1)).tolist())
         data, queries = _centred(data, queries, log_w, float(h.detach().min()) if b else 1.0)
     else:
         raise ValueError(

@@ -18,11 +18,13 @@ from flashkernels._pairs.sums.progress import bar
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, is_present
-from flashkernels._runtime.estimators import validated
+from flashkernels._runtime.estimators import validated, with_remainders
+from flashkernels._runtime.integers import Split
 from flashkernels._runtime.options import require_known_format
 from flashkernels.kde import _centres, _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._inputs import (
+    SUBTRACT,
     Inputs,
     Method,
     checked_weights,
@@ -49,8 +51,8 @@ class Estimator(DensityMixin, BaseEstimator):
     period: PerAxis
     metric: str
     samples_: NDArray[Any]
-    # For debiased integers that float64 cannot hold: an origin, and the samples less that.
-    _shifted: tuple[Floats, Floats] | None
+    _remainders: Floats | None  # of `samples_`, if they are floats that stand for large integers
+    _uses_remainders = False  # or else scores are of the floats alone
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "samples_")
@@ -69,7 +71,7 @@ class Estimator(DensityMixin, BaseEstimator):
             added = {"method": "auto", "progress": False, "bounds": None, "period": None}
             state = added | {"metric": "euclidean"} | state
         if state["format"] <= 2 and "samples_" in state:
-            state = {"_shifted": None} | state
+            state = {"_remainders": None} | state
         super().__setstate__({name: value for name, value in state.items() if name != "format"})
         self._kept = KeptOrder()
 
@@ -84,26 +86,36 @@ class Estimator(DensityMixin, BaseEstimator):
                 sample_weight = np.full(len(samples), sample_weight)
             weights = checked_weights("sample_weight", sample_weight, len(samples))
             self.sample_weight_ = weights.cpu().numpy().copy()
-        self._kept, self._shifted, tuning = KeptOrder(), None, tuning_of(self.method)
+        self._kept, tuning = KeptOrder(), tuning_of(self.method)
         options = self.sample_weight_, self.precision, self.device, tuning
-        inputs = read(samples, samples, *options, where=self._where())
-        rounded = _centres.rounded_in_a_table(X, real_tensor("X", samples))
-        return samples, inputs._replace(rounded=rounded)
+        points = with_remainders(X, samples)
+        self._remainders = points.remainders if isinstance(points, Split) else None
+        return samples, read(points, points, *options, where=self._where())
 
     def _set_bandwidth(self, value: Bandwidth, inputs: Inputs, kernel: Kernel) -> None:
         if isinstance(value, str):
             with bar(self.progress and value == "cv"):
                 value = _rules.select("bandwidth", value, inputs, kernel)
         frame = frame_of("bandwidth", value, inputs.data)
-        _centres.require_resolved(inputs.rounded, frame.widths)
         if inputs.space is not None:
             frame.require_fits(inputs.space)
         h = real_tensor("bandwidth", value).cpu().double().numpy()
         self.bandwidth_: float | Floats = h.copy() if h.ndim else float(h)
+        if self._remainders is not None and not self._uses_remainders:
+            self._require_negligible(self._remainders)
 
-    def _queries(self, X: Array) -> Floats:
+    def _queries(self, X: Array) -> Floats | Split:
         check_is_fitted(self)
-        return self._points(X, fitting=False)
+        queries = with_remainders(X, self._points(X, fitting=False))
+        if self._uses_remainders or self._remainders is None or not isinstance(queries, Split):
+            return queries
+        self._require_negligible(queries.remainders)
+        return queries.floats  # rounded as the samples are, so that both keep within any bounds
+
+    def _require_negligible(self, remainders: Floats) -> None:
+        rest = torch.from_numpy(remainders)
+        widths = frame_of("bandwidth", self.bandwidth_, rest).widths
+        _centres.require_resolved(_centres.largest(rest), widths, SUBTRACT)
 
     def _points(self, X: Array, fitting: bool) -> Floats:
         points = validated(self, X, fitting)

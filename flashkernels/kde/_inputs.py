@@ -1,8 +1,6 @@
 """Checks and conversions of the arguments that all KDE functions share."""
 
 import math
-import warnings
-from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -13,9 +11,10 @@ from flashkernels._pairs.sums.near_tiles import KeptOrder
 from flashkernels._pairs.sums.problem import Precision, Problem, Sums, Tuning, Weights
 from flashkernels._pairs.sums.solve import BY_RULE, solve
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
+from flashkernels._runtime.callers import warn_caller
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
-from flashkernels._runtime.integers import WIDE
+from flashkernels._runtime.integers import remainders
 from flashkernels._runtime.options import require_choice
 from flashkernels.kde import _centres, _images
 from flashkernels.kde._spaces import OPEN_PLANE, Box, Space, SpaceOptions, Sphere
@@ -24,7 +23,8 @@ Method = Literal["auto", "all_pairs"]
 
 TRANSPOSE = "rows are samples, so transpose data that is laid out as SciPy's, (d, n)"
 # Data with no more rows than the first, and no fewer columns than the second, is likely transposed.
-_FEW_AXES, _MANY_SAMPLES = 10, 50
+_FEW_AXES, _MANY_SAMPLES = 5, 50
+SUBTRACT = "first subtract a value near them, such as their median, as an integer"
 
 _PRECISIONS = get_args(Precision)
 _TUNINGS = {"auto": BY_RULE, "all_pairs": Tuning(schedule="all_pairs")}
@@ -44,7 +44,6 @@ class Inputs(NamedTuple):
     tuning: Tuning
     kept: KeptOrder | None
     space: Space | None = None  # or else the open plane
-    rounded: Sequence[float] = ()  # see `_centres.rounded_in_a_table`
 
     def solve(self, problem: Problem) -> Sums:
         self.require_resolved(problem.bandwidth)
@@ -56,17 +55,21 @@ class Inputs(NamedTuple):
         return _images.sums(problem, self.space, self.precision, plain.solve)
 
     def require_resolved(self, widths: tuple[float, ...]) -> None:
-        _centres.require_resolved(self.rounded, widths)
         if self.shift is not None:
-            _centres.require_resolved(self.shift.spans, widths)
+            _centres.require_resolved(self.shift.rounding, widths)
 
     def require_queries_inside(self) -> None:
         """For a result that is not a density, and so has no value outside."""
         if self.space is not None:
             self.space.require_inside("queries", self.queries)
 
-    def deliver_points(self, points: Tensor) -> Tensor:
-        return self.deliver(points if self.shift is None else points + self.shift.origin.to(points))
+    def deliver_moved(self, points: Tensor, widths: tuple[float, ...]) -> Tensor:
+        """The queries after a move, with any origin back on if float64 can hold them so."""
+        if self.shift is not None:
+            points, rest = self.shift.restored(points)
+            remedy = f"use FlashSDKDE, which keeps the debiased samples' digits, or {SUBTRACT}"
+            _centres.require_resolved(_centres.largest(rest), widths, remedy)
+        return self.deliver(points)
 
     def deliver(self, result: Tensor) -> Tensor:
         """`result` on the caller's device, and flat if it has a vector for each flat query."""
@@ -104,14 +107,13 @@ def read(
             + f": {TRANSPOSE}" * (len(q) == n < d)
         )
     if n <= _FEW_AXES and d >= _MANY_SAMPLES and q.shape[0] == n:
-        warnings.warn(f"data has the shape ({n}, {d}): {TRANSPOSE}", stacklevel=2)
+        warn_caller(f"data has the shape ({n}, {d}): {TRANSPOSE}")
     flat, shift = points.ndim == 1 and d == 1, None
-    if x.dtype in WIDE or q.dtype in WIDE:
-        is_same = q is x
-        x, q, shift = _centres.shifted(x, q, wraps=where.period is not None)
-        x = x.to(_working(x.dtype))
-        q = x if is_same else q.to(_working(q.dtype))
-    if isinstance(space := where.space_for(x, shift.origin if shift else None), Box):
+    x_rest = remainders(data, samples)
+    q_rest = x_rest if queries is data else remainders(queries, points)
+    if x_rest is not None or q_rest is not None:
+        x, q, shift = _centres.shifted(x, q, (x_rest, q_rest), wraps=where.period is not None)
+    if isinstance(space := where.space_for(x, shift.origin[0] if shift else None), Box):
         space.warn_if_meant_by_axis(x)
         x = space.restored(x, samples.dtype)
         q = x if points is samples else space.restored(q, points.dtype)
@@ -120,8 +122,7 @@ def read(
         if isinstance(space, Sphere):
             space.require_inside("queries", q)
     w = _weights(weights, x)
-    rounded = _centres.rounded_in_a_table(data, samples)
-    return Inputs(x, q, w, precision, dtype, home, flat, shift, tuning, kept, space, rounded)
+    return Inputs(x, q, w, precision, dtype, home, flat, shift, tuning, kept, space)
 
 
 def tuning_of(method: str, given: Tuning | None = None) -> Tuning:
@@ -191,13 +192,12 @@ def _working(dtype: torch.dtype) -> torch.dtype:
 
 
 def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:
-    """In float32 or float64, unless they are integers that float64 might round."""
     if points.ndim not in (1, 2):
         hint = ". Only log_density and density take a batch, of both" * (points.ndim == 3)
         raise ValueError(
             f"{name} must have shape (rows, d) or (rows,), not {tuple(points.shape)}{hint}"
         )
-    dtype = points.dtype if points.dtype in WIDE else _working(points.dtype)
+    dtype = _working(points.dtype)
     if points.dtype != dtype or points.device != device:
         points = points.to(device).to(dtype)  # in this order, since the source may have no float64
     return (points[:, None] if points.ndim == 1 else points).contiguous()

@@ -18,9 +18,10 @@ from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.columns import column_names
 from flashkernels._runtime.devices import compute_device
 from flashkernels._runtime.groups import Group
-from flashkernels.kde import _offsets, _ops
+from flashkernels._runtime.integers import remainders
+from flashkernels.kde import _centres, _offsets, _ops
 from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of
-from flashkernels.kde._inputs import Inputs, checked_weights
+from flashkernels.kde._inputs import SUBTRACT, Inputs, checked_weights
 
 
 class Shard(NamedTuple):
@@ -30,6 +31,7 @@ class Shard(NamedTuple):
     weights: Tensor | None
     log_mass: float
     column_names: Any
+    given: Array  # what `data` was read from
 
     @staticmethod
     def of(data: Array, weights: Array | None, **bandwidths: Bandwidth | None) -> "Shard":
@@ -45,11 +47,12 @@ class Shard(NamedTuple):
             )
         require_finite("data", x)
         if weights is None:
-            return Shard(x, None, math.log(len(x)) if len(x) else -math.inf, names)
+            return Shard(x, None, math.log(len(x)) if len(x) else -math.inf, names, data)
         w = real_tensor("weights", weights).to(x.device)
         if w.shape == (len(x),) and not w.any():
-            return Shard(x, w, -math.inf, names)
-        return Shard(x, w, float(checked_weights("weights", w, len(x)).log().logsumexp(0)), names)
+            return Shard(x, w, -math.inf, names, data)
+        log_mass = float(checked_weights("weights", w, len(x)).log().logsumexp(0))
+        return Shard(x, w, log_mass, names, data)
 
     def facts(self, options: dict[str, Any]) -> dict[str, Any]:
         """For `groups.agreed`. A shard without samples says nothing of their form."""
@@ -120,6 +123,13 @@ def debias(
 
     def step() -> tuple[tuple[Shard, torch.device], dict[str, Any]]:
         shard, home = start()
+        if (
+            shard.data.is_floating_point()
+            and (rest := remainders(shard.given, shard.data)) is not None
+        ):
+            rest = rest.view(len(rest), -1)  # of a table, whose floats alone go round
+            widths = frame_of("bandwidth", options["bandwidth"], rest).widths
+            _centres.require_resolved(_centres.largest(rest), widths, SUBTRACT)
         return (shard, home), shard.facts(options)
 
     (shard, home), reports = groups.together(group, step)
@@ -187,7 +197,7 @@ class _Mover:
         inputs, _, mean = self._so_far
         frame, pilot = self._frames(inputs)
         moved = inputs.queries + mean @ _offsets.change_of(frame, pilot, mean.device)[0]
-        return inputs.deliver_points(_offsets.finished(inputs, frame, moved))
+        return inputs.deliver_moved(_offsets.finished(inputs, frame, moved), frame.widths)
 
     def _frames(self, inputs: Inputs) -> tuple[Frame, Frame]:
         bandwidth, pilot = self._bandwidths

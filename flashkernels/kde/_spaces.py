@@ -1,7 +1,6 @@
 """Where the data lives, if not on the open plane: within bounds, on a circle, or on a globe."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -12,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._runtime.callers import warn_caller
 from flashkernels._runtime.options import require_choice
 
 # For all axes or for each. None, or infinity, leaves an axis or one of its ends open.
@@ -82,10 +82,9 @@ class Box:
             and data[:, 0].max() <= b
             and data[:, 1].min() >= c
         ):
-            warnings.warn(
+            warn_caller(
                 f"the bounds are {a:g} to {c:g} on axis 0, and {b:g} to {d:g} on axis 1, but the "
-                f"data lies within {a:g} to {b:g}, and {c:g} to {d:g}. {_BY_AXIS}",
-                stacklevel=2,
+                f"data lies within {a:g} to {b:g}, and {c:g} to {d:g}. {_BY_AXIS}"
             )
 
 
@@ -128,15 +127,6 @@ class SpaceOptions(NamedTuple):
         names = ["bounds"] * (self.bounds is not None) + ["period"] * (self.period is not None)
         return " and ".join(names + ["metric='haversine'"] * (self.metric == "haversine"))
 
-    def less(self, origin: Tensor) -> "SpaceOptions":
-        """For points off which the caller takes `origin`. `space_for` has checked the options."""
-        if self.bounds is None:
-            return self
-        zero = [int(x) for x in origin]
-        low, high = self.bounds
-        ends = _per_axis("bounds", low, zero, -math.inf), _per_axis("bounds", high, zero, math.inf)
-        return self._replace(bounds=ends)
-
     def space_for(self, data: Tensor, origin: Tensor | None = None) -> Space | None:
         """For samples (n, d), off which `origin` has been taken."""
         if not self.named:
@@ -158,7 +148,7 @@ class SpaceOptions(NamedTuple):
             ) from None
         if isinstance(self.bounds, list) and isinstance(lows, tuple):
             raise ValueError(f"bounds is a list of tuples, which has two readings. {_BY_AXIS}")
-        zero = [0] * d if origin is None else [int(x) for x in origin]
+        zero = [0] * d if origin is None else [int(x) for x in origin.tolist()]
         low = _per_axis("bounds", lows, zero, -math.inf)
         high = _per_axis("bounds", highs, zero, math.inf)
         period = _per_axis("period", self.period, [0] * d, math.inf)

@@ -65,7 +65,7 @@ def emp_score_16d_flash_sd_kde(
     x, h = inputs.data, frame_of("bandwidth", float(bandwidth), inputs.data).widths
     sums = inputs.solve(Problem(x, x, h, inputs.weights, OFFSETS, Mean(torch.float64, h)))
     total = sums.log_sum.exp()
-    means = x + sums.value + (inputs.shift.origin.to(x) if inputs.shift else 0)
+    means = x + sums.value + (inputs.shift.origin if inputs.shift else 0)
     weighted = (total[:, None] * means).float()
     if not weighted.isfinite().all():
         raise ValueError("the weighted sums overflow float32: centre and scale the data")

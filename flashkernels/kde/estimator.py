@@ -5,13 +5,12 @@ from __future__ import annotations  # so that help() shows the types by their sh
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-import torch
 
 from flashkernels._pairs.sums.problem import Precision
 from flashkernels._pairs.sums.progress import bar
-from flashkernels._runtime import integers
-from flashkernels._runtime.arrays import Array, real_tensor
+from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
+from flashkernels._runtime.integers import Split
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde import _offsets
@@ -47,6 +46,8 @@ class FlashSDKDE(Estimator):
         n_features_in_: d.
     """
 
+    _uses_remainders = True
+
     def __init__(
         self,
         bandwidth: Bandwidth = "silverman",
@@ -79,33 +80,28 @@ class FlashSDKDE(Estimator):
         self._set_bandwidth(self.bandwidth, inputs, "gaussian")
         if self.mode == "sd_kde":
             samples = self._debiased(inputs)
-            if inputs.shift is not None:
-                self._shifted = inputs.shift.origin.numpy(), samples
-                samples = samples + self._shifted[0]
         self.samples_ = samples
         return self
 
     def _debiased(self, inputs: Inputs) -> Floats:
-        """In float64, and less any origin that was taken off the inputs."""
+        """In float64. It sets their remainders, if they are integers that float64 cannot hold."""
         x, space = inputs.data, inputs.space
         x = space.wrapped(x) if isinstance(space, Box) else x.double()
         frame = frame_of("bandwidth", self.bandwidth_, x)
         with bar(self.progress):
             moved = _offsets.debias(inputs._replace(data=x, queries=x, dtype=x.dtype), frame, frame)
+        if inputs.shift is not None:
+            moved, rest = inputs.shift.restored(moved)
+            self._remainders = rest.cpu().numpy()
         return moved.cpu().numpy()
 
     def score_samples(self, X: Array) -> Floats:
         """The log-density at each row of `X`: float32 if `X` is, unless precision is "float64"."""
         queries, options, laplace = self._queries(X), self._options(), self.mode == "laplace"
-        is_narrow = queries.dtype == np.float32 and self.precision != "float64"
-        samples, points = self.samples_, real_tensor("X", queries)
-        if self._shifted is not None:
-            origin, samples = torch.from_numpy(self._shifted[0]), self._shifted[1]
-            points, options = (
-                integers.less(points, origin),
-                options | self._where().less(origin)._asdict(),
-            )
-        scores = log_density(samples, points.numpy(), self.bandwidth_, laplace=laplace, **options)
+        is_narrow = np.asarray(queries).dtype == np.float32 and self.precision != "float64"
+        rest = self._remainders
+        samples = self.samples_ if rest is None else Split(self.samples_, rest)
+        scores = log_density(samples, queries, self.bandwidth_, laplace=laplace, **options)
         return scores.cpu().numpy().astype(np.float32 if is_narrow else np.float64)
 
     def score(self, X: Array, y: object = None) -> float:

@@ -270,7 +270,8 @@ def debias(
     The plain density of the result, at the same bandwidth, is the score-debiased estimate (SD-KDE).
     A rule would choose anew for the moved samples, so get the number from `select_bandwidth`.
     Float32 data gives a float32 result, unless it lies so far from the origin (some hundreds of
-    bandwidths) that float32 cannot hold the moves. The result is then float64.
+    bandwidths) that float32 cannot hold the moves. The result is then float64. Integers beyond
+    2^53 are refused if float64 cannot hold their moves either: `FlashSDKDE` takes those.
 
     The score uses `score_bandwidth` if given. With `group`, each rank gets its own shard, moved by
     the score of all. The other arguments are those of `log_density`.
@@ -293,7 +294,7 @@ def debias(
         frame = pilot = _rules.resolve(inputs, bandwidth)
         if score_bandwidth is not None:
             pilot = _rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
-        return inputs.deliver_points(_offsets.debias(inputs, frame, pilot))
+        return inputs.deliver_moved(_offsets.debias(inputs, frame, pilot), frame.widths)
 
 
 @_ops.untraced

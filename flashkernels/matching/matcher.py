@@ -9,15 +9,15 @@ from torch import Tensor
 
 from flashkernels._pairs.search.cells import UnitPoints
 from flashkernels._pairs.search.choice import Grouping, Searches
-from flashkernels._runtime.arrays import Array, real_tensor, require_finite
+from flashkernels._runtime.arrays import Array, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
-from flashkernels._runtime.integers import WIDE, difference, rounded_column
+from flashkernels._runtime.integers import remainders
 from flashkernels._runtime.options import require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.matching import _atoms
 from flashkernels.matching._atoms import Atoms, prepare
-from flashkernels.matching._inputs import Numbers, as_tensor, exact_dtype, numbers
+from flashkernels.matching._inputs import as_tensor, exact_dtype, numbers
 from flashkernels.matching._run import LARGEST_IN_A_BASIS, Run
 from flashkernels.matching._volume import Volume
 from flashkernels.matching.result import MatchResult
@@ -319,14 +319,9 @@ def _checked_parameters(parameters: Array | None, n: int) -> Tensor:
     if dtype.is_complex:
         raise ValueError("parameters must be real: give a complex one as two columns")
     table = values[:, None] if values.ndim == 1 else values
-    if dtype == torch.float64 and (rounded_column(parameters, table) or _would_round(table)):
+    if (rest := remainders(parameters, values)) is not None and rest.any():
         raise ValueError(
             "parameters has integers beyond 2^53, which its float64 results would round: subtract "
             "each column's least value, or leave them out and look them up by a result's indices"
         )
     return as_tensor(table, dtype)
-
-
-def _would_round(table: Numbers) -> bool:
-    given = real_tensor("parameters", table)
-    return given.dtype in WIDE and bool(difference(given.cpu(), 0.0)[1].any())

@@ -13,9 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
-from flashkernels._runtime.estimators import validated
+from flashkernels._runtime.estimators import validated, with_remainders
 from flashkernels._runtime.options import require_choice, whole_number
-from flashkernels.neighbors._origin import require_unrounded
 from flashkernels.neighbors.index import Index, Metric
 
 __all__ = ["NearestNeighbors"]
@@ -78,9 +77,9 @@ class NearestNeighbors(BaseEstimator):
         metric, is_minkowski = self._index_metric(), self.metric == "minkowski"
         self.effective_metric_ = metric if is_minkowski else self.metric
         self.effective_metric_params_ = {} if is_minkowski else dict(self.metric_params or {})
-        points = self._rows(X, fitting=True)
+        points = validated(self, X, fitting=True)
         self.n_samples_fit_ = len(points)
-        self.index_ = Index(points, metric, self.device)
+        self.index_ = Index(with_remainders(X, points), metric, self.device)
         return self
 
     def kneighbors(
@@ -98,7 +97,10 @@ class NearestNeighbors(BaseEstimator):
                 f"n_neighbors is {k}, but n_samples_fit = {self.n_samples_fit_}"
                 + ", and a sample is not its own neighbour" * (X is None)
             )
-        queries = self.index_.points if X is None else self._rows(X, fitting=False)
+        if X is None:
+            queries = self.index_._whole_points()
+        else:
+            queries = with_remainders(X, validated(self, X, fitting=False))
         found = self.index_._search(queries, k + (X is None), None, in_double=True)
         values, indices = (x.cpu().numpy() for x in found)
         if X is None:
@@ -130,12 +132,6 @@ class NearestNeighbors(BaseEstimator):
 
     def radius_neighbors_graph(self, *_: object, **__: object) -> NoReturn:
         raise NotImplementedError("radius_neighbors_graph is not supported: use kneighbors_graph")
-
-    def _rows(self, X: Array, fitting: bool) -> NDArray[Any]:
-        rows = validated(self, X, fitting=fitting)
-        if self.effective_metric_ != "cosine":
-            require_unrounded("X", X, rows)
-        return rows
 
     def _index_metric(self) -> Metric:
         require_choice("metric", self.metric, (*_EUCLIDEAN, "cosine"))

@@ -24,10 +24,10 @@ from flashkernels._runtime.devices import (
     require_memory,
 )
 from flashkernels._runtime.groups import Group
-from flashkernels._runtime.integers import WIDE
+from flashkernels._runtime.integers import WIDE, Split, joined, remainders
 from flashkernels._runtime.options import require_choice, require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.neighbors import _inputs, _origin
+from flashkernels.neighbors import _inputs, _remainders
 from flashkernels.neighbors._shards import Shards
 
 __all__ = ["Index"]
@@ -77,7 +77,7 @@ class Index:
             self._device = torch.empty(
                 0, device=compute_device(self._home)
             ).device  # with its index
-            rows = self._rows("points", points, None)
+            rows = _inputs.rows_of("points", points, None)
             return rows, {"metric": metric, "columns": (rows.shape[1], column_names(points))}
 
         if group is None:
@@ -88,8 +88,9 @@ class Index:
         self._width, self._column_names = rows.shape[1], column_names(points)
         self._shortlist, self._is_double = Shortlist(_METRICS[metric], self._device), False
         self._adding, self._shards = threading.Lock(), None if group is None else Shards(group)
-        self._origin: _origin.Origin | None = None
-        self.add(rows)
+        self._remainders: Tensor | None = None  # of integers beyond 2^53, with rows to spare
+        self._given_type: torch.dtype | None = None  # of the points, if all had the same
+        self._add(points, rows)
 
     @property
     def metric(self) -> Metric:
@@ -104,26 +105,37 @@ class Index:
         """A copy of them all, or of this rank's, (n, d), on the device that searches them."""
         if not (runs := self._shortlist.runs):
             return torch.zeros(0, self._width, device=self._device)
-        return torch.cat(runs if self._origin is None else [*map(self._origin.restored, runs)])
+        floats, rest, dtype = torch.cat(runs), self._remainders, self._given_type
+        if rest is None or dtype is None or dtype not in WIDE:
+            return floats
+        return joined(floats, rest[: len(floats)], dtype)
+
+    def _whole_points(self) -> Array:
+        """With every digit, whatever mixture of types they came in."""
+        if self._remainders is None:
+            return self.points
+        floats = torch.cat([run.cpu() for run in self._shortlist.runs])
+        return Split(floats.numpy(), self._remainders[: len(floats)].cpu().numpy())
 
     def __len__(self) -> int:
         return self._shortlist.n if self._shards is None else self._shards.total
 
-    @keeps_subnormals
     def add(self, points: Array) -> None:
         """Append points, (count, d), which take the next indices. If one is refused, all are."""
+        self._add(points, points)
 
-        def extended() -> tuple[tuple[_origin.Origin | None, Shortlist], dict[str, Any]]:
-            rows = self._checked("points", points)
+    @keeps_subnormals
+    def _add(self, points: Array, as_read: Array) -> None:
+        def extended() -> tuple[tuple[Any, ...], dict[str, Any]]:
+            rows, n = self._checked("points", as_read), self._shortlist.n
             facts = {"points": len(rows), "is_double": len(rows) > 0 and _inputs.is_double(rows)}
             if not len(rows):
-                return (self._origin, self._shortlist), facts
-            new, origin = real_tensor("points", rows), self._origin
-            if self._metric == "euclidean" and (origin or new.dtype in WIDE):
-                new = new.to(self._device)
-                origin = origin if self._shortlist.n else _origin.origin_of(new)
-                new = _origin.held_exactly(new, origin)
-            return (origin, self._extended(new)), facts
+                return (self._given_type, self._remainders, self._shortlist), facts
+            new = real_tensor("points", rows)
+            shortlist, rest = self._extended(new), self._remainders_of(points, new)
+            held = _remainders.appended(self._remainders, n, rest, new.shape, self._device)
+            dtype = new.dtype if not n or new.dtype == self._given_type else None
+            return (dtype, held, shortlist), facts
 
         with self._adding:
             if self._shards is None:
@@ -133,7 +145,8 @@ class Index:
                 state, reports = groups.together(self._shards.group, extended)
                 self._shards.count(reports)
             self._is_double |= any(facts["is_double"] for facts in reports)
-            self._origin, self._shortlist = state  # in this order, for a search that starts now
+            # In this order, for a search that starts now.
+            self._given_type, self._remainders, self._shortlist = state
             self._column_names = self._column_names or column_names(points)
 
     def _extended(self, new: Tensor) -> Shortlist:
@@ -178,7 +191,7 @@ class Index:
             facts = {"k": whole_number("k", k, least=1), "queries": groups.digest(rows)}
             facts |= {"count": count, "is_double": _inputs.is_double(rows)}
             if count:
-                return self._search(rows, min(k, count), allowed, in_double=True), facts
+                return self._search(queries, min(k, count), allowed, in_double=True), facts
             none = torch.zeros(
                 len(rows), 0, dtype=torch.float64, device=float64_device(rows.device)
             )
@@ -210,19 +223,27 @@ class Index:
         dtype, home = (torch.float64, float64_device(home)) if in_double else (torch.float32, home)
         require_memory("the neighbours", m * k * (8 + dtype.itemsize), home)
         only = None if mask is None else shortlist.only(mask)
-        is_distance = self._metric == "euclidean"
+        held, rest = self._remainders, self._remainders_of(queries, rows)
 
-        def best(chunk: _inputs.Rows, first_row: int) -> tuple[Tensor, Tensor]:
-            given = real_tensor("queries", chunk).to(self._device)
-            chunk, lost = _origin.shifted(given, self._origin) if is_distance else (given, None)
+        def best(given: _inputs.Rows, first_row: int) -> tuple[Tensor, Tensor]:
+            chunk = real_tensor("queries", given).to(self._device)
             chunk = chunk.to(_inputs.exact_dtype(chunk, self._device)).contiguous()
-            try:
-                scores, indices = shortlist.best(chunk.unsqueeze(1), k, only)
-            except metrics.OutOfRange:
-                _inputs.refuse("queries", chunk, first_row)
-            values = metrics.values_of(scores, shortlist.metric, self._width)
-            if lost is not None:
-                _origin.require_harmless(given, lost, values[:, 0])
+
+            def among_floats(vectors: Tensor, wanted: int) -> tuple[Tensor, Tensor]:
+                try:
+                    scores, indices = shortlist.best(vectors.unsqueeze(1), wanted, only)
+                except metrics.OutOfRange:
+                    _inputs.refuse("queries", chunk, first_row)
+                return metrics.values_of(scores, shortlist.metric, self._width), indices
+
+            if held is None and rest is None:
+                values, indices = among_floats(chunk, k)
+            else:
+                own = torch.zeros_like(chunk, dtype=torch.float64)
+                own[:] = 0 if rest is None else rest[first_row : first_row + len(own)].to(own)
+                values, indices = _remainders.nearest(
+                    among_floats, shortlist, count, held, chunk, own, k
+                )
             values = values.to(dtype)
             can_overflow = not in_double and self._metric != "cosine"
             if can_overflow and math.isinf(torch.linalg.vector_norm(values, math.inf)):
@@ -239,15 +260,12 @@ class Index:
         return values, indices
 
     def _checked(self, name: str, vectors: Array) -> _inputs.Rows:
-        rows = self._rows(name, vectors, self._width)
+        rows = _inputs.rows_of(name, vectors, self._width)
         require_same_order(name, column_names(vectors), "the index", self._column_names)
         return rows
 
-    def _rows(self, name: str, vectors: Array, width: int | None) -> _inputs.Rows:
-        rows = _inputs.rows_of(name, vectors, width)
-        if self._metric == "euclidean":
-            _origin.require_unrounded(name, vectors, rows)
-        return rows
+    def _remainders_of(self, given: Array, rows: _inputs.Rows) -> Tensor | None:
+        return remainders(given, rows) if self._metric == "euclidean" else None
 
     def __repr__(self) -> str:
         return (
@@ -258,11 +276,12 @@ class Index:
         """Plain values and host tensors, so that a pickle opens on any machine."""
         if self._shards is not None:
             raise ValueError("an index with a group cannot be pickled: save each rank's points")
-        runs, origin = [run.cpu() for run in self._shortlist.runs], self._origin
+        runs, rest = [run.cpu() for run in self._shortlist.runs], self._remainders
         return {
             "format": _PICKLE_FORMAT,
             "points": torch.cat(runs) if runs else torch.zeros(0, self._width, device=CPU),
-            "origin": origin and (origin.offsets.cpu(), origin.dtype),  # taken off the points
+            "remainders": None if rest is None else rest[: sum(map(len, runs))].to(CPU, copy=True),
+            "given_type": self._given_type,
             "is_double": self._is_double,
             "column_names": self._column_names,
             "metric": self._metric,
@@ -276,6 +295,5 @@ class Index:
             self, state["points"], state["metric"], home if is_present(home) else home_device(None)
         )
         self._is_double, self._column_names = state["is_double"], state["column_names"]
-        if state["format"] > 1 and state["origin"]:
-            offsets, dtype = state["origin"]
-            self._origin = _origin.Origin(offsets.to(self._device), dtype)
+        rest, self._given_type = state.get("remainders"), state.get("given_type")
+        self._remainders = None if rest is None else rest.to(self._device)

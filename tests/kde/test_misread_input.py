@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import torch.distributed as dist
 
 from flashkernels import FlashSDKDE, KernelDensity, kde
+from flashkernels.kde import compat
 
 STEPS = np.random.default_rng(0).integers(3000, size=(60, 1))
 NOW = 1_700_000_000_000_000_077
@@ -59,22 +61,99 @@ def test_integers_beside_floats_and_fill_values():
     mostly_missing = np.r_[STEPS[:5] + NOW, np.zeros((20, 1), np.int64)]
     found = kde.log_density(STEPS + NOW, mostly_missing, 30)
     assert_same(found[:5], kde.log_density(STEPS, STEPS[:5], 30))
-    np.testing.assert_allclose(kde.debias(STEPS + NOW, 30).cpu(), STEPS + NOW, rtol=1e-15)
+
+
+def frame(times):
+    return pd.DataFrame({"time": times[:, 0], "level": 0.5})
+
+
+@pytest.mark.parametrize("form", [frame, lambda t: [[int(x), 0.5] for x in t[:, 0]]])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda whole, mixed: kde.log_density(mixed, mixed, 30),
+        lambda whole, mixed: kde.log_density(whole, mixed, 30),
+        lambda whole, mixed: kde.log_density(mixed, whole, 30),
+        lambda whole, mixed: kde.log_density([mixed, mixed], [whole, mixed], [30, 1]),
+        lambda whole, mixed: KernelDensity(bandwidth=30).fit(whole).score_samples(mixed),
+        lambda whole, mixed: FlashSDKDE(30).fit(whole).score_samples(mixed),
+        lambda whole, mixed: FlashSDKDE(30).fit(mixed).score_samples(whole),
+        lambda whole, mixed: FlashSDKDE(30, "kde").fit(mixed).score_samples(mixed),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:X .* feature names")
+def test_times_beside_floats_in_a_table_or_a_list(form, call):
+    assert_same(*(call(np.c_[t, t * 0], form(t)) for t in (STEPS + NOW, STEPS)))
+
+
+def test_harmless_rounding_of_a_table_keeps_it_within_its_bounds():
+    def scores(t):
+        bounds = [t.min(), None], [t.max(), None]
+        return (
+            KernelDensity(bandwidth=[1e9, 1], bounds=bounds).fit(frame(t)).score_samples(frame(t))
+        )
+
+    assert_same(scores(STEPS * 10**7 + NOW), scores(STEPS * 10**7))
+
+
+@pytest.mark.parametrize("fills", [[0], [-(2**63)] * 200, [0, -(2**63), 2**63 - 1] * 70])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda t: kde.log_density(t, t, 30),
+        lambda t: kde.log_density(t[None], t[None], 30)[0],
+        lambda t: kde.leave_one_out(t, 30)[:60],
+        lambda t: KernelDensity(bandwidth=30).fit(t).score_samples(t),
+        lambda t: FlashSDKDE(30).fit(t).score_samples(t),
+    ],
+)
+def test_fill_values_do_no_harm(fills, call):
+    nearer = 10**5 * (1 + np.unique(fills, return_inverse=True)[1])
+    assert_same(call(np.r_[STEPS + NOW, np.c_[fills]]), call(np.r_[STEPS, np.c_[nearer]]))
+
+
+def test_on_the_tensors_own_device(device):
+    times, steps = (np.r_[t, [[fill]] * 70] for t, fill in ((STEPS + NOW, 0), (STEPS, 10**5)))
+    for call in (
+        lambda t: kde.log_density(t, t[:9], 30, bounds=(0, None)),
+        lambda t: kde.log_density(t[None], t[None], 30),
+    ):
+        assert_same(call(torch.from_numpy(times + 1000).to(device)), call(steps + 1000))
+
+
+def test_debias_refuses_a_result_that_float64_cannot_hold(monkeypatch):
+    times = STEPS + NOW
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        for data in (times, frame(times)):
+            for group in (None, dist.group.WORLD):
+                with pytest.raises(ValueError, match=r"bandwidth of 30: .*subtract a value near"):
+                    kde.debias(data, 30, group=group, device="cpu")
+    finally:
+        dist.destroy_process_group()
+    with pytest.raises(ValueError, match="use FlashSDKDE"):
+        compat.empirical_sd_kde_triton_nd(times, 30)
+    wide = STEPS * 10**7
+    moved = kde.debias(wide + NOW, 3e8).cpu()
+    np.testing.assert_allclose(moved - NOW, kde.debias(wide, 3e8).cpu(), atol=3e8 * 1e-5, rtol=0)
 
 
 def test_a_span_that_float64_cannot_resolve_is_refused():
     years = np.r_[STEPS, STEPS + 10**17] + NOW
     mixed = pd.DataFrame({"level": STEPS[:, 0] / 7, "time": STEPS[:, 0] + NOW})
     for call in (
-        lambda: kde.log_density(mixed, mixed, 30),
         lambda: KernelDensity(bandwidth=30).fit(mixed),
         lambda: kde.leave_one_out(years, 30),
         lambda: kde.cdf(years, years, 30),
         lambda: kde.log_density(years[None], years[None], 30),
         lambda: kde.log_density(STEPS + NOW, STEPS, 30, period=1000),
         lambda: FlashSDKDE(30).fit(years),
+        lambda: (
+            FlashSDKDE(30).fit(np.r_[STEPS + NOW, [[0]]]).score_samples(np.r_[STEPS + NOW, STEPS])
+        ),
     ):
-        with pytest.raises(ValueError, match="too far for float64 at a bandwidth of 30"):
+        with pytest.raises(ValueError, match="too far at a bandwidth of 30"):
             call()
     assert_same(
         kde.log_density(years, years[:9], 30) + np.log(2), kde.log_density(STEPS, STEPS[:9], 30)
@@ -88,13 +167,19 @@ def test_a_refusal_has_the_numbers_that_were_given():
         ValueError, match=f"has {NOW + 9} on axis 0, outside the bounds {NOW} and {NOW + 5}"
     ):
         kde.log_density([NOW, NOW + 9], [NOW], 30, bounds=(NOW, NOW + 5))
+    with pytest.raises(ValueError, match="data contains NaN"):
+        kde.log_density([NOW, np.nan], [NOW], 30)
 
 
 def test_scipys_layout_is_named():
     xy = np.random.default_rng(0).normal(size=(2, 500))
     for call in (lambda: kde.log_density(xy, xy, 0.3), lambda: KernelDensity().fit(xy)):
-        with pytest.warns(UserWarning, match=r"\(2, 500\).*transpose"):
+        with pytest.warns(UserWarning, match=r"\(2, 500\).*transpose") as caught:
             call()
+        assert {warning.filename for warning in caught} == {__file__}
+    embeddings = np.random.default_rng(0).normal(size=(8, 384))
+    with warnings.catch_warnings(action="error"):
+        kde.log_density(embeddings, embeddings, 1.0)
     with pytest.raises(ValueError, match="transpose"):
         kde.density(xy, xy[:, :7], 0.3)
 
@@ -105,8 +190,9 @@ def test_scipys_bounds_are_named(form):
         form([[0, 1], [2, 3]]),
         np.random.default_rng(0).random((50, 2)) + np.array([0, 2]),
     )
-    with pytest.warns(UserWarning, match=r"within 0 to 1, and 2 to 3.*tuple\(zip"):
+    with pytest.warns(UserWarning, match=r"within 0 to 1, and 2 to 3.*tuple\(zip") as caught:
         kde.density(data, data, 0.3, bounds=bounds)
+    assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match="as SciPy takes them"):
         KernelDensity(bounds=bounds).fit(data)
     for pairs in ([[0, 1], [0, 3]], [[0, 3], [1, 4]], [[0, 1], [2, 3], [4, 5]]):

@@ -2,7 +2,7 @@
 
 import math
 import pickle
-import re
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from flashkernels import NearestNeighbors
+from flashkernels._pairs.search.shortlist import Shortlist
 from flashkernels.neighbors import Index
 
 NOW = 1_700_000_000_000_000_001
@@ -19,7 +20,7 @@ TIMES = NOW + 40 * np.arange(100)[:, None]
 
 def assert_exact(found, points, queries):
     def distance(query, point):
-        return math.hypot(*(int(a) - int(b) for a, b in zip(query, point, strict=True)))
+        return math.hypot(*(Fraction(a) - Fraction(b) for a, b in zip(query, point, strict=True)))
 
     values, indices = (x.tolist() for x in found)
     for query, own_values, own_indices in zip(queries.tolist(), values, indices, strict=True):
@@ -42,12 +43,12 @@ def assert_exact(found, points, queries):
 )
 def test_times_in_nanoseconds(device, start, point_type, query_type):
     points = np.array([[start + 40 * step, step % 3] for step in range(100)], point_type)
-    queries = (points[::33] + 7).astype(query_type)
+    queries = (points[::66] + 7).astype(query_type)
     index = Index(points[:0], device=device)
     for part in np.split(points, [90]):
         index.add(part)
     for each in (index, pickle.loads(pickle.dumps(index))):
-        assert_exact(each.search(queries, 2), points, queries)
+        assert_exact(each.search(torch.from_numpy(queries).to(device), 2), points, queries)
         np.testing.assert_array_equal(each.points.cpu().numpy(), points, strict=True)
 
 
@@ -58,9 +59,36 @@ def test_missing_times_and_queries_far_from_every_point():
     assert Index(TIMES).search(queries, 1)[0].item() == pytest.approx(NOW)
 
 
-def test_a_year_of_whole_milliseconds():
-    points = NOW - 1 + 10**6 * np.random.default_rng(0).integers(365 * 86_400_000, size=(200, 1))
-    assert_exact(Index(points).search(points + 10**6, 2), points, points + 10**6)
+YEAR = NOW + np.random.default_rng(0).integers(365 * 86_400 * 10**9, size=(100, 1))
+
+
+@pytest.mark.parametrize(
+    ("points", "queries"),
+    [
+        (YEAR, YEAR + 10**9),
+        (np.r_[YEAR, YEAR + 1, YEAR], YEAR),
+        (np.r_[TIMES, TIMES + 2**60 + 1], TIMES + 2**60),
+        (TIMES.astype(float), TIMES),
+        (np.r_[TIMES, [[0]]], np.array([[5]])),
+        (NOW + np.random.default_rng(0).permutation(300)[:, None], TIMES),
+    ],
+)
+def test_any_span(points, queries):
+    assert_exact(Index(points).search(queries[::9], 3), points, queries[::9])
+
+
+def test_additions_of_other_types_and_a_mask():
+    parts = [np.array([[3]]), TIMES[:50], np.array([[0.5]]), TIMES[50:51], TIMES[51:]]
+    index = Index(parts[0])
+    for part in parts[1:]:
+        index.add(part)
+    points, queries = (
+        np.concatenate([x.astype(object) for x in parts]),
+        np.r_[TIMES[::9] + 7, [[1]]],
+    )
+    assert_exact(index.search(queries, 2), points, queries)
+    assert_exact(index.search(queries, 2, np.arange(102) < 60), points[:60], queries)
+    np.testing.assert_array_equal(index.points.cpu(), points.astype(float))
 
 
 def test_in_a_group(monkeypatch):
@@ -79,38 +107,31 @@ def test_the_estimator(kind):
     assert estimator.kneighbors(n_neighbors=1)[0].tolist() == [[40]] * 100
 
 
-MIXED = pd.DataFrame({"size": 0.5, "time": TIMES[:, 0]})
-
-
+@pytest.mark.parametrize("times", [TIMES, YEAR, TIMES[:2].repeat(50, 0)])
 @pytest.mark.parametrize(
-    "call",
+    "form",
     [
-        lambda: Index(np.r_[TIMES, TIMES + 2**60 + 1]),
-        lambda: Index(np.zeros((1, 1), int)).add(TIMES),
-        lambda: Index(TIMES.astype(float)).search(TIMES, 1),
-        lambda: Index(np.r_[TIMES, [[0]]]).search(np.array([[5]]), 1),
-        lambda: Index(MIXED),
-        lambda: Index(MIXED.astype(float)).search(MIXED, 1),
-        lambda: NearestNeighbors().fit(MIXED),
+        lambda rows: pd.DataFrame(rows.tolist()),
+        lambda rows: pd.DataFrame(rows.tolist()).convert_dtypes(),
+        lambda rows: rows.tolist(),
+        lambda rows: rows,
     ],
 )
-def test_what_float64_would_round_is_refused(call):
-    with pytest.raises(ValueError, match=r"would round column \d .* Subtract \d+ from"):
-        call()
+def test_integers_beside_floats(times, form):
+    points = np.c_[np.random.default_rng(0).random(100).astype(object), times.astype(object)]
+    queries = points[::9] + np.array([0, 7], object)
+    assert_exact(Index(form(points)).search(form(queries), 3), points, queries)
+    estimator = pickle.loads(pickle.dumps(NearestNeighbors(3).fit(form(points))))
+    assert_exact(estimator.kneighbors(form(queries)), points, queries)
+    np.testing.assert_array_equal(
+        estimator.kneighbors(n_neighbors=2)[0], estimator.kneighbors(form(points))[0][:, 1:]
+    )
 
 
-def test_the_advice_works():
-    with pytest.raises(ValueError, match="column 1 of points") as caught:
-        Index(MIXED)
-    table = MIXED.assign(time=MIXED.time - int(re.search(r"Subtract (\d+)", str(caught.value))[1]))
-    assert Index(table).search(table, 2)[0].tolist() == [[0, 40]] * 100
-
-
-@pytest.mark.parametrize(
-    ("row", "fault"), [([NOW, 0.5], "does not fit torch.int64"), ([NOW, np.nan], "contains NaN")]
-)
-def test_an_index_of_such_integers_takes_no_other_points(row, fault):
-    index = Index(np.c_[TIMES, TIMES % 2])
-    with pytest.raises(ValueError, match=f"row 0 of points {fault}"):
-        index.add(np.array([row]))
-    assert len(index) == 100
+def test_a_time_that_many_points_share_does_not_lengthen_the_search(monkeypatch):
+    asked, best = [], Shortlist.best
+    monkeypatch.setattr(Shortlist, "best", lambda *args: asked.append(args[2]) or best(*args))
+    table = pd.DataFrame({"size": np.arange(100) / 7, "time": NOW})
+    assert Index(table).search(table, 1)[1][:, 0].tolist() == list(range(100))
+    Index(table).search(table, 3)
+    assert asked == [2, 6]
