@@ -441,7 +441,7 @@ sources:
         at_least: 1.4
       - text: There, our kernels' time over a plain read's
         <<: *bags
-        column: metric_kernels_ms
+        column: device_ms
         of: flashkernels
         over: plain read
         at_most: 1.6

@@ -1,4 +1,4 @@
-"""What the jagged studies share: fresh containers, the exact check, and the count of launches."""
+"""What the jagged studies share: fresh containers, and the exact check."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -70,20 +70,3 @@ def errors(found: Sequence[Tensor], expected: Sequence[Tensor]) -> dict[str, flo
     wrong = [not torch.equal(x, y) for x, y in zip(found, expected, strict=True)]
     share = sum(wrong) / max(len(wrong), 1)
     return {"error_share": share, "error_contract": torch.inf if share else 0.0}
-
-
-def launches(method: Method, device: torch.device) -> dict[str, float]:
-    """The kernels that one more call runs on a GPU, copies aside, and their summed time."""
-    if device.type != "cuda":
-        return {}
-    (call,), arguments = method.variants.values(), method.arguments()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        call(*arguments)
-        torch.cuda.synchronize()
-    kernels = [
-        event.device_time
-        for event in profile.events() or ()
-        if event.device_type.name == "CUDA"
-        and not event.name.startswith(("Memcpy", "Memset", "##"))
-    ]
-    return {"metric_launches": len(kernels), "metric_kernels_ms": sum(kernels) / 1e3}

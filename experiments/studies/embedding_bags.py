@@ -86,14 +86,11 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             peers.fbgemm(arguments, whole),
             Method(READ, torch.ones(entries, device=device).sum),
         ]
-    by_name = {method.name: method for method in methods}
 
     def assess(name: str, output: Any) -> Columns:
-        profile = {} if name == TORCHREC and keys > 100 else _jagged.launches(by_name[name], device)
         if name == READ:
-            return profile
-        errors = _errors(arguments, whole, Passes(output) if name == "fbgemm" else output)
-        return profile | errors
+            return {}
+        return _errors(arguments, whole, Passes(output) if name == "fbgemm" else output)
 
     def run(function: Callable[[Any], Any], task: _jagged.Task) -> Passes:
         return step(lambda: function(task)[0], task.argument)

@@ -92,8 +92,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
 
     def assess(name: str, output: Any) -> dict[str, float]:
         """Plain torch is the reference here, so it has no error of its own."""
-        errors = {} if name == "torch" else _jagged.errors(output, expected)
-        return errors | _jagged.launches(methods[name], device)
+        return {} if name == "torch" else _jagged.errors(output, expected)
 
     count = len(arguments["values"])
     size = 12 * count + sum(x.nbytes for x in expected)

@@ -71,8 +71,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         right = [x for index, x in enumerate(whole) if index % step < 2]
         right += whole[3::step] if point.weighted else []
         found += [x for tensors in read for x in tensors if x is not None]
-        columns = _jagged.errors(found, right + expected(wanted))
-        return columns | _jagged.launches(methods[name], device)
+        return _jagged.errors(found, right + expected(wanted))
 
     everything, rows = cache(partial(expected, keys)), len(arguments["lengths"])
     task = _jagged.Task("to_dict", **arguments, argument=wanted)

@@ -9,7 +9,7 @@ from flashkernels.bench.study import OWN, PEER
 
 _READ_BELOW = {"method", "device_name", "samples_ms", "time_ms", "time_ms_lo", "time_ms_hi"}
 _NEW_NUMBERS = (
-    "device_ms", "waits", "clock_mhz", "ceiling_gbps", "ceiling_tflops", "ceiling_half_tflops",
+    "waits", "clock_mhz", "ceiling_gbps", "ceiling_tflops", "ceiling_half_tflops",
 )  # fmt: skip
 
 
@@ -17,7 +17,7 @@ def upgraded(rows: pd.DataFrame, version: int) -> pd.DataFrame:
     """From version 1 or 2 to version 3.
 
     Both knew only the wall clock, and their intervals took the rounds for independent. A few
-    studies counted their launches as a measure of their own.
+    studies counted their launches, and their kernels' time, as measures of their own.
     """
     if not _READ_BELOW.issubset(rows):
         raise KeyError(", ".join(sorted(_READ_BELOW.difference(rows))))
@@ -33,6 +33,7 @@ def upgraded(rows: pd.DataFrame, version: int) -> pd.DataFrame:
         time_ms_hi=times["time_ms_hi"].astype(float),
         wall_ms=rows["time_ms"],
         launches=rows.get("metric_launches", math.nan),
+        device_ms=rows.get("metric_kernels_ms", math.nan),
         doubt=None,
         throttling=None,
         **dict.fromkeys(_NEW_NUMBERS, math.nan),

@@ -12,10 +12,9 @@ import pyarrow as pa
 from flashkernels.bench import migration, records, statistics
 from flashkernels.bench.project import Project
 from flashkernels.bench.provenance import Provenance
-from flashkernels.bench.statistics import Ratio
+from flashkernels.bench.statistics import ONE_ROUND, Ratio
 from flashkernels.bench.study import OWN, StudyError
 
-ONE_ROUND = 1.5  # a time that has no interval is taken to be right within this factor
 _ONE_IN_A_FILE = ("study", "device_name", "versions", "source_digest")
 
 
@@ -146,12 +145,12 @@ def require_one_point(rows: pd.DataFrame) -> None:
     """Refuse rows that differ along an axis. Several seeds of a point are one point."""
     if "config" not in rows or len(configs := set(rows["config"].to_numpy())) < 2:
         return
-    settings = [records.axes(json.loads(config)) for config in configs]
+    settings = [records.axes(json.loads(config)) for config in sorted(configs)]
     if varying := [x for x in settings[0] if any(y.get(x) != settings[0][x] for y in settings)]:
         raise StudyError(
-            f"these rows are taken for one point, but they differ in {' and '.join(varying)}. "
-            f"Add {varying} to the axes that the table or the figure is given, or select one "
-            "value of each"
+            f"these rows are taken for one point, but they differ in {' and '.join(varying)}. Add "
+            f"{varying} to sweep_table's axes, draw a panel for each of rows.groupby({varying}), "
+            f"or select one value, as in rows[rows[{varying[0]!r}] == {settings[0][varying[0]]!r}]"
         )
 
 

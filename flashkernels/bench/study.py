@@ -21,6 +21,10 @@ class StudyError(Exception):
     """The work cannot go on: a bad configuration or file, or a kernel under test has failed."""
 
 
+class Refusal(StudyError):
+    """A fault in how a point is set up, which stops the work even if it shows in a peer."""
+
+
 class Unsupported(Exception):
     """Raised by a method, or one of its variants, that cannot take this point or device."""
 
@@ -39,7 +43,8 @@ class Method:
             point. It imports its peer itself, so that a missing one becomes a row.
         ours: A failure, or an `error_contract` above 1, fails the job.
         warms_up: False if it compiles nothing, so that a first call of seconds counts as a sample.
-        fresh: Makes, off the clock, a new argument for each call, for work that keeps its results.
+        fresh: Makes, off the clock, a new argument for each call, for work that keeps its results
+            or changes its input in place.
         seconds: The longest call that is worth waiting for, in place of the scale's limit.
         added: Set by the harness, for a function that was given with `add=`.
     """

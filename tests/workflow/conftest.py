@@ -4,12 +4,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from flashkernels import _cli
+from flashkernels.bench.measuring import measure, timing
 from flashkernels.bench.project import Project
 from flashkernels.bench.workflow.starter import write_project
 
@@ -116,3 +119,31 @@ def toy(folder):
     claim = "{text: t, study: toy, of: tuned, over: flashkernels, at_least: 1}"
     folder.write("conf/claims.yaml", f"sources: [{{name: n, hardware: h, claims: [{claim}]}}]")
     return folder
+
+
+class Clock:
+    """It moves only while a call that it made is at work."""
+
+    def __init__(self):
+        self.now, self.calls = 0.0, Counter()
+
+    def perf_counter(self):
+        return self.now
+
+    def process_time(self):
+        return time.process_time()
+
+    def call(self, name, ms):
+        def work():
+            self.calls[name] += 1
+            self.now += (ms() if callable(ms) else ms) / 1e3
+
+        return work
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    monkeypatch.setattr(timing, "time", made := Clock())
+    monkeypatch.setattr(measure, "time", made)
+    monkeypatch.setattr(timing, "_seconds_of_others", lambda: None)
+    return made

@@ -3,45 +3,15 @@
 import gc
 import subprocess
 import sys
-import time
-from collections import Counter
 from functools import partial
 
 import numpy as np
 import pytest
-import scipy.stats
 import torch
 
-from flashkernels.bench import Case, Method, StudyError, Unsupported, race, statistics
+from flashkernels.bench import Case, Method, StudyError, Unsupported, race
 from flashkernels.bench.measuring import timing
 from flashkernels.bench.measuring.measure import Measurement
-
-
-class Clock:
-    """It moves only while a call that it made is at work."""
-
-    def __init__(self):
-        self.now, self.calls = 0.0, Counter()
-
-    def perf_counter(self):
-        return self.now
-
-    def process_time(self):
-        return time.process_time()
-
-    def call(self, name, ms):
-        def work():
-            self.calls[name] += 1
-            self.now += (ms() if callable(ms) else ms) / 1e3
-
-        return work
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    monkeypatch.setattr(timing, "time", made := Clock())
-    monkeypatch.setattr(timing, "_seconds_of_others", lambda: None)
-    return made
 
 
 def measured(*methods, operations=1, smaller=(), seconds=0.5):
@@ -159,35 +129,6 @@ def test_the_collector_walks_no_old_object_during_the_rounds():
     assert (warm_up, set(rounds), afterwards) == (True, {False}, True)
 
 
-def test_sampling_stops_on_a_tight_interval_or_the_budget():
-    enough = partial(statistics.enough, first_call_ms=5000.0, seconds=1)
-    assert enough([1.0] * 30)
-    assert enough([1.0, 2.0] * 150)
-    assert enough([400.0] * 3)
-    assert enough([5000.0])
-    assert not enough([5000.0], first_call_ms=200.0)
-    assert not enough([])
-    assert not enough([4999.0])
-    assert not enough([1000.0] * 2)
-    assert not enough([10.0, 60_000.0])
-    assert not enough([1.0] * 29)
-    assert not enough([1.0, 2.0] * 20)
-
-
-@pytest.mark.parametrize("count", [6, 9, 30, 300])
-def test_the_interval_of_a_median(count):
-    values = np.random.default_rng(0).lognormal(size=count)
-    expected = scipy.stats.quantile_test(values).confidence_interval()
-    assert statistics.median(values)[1:] == (expected.low, expected.high)
-
-
-@pytest.mark.parametrize("count", [2, 3, 7])
-def test_a_time_and_a_ratio_get_the_same_interval(count):
-    samples = list(np.random.default_rng(0).lognormal(size=count))
-    columns, ratio = statistics.time_columns(samples), statistics.paired_ratio(samples, [1] * count)
-    assert (columns["time_ms"], columns["time_ms_lo"], columns["time_ms_hi"]) == ratio
-
-
 def test_a_race(clock):
     def returning(value, ms):
         work = clock.call(ms, ms)
@@ -212,19 +153,3 @@ def test_a_race(clock):
 def test_a_race_names_what_fails(call, message):
     with pytest.raises(StudyError, match=message):
         race({"mine": call}, reference=np.ones(2), device="cpu")
-
-
-def test_a_call_that_is_right_only_once_is_caught():
-    def accumulating():
-        buffer = torch.zeros(3)
-        return lambda: buffer.add_(1)
-
-    table = race({"a": accumulating()}, torch.ones(3), seconds=0.01, device=torch.device("cpu"))
-    assert table["error_max"].item() >= 1
-
-    def assess(name, output):
-        return {"error_contract": float((output - 1).abs().max()) / 0.1}
-
-    case = Case([Method("mine", accumulating(), ours=True)], assess, 1, 1)
-    with pytest.raises(StudyError, match="mine is outside its contract when called again"):
-        Measurement(case, timing.Stopwatch("cpu"), 0.01).rows({})

@@ -9,6 +9,7 @@ import torch
 
 from flashkernels.bench import Method
 from flashkernels.bench.measuring import profiling
+from flashkernels.bench.measuring.timing import Stopwatch
 from flashkernels.bench.workflow.starter import write_project
 
 
@@ -51,7 +52,7 @@ def test_kernels_and_copies_count_and_their_launches_do_not():
 def test_a_gpus_kernels_are_counted_without_those_of_fresh():
     x = torch.rand(1 << 20, device="cuda")
     method = Method("m", lambda y: y.sin().sin().sin().cpu(), fresh=x.cos)
-    lines = profiling.kernels(profiling.traced(method.call, method, on_gpu=True))
+    lines = profiling.kernels(profiling.traced(method.call, method, gpu=Stopwatch("cuda")))
     assert {"Memcpy" in line.name: line.calls for line in lines} == {False: 3, True: 1}
     assert all(line.ms > 0 and "cos" not in line.name for line in lines)
 

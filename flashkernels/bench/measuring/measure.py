@@ -3,28 +3,20 @@
 import gc
 import math
 import random
+import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from flashkernels.bench import statistics
-from flashkernels.bench.measuring import timing
-from flashkernels.bench.study import (
-    PEER,
-    Call,
-    Case,
-    Columns,
-    Method,
-    Row,
-    StudyError,
-    Unsupported,
-    first_line,
-)
+from flashkernels.bench.measuring import ceilings, checks, gpu, periods, stirring, timing
+from flashkernels.bench.measuring.spoiling import Buffers
+from flashkernels.bench.study import Call, Case, Method, Refusal, Row, Unsupported, first_line
 
 # Tells the supervisor that a method is running, and how many seconds it may take.
 Watch = Callable[[Method, float], AbstractContextManager[None]]
@@ -46,15 +38,24 @@ AS_PREDICTED = 1.15
 # Even a first call that compiles nothing may load kernels or touch new memory, for half a second.
 # Only a call this long dwarfs that.
 DWARFS_SET_UP_MS = 4000
+# A guard makes further calls of a method only while they take under this share of its budget.
+SPARE = 0.03
+# For the GPU's own time: the most samples, and those where that is the row's time.
+DEVICE_SAMPLES, DEVICE_TIMER_SAMPLES = 5, 60
 
 
 @dataclass
 class _Entry:
     method: Method
     row: Row
-    call: Call | None = None  # set once warmed up
-    checksum: str | None = None  # of its first output
+    results: checks.Results
+    call: Call = lambda: None  # the variant that is kept, once it is warmed up
     samples: list[float] = field(default_factory=list)
+    is_finished: bool = False
+    needs_spoiling: bool = True
+    period: int | None = None  # the calls in a sample, once that has been looked into
+    checked_sample: int = 0  # the number of the one that is checked at random
+    states: list[gpu.State] = field(default_factory=list)
 
 
 @dataclass
@@ -64,6 +65,9 @@ class Measurement:
     Attributes:
         seconds_per_method, seconds_per_call, seconds_to_compile: As in a scale's file.
         smaller: The rows of the points before it along the last axis.
+        is_claimed: Whether a claim rests on a method's time, given its name and whether it leads.
+        ceilings: The device's, if they have been measured.
+        has_contracts: False if the case's `assess` is known to give no `error_contract`.
     """
 
     case: Case
@@ -73,51 +77,84 @@ class Measurement:
     seconds_to_compile: float = 0
     watch: Watch = lambda method, seconds: nullcontext()
     smaller: Sequence[Row] = ()
+    is_claimed: Callable[[str, bool], bool] = lambda name, is_leader: False
+    ceilings: Mapping[str, float] = field(default_factory=dict)
+    has_contracts: bool = True
     _worked_ms: float = 0
+    _buffers: Buffers = field(init=False)
 
     def rows(self, lost: Mapping[str, Row]) -> list[Row]:
         """A row for each method. `lost` has those that took an earlier worker down."""
-        shared = {"status": "ok", "operations": self.case.operations, "bytes": self.case.bytes}
-        entries = [
-            _Entry(x, {"method": x.name, "role": x.role} | shared | lost.get(x.name, {}))
-            for x in self.case.methods
-        ]
+        case, spare = self.case, self._spare_ms / 1e3
+        shared = {"status": "ok", "operations": case.operations, "bytes": case.bytes}
+        shared |= {"timer": self.stopwatch.timer, **self.ceilings}
+        entries = []
+        for method in case.methods:
+            row = {"method": method.name, "role": method.role} | shared | lost.get(method.name, {})
+            entries.append(_Entry(method, row, checks.Results(case, method, spare)))
+        self._buffers = Buffers(case.methods)
         for entry in _healthy(entries):
             with _failure_as_row(entry):
                 self._warm_up(entry)
-        if self.case.timed:
+                # At once, since a call that changes its input would make the others seem wrong.
+                if case.timed and self._buffers.has_changed_any(entry.method.name):
+                    self._sample(entry, entries)
+        if case.timed:
             with _old_objects_frozen():
-                self._sample_in_rounds(entries)
+                self._time_all(entries)
+        for entry in entries:
+            entry.row |= entry.results.columns
         return [entry.row for entry in entries]
 
     @property
     def _leader(self) -> Method:
         return min(self.case.methods, key=lambda method: not method.ours)
 
+    @property
+    def _spare_ms(self) -> float:
+        return max(1e3 * SPARE * self.seconds_per_method, 3)
+
+    def _time_all(self, entries: Sequence[_Entry]) -> None:
+        others = timing.OtherWork()
+        self._sample_in_rounds(entries)
+        is_busy = others.is_heavy()
+        for entry in _healthy(entries):
+            entry.row |= {"wall_ms": float(np.median(entry.samples))}
+            entry.row |= gpu.state_columns(entry.states)
+        self._stir(_healthy(entries))
+        if self.stopwatch.device.type == "cuda":
+            self._sample_the_device(entries)
+        for entry in _healthy(entries):
+            row = entry.row
+            row |= statistics.time_columns(entry.samples) | {"samples_ms": entry.samples}
+            row["noisy"] |= is_busy and self.stopwatch.timer == "wall"
+            row["noisy"] |= gpu.is_disturbed(row.get("throttling"))
+            if self.ceilings:
+                device, copy_gbps = self.stopwatch.device.type, self.ceilings["ceiling_gbps"]
+                row["doubt"] = ceilings.doubt(self.case.bytes, row["time_ms"], device, copy_gbps)
+
     def _sample_in_rounds(self, entries: Sequence[_Entry]) -> None:
-        order, others = random.Random(0), timing.OtherWork()
-        leading = next(entry.samples for entry in entries if entry.method is self._leader)
-
-        def wants_more(entry: _Entry) -> bool:
-            leader_ms = float(np.median(leading)) if leading else math.inf
-            first_ms, budget = entry.row["first_call_ms"], self.seconds_per_method
-            return not statistics.enough(entry.samples, first_ms, budget, leader_ms)
-
-        def sample_once(active: list[_Entry]) -> None:
+        order = random.Random(0)
+        # A long call of the warm-up has already given its method the first round's sample.
+        active = [entry for entry in _healthy(entries) if not entry.samples]
+        while True:
             order.shuffle(active)  # so that no method always inherits the same one's caches
             for entry in active:
                 with _failure_as_row(entry):
-                    self._sample(entry)
+                    self._sample(entry, entries)
+            # Only now is the leader's time known, by which one sample may be enough.
+            for entry in (x for x in _healthy(entries) if len(x.samples) == 1):
+                entry.is_finished = self._has_enough(entry, entries)
+            if not (active := [entry for entry in _healthy(entries) if not entry.is_finished]):
+                return
 
-        # A long call of the warm-up has already given its method the first round's sample.
-        sample_once([entry for entry in _healthy(entries) if not entry.samples])
-        while unfinished := list(filter(wants_more, _healthy(entries))):
-            sample_once(unfinished)
-
-        is_busy = others.is_heavy()
-        for entry in _healthy(entries):
-            entry.row |= statistics.time_columns(entry.samples) | {"samples_ms": entry.samples}
-            entry.row["noisy"] |= is_busy
+    def _has_enough(self, entry: _Entry, entries: Sequence[_Entry]) -> bool:
+        leading = next(x.samples for x in entries if x.method is self._leader)
+        leader_ms = float(np.median(leading)) if leading else math.inf
+        method, first_ms = entry.method, entry.row["first_call_ms"]
+        if len(entry.samples) == 1 and self.is_claimed(method.name, method is self._leader):
+            return False  # with a second sample, `enough` asks for a third
+        return statistics.enough(entry.samples, first_ms, self.seconds_per_method, leader_ms)
 
     def _warm_up(self, entry: _Entry) -> None:
         method = entry.method
@@ -132,47 +169,57 @@ class Measurement:
         calls = dict(enumerate(method.variants.values(), -len(labels)))
         if last_index in calls and seconds > self._longest_comparison(method):
             calls = {last_index: calls[last_index]}
-        index, first, steady = self._fastest(method, calls, 1e3 * seconds)
+        with self._buffers.learning(method.name):
+            index, first, steady = self._fastest(method, calls, 1e3 * seconds)
 
         entry.call = calls[index]
         entry.row["first_call_ms"] = first.ms
         if isinstance(method.call, Mapping):
             entry.row |= {"variant": labels[index], "variant_index": index}
-        entry.row |= self._assessed(method, first.output, "")
-        entry.checksum = _checksum(first.output)
+        is_tested = self.has_contracts and (method is self._leader or method.added)
+        entry.results.check_first(first.output, tries_zeros=is_tested)
+        self._buffers.remember(method.name, first.output)
         if steady is not None and steady.ms >= 1e3 * self.seconds_per_method:
             entry.samples.append(steady.ms)
             entry.row["peak_bytes"] = steady.peak_bytes
+            self._note_state(entry)
 
-    def _assessed(self, method: Method, output: Any, when: str) -> Columns:
-        try:
-            columns = self.case.assess(method.name, output)
-        except (RuntimeError, IndexError, TypeError, ValueError) as error:
-            if is_out_of_memory(error):
-                raise
-            fault = f"{type(error).__name__}: {first_line(error)}"
-            raise StudyError(f"checking what {method.name} returned raised {fault}") from error
-        excess: Any = columns.get("error_contract", 0)
-        if method.ours and not excess <= 1:
-            raise StudyError(
-                f"{method.name} is outside its contract{when}, by a factor of {excess:.3g}"
+    def _sample(self, entry: _Entry, entries: Sequence[_Entry]) -> None:
+        """Take one, and check it if it is the first, the last or the one drawn at random."""
+        name, was_spoilt = entry.method.name, entry.needs_spoiling
+        if was_spoilt:
+            with self._buffers.spoilt(name) as outputs:
+                outputs.append((sample := self._settled_sample(entry)).output)
+        else:
+            sample = self._settled_sample(entry)
+        entry.samples.append(sample.ms)
+        entry.row["peak_bytes"], entry.needs_spoiling = sample.peak_bytes, False
+        count = len(entry.samples)
+        entry.is_finished = count > 1 and self._has_enough(entry, entries)
+        if was_spoilt or entry.is_finished or count == entry.checked_sample:
+            self._note_state(entry)
+            may_be_last = entry.is_finished or (
+                count == 1 and sample.ms >= 1e3 * self.seconds_per_method
             )
-        return columns
+            entry.results.check_again(sample.output, is_needed=may_be_last)
+        if was_spoilt and not entry.checked_sample:
+            likely = min(
+                1e3 * self.seconds_per_method / (sample.ms or 1), statistics.FEWEST_SAMPLES
+            )
+            entry.checked_sample = random.Random().randint(
+                count + 1, max(count + 1, int(likely) - 1)
+            )
+            if sample.ms <= self._spare_ms:
+                entry.needs_spoiling = self._buffers.writes_a_seeming_view(
+                    name, partial(self._output, entry)
+                )
 
-    def _check_again(self, entry: _Entry, output: Any) -> None:
-        """A call that keeps state or changes its input is right only once. Worse errors count."""
-        is_same = entry.checksum == _checksum(output)
-        if is_same and (entry.checksum is not None or entry.method.role == PEER):
-            return
-        for name, error in self._assessed(entry.method, output, " when called again").items():
-            if name.startswith("error_"):
-                entry.row[name] = np.maximum(error, entry.row.get(name, error)).tolist()
-
-    def _sample(self, entry: _Entry) -> None:
+    def _settled_sample(self, entry: _Entry) -> timing.Sample:
         method, call = entry.method, entry.call
-        assert call is not None
         is_short = min([entry.row["first_call_ms"], *entry.samples]) < PRIMED_MS
+        started = time.perf_counter()
         sample = self._time(method, call, primed=is_short)
+        each_ms = 1e3 * (time.perf_counter() - started) / (1 + is_short)  # with `fresh`
         is_unsettled = self._worked_ms < SETTLING_MS and sample.ms < SETTLING_MS
         self._worked_ms += sample.ms
         if is_unsettled:
@@ -182,10 +229,68 @@ class Measurement:
         # The first call may have been long only because it compiled.
         if is_unsettled or (sample.ms < PRIMED_MS and not is_short):
             sample = self._time(method, call, primed=sample.ms < PRIMED_MS)
-        if not entry.samples:
-            self._check_again(entry, sample.output)
-        entry.samples.append(sample.ms)
-        entry.row["peak_bytes"] = sample.peak_bytes
+        if entry.period is None and sample.priming_ms is not None:
+            entry.period = self._period(entry, each_ms, [sample.priming_ms, sample.ms])
+            if entry.period > 1:
+                entry.samples.clear()
+                sample = self._time(method, call, primed=True)
+        further = [self._time(method, call).ms for _ in range((entry.period or 1) - 1)]
+        return sample._replace(ms=(sample.ms + sum(further)) / (1 + len(further)))
+
+    def _period(self, entry: _Entry, each_ms: float, last_two_ms: list[float]) -> int:
+        """Priming would leave every sample at the same place in a cycle of cheap and dear calls."""
+        spare_calls = int(self._spare_ms / 2 / (each_ms or 1))
+        return periods.period(
+            lambda: self._time(entry.method, entry.call).ms, spare_calls, last_two_ms
+        )
+
+    def _stir(self, entries: Sequence[_Entry]) -> None:
+        by_name = {entry.method.name: entry for entry in entries}
+        quick_ms = max([self._spare_ms, *(x.row["wall_ms"] / 10 for x in entries)])
+        stirred = [
+            stirring.Stirred(
+                x.method, partial(self._output, x), x.results.first, x.row["wall_ms"] <= quick_ms
+            )
+            for x in entries
+        ]
+        for name, fault in stirring.keepers(stirred, self._buffers.written):
+            with _failure_as_row(by_name[name]):
+                raise fault
+
+    def _sample_the_device(self, entries: Sequence[_Entry]) -> None:
+        """In rounds of their own, since the profiler slows the host."""
+        is_timer, order = self.stopwatch.timer == "device", random.Random(0)
+
+        def wanted(entry: _Entry) -> int:
+            if is_timer:
+                return min(len(entry.samples), DEVICE_TIMER_SAMPLES)
+            ms = entry.row["wall_ms"] * (entry.period or 1)
+            return min(max(int(self._spare_ms / ms), ms <= 1e3 * LONG_SECONDS), DEVICE_SAMPLES)
+
+        counts = {entry.method.name: wanted(entry) for entry in _healthy(entries)}
+        with (recording := gpu.Recording()).running():
+            for done in range(max(counts.values(), default=0)):
+                active = [x for x in _healthy(entries) if counts[x.method.name] > done]
+                for entry in order.sample(active, len(active)):
+                    method = entry.method
+                    with _failure_as_row(entry), self.watch(method, PATIENCE * self._limit(method)):
+                        for _ in range(entry.period or 1):
+                            call = partial(entry.call, *method.arguments())
+                            self.stopwatch.empty_the_cache()
+                            recording.call(method.name, call)
+        for entry in _healthy(entries):
+            with _failure_as_row(entry):
+                found = recording.activities.get(entry.method.name, [])
+                columns, samples = gpu.activity_columns(found, entry.period or 1, is_timer)
+                entry.row |= columns
+                entry.samples = samples if is_timer else entry.samples
+
+    def _note_state(self, entry: _Entry) -> None:
+        if self.stopwatch.device.type == "cuda" and (state := gpu.state()):
+            entry.states.append(state)
+
+    def _output(self, entry: _Entry) -> Any:
+        return self._time(entry.method, entry.call).output
 
     def _limit(self, method: Method) -> float:
         return method.seconds or self.seconds_per_call
@@ -212,9 +317,12 @@ class Measurement:
         return min(LONG_SECONDS, self._limit(method) / 2)
 
     def _fastest(
-        self, method: Method, calls: Mapping[int, Call], predicted_ms: float
+        self, method: Method, calls: dict[int, Call], predicted_ms: float
     ) -> tuple[int, timing.Sample, timing.Sample | None]:
-        """The key of the variant to keep, its first call, and any call that set little up."""
+        """The key of the variant to keep, its first call, and any call that set little up.
+
+        A call that returns before its work is done is replaced by one that waits.
+        """
         firsts, steady = {}, {}
         for index, call in calls.items():
             try:
@@ -223,6 +331,10 @@ class Measurement:
                 if index == max(calls) and not firsts:
                     raise
                 continue
+            checks.require_done(method.name, first.output)
+            if checks.is_pending(first.output):
+                call = calls[index] = checks.waited_for(call)
+                first = firsts[index] = first._replace(ms=first.ms + self._wait(method, first))
             is_long = first.ms >= 1e3 * self.seconds_per_method
             if is_long and _set_little_up(method, first.ms, predicted_ms):
                 steady[index] = first
@@ -230,6 +342,10 @@ class Measurement:
                 steady[index] = self._best_of_a_few(method, call)
         index = min(steady, key=lambda index: steady[index].ms, default=next(iter(firsts)))
         return index, firsts[index], steady.get(index)
+
+    def _wait(self, method: Method, sample: timing.Sample) -> float:
+        with self.watch(method, PATIENCE * self._limit(method)):
+            return self.stopwatch.time(checks.waited_for(lambda: sample.output), tuple).ms
 
     def _best_of_a_few(self, method: Method, call: Call) -> timing.Sample:
         samples: list[timing.Sample] = []
@@ -257,11 +373,6 @@ def _healthy(entries: Sequence[_Entry]) -> list[_Entry]:
     return [entry for entry in entries if entry.row["status"] == "ok"]
 
 
-def _checksum(output: Any) -> str | None:
-    """Of a tensor or an array. It is text, so that NaN equals itself."""
-    return repr(output.sum().item()) if isinstance(output, torch.Tensor | np.ndarray) else None
-
-
 @contextmanager
 def _old_objects_frozen() -> Iterator[None]:
     """A full garbage collection would walk every peer's modules, and stall a sample for 0.5 s."""
@@ -280,17 +391,11 @@ def _failure_as_row(entry: _Entry) -> Iterator[None]:
     except Exception as error:
         if isinstance(error, Unsupported):
             status = "unsupported"
-        elif is_out_of_memory(error):
+        elif checks.is_out_of_memory(error):
             status = "out_of_memory"
-        elif entry.method.ours or entry.method.added:
+        elif entry.method.ours or entry.method.added or isinstance(error, Refusal):
             raise
         else:
             status = "missing" if isinstance(error, ModuleNotFoundError) else "failed"
             traceback.print_exc()
         entry.row |= {"status": status, "reason": first_line(error)}
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """torch's CPU allocator raises a plain RuntimeError."""
-    refused = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
-    return refused or isinstance(error, MemoryError | torch.OutOfMemoryError)

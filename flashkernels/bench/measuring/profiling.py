@@ -17,7 +17,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from flashkernels.bench import files, records
-from flashkernels.bench.measuring import messages, processes, users, worker
+from flashkernels.bench.measuring import checks, messages, processes, users, worker
 from flashkernels.bench.measuring.config import Job
 from flashkernels.bench.measuring.timing import Stopwatch
 from flashkernels.bench.study import Call, Case, Method, StudyError, Unsupported
@@ -37,6 +37,15 @@ class Line(NamedTuple):
     ms: float  # of all its calls
 
 
+class _Warm(NamedTuple):
+    """A method, with the label, the call and the best time of its fastest variant."""
+
+    method: Method
+    variant: str
+    call: Call
+    ms: float
+
+
 def work(job: Job, pipe: Connection, log: Path) -> None:
     """Send a table for each method that the job names. All other output goes to the file `log`."""
     try:
@@ -48,8 +57,9 @@ def work(job: Job, pipe: Connection, log: Path) -> None:
         case = plan.case(point, job.seeds[0], stopwatch.device)
         case = users.joined(case, users.load(job.add), stopwatch.device)
         methods = _chosen(job, case)
-        for method in methods:
-            pipe.send(messages.Note(_report(job, records.label(asdict(point)), method, stopwatch)))
+        # All are timed first, since the profiler leaves every later launch slower.
+        for warm in [_warmed_up(method, stopwatch) for method in methods]:
+            pipe.send(messages.Note(_report(job, records.label(asdict(point)), warm, stopwatch)))
         if not job.only and (others := [x.name for x in case.methods if x not in methods]):
             example = shlex.quote(f"only=[{_as_item(others[0])}]")
             pipe.send(messages.Note(f"The other methods are {', '.join(others)}: add {example}"))
@@ -87,21 +97,20 @@ def _as_item(name: str) -> str:
     )
 
 
-def _report(job: Job, point: str, method: Method, stopwatch: Stopwatch) -> str:
-    variant, ms = _fastest_variant(method, stopwatch)
-    call, on_gpu = method.variants[variant], stopwatch.device.type == "cuda"
+def _report(job: Job, point: str, warm: _Warm, stopwatch: Stopwatch) -> str:
+    (method, variant, call, ms), on_gpu = warm, stopwatch.device.type == "cuda"
     which = f" ({variant}, its fastest variant)" if len(method.variants) > 1 else ""
     said = [
         f"{job.study} {point}: {method.name}{which} takes {ms:.4g} ms on {stopwatch.device_name}"
     ]
     if on_gpu:
-        trace = traced(call, method, on_gpu=True)
+        trace = traced(call, method, gpu=stopwatch)
         if lines := kernels(trace):
             said += [f"Its kernels and copies take {sum(x.ms for x in lines):.4g} ms of the GPU:"]
         else:
             said += ["The profiler saw no work on the GPU."]
     if not on_gpu or not lines:
-        trace = traced(call, method, on_gpu=False)
+        trace = traced(call, method)
         lines = functions(trace)
         said += [
             f"Its functions take {sum(x.ms for x in lines):.4g} ms under the profiler, "
@@ -113,26 +122,33 @@ def _report(job: Job, point: str, method: Method, stopwatch: Stopwatch) -> str:
     return "\n".join([*said, *table(lines), f"The trace is {path}. Open it at ui.perfetto.dev\n"])
 
 
-def _fastest_variant(method: Method, stopwatch: Stopwatch) -> tuple[str, float]:
-    """Its label and its best time. This is also the warm-up."""
-    best, refusal = {}, None
+def _warmed_up(method: Method, stopwatch: Stopwatch) -> _Warm:
+    variants, refusal = [], None
     for label, call in method.variants.items():
         try:
-            stopwatch.time(call, method.arguments)  # which may compile
+            output = stopwatch.time(call, method.arguments).output  # which may compile
         except Unsupported as error:
             refusal = error
             continue
+        checks.require_done(method.name, output)
+        whole = checks.waited_for(call) if checks.is_pending(output) else call
+        del output
         times: list[float] = []
         while sum(times) < _WARM_UP_MS and len(times) < _MOST_WARM_UP_CALLS:
-            times.append(stopwatch.time(call, method.arguments).ms)
-        best[label] = min(times)
-    if not best:
+            times.append(stopwatch.time(whole, method.arguments).ms)
+        variants.append(_Warm(method, label, whole, min(times)))
+    if not variants:
         raise StudyError(f"{method.name} does not support this point: {refusal}")
-    return min(best.items(), key=lambda item: item[1])
+    return min(variants, key=lambda warm: warm.ms)
 
 
-def traced(call: Call, method: Method, on_gpu: bool) -> bytes:
-    """The quickest of a few calls, in Chrome's trace format. The first only starts the profiler."""
+def traced(call: Call, method: Method, gpu: Stopwatch | None = None) -> bytes:
+    """The quickest of a few calls, in Chrome's trace format. The first only starts the profiler.
+
+    With the stopwatch of a `gpu` it has the kernels, from a cold L2 cache as in a study. Without,
+    it has Python's functions.
+    """
+    on_gpu = gpu is not None
     activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * on_gpu]
 
     def settle() -> None:
@@ -142,7 +158,9 @@ def traced(call: Call, method: Method, on_gpu: bool) -> bytes:
 
     def once() -> tuple[float, bytes]:
         arguments = method.arguments()
-        settle()  # so that the kernels of `fresh` are over
+        if gpu is not None:
+            gpu.empty_the_cache()
+        settle()  # so that those kernels, and the ones of `fresh`, are over
         # Following Python's calls would widen the gaps between a GPU's kernels.
         with profile(activities=activities, with_stack=not on_gpu) as profiler:
             settle()

@@ -1,6 +1,7 @@
 """What a worker says of its progress: each point's outcome, and the time that is left."""
 
 import json
+import math
 from collections.abc import Sequence
 
 from flashkernels.bench import records, statistics
@@ -46,6 +47,8 @@ def _outcome(row: Row, first: Row) -> str:
         is_expected = row["status"] in ("ok", "unsupported", "skipped") and row["role"] != ADDED
         return row["status"] + ("" if is_expected or "reason" not in row else f" ({row['reason']})")
     remarks, excess = ["noisy"] * row["noisy"], row.get("error_contract")
+    remarks += ["one sample"] * (len(row["samples_ms"]) == 1)
+    remarks += [f"DOUBTFUL: {row['doubt']}"] if row.get("doubt") else []
     if row["role"] == ADDED and "time_ms" in first and first is not row:
         ratio = statistics.paired_ratio(row["samples_ms"], first["samples_ms"]).value
         remarks.append(f"{ratio:.3g} times the time of {first['method']}")
@@ -54,6 +57,9 @@ def _outcome(row: Row, first: Row) -> str:
         wrong += f", with errors up to {row['error_max']:.2g}" if "error_max" in row else ""
         wrong += f" in {row['error_share']:.2%} of the results" if "error_share" in row else ""
         remarks.append(wrong)
+    elif row.get("error_max") == math.inf:
+        remarks.append("WRONG: not finite")
     elif excess is not None and row["role"] == ADDED:
         remarks.append("within the contract")
-    return f"{row['time_ms']:.4g} ms" + (f" ({'; '.join(remarks)})" if remarks else "")
+    unit = "ms on the device" if row.get("timer") == "device" else "ms"
+    return f"{row['time_ms']:.4g} {unit}" + (f" ({'; '.join(remarks)})" if remarks else "")

@@ -4,14 +4,17 @@ from __future__ import annotations  # so that help() shows the types by their sh
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
+from flashkernels._runtime import integers
 from flashkernels.bench import statistics
-from flashkernels.bench.measuring import processes, users
+from flashkernels.bench.measuring import arrays, processes, users
 from flashkernels.bench.measuring.measure import Measurement
 from flashkernels.bench.measuring.timing import Stopwatch
 from flashkernels.bench.study import Call, Case, Columns, StudyError
@@ -26,20 +29,29 @@ _SHOWN = [
     "samples",
     "noisy",
 ]
+_OF_A_GPU = ["wall_ms", "device_ms", "launches", "waits", "clock_mhz", "throttling"]
+_WORSE = 10  # a later error of this many times the earlier ones is no chance
 
 
 def race(
     calls: Mapping[str, Call],
     reference: Any = None,
+    fresh: Call | None = None,
+    timer: Literal["wall", "device"] = "wall",
     *,
     seconds: float = 0.5,
     device: str | torch.device = "auto",
 ) -> pd.DataFrame:
-    """Time callables in shuffled rounds, as a study times its methods.
+    """Time callables in shuffled rounds, as a study times its methods, and with the same guards.
 
     Args:
         calls: Functions of no arguments, by name. Ratios are to the first one's time.
-        reference: The right result, as an array or a tensor. Each call's error is then measured.
+        reference: The right result: an array or a tensor, or a tuple, list or dict of those. Each
+            call's error is then measured.
+        fresh: Makes, off the clock, a new argument for each call, which then takes that one.
+            A call that changes its input in place, or keeps its result, needs this.
+        timer: "wall" for the whole call, or "device" for the time in which the GPU is at work. On
+            a CPU they are the same.
         seconds: The time to spend on each one's samples.
         device: "cuda" to wait for the GPU and flush its cache, "cpu" not to, or "auto" for the
             first if there is a GPU.
@@ -47,11 +59,14 @@ def race(
     Returns:
         A row for each name. `time_ms` is the median time, and `ratio` the median over rounds of
         that time over the first call's, so above 1 is slower. Each has a 95% interval, `_lo` to
-        `_hi`. `noisy` marks a disturbed time. With a reference there are the absolute errors
-        `error_median` and `error_max`. If one is unsupported or out of memory, `status` says so.
+        `_hi`, unless there is only one of the `samples`. `noisy` marks a disturbed time. A GPU adds
+        `wall_ms`, `device_ms`, `launches`, `waits`, `clock_mhz` and `throttling`. With a reference
+        there are the absolute errors `error_median` and `error_max`. If one is unsupported or out
+        of memory, `status` says so.
 
     Raises:
-        StudyError: If a call raises, or returns another shape than the reference's.
+        StudyError: If a call raises, returns another shape than the reference's, or is caught by
+            one of the guards that docs/harness.md lists.
     """
     if not isinstance(calls, Mapping) or not calls:
         raise StudyError(
@@ -62,32 +77,94 @@ def race(
             raise StudyError(f"{name} is a {type(call).__name__}, not a function: use lambda: ...")
     if not seconds > 0:
         raise StudyError(f"seconds must be above 0, not {seconds}")
-    expected = (
-        None if reference is None else users.shaped("reference", reference, np.shape(reference))
-    )
-
-    def assess(name: str, output: Any) -> Columns:
-        if expected is None:
-            return {}
-        return _errors(users.shaped(name, output, expected.shape).cpu(), expected.cpu())
-
-    case = Case([users.method(name, call) for name, call in calls.items()], assess, 1, 1)
+    if fresh is not None and not callable(fresh):
+        raise StudyError(
+            "fresh must be a function that makes an argument, such as lambda: x.clone()"
+        )
+    assess = (lambda name, output: {}) if reference is None else _Reference(reference).errors
+    case = Case([users.method(name, call, fresh) for name, call in calls.items()], assess, 1, 1)
+    stopwatch = Stopwatch(str(device), timer)
     with processes.reusing_large_blocks():
-        rows = Measurement(case, Stopwatch(str(device)), seconds).rows({})
+        rows = Measurement(case, stopwatch, seconds, has_contracts=False).rows({})
     for row in rows:
         row["samples"] = len(row.get("samples_ms", ()))
         if row["samples"] and rows[0]["samples"]:
             ratio = statistics.paired_ratio(row["samples_ms"], rows[0]["samples_ms"])
             row |= zip(("ratio", "ratio_lo", "ratio_hi"), ratio, strict=True)
     table = pd.DataFrame(rows).set_index("method")
-    extra = ["error_median", "error_max"] * (expected is not None)
+    extra = _OF_A_GPU * (stopwatch.device.type == "cuda")
+    extra += ["error_median", "error_max"] * (reference is not None)
     return table.reindex(columns=_SHOWN + extra + ["status", "reason"] * ("reason" in table))
 
 
-def _errors(found: torch.Tensor, expected: torch.Tensor) -> Columns:
+class _Reference:
+    """A copy of the right result, since the original may lie in a buffer that a call writes."""
+
+    def __init__(self, reference: Any) -> None:
+        self._keys = _keys_of(reference)
+        parts = self._parts("reference", reference)
+        self._right = [
+            users.shaped("reference", x, np.shape(x)).to("cpu", copy=True) for x in parts
+        ]
+        self._earlier: dict[str, float] = {}  # each call's worst error so far
+
+    def errors(self, name: str, output: Any) -> Columns:
+        pairs = zip(self._parts(name, output), self._right, strict=True)
+        errors = torch.cat([_errors(users.shaped(name, x, y.shape).cpu(), y) for x, y in pairs])
+        errors = errors if len(errors) else torch.zeros(1)
+        worst = float(errors.max())
+        # There is no contract here, so a call is held to its own earlier results.
+        earlier = self._earlier.get(name, math.inf)
+        if worst > _WORSE * earlier and worst > self._rounding:
+            raise StudyError(
+                f"{name} erred by {earlier:.3g} at first, and by {worst:.3g} on a later call. It "
+                "keeps state from call to call, or leaves part of its result unwritten"
+            )
+        self._earlier[name] = max(worst, self._earlier.get(name, 0))
+        return {"error_median": float(errors.median()), "error_max": worst}
+
+    @cached_property
+    def _rounding(self) -> float:
+        """An error that a change in the order of a sum could make, even in 16 bits."""
+        floats = [
+            x.abs().nan_to_num(0, 0) for x in self._right if x.is_floating_point() or x.is_complex()
+        ]
+        return max((0.01 * float(x.max()) for x in floats if x.numel()), default=0.0)
+
+    def _parts(self, name: str, result: Any) -> list[Any]:
+        if self._keys is None:
+            return [result]
+        if not isinstance(result, Mapping | list | tuple) or set(_places_in(result)) != set(
+            self._keys
+        ):
+            wanted = f"{len(self._keys)} parts" if self._keys[0] == 0 else f"the parts {self._keys}"
+            raise StudyError(
+                f"{name} returned {type(result).__name__}, and not the reference's {wanted}"
+            )
+        return [result[key] for key in self._keys]
+
+
+def _keys_of(reference: Any) -> list[Any] | None:
+    """Of its parts, unless it is one array, as a list of numbers is."""
+    is_sequence = isinstance(reference, list | tuple) and any(map(arrays.is_array, reference))
+    return (
+        _places_in(reference)
+        if is_sequence or (isinstance(reference, Mapping) and reference)
+        else None
+    )
+
+
+def _places_in(parts: Any) -> list[Any]:
+    return list(parts if isinstance(parts, Mapping) else range(len(parts)))
+
+
+def _errors(found: Tensor, right: Tensor) -> Tensor:
     """Equal entries are right even if infinite or NaN. Any other NaN is infinitely wrong."""
-    wide = torch.promote_types(torch.result_type(found, expected), torch.float64)
-    is_same = (found == expected) | (found.isnan() & expected.isnan())
-    errors = (found.to(wide) - expected.to(wide)).abs().nan_to_num(math.inf, math.inf)
-    errors = errors.masked_fill(is_same, 0).flatten() if errors.numel() else torch.zeros(1)
-    return {"error_median": float(errors.median()), "error_max": float(errors.max())}
+    wide = torch.complex128 if found.is_complex() or right.is_complex() else torch.float64
+    ours, theirs = found.to(wide), right.to(wide)
+    is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    errors = (ours - theirs).masked_fill(is_same, 0)
+    for sign, side in ((1, found), (-1, right)):  # what float64 lost of large integers
+        if (lost := integers.remainders(side, side)) is not None:
+            errors += sign * lost
+    return errors.abs().nan_to_num(math.inf, math.inf).flatten()

@@ -22,13 +22,17 @@ class Sample(NamedTuple):
     output: Any
     ms: float
     peak_bytes: int | None  # above what was allocated before; measured on a GPU only
+    priming_ms: float | None = None  # of the call before it, which does not count
 
 
 class Stopwatch:
-    """Synchronised wall time on one device, from a cold L2 cache on a GPU."""
+    """Synchronised wall time on one device, from a cold L2 cache on a GPU.
+
+    Attributes:
+        timer: "wall", or "device" if a row's time is to be that in which the GPU is at work.
+    """
 
     def __init__(self, device: str, timer: str = "wall") -> None:
-        self.timer = timer
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if device not in ("cpu", "cuda"):
@@ -37,7 +41,10 @@ class Stopwatch:
             )
         if device == "cuda" and not torch.cuda.is_available():
             raise StudyError("torch finds no CUDA GPU: use scale=cpu, or the device cpu")
-        self.device = torch.device(device)
+        if timer not in ("wall", "device"):
+            raise StudyError(f"the timer must be wall or device, not {timer!r}")
+        # A CPU is the device, so there the two are the same.
+        self.device, self.timer = torch.device(device), timer if device == "cuda" else "wall"
         self._flush = None
         if device == "cuda":
             cache_bytes = torch.cuda.get_device_properties().L2_cache_size
@@ -55,18 +62,27 @@ class Stopwatch:
     def time(
         self, call: Call, arguments: Callable[[], tuple[Any, ...]], primed: bool = False
     ) -> Sample:
-        """If `primed`, an untimed call comes first, and leaves the host as a loop would."""
-        given = arguments()
+        """If `primed`, an uncounted call comes first, and leaves the host as a loop would."""
+        given, priming_ms = arguments(), None
         if self._flush is not None:
             torch.cuda.reset_peak_memory_stats()
             before = torch.cuda.memory_allocated()
         if primed:
-            call(*arguments())
+            other = arguments()
+            priming_ms = self._synchronized(call, other)[1]
+            if other and other[0] is given[0]:  # one buffer, which is filled anew for each call
+                given = arguments()
+            del other
         if self._flush is not None:
             self._flush.zero_()
         output, ms = self._synchronized(call, given)
         peak = None if self._flush is None else torch.cuda.max_memory_allocated() - before
-        return Sample(output, ms, peak)
+        return Sample(output, ms, peak, priming_ms)
+
+    def empty_the_cache(self) -> None:
+        """By reading, so that no kernel's time includes writing back what a flush left there."""
+        assert self._flush is not None
+        self._flush.view(torch.int32).max()
 
     def keep_busy(self, call: Call, arguments: Callable[[], tuple[Any, ...]], ms: float) -> None:
         """Repeat a call for this long in all, or for less if it spends little of that at work."""

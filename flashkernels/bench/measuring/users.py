@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels.bench.measuring.measure import is_out_of_memory
+from flashkernels.bench.measuring.checks import is_out_of_memory
 from flashkernels.bench.study import (
     Call,
     Case,
@@ -93,15 +93,15 @@ def _on_a_copy(function: Call, challenge: Challenge) -> Call:
     return partial(challenge.run, function, task) if challenge.run else partial(function, task)
 
 
-def method(name: str, function: Call) -> Method:
-    def call() -> Any:
+def method(name: str, function: Call, fresh: Call | None = None) -> Method:
+    def call(*arguments: Any) -> Any:
         try:  # and not `with`, which would take a microsecond of the time
-            return function()
+            return function(*arguments)
         except (Exception, SystemExit):
             with _blamed(name, "raised"):
                 raise
 
-    return Method(name, call, added=True)
+    return Method(name, call, fresh=fresh, added=True)
 
 
 def shaped(name: str, output: Any, shape: Sequence[int]) -> Tensor:
@@ -118,7 +118,10 @@ def shaped(name: str, output: Any, shape: Sequence[int]) -> Tensor:
 
 def _array(output: Any) -> Any:
     """Through NumPy, unless it lies on a GPU, as CuPy's arrays do."""
-    return output if hasattr(output, "__cuda_array_interface__") else np.array(output)
+    if hasattr(output, "__cuda_array_interface__"):
+        return output
+    array = np.array(output)
+    return array.view(array.dtype.str)  # since torch lacks one of NumPy's two names of uint64
 
 
 @contextmanager

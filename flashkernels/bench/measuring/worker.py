@@ -19,12 +19,13 @@ import torch
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from flashkernels.bench import provenance, records
+from flashkernels.bench import claims_file, provenance, records
 from flashkernels.bench.files import unwritable
-from flashkernels.bench.measuring import autotuning, messages, processes, users
+from flashkernels.bench.measuring import autotuning, ceilings, messages, processes, users
+from flashkernels.bench.measuring.checks import is_out_of_memory
 from flashkernels.bench.measuring.config import Job
 from flashkernels.bench.measuring.loading import Loaded
-from flashkernels.bench.measuring.measure import Measurement, is_out_of_memory
+from flashkernels.bench.measuring.measure import Measurement
 from flashkernels.bench.measuring.messages import WHOLE_POINT, Lost
 from flashkernels.bench.measuring.progress import Forecast, summary
 from flashkernels.bench.measuring.timing import Stopwatch
@@ -74,6 +75,7 @@ def work(
         processes.send_output_to(log)
         folders = [users.file_of(named).parent for named in job.add]
         ignored = [job.directory.parent, job.project.root / "results", job.project.settings_file]
+        ignored += [claims_file.path_of(job.project)]
         ignored += [job.file.path] if job.file else []
         declared = Provenance.of(job.project, job.files, job.variables, environment)
         loaded = Loaded(job.project, packages, folders, ignored, declared, environment)
@@ -112,6 +114,7 @@ class _Sweep:
         for note in self._plan.notes:
             pipe.send(messages.Note(note))
         self._stopwatch = stopwatch = Stopwatch(job.scale.device, job.timer)
+        self._claimed = claims_file.ClaimedTimes(job.project, job.study, stopwatch.device.type)
         machine = {"device_name": stopwatch.device_name, "device_type": stopwatch.device.type}
         if job.file:
             machine["data_file"] = job.file.path.name
@@ -160,7 +163,8 @@ class _Sweep:
     def _measurement(self, case: Case, smaller: Sequence[Row] = ()) -> Measurement:
         scale = self._job.scale
         limits = scale.seconds_per_method, scale.seconds_per_call, scale.seconds_to_compile
-        return Measurement(case, self._stopwatch, *limits, self._watch, smaller)
+        most = ceilings.measured(self._stopwatch.device.type, scale.seconds_per_method)
+        return Measurement(case, self._stopwatch, *limits, self._watch, smaller, ceilings=most)
 
     def _check_at(self, point: Any, seed: int, rows: Sequence[Row]) -> None:
         """Call the kernels under test at another seed, untimed. Worse errors go into the rows."""
@@ -180,7 +184,7 @@ class _Sweep:
         for again in checked:
             row = tested[again["method"]]
             for name in (name for name in again if name.startswith("error_")):
-                row[name] = np.maximum(again[name], row.get(name, again[name])).tolist()
+                row[name] = np.max([x[name] for x in (row, again) if name in x], axis=0).tolist()
 
     def _measure(self, point: Any, seed: int, lost: Mapping[str, Row]) -> list[Row]:
         """A point's rows: one for each method, or just one if its inputs do not fit in memory."""
@@ -201,7 +205,10 @@ class _Sweep:
             if all(row[axis] == getattr(point, axis) for axis in series)
             and (row["operations"] or 0) <= case.operations
         ]
-        return self._measurement(case, smaller).rows(lost)
+        measurement = self._measurement(case, smaller)
+        if self._job.scale.name != "smoke" and not self._job.file:  # which decide no claim
+            measurement.is_claimed = partial(self._claimed.include, asdict(point))
+        return measurement.rows(lost)
 
     def _chosen(self, case: Case) -> Case:
         """With the methods that `only` names. A point may lack some, but not all."""
