@@ -62,13 +62,20 @@ def shifted(
         torch.zeros_like(like) if rest is None else rest.to(like).view(like.shape)
         for rest, like in zip(remainders, (x, q), strict=True)
     )
-    sizes = [size for size in (x.shape[-2], q.shape[-2]) if size]
-    both = torch.cat([x, q], -2).detach()
-    is_fill = _is_fill(both, torch.cat([x_rest, q_rest], -2))
-    sets = zip(both.split(sizes, -2), is_fill.split(sizes, -2), strict=True)
-    middles, spans = map(torch.stack, zip(*(_middle_and_span(*pair) for pair in sets), strict=True))
-    origin = middles.gather(0, spans.argmin(0, keepdim=True))[0].nan_to_num(0, 0, 0).round()
-    origin = origin.where(both.abs().amax(-2, keepdim=True) >= ALL_EXACT, 0)
+    both, sizes = torch.cat([x, q], -2).detach(), [n for n in (x.shape[-2], q.shape[-2]) if n]
+    low, high = both.amin(-2, keepdim=True), both.amax(-2, keepdim=True)
+    if is_narrow := bool((high - low < _APART).all()):  # so that no difference is rounded
+        origin = middle(x)
+    else:
+        is_fill = _is_fill(both, torch.cat([x_rest, q_rest], -2))
+        sets = map(_middle_and_span, both.split(sizes, -2), is_fill.split(sizes, -2))
+        middles, spans = map(torch.stack, zip(*sets, strict=True))
+        origin = middles.gather(0, spans.argmin(0, keepdim=True))[0].nan_to_num(0, 0, 0)
+    origin = origin.round().where(high.maximum(-low) >= ALL_EXACT, 0)
+    if is_narrow:
+        x = x - origin + x_rest
+        q = x if queries is samples else q - origin + q_rest
+        return x, q, Shift(origin, torch.zeros_like(q_rest), [])
 
     x, x_rest = added(x, x_rest, -origin)
     q, q_rest = (x, x_rest) if queries is samples else added(q, q_rest, -origin)
