@@ -81,9 +81,8 @@ def flash_sd_kde(seed: int, device: torch.device, n: int, m: int, d: int) -> Cas
 
 def fitted(seed: int, device: torch.device, n: int, d: int, m: int = 1) -> Case:
     """A score of towns that were fitted beforehand. Torch keeps them on the device."""
-    task = Task(
-        *workloads.load("towns", n + m, d, seed, device).split([n, m]), TOWN_BANDWIDTH, False
-    )
+    towns = workloads.load("towns", n + m, d, seed, device)
+    task = Task(towns[:n], towns[n:], TOWN_BANDWIDTH, debias=False)
     data, queries = to_numpy(task.data), to_numpy(task.queries)
     model = KernelDensity(bandwidth=task.bandwidth, device=device).fit(data)
     # Without a tolerance its tree would skip nothing. This one is a tenth of ours.
