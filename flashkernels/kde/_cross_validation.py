@@ -21,7 +21,9 @@ _PATIENCE = 2  # halvings that fail to beat the best width, after which the desc
 _WORST = sys.float_info.max**0.25
 _TOLERANCE = 2e-3  # in log2 h
 _PROBES = 4096  # the samples from which a quantile is taken
-_FAINTER = 100  # the background is the lowest decile of the densities over n, or over this if more
+# The background is the lowest decile of the densities over n to this power. With a lower one, a
+# long tail is taken for outliers. With a higher one, outliers are taken for a tail.
+_FAINTNESS = 3
 
 
 def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -> float:
@@ -33,8 +35,9 @@ def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -
     """
     from scipy.optimize import minimize_scalar
 
-    levels, steps = _ties.distinct(sample, in_24_bits=True)
+    levels, steps, kept = _ties.distinct(sample, in_24_bits=True)
     data, w, _, size = levels
+    votes = w * kept / (w @ kept)  # what is left of a popular value must not count as an outlier
     few = levels.rows(slice(None, None, len(data) // _PROBES + 1))
     diameter = _diameter(few.data.double())
     shares = (torch.arange(_PROBES, dtype=w.dtype, device=w.device) + 0.5) / _PROBES
@@ -50,8 +53,9 @@ def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -
             steps[1] *= float(w @ data[:, 0].double().cos().abs())
         narrowest = min(steps) / 2
         excesses.append(_tied_scores.on_lattice(steps, kernel, keeps_own=False))
-    if 1 < d <= _tied_scores.MOST_AXES:
-        excesses += [_tied_scores.along_axis(few, axis, kernel, bool(steps)) for axis in range(d)]
+    if d > 1:
+        is_rounded = bool(excesses)
+        excesses += [_tied_scores.along_axis(few, axis, kernel, is_rounded) for axis in range(d)]
 
     def width(halvings: float) -> float:
         return max(diameter * math.exp2(-halvings), narrowest)
@@ -71,9 +75,9 @@ def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -
         if scores is None:  # then any narrower width is better
             return _WORST * (1 + math.exp2(-halvings))
         decile = (scores if known is None else known)[probes].kthvalue(_PROBES // 10).values
-        background = decile - math.log(max(size, _FAINTER))
+        background = decile - _FAINTNESS * math.log(size)
         # Finite, for Brent's parabolas, where many samples have no other within a compact kernel.
-        return min(-float(scores.logaddexp(background) @ w), _WORST)
+        return min(-float(scores.logaddexp(background) @ votes), _WORST)
 
     best = halvings = -2 if given.space is None else 1  # a wider kernel would have many images
     while halvings - best < _PATIENCE:

@@ -20,6 +20,7 @@ RULES = ("silverman", "scott", "cv", "isj", *MATRIX_RULES)
 _ROBUST_RULES = ("silverman", "cv", "isj")  # the others are defined by the plain moments
 
 _NO_WEIGHT = 2.0**-40  # samples with no more than this share between them make no axis vary
+_DISTORTION = 0.1  # the share by which popular values may move an IQR before they are thinned
 
 
 def resolve(
@@ -111,10 +112,10 @@ def _cut_open(sample: Sample, box: Box, is_robust: bool) -> Sample:
     A cut after the k lowest values raises those by a period. Whole periods add next to no rounding.
     """
     data, periods = sample.data.clone(), box.high[box.wraps, None]
-    values, order = box.wrapped(data).T[box.wraps].sort(stable=True)
-    w, copies = sample.w[order], sample.copies[order]
+    values, order = _ties.sorted_axes(box.wrapped(data)[:, box.wraps], sample)
+    w = sample.w[order]
     if is_robust:  # or the cut would lie opposite a popular value, even through the others' peak
-        w = w * _ties.thinning(_ties.merged(values, copies, sample.eps), copies)
+        w = w * _ties.thinning(values, sample.copies[order])
         w = w / w.sum(1, keepdim=True)
     turns = values / periods
     moments = w * (turns - (w * turns).sum(1, keepdim=True))
@@ -138,24 +139,28 @@ def _rule_of_thumb(rule: str, sample: Sample, varies: Tensor, d: int) -> Tensor:
 
 
 def _robust_spreads(sample: Sample, deviations: Tensor) -> tuple[Tensor, Tensor]:
-    """Silverman's for each axis, once its popular values are thinned, and the weight it keeps."""
+    """Silverman's for each axis, and the weight that it keeps.
+
+    That is all of it, unless to thin the popular values moves the interquartile range.
+    """
     values, order = sample.data.T.contiguous().sort(stable=True)
     values, w, kept = values.double(), sample.w[order], torch.ones_like(deviations)
     are_counts = bool(sample.copies.max() > 1)
-    w_of_one = (sample.w / sample.copies.clamp(min=1))[order] if are_counts else w.clone()
-    # Only an axis on which a 64th of the rows may be the same value needs a closer look.
-    probes = values[:, :: values.shape[1] // 64 + 1]
+    w_of_one = (sample.w / sample.copies.clamp(min=1))[order] if are_counts else w
+    ranges = _interquartile_ranges(values, w, w_of_one)
+    # A notable level would hold two of these probes, so only some axes need a closer look.
+    probes = values[:, :: values.shape[1] // (2 * _ties.NOTABLE) or 1]
     tied = (probes.diff() <= _ties.widest_run(probes[:, 1:].abs())).any(1) | are_counts
     if tied.any():
-        copies = sample.copies[order[tied]]
-        values[tied] = levels = _ties.merged(values[tied], copies, sample.eps)
-        shares = _ties.thinning(levels, copies)
-        w[tied] *= shares
-        w_of_one[tied] *= shares
-        kept[tied] = w[tied].sum(1)
-        deviations[tied] = _standard_deviations(levels.T, (w[tied] / kept[tied, None]).T)
-    ranges = _interquartile_ranges(values, w, w_of_one) / 1.34
-    return 0.9 * deviations.minimum(ranges).where(ranges > 0, deviations), kept
+        copies, w, w_of_one = sample.copies[order[tied]], w[tied], w_of_one[tied]
+        values = _ties.merged(values[tied], copies, sample.eps)
+        shares = _ties.thinning(values, copies)
+        plain, thinned = (_interquartile_ranges(values, w * x, w_of_one * x) for x in (1, shares))
+        is_distorted = (plain - thinned).abs() > _DISTORTION * thinned
+        w = w * shares.where(is_distorted[:, None], 1)
+        ranges[tied], kept[tied] = thinned.where(is_distorted, plain), w.sum(1)
+        deviations[tied] = _standard_deviations(values.T, (w / kept[tied, None]).T)
+    return 0.9 * deviations.minimum(ranges / 1.34).where(ranges > 0, deviations), kept
 
 
 def _varying_axes(sample: Sample) -> Tensor:
@@ -164,8 +169,7 @@ def _varying_axes(sample: Sample) -> Tensor:
     varies = low < high
     doubtful = varies & (high - low <= _ties.widest_run(high.maximum(-low)))
     if doubtful.any():
-        values, order = sample.data.T[doubtful].double().sort()
-        values = _ties.merged(values, sample.copies[order], sample.eps)
+        values, _ = _ties.sorted_axes(sample.data[:, doubtful], sample)
         varies[doubtful] = values[:, 0] < values[:, -1]
     return varies
 

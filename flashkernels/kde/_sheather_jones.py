@@ -7,6 +7,7 @@ smoothed derivative is a sum over the cosine transform.
 """
 
 import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _CELLS, _LAST_DERIVATIVE = 1 << 16, 7
 # The grid leaves out samples beyond this many times the span of the middle nine tenths.
 _REACH = 20
 _LONGEST_GAP = 128  # in cells
+_FEWEST = 100  # on a lattice, thinning leaves n no lower, or a rare event would have no answer
 _STEP = 2**0.5  # of the bandwidth, in the search for the first fixed point
 
 
@@ -28,9 +30,11 @@ def width(asked: str, sample: _ties.Sample) -> float:
 
     The rule would take each value of a lattice for a spike, so the search starts at half a step.
     """
-    levels, steps = _ties.distinct(sample)
-    samples, w = levels.data[:, 0].double().cpu().numpy(), levels.w.cpu().numpy()
-    step = steps[0] if steps else 0.0
+    levels, steps, _ = _ties.distinct(sample)
+    unit = 256 if levels.data.abs().max() > 1 else 1  # in which no length below overflows
+    samples, w = levels.data[:, 0].double().cpu().numpy() / unit, levels.w.cpu().numpy()
+    step = steps[0] / unit if steps else 0.0
+    count = max(levels.size, min(sample.size, _FEWEST)) if steps else levels.size
     first, last = np.quantile(samples, [0.05, 0.95])  # by selection, with no sort
     reach = _REACH * (last - first) or math.inf
     is_near = (samples >= first - reach) & (samples <= last + reach)
@@ -42,7 +46,7 @@ def width(asked: str, sample: _ties.Sample) -> float:
         masses = np.bincount(cells, w * (1 - upper), _CELLS) + np.bincount(
             cells + 1, w * upper, _CELLS
         )
-        h = _fixed_point(masses, levels.size, max(step / 2 / length, 1 / _CELLS))
+        h = _fixed_point(masses, count, max(step / 2 / length, 1 / _CELLS))
         if h is None:
             raise ValueError(
                 f"{asked} finds no bandwidth for these samples (n_samples={len(sample.w)}), "
@@ -53,7 +57,7 @@ def width(asked: str, sample: _ties.Sample) -> float:
         closed = np.zeros(_CELLS)
         closed[filled[1:]] = np.maximum(np.diff(filled) - _LONGEST_GAP, 0)
         if h * _CELLS > 4 or closed.sum() < _CELLS / 4:
-            return h * length
+            return h * length * unit
         samples = samples - closed.cumsum()[cells] * (length / _CELLS)
 
 
@@ -66,6 +70,7 @@ def _fixed_point(masses: NDArray[Any], count: float, finest: float) -> float | N
         terms = k2.searchsorted(100 / t)  # the rest are smoothed away
         return max(float(spectra[s][:terms] @ np.exp(-k2[:terms] * t)), 1e-200)
 
+    @cache
     def excess(h: float) -> float:
         found = roughness(_LAST_DERIVATIVE, h * h)
         for s in range(_LAST_DERIVATIVE - 1, 1, -1):

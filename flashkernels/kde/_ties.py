@@ -9,6 +9,7 @@ real spread. Its pattern does: the same few values come again and again, a *roun
 A *popular* value, such as 0 for "none", has far more copies than the levels beside it.
 
 Data that was recorded in tenths, say, lies on a *lattice*. Its copies are independent samples.
+*Rare* levels, such as a few values that escaped the rounding, do not count as beside any other.
 """
 
 import math
@@ -28,8 +29,9 @@ _BINARY_STEP, _RELATIVE_STEP = 2.0**-10, 2.0**-16  # the largest rounding steps 
 _FINEST_READING = 2.0**-16  # the step of an instrument with 16 bits
 _DECIMALS = 7  # a value with no more decimal places than this was recorded, and not computed
 _BESIDE = 4  # the levels on either side with which a level's count is compared
-_CHANCE = 2.83  # the standard deviations by which a count may exceed theirs
-_FEWEST_ON_A_LATTICE = 16  # unless values repeat, since fewer may be evenly spaced by chance
+_MANY_LEVELS = 16  # fewer may be evenly spaced by chance, and may differ steeply in their counts
+_RARE = 8  # a rare level has this many times fewer copies than the typical one
+NOTABLE = 32  # a level can distort a spread only with over one in this many of all copies
 
 
 class Sample(NamedTuple):
@@ -52,42 +54,40 @@ def effective_size(w: Tensor) -> float:
     return 1 / float(w.square().sum())
 
 
-def distinct(sample: Sample, *, in_24_bits: bool = False) -> tuple[Sample, list[float] | None]:
-    """One row for each level, with popular ones thinned, and each axis's step on a lattice.
+def distinct(sample: Sample, in_24_bits: bool = False) -> tuple[Sample, list[float] | None, Tensor]:
+    """A row for each level, each axis's step on a lattice, and the share that thinning left each.
 
     Off a lattice, equal values are no coincidence, so they count as one heavier sample.
     `in_24_bits` also finds the copies that have passed through float32 or through text.
     """
-    n = len(sample.data)
-    if n > 4096 and sample.copies.max() <= 1:
-        # Under about sqrt(n) copies of a value do no harm, and more would show among these rows.
-        rows = np.random.default_rng(0).choice(n, 8 * math.isqrt(n), replace=False)
-        probe = sample.rows(torch.from_numpy(rows).to(sample.w.device))
-        if _levels(probe, in_24_bits)[1].max() == len(rows) - 1:
-            return sample._replace(size=min(sample.size, effective_size(sample.w))), None
-    data, levels = _levels(sample, in_24_bits)
-    members, lengths = levels.argsort(stable=True), levels.bincount()
-    w, counts = (
-        torch.segment_reduce(x[members], "sum", lengths=lengths) for x in (sample.w, sample.copies)
-    )
-    kept = _kept_shares(counts[None], 1)[0]
-    data, total = data[members[lengths.cumsum(0) - lengths]], float(w @ kept)
-    w, size, steps = w * kept / total, sample.size * total, None
-    if counts.max() > 1.5 or (len(w) >= _FEWEST_ON_A_LATTICE and w.min() < w.max()):
-        steps = _lattice(data, w)
-    return Sample(data, w, counts * kept, size if steps else min(size, effective_size(w))), steps
+    n, steps, kept = len(sample.data), None, torch.ones_like(sample.w)
+    # Under about sqrt(n) copies of a value do no harm, and more would show among these rows.
+    rows = np.random.default_rng(0).choice(n, min(n, 8 * math.isqrt(n)), replace=False)
+    probe = sample.rows(torch.from_numpy(rows).to(kept.device))
+    if n <= 4096 or sample.copies.max() > 1 or len(_levels(probe, in_24_bits).w) < len(rows):
+        _, w, counts, _ = levels = _levels(sample, in_24_bits)
+        sample, kept = _thinned(levels)
+        may_be_rounded = counts.max() > 1.5 or (len(w) >= _MANY_LEVELS and w.min() < w.max())
+        if may_be_rounded and (lattice := _lattice(sample)):
+            rounded, steps = lattice
+            sample, kept = _thinned(_levels(levels._replace(data=rounded), in_24_bits))
+    size = sample.size if steps else min(sample.size, effective_size(sample.w))
+    return sample._replace(size=size), steps, kept
 
 
 def thinning(values: Tensor, copies: Tensor) -> Tensor:
-    """The share of its weight that each of some `merged` values keeps in a measure of spread.
-
-    That is 1, unless its level has over a 32nd of all copies and over twice those beside it.
-    """
-    levels = pad(values.diff() > 0, (1, 0)).cumsum(1)
-    so_far = running_sums(copies, 1)
+    """The share of its weight that each `merged` value keeps, unless its level's loss is slight."""
+    levels, so_far = _ranks(values), running_sums(copies, 1)
     ends = torch.zeros_like(so_far).scatter_reduce(1, levels, so_far, "amax")
-    counts = pad(ends, (1, 0)).diff().clamp(min=0)
-    return _kept_shares(counts, 2).where(counts > so_far[:, -1:] / 31.99, 1).gather(1, levels)
+    counts = pad(ends[:, : int(levels.max()) + 1], (1, 0)).diff().clamp(min=0).round()
+    kept = _kept_shares(counts)
+    return kept.where(NOTABLE * counts * (1 - kept) > so_far[:, -1:].round(), 1).gather(1, levels)
+
+
+def sorted_axes(data: Tensor, sample: Sample) -> tuple[Tensor, Tensor]:
+    """Some axes of the sample's rows, (n, axes), as `merged` values, (axes, n), and their order."""
+    values, order = data.T.double().contiguous().sort(stable=True)
+    return merged(values, sample.copies[order], sample.eps), order
 
 
 def merged(values: Tensor, copies: Tensor, eps: float) -> Tensor:
@@ -97,25 +97,32 @@ def merged(values: Tensor, copies: Tensor, eps: float) -> Tensor:
     """
     eighths = values[:, [k * (values.shape[1] - 1) // 8 for k in range(9)]]
     negligible = _NEGLIGIBLE * eighths.diff().sort().values[:, 2:3]
-    steps = pad(values.diff(), (1, 0))
-    is_link = pad(_rounding_steps(values, eps) | (steps[:, 1:] <= negligible), (1, 0))
-    run, is_step = (~is_link).cumsum(1).contiguous() - 1, is_link & (steps > 0)
+    starts = pad(~_rounding_steps(values, eps) & (values.diff() > negligible), (1, 0), value=True)
+    run, steps = starts.cumsum(1).contiguous() - 1, pad(values.diff(), (1, 0)).where(~starts, 0)
 
     def over_run(terms: Tensor, reduction: str) -> Tensor:
         return terms.scatter_reduce(1, run, terms, reduction, include_self=False).gather(1, run)
 
-    low, high = over_run(values, "amin"), over_run(values, "amax")
-    count = over_run(copies.clamp(1, 1 << 20).round().long(), "sum")
-    repeats = count >= 2 * (1 + over_run(is_step.long(), "sum"))
-    is_narrow = high - low <= _MOST_STEPS * over_run(steps.where(is_link, 0), "amax")
-    is_noise = is_narrow & (repeats | _mostly(repeats & is_narrow, low < high))
-    # An instrument's readings are a power of two apart as well. But they make one run of coarse
-    # steps, where noise makes a run at each of the true values.
-    finest = over_run(steps.where(is_step, math.inf), "amin")
-    is_alone = (is_noise & ~is_link & (low < high)).sum(1, keepdim=True) == 1
-    is_noise &= ~(is_alone & (finest >= _FINEST_READING) & (finest.frexp().mantissa == 0.5))
-    is_close = high - low <= negligible.maximum(_LAST_BITS * eps * low.abs())
+    low = over_run(values, "amin")
+    span, levels = over_run(values, "amax") - low, 1 + over_run((steps > 0).long(), "sum")
+    repeats = over_run(copies.clamp(1, 1 << 20).round().long(), "sum") >= 2 * levels
+    # Noise is a narrow run whose values repeat, or any narrow run where most runs are such.
+    is_noise = span <= _MOST_STEPS * over_run(steps, "amax")
+    is_noise &= repeats | _mostly(repeats & is_noise, span > 0)
+    is_noise &= ~_are_readings(steps, span, levels, starts & is_noise & (span > 0))
+    is_close = span <= negligible.maximum(_LAST_BITS * eps * low.abs())
     return low.where(is_close | is_noise, values)
+
+
+def _are_readings(steps: Tensor, span: Tensor, levels: Tensor, runs: Tensor) -> Tensor:
+    """Whether an axis's `runs` are an instrument's readings, which are a power of two apart too.
+
+    Noise makes a run at each true value, and seldom fills more than three places in a row.
+    """
+    step = steps.where(steps > 0, math.inf).amin(1, keepdim=True)
+    is_coarse = (step >= _FINEST_READING) & (step.frexp().mantissa == 0.5)
+    is_filled = (levels > 3) & (span == (levels - 1) * step)
+    return is_coarse & ((runs.sum(1, keepdim=True) == 1) | _mostly(is_filled, runs))
 
 
 def widest_run(size: Tensor) -> Tensor:
@@ -144,57 +151,94 @@ def _mostly(holds: Tensor, among: Tensor) -> Tensor:
     return 2 * (holds & among).sum(1, keepdim=True) > among.sum(1, keepdim=True)
 
 
-def _levels(sample: Sample, in_24_bits: bool) -> tuple[Tensor, Tensor]:
-    """The data without its noise, and each row's place among the distinct ones, once sorted."""
-    values, order = sample.data.T.double().contiguous().sort()
-    keys = values = merged(values, sample.copies[order], sample.eps)
-    n = values.shape[1]
+def _levels(sample: Sample, in_24_bits: bool) -> Sample:
+    """The distinct rows without their noise, in order, each with the weight of all its copies."""
+    values, order = sorted_axes(sample.data, sample)
+    ranks, n = _ranks(values), values.shape[1]
     if in_24_bits:
-        # On an axis far from 0, those would tell few samples apart, so they count from the median.
-        low, median, high = (values[:, [k * (n - 1) // 4]] for k in (1, 2, 3))
-        fractions, powers = (values - median * (median.abs() > 1024 * (high - low))).frexp()
-        keys = fractions.float().double().ldexp(powers)
-    ranks = order.scatter(1, order, pad(keys.diff() > 0, (1, 0)).cumsum(1))
+        # On an axis far from 0, those would tell few levels apart, so they count from the median.
+        quartiles = ranks[:, -1:] * ranks.new_tensor([1, 2, 3]) // 4
+        low, median, high = values.gather(1, torch.searchsorted(ranks, quartiles)).split(1, 1)
+        is_far = median.abs() > 1024 * (high - low)
+        fractions, powers = (values - median * is_far).frexp()
+        ranks = _ranks(fractions.float().double().ldexp(powers))
+    ranks = order.scatter(1, order, ranks)
     levels = ranks[0]
     for axis in ranks[1:]:
         if levels.max() == n - 1:
             break
         levels = (levels * n + axis).unique(return_inverse=True)[1]
-    return values.scatter(1, order, values).T.to(sample.data.dtype), levels
-
-
-def _kept_shares(counts: Tensor, times: float) -> Tensor:
-    """What thins each popular level to `times` the count beside it, for (axes, levels) in order.
-
-    That count is the largest nearby. Among many levels it is the second or the third largest,
-    so that popular values which are next to each other are found too. Zeros pad a short axis.
-    """
-    axis, level = (counts > times + _CHANCE).nonzero().T
-    nearby = pad(counts, (_BESIDE, _BESIDE)).unfold(1, 2 * _BESIDE + 1, 1)[axis, level]
-    nearby[:, _BESIDE] = 0
-    rank = ((counts > 0).sum(1) // 16 + 1).clamp(max=3)[axis, None]
-    usual = nearby.topk(3).values.gather(1, rank - 1)[:, 0]
-    own, usual = counts[axis, level], usual.clamp(min=1).where(usual > 0, math.inf)
-    shares = torch.ones_like(counts)
-    shares[axis, level] = (times * usual / own).where(
-        own > times * usual + _CHANCE * usual.sqrt(), 1
+    members, lengths = levels.argsort(stable=True), levels.bincount()
+    w, counts = (
+        torch.segment_reduce(x[members], "sum", lengths=lengths) for x in (sample.w, sample.copies)
     )
+    data = values.scatter(1, order, values).T[members[lengths.cumsum(0) - lengths]]
+    return Sample(data.to(sample.data.dtype), w, counts, sample.size)
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """Each sorted value's place among its axis's levels."""
+    return pad(values.diff() > 0, (1, 0)).cumsum(1)
+
+
+def _is_common(counts: Tensor) -> Tensor:
+    """Which levels are not rare, for whole `counts`, (axes, levels).
+
+    The typical count is that of the median copy's level. So that popular values cannot set it,
+    the largest level is left out, and no other weighs more than a 16th of all.
+    """
+    ordered = pad(counts, (1, 0)).sort().values[:, :-1]
+    so_far = running_sums(ordered.minimum(counts.sum(1, keepdim=True) / 16), 1)
+    typical = ordered.gather(1, (2 * so_far < so_far[:, -1:]).sum(1, keepdim=True))
+    return _RARE * counts > typical
+
+
+def _thinned(levels: Sample) -> tuple[Sample, Tensor]:
+    data, w, counts, size = levels
+    kept = _kept_shares(counts[None])[0]
+    return Sample(data, w * kept / (w @ kept), counts * kept, size * float(w @ kept)), kept
+
+
+def _kept_shares(counts: Tensor) -> Tensor:
+    """What thins each popular level to the count that those beside it allow, (axes, levels).
+
+    Among many levels that is their third largest, so that popular neighbours are found too. Among
+    few it is twice their largest. A popular level exceeds it by three standard deviations.
+    """
+    counts = counts.round()
+    is_common = _is_common(counts)
+    axis, level = (is_common & (counts > 4)).nonzero().T  # 4 is within chance of any count
+    places = (is_common.cumsum(1) - 1).clamp(min=0)  # among the common levels
+    common = torch.zeros_like(counts).scatter_reduce(1, places, counts, "amax")
+    windows = pad(common, (_BESIDE, _BESIDE)).unfold(1, 2 * _BESIDE + 1, 1)
+    nearby = windows[axis, places[axis, level]]
+    nearby[:, _BESIDE] = 0
+    largest, _, third = nearby.topk(3).values.T
+    allowed = third.where(places[axis, -1] + 1 >= _MANY_LEVELS, 2 * largest).clamp(min=1)
+    own, shares = counts[axis, level], torch.ones_like(counts)
+    shares[axis, level] = (allowed / own).where(own > allowed + 3 * allowed.sqrt(), 1)
     return shares
 
 
-def _lattice(data: Tensor, w: Tensor) -> list[float] | None:
-    """Each axis's step, if on all of them the usual gap between values is also the smallest."""
-    steps, weights = [], w.cpu().numpy()
-    for axis in data.T:
-        values, which = np.unique(axis.double().cpu().numpy(), return_inverse=True)
-        if len(values) < 2:
+def _lattice(levels: Sample) -> tuple[Tensor, list[float]] | None:
+    """The data with its rare values rounded like the others, and each axis's step.
+
+    None unless on every axis the usual gap between common values is also the smallest.
+    """
+    axes, steps = [], []
+    for axis in levels.data.T:
+        values, which = axis.double().cpu().unique(return_inverse=True)
+        masses, counts = (which.bincount(x.cpu()) for x in (levels.w, levels.copies))
+        is_common = _is_common(counts.round().clamp(min=1)[None])[0]
+        common, masses = values[is_common], masses[is_common]
+        if len(common) < 2:
             return None
-        masses = np.bincount(which, weights)
-        shares = np.minimum(masses[1:], masses[:-1])
-        small, usual = np.quantile(
-            np.diff(values), [0.1, 0.5], weights=shares, method="inverted_cdf"
-        )
-        if usual > 1.5 * small:
+        gaps, shares = common.diff().nan_to_num().numpy(), masses[1:].minimum(masses[:-1]).numpy()
+        small, step = np.quantile(gaps, [0.1, 0.5], weights=shares, method="inverted_cdf").tolist()
+        if step > 1.5 * small:
             return None
-        steps.append(float(usual))
-    return steps
+        nearest = common[torch.searchsorted(common[1:] / 2 + common[:-1] / 2, values)]
+        rounded = nearest + ((values - nearest) / step).round() * step
+        axes.append(rounded.where(rounded.isfinite(), values)[which])
+        steps.append(step)
+    return torch.stack(axes, 1).to(levels.data), steps

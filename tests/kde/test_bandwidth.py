@@ -87,10 +87,11 @@ def test_cv_finds_the_best_width_of_a_fine_grid(kernel, d, weighted):
         """A sample that is left out still counts in the total weight."""
         return reference.leave_one_out(data, h, w, kernel) + (1 - w).log()
 
-    background = np.quantile(scores(chosen), 0.1, weights=w, method="inverted_cdf") - np.log(100)
+    decile = np.quantile(scores(chosen), 0.1, weights=w, method="inverted_cdf")
+    background = float(decile) + 3 * (w @ w).log()
 
     def likelihood(h):
-        return scores(h).logaddexp(torch.tensor(background)) @ w
+        return scores(h).logaddexp(background) @ w
 
     assert likelihood(chosen) >= max(map(likelihood, np.geomspace(1e3, 1e5, 40))) - 2e-4
 

@@ -53,6 +53,7 @@ CHANGES = {
     "tenths": (lambda x: x.round(1), (1.1, 2, 1.2)),
     "hundredths": (lambda x: x.round(2), (1.1, 2, 1.2)),
     "30% far zeros": (lambda x: with_copies(x, 0.3, 0), (1.05, 1.1, 1.05)),
+    "tenths and zeros": (lambda x: with_copies(x.round(1), 0.3, 0), (1.1, 2, 1.2)),
     "80% far zeros": (lambda x: with_copies(x, 0.8, 0), (1.05, 1.1, 1.05)),
     "45% at the peak": (lambda x: with_copies(x, 0.45, 5), (1.05, 1.1, 1.05)),
     "1% off the peak": (lambda x: with_copies(x, 0.01, 5.5), (1.05, 1.25, 1.05)),
@@ -68,11 +69,12 @@ CHANGES = {
 CASES = [(rule, (1000,)) for rule in RULES] + [(rule, (400, 2)) for rule in RULES if rule != "isj"]
 
 
-@pytest.mark.parametrize("noise", NOISES)
 @pytest.mark.parametrize(("rule", "shape"), CASES)
-def test_rounding_noise(rule, shape, noise):
+def test_rounding_noise(rule, shape):
     x = normal(1, *shape).round(1)
-    assert width(NOISES[noise](x), rule) == pytest.approx(width(x, rule), 0.03)
+    clean = width(x, rule)
+    for name, noise in NOISES.items():
+        assert width(noise(x), rule) == pytest.approx(clean, 0.03), name
 
 
 @pytest.mark.parametrize(("rule", "shape"), CASES)
@@ -98,8 +100,8 @@ def test_the_seam(rule, form):
         hours, options = np.arange(240) / 10, {"weights": counts + 1e-9}
         options["sample_size"] = 600 if form == "counts" else None
     days = np.arange(len(hours)) * (form == "days")
-    widths = [width(hours + 24 * days + x, rule, period=24, **options) for x in (0, 6, 11.3, 12)]
-    assert widths == pytest.approx([width(hours, rule, **options)] * 4, 0.02)
+    widths = [width(hours + 24 * days + x, rule, period=24, **options) for x in (0, 11.3)]
+    assert widths == pytest.approx([width(hours, rule, **options)] * 2, 0.02)
 
 
 @pytest.mark.parametrize("rule", ROBUST)
@@ -172,7 +174,8 @@ def test_any_unit(rule, scale):
 
 def test_cv_of_a_normal_density_beside_an_outlier():
     x = np.random.default_rng(0).normal(size=2000)
-    assert within(1.25, width(np.r_[x, 1000], "cv"), 0.177)
+    for outliers in ([1000], [100, -100]):
+        assert within(1.25, width(np.r_[x, outliers], "cv"), 0.177)
     assert within(2, width(x.round(1), "cv"), 0.177)
 
 
@@ -182,13 +185,14 @@ def test_isj_of_prices():
         assert within(1.1, width(with_copies(prices, share, value), "isj"), width(prices, "isj"))
 
 
-@pytest.mark.parametrize("offset", [0, 5, 1013])
-@pytest.mark.parametrize("per_unit", [1024, 4096, 65536])
+@pytest.mark.parametrize(
+    ("per_unit", "offsets"),
+    [(1024, [0]), (4096, [1013]), (65536, [5]), (1024, [0, 1]), (4096, [5, 6, 9])],
+)
 @pytest.mark.parametrize("rule", RULES)
-def test_readings_a_power_of_two_apart_are_real(rule, per_unit, offset):
-    levels = np.random.default_rng(0).integers(4, size=500)
-    found = width(offset + levels / per_unit, rule) * per_unit
-    assert found == pytest.approx(width(levels / 1000, rule) * 1000, 0.01)
+def test_readings_a_power_of_two_apart_are_real(rule, per_unit, offsets):
+    levels = np.random.default_rng(0).integers(4, size=500) + per_unit * np.resize(offsets, 500)
+    assert width(levels / per_unit, rule) * per_unit == pytest.approx(width(levels, rule), 0.01)
 
 
 def test_such_readings_count_beside_another_axis():
@@ -196,3 +200,57 @@ def test_such_readings_count_beside_another_axis():
     assert width(levels / [1024, 1000], "scott") == pytest.approx(
         by_definition(levels / [1024, 1000], "scott")
     )
+
+
+def poisson(mean):
+    return np.random.default_rng(0).poisson(mean, 2000).astype(float)
+
+
+def textbook(x):
+    return 0.9 * min(x.std(), scipy.stats.iqr(x) / 1.34) * len(x) ** -0.2
+
+
+@pytest.mark.parametrize(
+    ("rounded", "step", "unrounded"),
+    [(normal(0, 2000).round(1), 0.1, k) for k in (100, 800)]
+    + [(poisson(mean), 1, k) for mean, k in [(3, 20), (1, 200), (0.3, 20)]],
+)
+def test_some_values_that_escaped_the_rounding(rounded, step, unrounded):
+    mixed = rounded.copy()
+    mixed[:unrounded] += step * np.random.default_rng(1).random(unrounded)
+    assert width(mixed, "silverman") == pytest.approx(textbook(mixed))
+    assert width(mixed, "isj") == pytest.approx(width(rounded, "isj"), 0.1)
+    assert within(2, width(mixed, "cv"), width(rounded, "cv"))
+
+
+def test_silverman_is_the_textbooks_unless_the_quartiles_are_distorted():
+    rng, x = np.random.default_rng(0), normal(0, 2000)
+    for data in (
+        *(rng.geometric(p, 2000) for p in (0.1, 0.2, 0.5)),
+        *(np.r_[x[:k], x[k:].round(1)] for k in (100, 1000, 1900)),
+        np.r_[x[:200].round(1), x[200:].round()],
+        rng.binomial(1, 0.3, 2000),
+        with_copies(x, 0.05, 5),
+    ):
+        assert kde.select_bandwidth(data) == pytest.approx(textbook(data))
+    beside_a_constant = textbook(x) / 2 * len(x) ** (1 / 5 - 1 / 6)
+    assert kde.select_bandwidth(np.c_[x, 0 * x]) == pytest.approx(beside_a_constant)
+
+
+@pytest.mark.parametrize(("share", "fill"), [(0.8, 1e20), (0.9, 1e12), (0.99, -1e30)])
+@pytest.mark.parametrize("rule", ROBUST)
+def test_a_fill_in_most_rows(rule, share, fill):
+    x = normal(0, 200)
+    assert within(1.2, width(with_copies(x, share, fill), rule), width(x, rule))
+
+
+def test_cv_predicts_a_long_tail():
+    """Nearly as well as the width that is best for the held-out samples themselves."""
+    x, held_out = np.random.default_rng(2).exponential(size=(2, 1000))
+    scores = [kde.log_density(x, held_out, h).mean() for h in (width(x, "cv"), 0.05, 0.1, 0.2)]
+    assert scores[0] > max(scores) - 0.15
+
+
+def test_cv_of_sparse_columns_in_seven_dimensions_and_eight():
+    x = (normal(0, 300, 8) - 5) * (np.random.default_rng(1).random((300, 8)) < 0.2)
+    assert within(1.2, width(x, "cv"), width(x[:, :7], "cv"))

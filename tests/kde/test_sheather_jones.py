@@ -54,6 +54,18 @@ def test_counts_get_half_of_their_step_or_more(levels):
     assert 0.5 <= isj(np.random.default_rng(0).integers(levels, size=5000)) < 1
 
 
+@pytest.mark.parametrize("events", [[1], [1] * 5, [1] * 10, [1, 1, 1, 2]])
+def test_rare_events_get_half_of_their_step(events):
+    assert isj(np.r_[np.zeros(2000), events]) == pytest.approx(0.5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_largest_floats():
+    samples = draw("normal", 2000)
+    for x in (samples, samples.round(1)):
+        assert isj(4e307 * x) == pytest.approx(4e307 * isj(x), 1e-3)
+
+
 def test_refusals():
     with pytest.raises(ValueError, match="needs one dimension, and the data has 2"):
         isj(np.random.default_rng(0).normal(size=(50, 2)))
