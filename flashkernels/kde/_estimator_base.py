@@ -21,10 +21,9 @@ from flashkernels._runtime.devices import Device, is_present
 from flashkernels._runtime.estimators import validated, with_remainders
 from flashkernels._runtime.integers import Split
 from flashkernels._runtime.options import require_known_format
-from flashkernels.kde import _centres, _rules
+from flashkernels.kde import _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._inputs import (
-    SUBTRACT,
     Inputs,
     Method,
     checked_weights,
@@ -52,7 +51,6 @@ class Estimator(DensityMixin, BaseEstimator):
     metric: str
     samples_: NDArray[Any]
     _remainders: Floats | None  # of `samples_`, if they are floats that stand for large integers
-    _uses_remainders = False  # or else scores are of the floats alone
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "samples_")
@@ -101,21 +99,13 @@ class Estimator(DensityMixin, BaseEstimator):
             frame.require_fits(inputs.space)
         h = real_tensor("bandwidth", value).cpu().double().numpy()
         self.bandwidth_: float | Floats = h.copy() if h.ndim else float(h)
-        if self._remainders is not None and not self._uses_remainders:
-            self._require_negligible(self._remainders)
 
     def _queries(self, X: Array) -> Floats | Split:
         check_is_fitted(self)
-        queries = with_remainders(X, self._points(X, fitting=False))
-        if self._uses_remainders or self._remainders is None or not isinstance(queries, Split):
-            return queries
-        self._require_negligible(queries.remainders)
-        return queries.floats  # rounded as the samples are, so that both keep within any bounds
+        return with_remainders(X, self._points(X, fitting=False))
 
-    def _require_negligible(self, remainders: Floats) -> None:
-        rest = torch.from_numpy(remainders)
-        widths = frame_of("bandwidth", self.bandwidth_, rest).widths
-        _centres.require_resolved(_centres.largest(rest), widths, SUBTRACT)
+    def _samples(self) -> Floats | Split:
+        return self.samples_ if self._remainders is None else Split(self.samples_, self._remainders)
 
     def _points(self, X: Array, fitting: bool) -> Floats:
         points = validated(self, X, fitting)

@@ -16,13 +16,14 @@ from flashkernels._pairs.sums.problem import Precision
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, float64_device, home_device
+from flashkernels._runtime.integers import remainders
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
-from flashkernels.kde import _gradients, _rules
+from flashkernels.kde import _centres, _gradients, _rules
 from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of, require_unambiguous
 from flashkernels.kde._density import Estimate, problem_of, require_held, signed_log
 from flashkernels.kde._gradients import Needs, Saved
-from flashkernels.kde._inputs import Inputs, checked_weights, read, tuning_of, types_of
+from flashkernels.kde._inputs import SUBTRACT, Inputs, checked_weights, read, tuning_of, types_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -76,6 +77,10 @@ def recorded_signed_log(
     else:
         require_unambiguous("bandwidth", bandwidth, _width(x))
         h = tensor("bandwidth", bandwidth)
+    for given, points in ((data, x), (queries, q)):  # an operator gets only a table's floats
+        is_table = not isinstance(given, Tensor) and points.is_floating_point()
+        if is_table and not torch.compiler.is_compiling():
+            _require_negligible(remainders(given, points.cpu()), h)
     needs = [_needs_gradient(argument) for argument in (x, q, h, w)]
     if any(needs) and (estimate.laplace or estimate.kernel != "gaussian"):
         raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {REMEDY}")
@@ -85,6 +90,13 @@ def recorded_signed_log(
         return _LogDensity.apply(x, q, h, w, *options), None, home, dtype
     size, sign = _signed_log(x, q, h, w, precision, method, *estimate)
     return size, sign, home, dtype
+
+
+def _require_negligible(rest: Tensor | None, bandwidth: Tensor) -> None:
+    if rest is not None:
+        rest = rest.view(len(rest), -1)
+        widths = frame_of("bandwidth", bandwidth, rest).widths
+        _centres.require_resolved(_centres.largest(rest), widths, SUBTRACT)
 
 
 def tensor(name: str, value: Array) -> Tensor:

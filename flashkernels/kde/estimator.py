@@ -10,7 +10,6 @@ from flashkernels._pairs.sums.problem import Precision
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
-from flashkernels._runtime.integers import Split
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde import _offsets
@@ -45,8 +44,6 @@ class FlashSDKDE(Estimator):
         sample_weight_: Their weights, or None.
         n_features_in_: d.
     """
-
-    _uses_remainders = True
 
     def __init__(
         self,
@@ -99,9 +96,7 @@ class FlashSDKDE(Estimator):
         """The log-density at each row of `X`: float32 if `X` is, unless precision is "float64"."""
         queries, options, laplace = self._queries(X), self._options(), self.mode == "laplace"
         is_narrow = np.asarray(queries).dtype == np.float32 and self.precision != "float64"
-        rest = self._remainders
-        samples = self.samples_ if rest is None else Split(self.samples_, rest)
-        scores = log_density(samples, queries, self.bandwidth_, laplace=laplace, **options)
+        scores = log_density(self._samples(), queries, self.bandwidth_, laplace=laplace, **options)
         return scores.cpu().numpy().astype(np.float32 if is_narrow else np.float64)
 
     def score(self, X: Array, y: object = None) -> float:

@@ -100,7 +100,9 @@ class KernelDensity(Estimator):
     def score_samples(self, X: Array) -> Floats:
         """The log-density at each row of `X`, in float64."""
         queries, options = self._queries(X), self._options()
-        scores = log_density(self.samples_, queries, self.bandwidth_, kernel=self.kernel, **options)
+        scores = log_density(
+            self._samples(), queries, self.bandwidth_, kernel=self.kernel, **options
+        )
         return _float64(scores)
 
     def score(self, X: Array, y: object = None) -> float:
@@ -112,7 +114,7 @@ class KernelDensity(Estimator):
         check_is_fitted(self)
         options = self._options()
         return _float64(
-            leave_one_out(self.samples_, self.bandwidth_, kernel=self.kernel, **options)
+            leave_one_out(self._samples(), self.bandwidth_, kernel=self.kernel, **options)
         )
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Floats:
