@@ -76,6 +76,8 @@ def frame(times):
         lambda whole, mixed: kde.log_density(mixed, whole, 30),
         lambda whole, mixed: kde.log_density([mixed, mixed], [whole, mixed], [30, 1]),
         lambda whole, mixed: KernelDensity(bandwidth=30).fit(whole).score_samples(mixed),
+        lambda whole, mixed: KernelDensity(bandwidth=30).fit(mixed).score_samples(whole),
+        lambda whole, mixed: KernelDensity(bandwidth=30).fit(mixed).leave_one_out(),
         lambda whole, mixed: FlashSDKDE(30).fit(whole).score_samples(mixed),
         lambda whole, mixed: FlashSDKDE(30).fit(mixed).score_samples(whole),
         lambda whole, mixed: FlashSDKDE(30, "kde").fit(mixed).score_samples(mixed),
@@ -143,7 +145,7 @@ def test_a_span_that_float64_cannot_resolve_is_refused():
     years = np.r_[STEPS, STEPS + 10**17] + NOW
     mixed = pd.DataFrame({"level": STEPS[:, 0] / 7, "time": STEPS[:, 0] + NOW})
     for call in (
-        lambda: KernelDensity(bandwidth=30).fit(mixed),
+        lambda: kde.log_density(mixed, mixed, torch.tensor(30.0, requires_grad=True)),
         lambda: kde.leave_one_out(years, 30),
         lambda: kde.cdf(years, years, 30),
         lambda: kde.log_density(years[None], years[None], 30),

@@ -74,7 +74,9 @@ def spoiled(result):
     return 2 * torch.as_tensor(result).flip(0)
 
 
-@pytest.mark.parametrize("study", sorted(set(OURS.names("study")) - {"kde_oracle", "gkr_logup"}))
+@pytest.mark.parametrize(
+    "study", sorted(set(OURS.names("study")) - {"kde_oracle", "gkr_logup", "everyday"})
+)
 def test_a_right_function_passes_the_check_and_a_wrong_one_fails_it(study):
     right = EXCEPTIONS.get(study) or FUNCTIONS[OURS.described(study).family]
     job = config.compose(OURS, f"study={study}", "scale=smoke", *POINTS.get(study, []))

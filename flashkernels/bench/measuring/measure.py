@@ -178,7 +178,7 @@ class Measurement:
             entry.row |= {"variant": labels[index], "variant_index": index}
         is_tested = self.has_contracts and (method is self._leader or method.added)
         entry.results.check_first(first.output, tries_zeros=is_tested)
-        self._buffers.remember(method.name, first.output)
+        self._buffers.remember(method.name, first.output, first.arguments)
         if steady is not None and steady.ms >= 1e3 * self.seconds_per_method:
             entry.samples.append(steady.ms)
             entry.row["peak_bytes"] = steady.peak_bytes
@@ -350,7 +350,7 @@ class Measurement:
     def _best_of_a_few(self, method: Method, call: Call) -> timing.Sample:
         samples: list[timing.Sample] = []
         while len(samples) < 20 and sum(sample.ms for sample in samples) < TELLING_MS / 2:
-            samples.append(self._time(method, call)._replace(output=None))
+            samples.append(self._time(method, call)._replace(output=None, arguments=()))
         return min(samples, key=lambda sample: sample.ms)
 
     def _time(

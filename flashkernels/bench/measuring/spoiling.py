@@ -89,9 +89,11 @@ class Buffers:
                 places = arrays.glimpsed_places(memory)[differs.to(memory.device)]
                 own.changed.append((memory, places))
 
-    def remember(self, name: str, output: Any) -> None:
-        """Where a method's first result lies."""
-        self._of[name].traces = [arrays.Trace(*pair) for pair in arrays.memories_of(output)]
+    def remember(self, name: str, output: Any, arguments: tuple[Any, ...]) -> None:
+        """Where a method's first result lies, apart from any views of its own `arguments`."""
+        given = [x.memory for x in arrays.reached_by(arguments) if x.memory is not None]
+        own = [pair for pair in arrays.memories_of(output) if not overlaps(pair[1], given)]
+        self._of[name].traces = [arrays.Trace(*pair) for pair in own]
 
     def has_changed_any(self, name: str) -> bool:
         return bool(self._of[name].changed)
@@ -145,7 +147,12 @@ class Buffers:
         return [memory for memory in found if memory is not None]
 
     def _is_input(self, memory: Tensor) -> bool:
-        return overlaps(memory, self._known) and not overlaps(memory, self.written)
+        """The search may have found only some views of an input, so their whole storage counts."""
+        storage = memory.untyped_storage().data_ptr()
+        is_known = overlaps(memory, self._known) or any(
+            x.untyped_storage().data_ptr() == storage for x in self._known
+        )
+        return is_known and not overlaps(memory, self.written)
 
     def _require_rewritten(self, name: str, memory: Tensor, original: Tensor) -> None:
         left, size = _count_spoilt(memory), memory.numel()

@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     ms: float
     peak_bytes: int | None  # above what was allocated before; measured on a GPU only
     priming_ms: float | None = None  # of the call before it, which does not count
+    arguments: tuple[Any, ...] = ()
 
 
 class Stopwatch:
@@ -77,7 +78,7 @@ class Stopwatch:
             self._flush.zero_()
         output, ms = self._synchronized(call, given)
         peak = None if self._flush is None else torch.cuda.max_memory_allocated() - before
-        return Sample(output, ms, peak, priming_ms)
+        return Sample(output, ms, peak, priming_ms, given)
 
     def empty_the_cache(self) -> None:
         """By reading, so that no kernel's time includes writing back what a flush left there."""

@@ -359,6 +359,13 @@ def test_views_of_integers_in_a_container_are_never_touched():
     assert seen == {99 * 49}
 
 
+def test_a_result_may_hold_its_argument_from_a_long_list():
+    drawn = [torch.full((20,), x) for x in range(2000)]
+    sums, fresh = [], partial(next, itertools.cycle(drawn))
+    race({"a": lambda x: (x, sums.append(int(drawn[0].sum())))}, fresh=fresh)
+    assert set(sums) == {0}
+
+
 @pytest.mark.parametrize("refills", [False, True])
 def test_fresh_lets_a_call_change_its_input(x, refills):
     def fresh():
