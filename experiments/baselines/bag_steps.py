@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from experiments.baselines.bags import as_one_table
+
 RATE = 1e-4
 EPSILON = 1e-2  # Adagrad's. A smaller one would turn a gradient's rounding into a whole move.
 
@@ -35,18 +37,11 @@ def stepping(name: str, module: nn.Module, pool: Callable[..., Tensor]) -> Calla
 
 def joined(optimiser: str, arguments: dict[str, Any], whole: Tensor) -> Trainer:
     """One sparse `nn.EmbeddingBag` over all tables."""
-    (keys, rows, width), ids = whole.shape, arguments["values"]
+    keys, rows, width = whole.shape
     module = nn.EmbeddingBag.from_pretrained(
         whole.view(-1, width), freeze=False, mode="sum", sparse=True, include_last_offset=True
     )
-    first_rows = rows * torch.arange(keys, device=ids.device)
-    counts = torch.tensor(arguments["length_per_key"], device=ids.device)
-
-    def pool() -> Tensor:
-        shifted = ids + first_rows.repeat_interleave(counts, output_size=len(ids))
-        return module(shifted, _offsets(arguments)).view(keys, -1, width).transpose(0, 1).flatten(1)
-
-    step = stepping(optimiser, module, pool)
+    step = stepping(optimiser, module, as_one_table(arguments, whole, module))
     return Trainer(step, lambda key: module.weight.detach().view(keys, rows, width)[key])
 
 
@@ -61,14 +56,11 @@ def fbgemm(optimiser: str, arguments: dict[str, Any], whole: Tensor) -> Trainer:
     )
     for table, given in zip(module.split_embedding_weights(), whole, strict=True):
         table.copy_(given)
+    ids, lengths = arguments["values"], arguments["lengths"]
     return Trainer(
-        lambda: _backward(module(arguments["values"], _offsets(arguments))),
+        lambda: _backward(module(ids, pad(lengths.cumsum(0), (1, 0)))),
         lambda key: module.split_embedding_weights()[key],
     )
-
-
-def _offsets(arguments: dict[str, Any]) -> Tensor:
-    return pad(arguments["lengths"].cumsum(0), (1, 0))
 
 
 def _backward(pooled: Tensor) -> Tensor:

@@ -21,17 +21,26 @@ def collection(library: Any, keys: list[str], whole: Tensor) -> nn.Module:
 
 
 def joined(arguments: dict[str, Any], whole: Tensor) -> Callable[[], Tensor]:
-    """One `embedding_bag` over all tables. It is given each key's number of ids on the device."""
+    """One `embedding_bag` over all tables."""
+
+    def pool(ids: Tensor, offsets: Tensor) -> Tensor:
+        table = whole.view(-1, whole.shape[2])
+        return embedding_bag(ids, table, offsets, mode="sum", include_last_offset=True)
+
+    return as_one_table(arguments, whole, pool)
+
+
+def as_one_table(
+    arguments: dict[str, Any], whole: Tensor, pool: Callable[[Tensor, Tensor], Tensor]
+) -> Callable[[], Tensor]:
+    """By one `pool` of ids and offsets. It is given each key's number of ids on the device."""
     (keys, rows, width), ids, lengths = whole.shape, arguments["values"], arguments["lengths"]
     first_rows = rows * torch.arange(keys, device=ids.device)
     counts = torch.tensor(arguments["length_per_key"], device=ids.device)
 
     def call() -> Tensor:
         shifted = ids + first_rows.repeat_interleave(counts, output_size=len(ids))
-        offsets = pad(lengths.cumsum(0), (1, 0))
-        bags = embedding_bag(
-            shifted, whole.view(-1, width), offsets, mode="sum", include_last_offset=True
-        )
+        bags = pool(shifted, pad(lengths.cumsum(0), (1, 0)))
         return bags.view(keys, -1, width).transpose(0, 1).flatten(1)
 
     return call
