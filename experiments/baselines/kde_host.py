@@ -8,6 +8,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import KernelDensity
+from torch import Tensor
 
 from experiments.baselines.kde import Task
 from flashkernels.bench import Method
@@ -54,6 +55,28 @@ def scikit_learn(task: Task, seconds: float | None = None) -> Method:
         return tree.fit(x).score_samples(queries)
 
     return Method("scikit-learn", {label: call}, warms_up=False, seconds=seconds)
+
+
+def weighted_tree(task: Task, weights: Tensor) -> Method:
+    """scikit-learn's fit and score, with the task's kernel."""
+    data, queries, w = (x.cpu().numpy() for x in (task.data, task.queries, weights))
+    tree = KernelDensity(bandwidth=task.bandwidth, kernel=task.kernel, rtol=_RTOL)
+    return Method(
+        "scikit-learn",
+        lambda: tree.fit(data, sample_weight=w).score_samples(queries),
+        warms_up=False,
+    )
+
+
+def kdepy_sheather_jones(data: Any) -> Method:
+    """For values that span 12 or more, of whose width KDEpy gives half: see docs/kde.md."""
+
+    def call() -> float:
+        from KDEpy.bw_selection import improved_sheather_jones
+
+        return 2 * float(improved_sheather_jones(data[:, None]))
+
+    return Method("KDEpy", call)
 
 
 def kdepy(task: Task) -> Method:

@@ -14,6 +14,8 @@ from flashkernels.bench import Method
 # From m queries and n samples to their squared distances, (m, n), which the caller may change.
 Squares = Callable[[Tensor, Tensor], Tensor]
 
+_LEAST_EXPONENT = -55  # a CPU is much slower wherever a result would underflow
+
 
 def products(queries: Tensor, data: Tensor) -> Tensor:
     """By one matrix product, which loses the digits of data that is many bandwidths wide."""
@@ -47,6 +49,31 @@ def leave_one_out(task: Task) -> Method:
         return _log_sums(squares, task.bandwidth)
 
     return _in_blocks(task, rows, task.log_constant + math.log1p(-1 / len(task.data)))
+
+
+def laplace(task: Task) -> Method:
+    """The signed density, in float64 as ours is, from float32 sums."""
+
+    def rows(part: slice) -> Tensor:
+        u = products(task.queries[part], task.data).mul_(0.5 / task.bandwidth**2)
+        least = u.amin(1, keepdim=True)
+        terms = least - u
+        terms = (terms if u.is_cuda else terms.clamp_(min=_LEAST_EXPONENT)).exp_()
+        sums = terms.mul_(u.sub_(1 + task.data.shape[1] / 2)).sum(1)
+        return -sums * (-task.log_constant - least[:, 0].double()).exp_()
+
+    return _in_blocks(task, rows, 0)
+
+
+def epanechnikov(task: Task, weights: Tensor) -> Method:
+    """The weighted log-density in two dimensions."""
+    square = task.bandwidth**2
+
+    def rows(part: slice) -> Tensor:
+        terms = differences(task.queries[part], task.data).sub_(square).clamp_(max=0)
+        return (terms @ weights).div_(-weights.sum()).log_()
+
+    return _in_blocks(task, rows, math.log(math.pi / 2 * square**2))
 
 
 def haversine(task: Task) -> Method:
@@ -108,8 +135,7 @@ def _log_sums(squares: Tensor, h: float) -> Tensor:
     if exponents.is_cuda:
         return exponents.logsumexp(1)
     top = exponents.amax(1, keepdim=True)
-    # A CPU is much slower wherever the result would underflow.
-    return exponents.sub_(top).clamp_(min=-55).exp_().sum(1).log_().add_(top[:, 0])
+    return exponents.sub_(top).clamp_(min=_LEAST_EXPONENT).exp_().sum(1).log_().add_(top[:, 0])
 
 
 def _in_blocks(task: Task, rows: Callable[[slice], Tensor], less: float) -> Method:

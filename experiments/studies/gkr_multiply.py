@@ -39,7 +39,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     a, b = torch.randint(field.p, (2, n, 4), generator=generator, dtype=torch.int32, device=device)
     rows = torch.linspace(0, n - 1, min(n, _CHECKED), dtype=torch.float64).long()
     factors = zip(a[rows].tolist(), b[rows].tolist(), strict=True)
-    exact = torch.tensor([_in_integers(x, y, field) for x, y in factors])
+    exact = torch.tensor([in_integers(x, y, field) for x, y in factors])
 
     def errors(products: Tensor) -> Columns:
         share = float((products[rows].cpu() != exact).any(1).double().mean())
@@ -47,11 +47,11 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
 
     methods = [
         Method(OURS, partial(field.multiply, a, b), ours=True),
-        Method("torch int64", partial(_in_torch, a, b, field), warms_up=False),
+        Method("torch int64", partial(in_torch, a, b, field), warms_up=False),
         Method(TRAFFIC, partial(torch.add, a, b), warms_up=False),
     ]
     if device.type == "cpu":
-        blocked = partial(_in_blocks, a, b, field)
+        blocked = partial(in_blocks, a, b, field)
         methods.append(Method("torch int64, in blocks", blocked, warms_up=False))
     return Case(
         methods,
@@ -62,12 +62,12 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     )
 
 
-def _in_integers(a: list[int], b: list[int], field: gkr.Field) -> list[int]:
+def in_integers(a: list[int], b: list[int], field: gkr.Field) -> list[int]:
     terms = [sum(a[i] * b[k - i] for i in range(4) if 0 <= k - i < 4) for k in range(8)]
     return [(terms[k] + field.w * terms[k + 4]) % field.p for k in range(4)]
 
 
-def _in_torch(a: Tensor, b: Tensor, field: gkr.Field) -> Tensor:
+def in_torch(a: Tensor, b: Tensor, field: gkr.Field) -> Tensor:
     """The sum over k of a's coefficient k times X^k b."""
     left, right = a.long(), b.long()
     total = left[:, :1] * right % field.p
@@ -77,6 +77,6 @@ def _in_torch(a: Tensor, b: Tensor, field: gkr.Field) -> Tensor:
     return total.int()
 
 
-def _in_blocks(a: Tensor, b: Tensor, field: gkr.Field) -> Tensor:
+def in_blocks(a: Tensor, b: Tensor, field: gkr.Field) -> Tensor:
     blocks = zip(a.split(_BLOCK), b.split(_BLOCK), strict=True)
-    return torch.cat([_in_torch(x, y, field) for x, y in blocks])
+    return torch.cat([in_torch(x, y, field) for x, y in blocks])

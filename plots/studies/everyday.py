@@ -11,7 +11,7 @@ from plots._comparing import Comparison, against, in_words, peers
 
 _SIZES = ("problems", "keys", "batch", "rows", "width", "n", "m", "d", "k")  # in the order shown
 _LOSS, _WIN, _HOST = "#D55E00", "#0072B2", "#999999"
-_TEXT = 6.5  # points
+_TEXT, _LINE = 6, 0.096  # the text's size in points, and a line's height in inches
 
 
 class _Line(NamedTuple):
@@ -20,6 +20,7 @@ class _Line(NamedTuple):
     ours: Any
     peer: Any  # the fastest, if any ran
     comparison: Comparison | None
+    has_peers: bool  # whether or not they ran
 
     @property
     def name(self) -> str:
@@ -42,7 +43,7 @@ def report(rows: pd.DataFrame) -> Report:
     on_gpu = rows["device_ms"].notna().any()
     widths = [4, 1] if on_gpu else [1]
     figure, (panels,) = style.panels(
-        1, len(widths), 0.3 + 0.112 * len(lines), sharey=True, width_ratios=widths
+        1, len(widths), 0.3 + _LINE * len(lines), sharey=True, width_ratios=widths
     )
     _draw_ratios(panels[0], lines)
     if on_gpu:
@@ -56,13 +57,14 @@ def report(rows: pd.DataFrame) -> Report:
 
 def _line(point: pd.DataFrame) -> _Line:
     comparison = against(point, peers(point))
-    return _Line(find(point, OURS), comparison and find(point, comparison.rival), comparison)
+    peer = comparison and find(point, comparison.rival)
+    return _Line(find(point, OURS), peer, comparison, has_peers=len(point) > 1)
 
 
 def _draw_ratios(axes: Axes, lines: list[_Line]) -> None:
     """A bar from 1 for each line, with the peer's name on the other side of 1."""
-    for place, (_, _, comparison) in enumerate(lines):
-        words, is_loss = "no peer ran", False
+    for place, (_, _, comparison, has_peers) in enumerate(lines):
+        words, is_loss = "no peer ran" if has_peers else "has no peer", False
         if comparison:
             ratio, is_loss = comparison.ratio.value, comparison.ratio.value < 1
             words = f"{text.ratio(comparison.ratio, marks=comparison.marks)} {comparison.rival}"
@@ -80,7 +82,7 @@ def _draw_ratios(axes: Axes, lines: list[_Line]) -> None:
 
 
 def _cells(line: _Line, on_gpu: bool) -> dict[str, str]:
-    ours, peer, comparison = line
+    ours, peer, comparison, _ = line
     sizes = {name: getattr(ours, f"metric_{name}", None) for name in _SIZES}
     cells = {
         "call": line.name,

@@ -14,6 +14,7 @@ from experiments.studies._everyday.kind import FIXED, SPREAD
 from flashkernels.bench import Unsupported, text
 from flashkernels.bench.measuring import config, worker
 from flashkernels.bench.reporting import report
+from flashkernels.gkr.logup import Opening
 from tests.conftest import HAS_GPU
 from tests.workflow import runs
 from tests.workflow.conftest import OURS
@@ -30,6 +31,8 @@ def spoilt(output):
         return 2 * output
     if hasattr(output, "layers"):  # a proof
         return output._replace(outputs=output.outputs[::-1])
+    if isinstance(output, Opening):
+        return output._replace(point=output.point[::-1])
     return tree_map_only((torch.Tensor, np.ndarray), lambda x: 0 * x, output)
 
 
@@ -53,7 +56,7 @@ def test_every_method_is_right_and_a_spoilt_result_is_not(kind):
         assert max(errors) < bound, peer.name
         assert "error_contract" not in columns
         checked += 1
-    assert checked or HAS_GPU
+    assert checked or HAS_GPU or kind == "verify"  # which has no peer
 
 
 @pytest.mark.parametrize("kind", ["bags_sgd", "bags_adagrad"])
@@ -99,12 +102,14 @@ def test_the_report_puts_the_worst_loss_first(on_gpu):
     points = [
         measured("cdf", "middling", 1.0, torch=[3.0] * 3),
         measured("match", "middling", 1.0, torch="failed"),
+        measured("verify", "middling", 1.0),
         measured("search", "small", 4.0, torch=[2.0] * 3, FAISS=[1.0] * 3),
     ]
     rows = pd.concat(points, ignore_index=True)
     made = report.build(OURS, rows.assign(device_ms=1.0, launches=15, waits=2) if on_gpu else rows)
 
-    assert list(made.table["call"]) == ["search, small", "cdf", "match"]
+    assert list(made.table["call"]) == ["search, small", "cdf", "match", "verify"]
+    assert [x.get_text() for x in made.figure.axes[0].texts[2:]] == ["no peer ran", "has no peer"]
     worst = made.table.iloc[0]
     assert list(worst["sizes":"ratio"]) == [
         "n=1,001",

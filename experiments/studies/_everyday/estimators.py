@@ -11,15 +11,18 @@ from sklearn import neighbors
 
 from experiments.baselines import kde_plain as plain
 from experiments.baselines.kde import Task, eager_torch
-from experiments.baselines.kde_host import kdepy, scikit_learn
+from experiments.baselines.kde_host import kdepy, kdepy_sheather_jones, scikit_learn
 from experiments.data import workloads
 from experiments.studies import _kde
+from experiments.studies._everyday import sheather_jones
 from experiments.studies._everyday.kde import TOWN_BANDWIDTH
 from experiments.studies._everyday.kind import Kind, against, to_numpy, within_the_call
-from experiments.studies._kde_oracle import Oracle
+from experiments.studies._kde_oracle import Oracle, columns
 from experiments.studies._kde_sampled_oracle import SampledOracle
 from flashkernels import FlashSDKDE, KernelDensity, kde
 from flashkernels.bench import Case, Columns, Method
+
+_ISJ_TOLERANCE = 5e-3  # of the width, for the bins of the rule and of its reference
 
 
 def _in_float64(task: Task) -> Task:
@@ -49,6 +52,19 @@ def density_of_arrays(seed: int, device: torch.device, n: int, m: int) -> Case:
     return against(
         lambda: to_numpy(kde.density(data, grid, "covariance", device=device)), peers, errors
     )
+
+
+def isj(seed: int, device: torch.device, n: int) -> Case:
+    """The bandwidth of two peaks. The error is relative."""
+    rng = np.random.default_rng(seed)
+    data = rng.normal(20 * rng.integers(2, size=n), 2)
+    expected = sheather_jones.width(data)
+
+    def errors(h: float) -> Columns:
+        return columns(np.array([h / expected - 1]), np.array([_ISJ_TOLERANCE]))
+
+    ours = partial(kde.select_bandwidth, data, "isj", device=device)
+    return against(ours, [kdepy_sheather_jones(data)], errors)
 
 
 def kernel_density(seed: int, device: torch.device, n: int, m: int, d: int) -> Case:
@@ -98,6 +114,7 @@ def fitted(seed: int, device: torch.device, n: int, d: int, m: int = 1) -> Case:
 
 KINDS = {
     "density_of_arrays": Kind(density_of_arrays, {"n": 20_000, "m": 300}, {"n": 300, "m": 200}),
+    "isj": Kind(isj, {"n": 50_000}),
     "kernel_density": Kind(kernel_density, {"n": 5000, "m": 1000, "d": 2}, {"n": 400, "m": 60}),
     "flash_sd_kde": Kind(flash_sd_kde, {"n": 4000, "m": 500, "d": 16}),
     "fitted_one_row": Kind(fitted, {"n": 200_000, "d": 2}, {"n": 2000}),

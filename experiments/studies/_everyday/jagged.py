@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -58,8 +59,35 @@ def pad_a_key(seed: int, device: torch.device, keys: int, batch: int) -> Case:
     return against(ours, peers, partial(exactly, expected=expected))
 
 
+def regroup(seed: int, device: torch.device, keys: int, batch: int, width: int) -> Case:
+    """Two modules' pooled rows, whose keys go to two groups by turns."""
+    generator = torch.Generator(device).manual_seed(seed)
+    pooled = torch.randn(2, batch, keys * width, generator=generator, device=device)
+    names = [[f"{module}{key}" for key in range(keys)] for module in "ab"]
+    groups = [(names[0] + names[1])[first::2] for first in (0, 1)]
+    by_key = pooled.transpose(0, 1).reshape(batch, 2 * keys, width)
+    expected = [by_key[:, first::2].flatten(1) for first in (0, 1)]
+
+    def method(name: str, library: str) -> Method:
+        def fresh() -> list[Any]:
+            kind = import_module(library).KeyedTensor
+            return [kind(own, [width] * keys, x) for own, x in zip(names, pooled, strict=True)]
+
+        return Method(name, lambda x: x[0].regroup(x, groups), ours=name == OURS, fresh=fresh)
+
+    def in_torch() -> list[Tensor]:
+        parts = [part for x in pooled for part in x.split(width, 1)]
+        return [torch.cat(parts[first::2], 1) for first in (0, 1)]
+
+    peers = [Method("torch", in_torch)]
+    peers += [method(TORCHREC, "torchrec")] * (device.type == "cpu")  # a GPU needs fbgemm's build
+    ours = method(OURS, "flashkernels.jagged")
+    return against(ours, peers, lambda found: _jagged.errors(found, expected))
+
+
 KINDS = {
     "to_dict": Kind(to_dict, {"keys": 300, "batch": 1024}, {"keys": 4, "batch": 128}),
     "permute": Kind(permute, {"keys": 26, "batch": 2048}),
     "pad_a_key": Kind(pad_a_key, {"keys": 26, "batch": 2048}),
+    "regroup": Kind(regroup, {"keys": 26, "batch": 2048, "width": 64}),
 }

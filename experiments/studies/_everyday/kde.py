@@ -14,12 +14,12 @@ from experiments.baselines import kde_plain as plain
 from experiments.baselines import kde_tasks as task_peers
 from experiments.baselines.attention import attention
 from experiments.baselines.kde import Task, eager_torch, pykeops
-from experiments.baselines.kde_host import scikit_learn
+from experiments.baselines.kde_host import scikit_learn, weighted_tree
 from experiments.data import workloads
 from experiments.studies import _kde, kde_gradients, kde_tasks
-from experiments.studies._everyday.kind import Kind, against, keeping, within_the_call
+from experiments.studies._everyday.kind import Kind, against, keeping, to_numpy, within_the_call
 from experiments.studies._kde_oracle import TOLERANCES, Oracle, columns, tolerance
-from experiments.studies._kde_sampled_oracle import SampledOracle
+from experiments.studies._kde_sampled_oracle import SampledOracle, distance
 from flashkernels import kde
 from flashkernels.bench import Case, Columns, Method
 
@@ -55,6 +55,37 @@ def sd_kde(seed: int, device: torch.device, n: int, m: int, d: int) -> Case:
         return kde.log_density(kde.debias(task.data, task.bandwidth), task.queries, task.bandwidth)
 
     return against(ours, [eager_torch(task), _fused(task)], _errors(task))
+
+
+def laplace(seed: int, device: torch.device, n: int, m: int, d: int) -> Case:
+    task = _kde.benchmark(n, d, seed, device, debias=False, m=m)
+    ours = partial(kde.density, task.data, task.queries, task.bandwidth, laplace=True)
+    errors = partial(Oracle(task, _CHECKED).laplace_errors, precision="float32")
+    return against(ours, [plain.laplace(task)], errors)
+
+
+def weighted_compact(seed: int, device: torch.device, n: int, m: int) -> Case:
+    """Epanechnikov's kernel in the unit square, where a query has some 100 samples in reach."""
+    generator, h = _generator(seed), math.sqrt(32 / n)
+    data, queries = torch.rand(n + m, 2, generator=generator).to(device).split([n, m])
+    weights = (0.1 + torch.rand(n, generator=generator)).to(device)
+    task, slack = Task(data, queries, h, False, "epanechnikov"), TOLERANCES["float32"][1]
+    references = [
+        kde.reference.log_density(data, queries[:_CHECKED], h * x, weights, task.kernel)
+        for x in (1, 1 - slack, 1 + slack)
+    ]
+    expected, *ends = map(to_numpy, references)  # the contract is to lie between the ends
+
+    def errors(found: Any) -> Columns:
+        result = to_numpy(torch.as_tensor(found)[:_CHECKED].double())
+        outside = distance(result, np.minimum(*ends), np.maximum(*ends))
+        contract = columns(outside, tolerance("float32", np.zeros(1)))
+        return contract | columns(result - expected, None)
+
+    peers = [plain.epanechnikov(task, weights)]
+    peers += [weighted_tree(task, weights)] * (not data.is_cuda)
+    ours = partial(kde.log_density, data, queries, h, weights=weights, kernel=task.kernel)
+    return against(ours, peers, errors)
 
 
 def silverman(seed: int, device: torch.device, n: int, m: int, d: int) -> Case:
@@ -213,6 +244,8 @@ _FAR = {"n": 60_000, "m": 20_000, "d": 100}, None, {"n": 8000, "m": 2000}
 KINDS = {
     "log_density": Kind(log_density, {"n": 3000, "m": 3000, "d": 6}, {"n": 400, "m": 60}),
     "sd_kde": Kind(sd_kde, {"n": 8192, "m": 1024, "d": 16}, {"n": 600, "m": 100}, {"n": 5000}),
+    "laplace": Kind(laplace, {"n": 8192, "m": 1024, "d": 16}),
+    "weighted_compact": Kind(weighted_compact, {"n": 20_000, "m": 2000}, on_cpu={"m": 1000}),
     "silverman": Kind(silverman, {"n": 8192, "m": 1024, "d": 16}),
     "cross_validation": Kind(cross_validation, {"n": 4000, "d": 2}, on_cpu={"n": 1000}),
     "leave_one_out": Kind(leave_one_out, {"n": 3000, "d": 6}),

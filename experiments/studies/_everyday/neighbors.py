@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from experiments.baselines import search_trees as low
 from experiments.baselines.search import Task, eager_torch, faiss_flat
@@ -14,7 +15,7 @@ from experiments.data import vectors, workloads
 from experiments.studies._everyday.kind import OURS, Kind, against, to_numpy, within_the_call
 from experiments.studies.search_scaling import Oracle
 from flashkernels import NearestNeighbors
-from flashkernels.bench import Call, Case, Method
+from flashkernels.bench import Call, Case, Columns, Method
 from flashkernels.neighbors import Index
 
 
@@ -36,6 +37,29 @@ def search(seed: int, device: torch.device, m: int = 1, **sizes: int) -> Case:
     task = _clusters(seed, device, m=m, **sizes)
     index, peers = Index(task.points), [peer(task) for peer in _flat_peers(task)]
     return _case(task, lambda: index.search(task.queries, task.k)[1], peers)
+
+
+def cosine_allowed(seed: int, device: torch.device, n: int, m: int, d: int, k: int) -> Case:
+    """Among a random half of an index. The peers keep unit vectors, and copy out that half."""
+    directions, queries = vectors.load("clusters", n, m, d, seed, device)
+    generator = torch.Generator().manual_seed(seed)
+    points = directions * (0.5 + torch.rand(n, 1, generator=generator)).to(device)
+    on_host = torch.randperm(n, generator=generator) % 2 == 0
+    allowed, places = on_host.to(device), torch.where(on_host, on_host.cumsum(0) - 1, -1)
+    index, units = Index(points, metric="cosine"), normalize(points)
+    oracle = Oracle(Task(points[allowed], queries, k, "cosine"))
+    rows = allowed.nonzero()[:, 0]
+
+    def half() -> Task:
+        nonlocal rows
+        rows = allowed.nonzero()[:, 0]
+        return Task(units.index_select(0, rows), queries, k, "inner_product")
+
+    def errors(found: Tensor) -> Columns:
+        return oracle.errors(OURS, places[found.cpu()])
+
+    peers = [within_the_call(x, half, lambda found: rows[found]) for x in _flat_peers(half())]
+    return against(lambda: index.search(queries, k, allowed=allowed)[1], peers, errors)
 
 
 def _build_and_search(task: Task) -> Tensor:
@@ -112,6 +136,9 @@ KINDS = {
     ),
     "one_query": Kind(
         search, {"n": 200_000, "d": 384, "k": 10}, {"n": 1000, "d": 64}, {"n": 50_000}
+    ),
+    "cosine_allowed": Kind(
+        cosine_allowed, {"n": 200_000, "m": 1000, "d": 128, "k": 10}, None, {"n": 20_000, "m": 200}
     ),
     "nearest_centre": Kind(nearest_centre, {"n": 24, "m": 300_000, "d": 20}),
     "add_and_search": Kind(add_and_search, {"n": 20_000, "m": 100, "d": 128, "k": 10}),
