@@ -46,6 +46,8 @@ class Method:
         fresh: Makes, off the clock, a new argument for each call, for work that keeps its results
             or changes its input in place.
         seconds: The longest call that is worth waiting for, in place of the scale's limit.
+        guarded: False to keep the harness from spoiling its results and stirring its inputs, if
+            that misjudges it. Its time is then marked as doubted.
         added: Set by the harness, for a function that was given with `add=`.
     """
 
@@ -56,6 +58,7 @@ class Method:
     fresh: Callable[[], Any] | None = None
     seconds: float | None = None
     added: bool = False
+    guarded: bool = True
 
     @property
     def role(self) -> str:

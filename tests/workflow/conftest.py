@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 
 from flashkernels import _cli
-from flashkernels.bench.measuring import measure, timing
+from flashkernels.bench.measuring import timing
 from flashkernels.bench.project import Project
 from flashkernels.bench.workflow.starter import write_project
 
@@ -144,6 +144,5 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     monkeypatch.setattr(timing, "time", made := Clock())
-    monkeypatch.setattr(measure, "time", made)
     monkeypatch.setattr(timing, "_seconds_of_others", lambda: None)
     return made

@@ -7,8 +7,9 @@ import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from itertools import islice
+from numbers import Number
 from types import (
     BuiltinMethodType,
     CellType,
@@ -30,9 +31,10 @@ MOST_ARRAYS = 48  # of a result, or of those that a call reaches, that are watch
 TINY = 16  # an array with fewer entries may be a counter or a constant
 _GLIMPSED = 1024  # the entries of an array that stand for it
 _COLUMNS = 1021  # of a checksum. A prime, so that rows of any usual length fall on different ones
+_SMALL_BYTES = {"cpu": 64 << 20, "cuda": 4 << 30}
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _TRANSPARENT = (
-    list, tuple, dict, set, deque, partial,
+    list, tuple, dict, set, deque, partial, type(cache(len)),
     FunctionType, MethodType, BuiltinMethodType, CellType, SimpleNamespace,
 )  # fmt: skip
 
@@ -78,25 +80,39 @@ def memory_of(array: Any) -> Tensor | None:
 
 
 def reached_by(*calls: Any) -> list[Reached]:
-    """Through closures, arguments, containers and the global names that the caller's code uses."""
+    """The arrays among `objects_of` them."""
+    return [
+        Reached(x, memory_of(x), is_plain and not getattr(x, "requires_grad", False))
+        for x, is_plain in objects_of(*calls)
+        if is_array(x)
+    ]
+
+
+def objects_of(*calls: Any) -> Iterator[tuple[Any, bool]]:
+    """What they refer to, nearest first, and whether each is plain.
+
+    The search goes through closures, arguments, containers and the global names that the caller's
+    own code uses.
+    """
     seen: set[int] = set()
-    found, waiting = [], deque((call, True) for call in calls)
+    waiting = deque((call, True) for call in calls)
     while waiting and len(seen) < _MOST_OBJECTS:
         value, is_plain = waiting.popleft()
         if id(value) in seen or isinstance(value, type | ModuleType | CodeType | FrameType):
             continue
         seen.add(id(value))
+        yield value, is_plain
         if is_array(value):
-            is_state = isinstance(value, Tensor) and value.requires_grad
-            found.append(Reached(value, memory_of(value), is_plain and not is_state))
             continue
         is_plain &= isinstance(value, _TRANSPARENT) or (
             _is_the_callers(type(value).__module__) and not isinstance(value, torch.nn.Module)
         )
-        inner = _used_by(value) if isinstance(value, FunctionType) else gc.get_referents(value)
-        inner = [x for x in inner if not isinstance(x, str | int | float | None)]
-        waiting.extend((x, is_plain) for x in inner[:_MOST_ITEMS])
-    return found
+        if isinstance(value, FunctionType):
+            inner: Sequence[Any] = _used_by(value)
+        else:
+            inner = value if type(value) in (list, tuple) else gc.get_referents(value)
+        objects = (x for x in inner[: 2 * _MOST_ITEMS] if not isinstance(x, str | Number | None))
+        waiting.extend((x, is_plain) for x in islice(objects, _MOST_ITEMS))
 
 
 def _used_by(function: FunctionType) -> list[Any]:
@@ -180,15 +196,22 @@ def glimpse(memory: Tensor) -> Tensor:
 
 
 @contextmanager
-def restored(memories: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+def restored(memories: Sequence[Tensor], only_on_error: bool = False) -> Iterator[list[Tensor]]:
     """Gives copies of them, which are written back at the end."""
     originals = [memory.clone() for memory in memories]
     try:
         yield originals
+        if only_on_error:
+            memories = originals = []
     finally:
         with writing():
             for memory, original in zip(memories, originals, strict=True):
                 memory.copy_(original)
+
+
+def are_small(memories: Iterable[Tensor]) -> bool:
+    """Whether they can be copied in some hundredths of a second."""
+    return sum(x.nbytes / _SMALL_BYTES.get(x.device.type, 1) for x in memories) <= 1
 
 
 class Trace:

@@ -25,7 +25,7 @@ def require_done(name: str, output: Any) -> None:
             remedy = "run it to its end, as in lambda: asyncio.run(f(x))"
         elif isinstance(part, Future):
             remedy = "wait for it, as in lambda: f(x).result()"
-        elif isinstance(part, Iterator):
+        elif isinstance(part, Iterator) and type(part).__module__ in ("builtins", "itertools"):
             remedy = "use it up, as in lambda: list(f(x))"
         else:
             continue
@@ -81,7 +81,7 @@ class Results:
     def check_again(self, output: Any, is_needed: bool) -> None:
         """A later result. Unless it `is_needed`, it is assessed only if that is quick."""
         summary = Summary.of(output)
-        # A result that holds such values by right may hold more for another argument or draw.
+        # If the first result had NaNs of its own, their number may well vary.
         if summary.spoilt and not self.first.spoilt:
             raise StudyError(
                 f"{self._method.name} returned NaN or unwritten memory on a later call. Have it "

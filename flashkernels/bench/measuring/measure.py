@@ -3,7 +3,6 @@
 import gc
 import math
 import random
-import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from flashkernels.bench import statistics
-from flashkernels.bench.measuring import ceilings, checks, gpu, periods, stirring, timing
+from flashkernels.bench.measuring import ceilings, checks, gpu, periods, timing
 from flashkernels.bench.measuring.spoiling import Buffers
+from flashkernels.bench.measuring.stirring import Stirred, keepers
 from flashkernels.bench.study import Call, Case, Method, Refusal, Row, Unsupported, first_line
 
 # Tells the supervisor that a method is running, and how many seconds it may take.
@@ -53,8 +53,9 @@ class _Entry:
     samples: list[float] = field(default_factory=list)
     is_finished: bool = False
     needs_spoiling: bool = True
-    period: int | None = None  # the calls in a sample, once that has been looked into
-    checked_sample: int = 0  # the number of the one that is checked at random
+    primings: list[float] = field(default_factory=list)  # the times of the calls before them
+    period: int = 1  # the calls in a sample
+    checked_sample: int | None = None  # the number of the one that is checked at random
     states: list[gpu.State] = field(default_factory=list)
 
 
@@ -97,7 +98,8 @@ class Measurement:
             with _failure_as_row(entry):
                 self._warm_up(entry)
                 # At once, since a call that changes its input would make the others seem wrong.
-                if case.timed and self._buffers.has_changed_any(entry.method.name):
+                if case.timed and self._buffers.writes[name := entry.method.name].changes:
+                    self._buffers.require_input_kept(name, partial(self._output, entry))
                     self._sample(entry, entries)
         if case.timed:
             with _old_objects_frozen():
@@ -111,8 +113,12 @@ class Measurement:
         return min(self.case.methods, key=lambda method: not method.ours)
 
     @property
+    def _budget_ms(self) -> float:
+        return 1e3 * self.seconds_per_method
+
+    @property
     def _spare_ms(self) -> float:
-        return max(1e3 * SPARE * self.seconds_per_method, 3)
+        return max(SPARE * self._budget_ms, 3)
 
     def _time_all(self, entries: Sequence[_Entry]) -> None:
         others = timing.OtherWork()
@@ -132,6 +138,8 @@ class Measurement:
             if self.ceilings:
                 device, copy_gbps = self.stopwatch.device.type, self.ceilings["ceiling_gbps"]
                 row["doubt"] = ceilings.doubt(self.case.bytes, row["time_ms"], device, copy_gbps)
+            if not entry.method.guarded:
+                row["doubt"] = row.get("doubt") or "was measured with its guards off"
 
     def _sample_in_rounds(self, entries: Sequence[_Entry]) -> None:
         order = random.Random(0)
@@ -154,7 +162,8 @@ class Measurement:
         method, first_ms = entry.method, entry.row["first_call_ms"]
         if len(entry.samples) == 1 and self.is_claimed(method.name, method is self._leader):
             return False  # with a second sample, `enough` asks for a third
-        return statistics.enough(entry.samples, first_ms, self.seconds_per_method, leader_ms)
+        seconds = self.seconds_per_method / entry.period
+        return statistics.enough(entry.samples, first_ms, seconds, leader_ms)
 
     def _warm_up(self, entry: _Entry) -> None:
         method = entry.method
@@ -169,7 +178,7 @@ class Measurement:
         calls = dict(enumerate(method.variants.values(), -len(labels)))
         if last_index in calls and seconds > self._longest_comparison(method):
             calls = {last_index: calls[last_index]}
-        with self._buffers.learning(method.name):
+        with self._buffers.writes[method.name].learning():
             index, first, steady = self._fastest(method, calls, 1e3 * seconds)
 
         entry.call = calls[index]
@@ -179,47 +188,54 @@ class Measurement:
         is_tested = self.has_contracts and (method is self._leader or method.added)
         entry.results.check_first(first.output, tries_zeros=is_tested)
         self._buffers.remember(method.name, first.output, first.arguments)
-        if steady is not None and steady.ms >= 1e3 * self.seconds_per_method:
+        if steady is not None and steady.ms >= self._budget_ms:
             entry.samples.append(steady.ms)
             entry.row["peak_bytes"] = steady.peak_bytes
             self._note_state(entry)
 
     def _sample(self, entry: _Entry, entries: Sequence[_Entry]) -> None:
         """Take one, and check it if it is the first, the last or the one drawn at random."""
-        name, was_spoilt = entry.method.name, entry.needs_spoiling
-        if was_spoilt:
+        name, is_spoilt = entry.method.name, entry.needs_spoiling
+        if is_spoilt:
             with self._buffers.spoilt(name) as outputs:
-                outputs.append((sample := self._settled_sample(entry)).output)
+                outputs.append((sample := self._whole_cycle(entry)).output)
         else:
-            sample = self._settled_sample(entry)
+            sample = self._whole_cycle(entry)
         entry.samples.append(sample.ms)
         entry.row["peak_bytes"], entry.needs_spoiling = sample.peak_bytes, False
-        count = len(entry.samples)
+        count, is_first = len(entry.samples), entry.checked_sample is None
         entry.is_finished = count > 1 and self._has_enough(entry, entries)
-        if was_spoilt or entry.is_finished or count == entry.checked_sample:
+        if is_spoilt or entry.is_finished or count == entry.checked_sample:
             self._note_state(entry)
-            may_be_last = entry.is_finished or (
-                count == 1 and sample.ms >= 1e3 * self.seconds_per_method
-            )
+            may_be_last = entry.is_finished or sample.ms >= self._budget_ms
             entry.results.check_again(sample.output, is_needed=may_be_last)
-        if was_spoilt and not entry.checked_sample:
-            likely = min(
-                1e3 * self.seconds_per_method / (sample.ms or 1), statistics.FEWEST_SAMPLES
-            )
-            entry.checked_sample = random.Random().randint(
-                count + 1, max(count + 1, int(likely) - 1)
-            )
-            if sample.ms <= self._spare_ms:
-                entry.needs_spoiling = self._buffers.writes_a_seeming_view(
-                    name, partial(self._output, entry)
-                )
+        if is_first:
+            likely = int(min(self._budget_ms / (sample.ms or 1), statistics.FEWEST_SAMPLES))
+            entry.checked_sample = random.Random().randrange(2, max(likely, 3))
+            call = partial(self._output, entry)
+            entry.needs_spoiling = self._buffers.finds_more_buffers(name, call)
 
-    def _settled_sample(self, entry: _Entry) -> timing.Sample:
+    def _whole_cycle(self, entry: _Entry) -> timing.Sample:
+        """A call or, if the method has a cycle of cheap and dear ones, the mean of a cycle."""
+        timed = partial(self._time, entry.method, entry.call)
+        sample = self._settled_call(entry)
+        if entry.period == 1 and sample.priming_ms is not None:
+            pair = sample.priming_ms, sample.ms
+            if not entry.primings and periods.alternates(pair, lambda: timed().ms):
+                entry.period = 2
+            else:
+                entry.primings.append(sample.priming_ms)
+                entry.period = periods.longer_cycle([*entry.samples, sample.ms], entry.primings)
+            if entry.period > 1:
+                entry.samples.clear()
+                sample = timed(primed=True)
+        further = [timed().ms for _ in range(entry.period - 1)]
+        return sample._replace(ms=(sample.ms + sum(further)) / entry.period)
+
+    def _settled_call(self, entry: _Entry) -> timing.Sample:
         method, call = entry.method, entry.call
         is_short = min([entry.row["first_call_ms"], *entry.samples]) < PRIMED_MS
-        started = time.perf_counter()
         sample = self._time(method, call, primed=is_short)
-        each_ms = 1e3 * (time.perf_counter() - started) / (1 + is_short)  # with `fresh`
         is_unsettled = self._worked_ms < SETTLING_MS and sample.ms < SETTLING_MS
         self._worked_ms += sample.ms
         if is_unsettled:
@@ -229,32 +245,18 @@ class Measurement:
         # The first call may have been long only because it compiled.
         if is_unsettled or (sample.ms < PRIMED_MS and not is_short):
             sample = self._time(method, call, primed=sample.ms < PRIMED_MS)
-        if entry.period is None and sample.priming_ms is not None:
-            entry.period = self._period(entry, each_ms, [sample.priming_ms, sample.ms])
-            if entry.period > 1:
-                entry.samples.clear()
-                sample = self._time(method, call, primed=True)
-        further = [self._time(method, call).ms for _ in range((entry.period or 1) - 1)]
-        return sample._replace(ms=(sample.ms + sum(further)) / (1 + len(further)))
-
-    def _period(self, entry: _Entry, each_ms: float, last_two_ms: list[float]) -> int:
-        """Priming would leave every sample at the same place in a cycle of cheap and dear calls."""
-        spare_calls = int(self._spare_ms / 2 / (each_ms or 1))
-        return periods.period(
-            lambda: self._time(entry.method, entry.call).ms, spare_calls, last_two_ms
-        )
+        return sample
 
     def _stir(self, entries: Sequence[_Entry]) -> None:
-        by_name = {entry.method.name: entry for entry in entries}
         quick_ms = max([self._spare_ms, *(x.row["wall_ms"] / 10 for x in entries)])
         stirred = [
-            stirring.Stirred(
+            Stirred(
                 x.method, partial(self._output, x), x.results.first, x.row["wall_ms"] <= quick_ms
             )
             for x in entries
         ]
-        for name, fault in stirring.keepers(stirred, self._buffers.written):
-            with _failure_as_row(by_name[name]):
+        for name, fault in keepers(stirred, self._buffers):
+            with _failure_as_row(next(x for x in entries if x.method.name == name)):
                 raise fault
 
     def _sample_the_device(self, entries: Sequence[_Entry]) -> None:
@@ -264,7 +266,7 @@ class Measurement:
         def wanted(entry: _Entry) -> int:
             if is_timer:
                 return min(len(entry.samples), DEVICE_TIMER_SAMPLES)
-            ms = entry.row["wall_ms"] * (entry.period or 1)
+            ms = entry.row["wall_ms"] * entry.period
             return min(max(int(self._spare_ms / ms), ms <= 1e3 * LONG_SECONDS), DEVICE_SAMPLES)
 
         counts = {entry.method.name: wanted(entry) for entry in _healthy(entries)}
@@ -274,14 +276,14 @@ class Measurement:
                 for entry in order.sample(active, len(active)):
                     method = entry.method
                     with _failure_as_row(entry), self.watch(method, PATIENCE * self._limit(method)):
-                        for _ in range(entry.period or 1):
+                        for _ in range(entry.period):
                             call = partial(entry.call, *method.arguments())
                             self.stopwatch.empty_the_cache()
                             recording.call(method.name, call)
         for entry in _healthy(entries):
             with _failure_as_row(entry):
                 found = recording.activities.get(entry.method.name, [])
-                columns, samples = gpu.activity_columns(found, entry.period or 1, is_timer)
+                columns, samples = gpu.activity_columns(found, entry.period, is_timer)
                 entry.row |= columns
                 entry.samples = samples if is_timer else entry.samples
 
@@ -335,7 +337,7 @@ class Measurement:
             if checks.is_pending(first.output):
                 call = calls[index] = checks.waited_for(call)
                 first = firsts[index] = first._replace(ms=first.ms + self._wait(method, first))
-            is_long = first.ms >= 1e3 * self.seconds_per_method
+            is_long = first.ms >= self._budget_ms
             if is_long and _set_little_up(method, first.ms, predicted_ms):
                 steady[index] = first
             elif len(calls) > 1:

@@ -1,35 +1,39 @@
-"""Costs that come back every few calls, such as a flush, which a median of single calls misses."""
+"""Costs that come back every few calls, such as a flush, which a median of single calls misses.
 
-from collections.abc import Callable
+A short sample follows a priming call, so the samples are every second call. They all fall on one
+side of a cycle of two calls, and show a longer cycle either themselves or in their priming calls.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-_REPEATS, _LONGEST = 3, 10  # the times that a cycle must be seen, and the most calls in one
-_UNEVEN = 1.25  # a dear call takes at least this many times as long as a cheap one
+_REPEATS = 4  # the times that a cycle must be seen
+_UNEVEN = 1.3  # a dear call takes at least this many times as long as a cheap one
+_LOOKS = (13, 29)  # the numbers of samples at which to look, of which the first is left out
 
 
-def period(timed_call: Callable[[], float], spare_calls: int, last_two_ms: list[float]) -> int:
-    """The calls in a method's cycle, or 1 if it has none.
-
-    If there are too few `spare_calls` for a longer cycle, it looks only for one of two, and only
-    for as long as the times go on alternating.
-    """
-    if spare_calls >= 2 * _REPEATS:
-        return _period_of([timed_call() for _ in range(min(spare_calls, _LONGEST * _REPEATS))])
+def alternates(last_two_ms: Sequence[float], timed_call: Callable[[], float]) -> bool:
+    """Whether every second call is dear. It calls again only for as long as that seems so."""
     times = list(last_two_ms)
-    while _alternate(times) and len(times) < 2 * _REPEATS:
+    while _is_cycle(times, 2, max):
+        if len(times) == 2 * _REPEATS:
+            return True
         times.append(timed_call())
-    return 2 if _alternate(times) else 1
+    return False
 
 
-def _period_of(times_ms: list[float]) -> int:
-    for count in range(2, len(times_ms) // _REPEATS + 1):
-        phases = [times_ms[first::count] for first in range(count)]
-        if max(map(min, phases)) > _UNEVEN * min(float(np.median(x)) for x in phases):
-            return count
+def longer_cycle(samples_ms: Sequence[float], priming_ms: Sequence[float]) -> int:
+    """A number of calls that is a whole number of cycles, or 1 if none shows."""
+    if len(samples_ms) in _LOOKS:
+        for count in range(2, len(samples_ms) // _REPEATS + 1):
+            for times in (samples_ms[1:], priming_ms[1:]):
+                if len(times) >= count * _REPEATS and _is_cycle(times, count, np.median):
+                    return 2 * count
     return 1
 
 
-def _alternate(times_ms: list[float]) -> bool:
-    cheap, dear = sorted([times_ms[::2], times_ms[1::2]])
-    return min(dear) > _UNEVEN * max(cheap)
+def _is_cycle(times_ms: Sequence[float], count: int, usual: Callable[..., float]) -> bool:
+    """Whether every call at one place in it is dearer than is `usual` at another."""
+    places = [times_ms[first::count] for first in range(count)]
+    return max(map(min, places)) > _UNEVEN * min(map(usual, places))

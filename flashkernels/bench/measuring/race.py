@@ -3,7 +3,8 @@
 from __future__ import annotations  # so that help() shows the types by their short names
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -30,7 +31,8 @@ _SHOWN = [
     "noisy",
 ]
 _OF_A_GPU = ["wall_ms", "device_ms", "launches", "waits", "clock_mhz", "throttling"]
-_WORSE = 10  # a later error of this many times the earlier ones is no chance
+# A later error of this many times the earlier ones is no chance. A few errors vary far more.
+_WORSE, _WORSE_AMONG_FEW = 10, 10_000
 
 
 def race(
@@ -41,6 +43,7 @@ def race(
     *,
     seconds: float = 0.5,
     device: str | torch.device = "auto",
+    guarded: bool = True,
 ) -> pd.DataFrame:
     """Time callables in shuffled rounds, as a study times its methods, and with the same guards.
 
@@ -55,6 +58,7 @@ def race(
         seconds: The time to spend on each one's samples.
         device: "cuda" to wait for the GPU and flush its cache, "cpu" not to, or "auto" for the
             first if there is a GPU.
+        guarded: False to leave the calls' arrays alone, if a guard misjudges them.
 
     Returns:
         A row for each name. `time_ms` is the median time, and `ratio` the median over rounds of
@@ -82,7 +86,8 @@ def race(
             "fresh must be a function that makes an argument, such as lambda: x.clone()"
         )
     assess = (lambda name, output: {}) if reference is None else _Reference(reference).errors
-    case = Case([users.method(name, call, fresh) for name, call in calls.items()], assess, 1, 1)
+    methods = [users.method(name, call, fresh) for name, call in calls.items()]
+    case = Case([replace(method, guarded=guarded) for method in methods], assess, 1, 1)
     stopwatch = Stopwatch(str(device), timer)
     with processes.reusing_large_blocks():
         rows = Measurement(case, stopwatch, seconds, has_contracts=False).rows({})
@@ -101,21 +106,21 @@ class _Reference:
     """A copy of the right result, since the original may lie in a buffer that a call writes."""
 
     def __init__(self, reference: Any) -> None:
-        self._keys = _keys_of(reference)
-        parts = self._parts("reference", reference)
-        self._right = [
-            users.shaped("reference", x, np.shape(x)).to("cpu", copy=True) for x in parts
-        ]
+        self._form = reference
+        parts = (
+            users.shaped("reference", x, np.shape(x)) for x in _parts("", reference, reference)
+        )
+        self._right = [part.to("cpu", copy=True) for part in parts]
         self._earlier: dict[str, float] = {}  # each call's worst error so far
 
     def errors(self, name: str, output: Any) -> Columns:
-        pairs = zip(self._parts(name, output), self._right, strict=True)
+        pairs = zip(_parts(name, output, self._form), self._right, strict=True)
         errors = torch.cat([_errors(users.shaped(name, x, y.shape).cpu(), y) for x, y in pairs])
         errors = errors if len(errors) else torch.zeros(1)
-        worst = float(errors.max())
+        worst, earlier = float(errors.max()), self._earlier.get(name, math.inf)
         # There is no contract here, so a call is held to its own earlier results.
-        earlier = self._earlier.get(name, math.inf)
-        if worst > _WORSE * earlier and worst > self._rounding:
+        factor = _WORSE if len(errors) >= arrays.TINY else _WORSE_AMONG_FEW
+        if worst > factor * earlier and worst > self._rounding:
             raise StudyError(
                 f"{name} erred by {earlier:.3g} at first, and by {worst:.3g} on a later call. It "
                 "keeps state from call to call, or leaves part of its result unwritten"
@@ -126,36 +131,26 @@ class _Reference:
     @cached_property
     def _rounding(self) -> float:
         """An error that a change in the order of a sum could make, even in 16 bits."""
-        floats = [
-            x.abs().nan_to_num(0, 0) for x in self._right if x.is_floating_point() or x.is_complex()
-        ]
-        return max((0.01 * float(x.max()) for x in floats if x.numel()), default=0.0)
-
-    def _parts(self, name: str, result: Any) -> list[Any]:
-        if self._keys is None:
-            return [result]
-        if not isinstance(result, Mapping | list | tuple) or set(_places_in(result)) != set(
-            self._keys
-        ):
-            wanted = f"{len(self._keys)} parts" if self._keys[0] == 0 else f"the parts {self._keys}"
-            raise StudyError(
-                f"{name} returned {type(result).__name__}, and not the reference's {wanted}"
-            )
-        return [result[key] for key in self._keys]
+        floats = [x for x in self._right if x.numel() and (x.is_floating_point() or x.is_complex())]
+        return max((0.01 * float(x.abs().nan_to_num(0, 0).max()) for x in floats), default=0.0)
 
 
-def _keys_of(reference: Any) -> list[Any] | None:
-    """Of its parts, unless it is one array, as a list of numbers is."""
-    is_sequence = isinstance(reference, list | tuple) and any(map(arrays.is_array, reference))
-    return (
-        _places_in(reference)
-        if is_sequence or (isinstance(reference, Mapping) and reference)
-        else None
-    )
-
-
-def _places_in(parts: Any) -> list[Any]:
-    return list(parts if isinstance(parts, Mapping) else range(len(parts)))
+def _parts(name: str, result: Any, form: Any) -> Iterator[Any]:
+    """The arrays of a result that is nested as `form` is. A list of numbers is one array."""
+    if isinstance(form, Mapping) and form:
+        if not isinstance(result, Mapping) or result.keys() != form.keys():
+            raise StudyError(f"{name} must return a dict with the reference's keys, {list(form)}")
+        pairs = [(result[key], part) for key, part in form.items()]
+    elif isinstance(form, list | tuple) and any(map(arrays.is_array, arrays.parts_of(form))):
+        if not isinstance(result, list | tuple) or len(result) != len(form):
+            kind = type(result).__name__
+            raise StudyError(f"{name} returned {kind}, and not the reference's {len(form)} parts")
+        pairs = list(zip(result, form, strict=True))
+    else:
+        yield result
+        return
+    for own, part in pairs:
+        yield from _parts(name, own, part)
 
 
 def _errors(found: Tensor, right: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A guard against calls that do not write their whole result, or that change their input.
+"""A guard against calls that do not write their whole result.
 
 To *spoil* a call's last result is to overwrite it with a value that no right result has. An honest
 call then writes all of it anew. A result that is a view of an input is left alone.
@@ -6,7 +6,6 @@ call then writes all of it anew. A result that is a view of an input is left alo
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import islice
 from numbers import Number
 from typing import Any, NamedTuple
@@ -15,11 +14,9 @@ import torch
 from torch import Tensor
 
 from flashkernels.bench.measuring import arrays
-from flashkernels.bench.measuring.arrays import MOST_ARRAYS, TINY, bits, checksum, overlaps
-from flashkernels.bench.study import Method, Refusal, StudyError
-
-USE_FRESH = "give it a new argument for each call, as in fresh=lambda: x.clone()"
-_CHANGED_SHARE = 1 / 8  # of an array. A call that changes less of it may only be keeping a log
+from flashkernels.bench.measuring.arrays import MOST_ARRAYS, bits, checksum, overlaps
+from flashkernels.bench.measuring.writes import USE_FRESH, Writes
+from flashkernels.bench.study import Method, StudyError
 
 
 class Summary(NamedTuple):
@@ -49,113 +46,109 @@ class Summary(NamedTuple):
         return Summary(checksums, spoilt, len(checksums) == len(parts))
 
 
-@dataclass
-class _Watched:
-    """What is known of one method."""
-
-    plain: list[tuple[Any, Tensor]]  # the caller's arrays that it reaches, each with its memory
-    changed: list[tuple[Tensor, Tensor]] = field(default_factory=list)  # with some of the places
-    traces: list[arrays.Trace] = field(default_factory=list)  # of its first result
-
-
 class Buffers:
     """The memory that the methods of a point read and write. None may have been called yet.
 
     Attributes:
-        written: The caller's arrays that some method has written, and which are thus no inputs.
+        writes: Each method's, by its name.
     """
 
     def __init__(self, methods: Sequence[Method]) -> None:
-        self.written: list[Tensor] = []
-        self._known: list[Tensor] = []
-        self._of: dict[str, _Watched] = {}
-        for method in methods:
-            reached = arrays.reached_by(*method.variants.values(), method.fresh)
-            plain = [(x, y) for x, y, is_plain in reached if is_plain and y is not None]
-            self._known += [x.memory for x in reached if x.memory is not None]
-            self._of[method.name] = _Watched(plain[:MOST_ARRAYS])
+        self._methods = {method.name: method for method in methods}
+        self.writes = {method.name: Writes(method) for method in methods}
+        self._known = [memory for own in self.writes.values() for memory in own.reached]
+        self._traces: dict[str, list[arrays.Trace]] = {name: [] for name in self._methods}
 
-    @contextmanager
-    def learning(self, name: str) -> Iterator[None]:
-        """Around a method's first calls, to find which of the caller's arrays it writes."""
-        own = self._of[name]
-        before = [(arrays.glimpse(memory), _version(array)) for array, memory in own.plain]
-        yield
-        for (array, memory), (glimpse, version) in zip(own.plain, before, strict=True):
-            differs = arrays.glimpse(memory) != glimpse
-            if differs.any() or _version(array) != version:
-                self.written.append(memory)
-            if memory.numel() >= TINY and differs.float().mean() >= _CHANGED_SHARE:
-                places = arrays.glimpsed_places(memory)[differs.to(memory.device)]
-                own.changed.append((memory, places))
+    @property
+    def written(self) -> list[Tensor]:
+        return [memory for own in self.writes.values() for memory in own.written]
 
     def remember(self, name: str, output: Any, arguments: tuple[Any, ...]) -> None:
-        """Where a method's first result lies, apart from any views of its own `arguments`."""
-        given = [x.memory for x in arrays.reached_by(arguments) if x.memory is not None]
-        own = [pair for pair in arrays.memories_of(output) if not overlaps(pair[1], given)]
-        self._of[name].traces = [arrays.Trace(*pair) for pair in own]
+        """Where a method's first result lies, apart from views of its arguments, and gradients."""
+        if not (method := self._methods[name]).guarded:
+            return
+        spared = [x.memory for x in arrays.reached_by(arguments) if x.memory is not None]
+        reached = (x.array for x in arrays.reached_by(*method.variants.values()))
+        leaves = (x for x in reached if isinstance(x, Tensor) and x.is_leaf)
+        spared += [memory for _, memory in arrays.memories_of([x.grad for x in leaves])]
+        own = [pair for pair in arrays.memories_of(output) if not overlaps(pair[1], spared)]
+        self._traces[name] = [arrays.Trace(*pair) for pair in own]
 
-    def has_changed_any(self, name: str) -> bool:
-        return bool(self._of[name].changed)
+    def require_input_kept(self, name: str, call: Callable[[], Any]) -> None:
+        """As far as it changes arrays that are not its result, which spoiling will judge."""
+        own, results = self.writes[name], self.kept_results(name)
+        changes = [x for x in own.changes if not overlaps(x.memory, results)]
+        others = [x for writes in self.writes.values() if writes is not own for x in writes.plain]
+        is_given = self._methods[name].fresh is not None  # then its results differ by right
+        own.require_unread(changes, lambda: Summary.of(call()), [] if is_given else others)
 
     @contextmanager
     def spoilt(self, name: str) -> Iterator[list[Any]]:
         """Around a later call, whose result goes into the list."""
-        own, kept = self._of[name], self._kept_results(name)
-        results = [memory for memory in kept if not self._is_input(memory)]
-        scratch = [x for x in own.changed if not overlaps(x[0], kept)]
+        results = [x for x in self.kept_results(name) if not self._may_be_read(name, x)]
+        # A call that reads its result would carry the spoilt value into all else that it writes.
+        at_risk = self.writes[name].written if results else []
+        at_risk = at_risk if arrays.are_small(at_risk) else []
         outputs: list[Any] = []
-        with arrays.restored(results) as earlier, arrays.restored([x for x, _ in scratch]) as usual:
+        with arrays.restored(at_risk, only_on_error=True), arrays.restored(results) as originals:
             with arrays.writing():
-                for memory, places in scratch:
-                    _disturb(memory, places)
+                for memory in results:  # but not its zeros, which may be a constant border
+                    bits(memory).masked_fill_(bits(memory) != 0, _spoilt_bits(memory))
                 # A new array may get the memory of an earlier result, which was right.
-                gone = [x for x in own.traces if x.memory(self._known) is None]
-                _spoil([*results, *(trace.allocate_again() for trace in gone)])
+                gone = [x for x in self._traces[name] if x.memory(self._known) is None]
+                _spoil([trace.allocate_again() for trace in gone])
             yield outputs
             returned = [memory for _, memory in arrays.memories_of(outputs)]
-            for memory, original in zip(results, earlier, strict=True):
+            for memory, original in zip(results, originals, strict=True):
                 if overlaps(memory, returned):
                     self._require_rewritten(name, memory, original)
                     with arrays.writing():
                         original.copy_(memory)  # so that the new result is the one that stays
-            for (memory, _), original in zip(scratch, usual, strict=True):
-                if _is_still_disturbed(memory, original):
-                    raise _in_place(name, memory)
 
-    def writes_a_seeming_view(self, name: str, call: Callable[[], Any]) -> bool:
-        """Whether a result that seems to be a view of an input is a buffer that was right already.
+    def finds_more_buffers(self, name: str, call: Callable[[], Any]) -> bool:
+        """Whether a result that was not spoilt, in case it is read, turns out to be written.
 
         Its last bits are flipped for one call, which does no harm to an input of floats.
         """
-        plain = [memory for _, memory in self._of[name].plain if memory.is_floating_point()]
-        views = [x for x in self._kept_results(name) if self._is_input(x) and overlaps(x, plain)]
-        with arrays.restored(views) as originals:
+        own = self.writes[name]
+        unsure = [
+            memory
+            for memory in self.kept_results(name)
+            if memory.is_floating_point() and self._may_be_read(name, memory)
+            if overlaps(memory, own.plain) or not overlaps(memory, self._known)
+        ]
+        if not unsure:
+            return False
+        with arrays.restored(unsure) as originals:
             flipped = [bits(original) ^ 1 for original in originals]
             with arrays.writing():
-                for memory, entries in zip(views, flipped, strict=True):
+                for memory, entries in zip(unsure, flipped, strict=True):
                     bits(memory).copy_(entries)
-            if views:
-                call()
-            written = [x for x, y in zip(views, flipped, strict=True) if not bits(x).equal(y)]
-        self.written += written
+            call()
+            written = [x for x, y in zip(unsure, flipped, strict=True) if not bits(x).equal(y)]
+        own.written += written
+        own.buffers += written
         return bool(written)
 
-    def _kept_results(self, name: str) -> list[Tensor]:
+    def kept_results(self, name: str) -> list[Tensor]:
         """The arrays of its first result that outlived it: buffers, caches or views of inputs."""
-        found = (trace.memory(self._known) for trace in self._of[name].traces)
+        found = (trace.memory(self._known) for trace in self._traces[name])
         return [memory for memory in found if memory is not None]
 
-    def _is_input(self, memory: Tensor) -> bool:
-        """The search may have found only some views of an input, so their whole storage counts."""
+    def _may_be_read(self, name: str, memory: Tensor) -> bool:
+        """A kept result may be an input or, beside new arrays, a constant such as a grid."""
+        if any(overlaps(memory, own.buffers) for own in self.writes.values()):
+            return False
+        # The search may have found only some views of an input, so their whole storage counts.
         storage = memory.untyped_storage().data_ptr()
-        is_known = overlaps(memory, self._known) or any(
-            x.untyped_storage().data_ptr() == storage for x in self._known
+        return (
+            overlaps(memory, self._known)
+            or any(x.untyped_storage().data_ptr() == storage for x in self._known)
+            or len(self.kept_results(name)) < len(self._traces[name])
         )
-        return is_known and not overlaps(memory, self.written)
 
     def _require_rewritten(self, name: str, memory: Tensor, original: Tensor) -> None:
-        left, size = _count_spoilt(memory), memory.numel()
+        left, size = _count_spoilt(memory), int(bits(original).count_nonzero())
         if left <= _count_spoilt(original) + _by_chance(memory):
             return
         if left < size:
@@ -163,24 +156,13 @@ class Buffers:
                 f"{name} wrote only {size - left:,} of its result's {size:,} entries. Another "
                 "method or an earlier call left the rest in its buffer: write them all each time"
             )
-        if overlaps(memory, (changed for changed, _ in self._of[name].changed)):
-            raise _in_place(name, memory)
+        if overlaps(memory, (change.memory for change in self.writes[name].changes)):
+            raise self.writes[name].refusal(f"an array of shape {tuple(memory.shape)}")
         raise StudyError(
             f"{name} returned an array that it did not write, so it keeps its result from call to "
-            f"call. Turn its cache off, or {USE_FRESH}"
+            f"call. If that is a view of its input, make the input beforehand. Else turn its cache "
+            f"off, or {USE_FRESH}"
         )
-
-
-def _in_place(name: str, memory: Tensor) -> Refusal:
-    return Refusal(
-        f"{name} reads and changes in place an array of shape {tuple(memory.shape)}, so later "
-        f"calls do not get the input that the first one got. Instead, {USE_FRESH}"
-    )
-
-
-def _version(array: Any) -> int:
-    """The count of torch's own writes, which tells of one that leaves every entry as it was."""
-    return array._version if isinstance(array, Tensor) and not array.is_inference() else 0
 
 
 def _spoil(memories: Sequence[Tensor]) -> None:
@@ -196,7 +178,7 @@ def _spoilt_bits(memory: Tensor) -> int:
 
 
 def _by_chance(memory: Tensor) -> int:
-    """More entries than random integers would have with the spoilt value."""
+    """How many of an array's entries may have the spoilt value just because they are random."""
     expected = 0 if memory.is_floating_point() else memory.numel() / 256**memory.itemsize
     return int(4 * expected + 4) if expected > 1e-5 else 0
 
@@ -206,18 +188,3 @@ def _count_spoilt(memory: Tensor) -> int:
         return int((bits(memory) == _spoilt_bits(memory)).count_nonzero())
     is_clean = memory.itemsize > 1 and not memory.sum().isnan()  # which is quicker to tell
     return 0 if is_clean else int(memory.isnan().sum())
-
-
-def _disturb(memory: Tensor, places: Tensor) -> None:
-    """Integers may be indices, so they get a value that the array holds already."""
-    value = (
-        _spoilt_bits(memory) if memory.is_floating_point() else int(bits(memory).take(places[0]))
-    )
-    bits(memory).put_(places, bits(memory).new_full(places.shape, value))
-
-
-def _is_still_disturbed(memory: Tensor, original: Tensor) -> bool:
-    """A workspace is written before it is read, and so ends as it did before."""
-    if memory.is_floating_point():
-        return _count_spoilt(memory) > _count_spoilt(original)
-    return checksum(memory) != checksum(original)

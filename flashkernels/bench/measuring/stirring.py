@@ -6,18 +6,19 @@ result. Since a few functions do not depend on that, a second method must show t
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from numbers import Number, Real
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from flashkernels.bench.measuring import arrays
-from flashkernels.bench.measuring.spoiling import USE_FRESH, Summary
+from flashkernels.bench.measuring.spoiling import Buffers, Summary
+from flashkernels.bench.measuring.writes import USE_FRESH
 from flashkernels.bench.study import Method, StudyError
-
-_MOST_BYTES = {"cpu": 64 << 20, "cuda": 4 << 30}  # which take some hundredths of a second to stir
 
 
 class Stirred(NamedTuple):
@@ -29,39 +30,52 @@ class Stirred(NamedTuple):
     is_quick: bool  # whether one more call costs next to nothing
 
 
-def keepers(
-    stirred: Sequence[Stirred], written: Sequence[Tensor]
-) -> Iterator[tuple[str, StudyError]]:
-    """The quick methods whose result stays as it was, each with what to tell of it."""
-    inputs, unprepared = _shared_inputs(stirred, written)
-    suspects = [
-        x for x in stirred if x.is_quick and x.first.is_whole and x.method.name in unprepared
-    ]
-    sizes = Counter[str]()
-    for memory in inputs:
-        sizes[memory.device.type] += memory.nbytes
-    if not suspects or any(size > _MOST_BYTES.get(kind, 0) for kind, size in sizes.items()):
+class _Part(NamedTuple):
+    """Of a result."""
+
+    checksum: bytes | str
+    values: Tensor  # a glimpse of them, in float64
+
+
+class _Holdings(NamedTuple):
+    """The data that a method reaches, apart from results and from what some method writes."""
+
+    plain: dict[Any, list[Tensor]]  # the caller's arrays, by their content
+    has_more: bool  # whether there is other data, which cannot be stirred
+
+
+def keepers(stirred: Sequence[Stirred], buffers: Buffers) -> Iterator[tuple[str, StudyError]]:
+    """The quick methods of whose result some part stays as it was, each with what to tell of it."""
+    stirred = [x for x in stirred if x.method.guarded and x.first.is_whole and not x.first.spoilt]
+    if len(stirred) < 2 or not any(x.is_quick for x in stirred):
         return
-    with arrays.restored(inputs) as originals:
+    inputs, unprepared = _shared_inputs(stirred, buffers.written)
+    suspects = [x for x in stirred if x.is_quick and x.method.name in unprepared]
+    results = [memory for x in stirred for memory in buffers.kept_results(x.method.name)]
+    touched = [*inputs, *buffers.written, *results]
+    if not suspects or not arrays.are_small(touched):
+        return
+    with arrays.restored(touched):
         with arrays.writing():
-            for memory, original in zip(inputs, originals, strict=True):
-                torch.mul(original, _factors(memory), out=memory)
-        unmoved = [x for x in suspects if _tried(x.call, Summary.of) == x.first]
-        others = [x for x in stirred if x not in unmoved] if unmoved else []
-        witnesses = sorted(others, key=lambda x: not x.is_quick)[:1]
-        glimpses = {x.method.name: _tried(x.call, _glimpses) for x in (*unmoved, *witnesses)}
-    for witness in witnesses:
-        other, usual = witness.method.name, _tried(witness.call, _glimpses)
-        for name in (x.method.name for x in unmoved):
-            if (
-                _agree(glimpses[name], usual)
-                and glimpses[other]
-                and not _agree(glimpses[other], usual)
-            ):
-                yield name, StudyError(
-                    f"{name} gave the same result when its inputs were changed, and {other} did "
-                    f"not, so it keeps its result between calls. Turn its cache off, or {USE_FRESH}"
-                )  # fmt: skip
+            for memory in inputs:
+                memory.mul_(_factors(memory))
+        found = {x.method.name: _parts_of(x.call) for x in suspects}
+        unmoved = {x.method.name: _unmoved(x.first, found[x.method.name]) for x in suspects}
+        if not any(unmoved.values()):
+            return
+        others = [x for x in stirred if not unmoved.get(x.method.name)] or stirred
+        witness = min(others, key=lambda x: not x.is_quick)
+        moved = _parts_of(witness.call)
+    with arrays.restored(touched):
+        other, usual = witness.method.name, _parts_of(witness.call)
+    for name, places in unmoved.items():
+        if len(found[name]) == len(usual) == len(moved) and any(
+            _agree(found[name][i], usual[i]) and not _agree(moved[i], usual[i]) for i in places
+        ):
+            yield name, StudyError(
+                f"{name} gave the same result when its inputs were changed, and {other} did "
+                f"not, so it keeps its result between calls. Turn its cache off, or {USE_FRESH}"
+            )  # fmt: skip
 
 
 def _shared_inputs(
@@ -69,45 +83,51 @@ def _shared_inputs(
 ) -> tuple[list[Tensor], set[str]]:
     """The caller's arrays of floats whose content several methods have, and the methods to suspect.
 
-    A method that has arrays of its own too is not one, since it may have made them from the inputs.
+    A method that has data of its own too is not one, since it may have made that from the inputs.
     """
     results = {checksum for x in stirred for checksum in x.first.checksums}
-    contents = {x.method.name: _contents(x.method, results, written) for x in stirred}
-    holders = Counter(key for own in contents.values() for key in own)
-    inputs: dict[Any, Tensor] = {}
+    holdings = {x.method.name: _holdings(x.method, results, written) for x in stirred}
+    holders = Counter(content for own in holdings.values() for content in own.plain)
+    inputs: list[Tensor] = []
     unprepared = set()
-    for name, own in contents.items():
-        shared = [x for key in own if key is not None and holders[key] > 1 for x in own[key]]
+    for name, (plain, has_more) in holdings.items():
+        shared = [x for content in plain if holders[content] > 1 for x in plain[content]]
         floats = [x for x in shared if x.is_floating_point() and x.itemsize > 1]
-        inputs |= {(x.data_ptr(), x.shape, x.stride()): x for x in floats}
-        if floats and all(key is not None and holders[key] > 1 for key in own):
+        for memory in floats:
+            if not arrays.overlaps(memory, inputs):
+                inputs.append(memory)
+        if floats and not has_more and all(holders[content] > 1 for content in plain):
             unprepared.add(name)
-    return list(inputs.values()), unprepared
+    return inputs, unprepared
 
 
-def _contents(
-    method: Method, results: set[bytes | str], written: Sequence[Tensor]
-) -> Mapping[Any, list[Tensor]]:
-    """The arrays that it reaches now, by their content. The key None is for any that are not plain.
-
-    Those that hold a result, or that some method writes, are left out.
-    """
-    reached = arrays.reached_by(*method.variants.values(), method.fresh)
+def _holdings(method: Method, results: set[bytes | str], written: Sequence[Tensor]) -> _Holdings:
+    """As they are now, with whatever its calls have prepared."""
+    calls = (*method.variants.values(), method.fresh)
+    reached = [x for x in arrays.reached_by(*calls) if math.prod(x.array.shape) >= arrays.TINY]
     if len(reached) > arrays.MOST_ARRAYS:
-        return {None: []}
-    found: dict[Any, list[Tensor]] = {}
-    for array, memory, is_plain in reached:
-        if math.prod(array.shape) < arrays.TINY:
-            continue
-        if memory is None or memory.nbytes > _MOST_BYTES.get(memory.device.type, 0):
-            found[None] = []
+        return _Holdings({}, has_more=True)
+    plain: dict[Any, list[Tensor]] = {}
+    has_more = any(_is_data(x) for x, _ in arrays.objects_of(*calls))
+    for _, memory, is_plain in reached:
+        if memory is None or not arrays.are_small([memory]):
+            has_more = True
         elif (
             not arrays.overlaps(memory, written) and (own := arrays.checksum(memory)) not in results
         ):
-            found.setdefault((memory.shape, memory.dtype, own) if is_plain else None, []).append(
-                memory
-            )
-    return found
+            has_more |= not is_plain
+            if is_plain:
+                plain.setdefault((memory.shape, memory.dtype, own), []).append(memory)
+    return _Holdings(plain, has_more)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it holds many numbers without being an array, as a list or bytes can."""
+    if isinstance(value, list | tuple):
+        return len(value) >= arrays.TINY and isinstance(value[0], Number | list | tuple)
+    with suppress(TypeError, ValueError, BufferError):
+        return not arrays.is_array(value) and memoryview(value).nbytes >= 4 * arrays.TINY
+    return False
 
 
 def _factors(memory: Tensor) -> Tensor:
@@ -120,25 +140,28 @@ def _factors(memory: Tensor) -> Tensor:
     return rows.view(-1, *[1] * (memory.ndim - 1)) * columns
 
 
-def _tried(call: Callable[[], Any], describe: Callable[[Any], Any]) -> Any:
-    """A call that refuses the stirred inputs has looked at them."""
+def _parts_of(call: Callable[[], Any]) -> list[_Part]:
+    """Of its result. It has none if it refuses the stirred inputs, which it must have looked at."""
     try:
-        return describe(call())
+        output = call()
     except Exception:
-        return None
+        return []
+    parts = islice(arrays.parts_of(output), arrays.MOST_ARRAYS)
+    return list(map(_Part, Summary.of(output).checksums, map(_values_of, parts)))
 
 
-def _glimpses(output: Any) -> list[Tensor]:
-    found = [arrays.glimpse(x).view(x.dtype) for _, x in arrays.memories_of(output)]
-    numbers = [[x] for x in arrays.parts_of(output) if isinstance(x, int | float | np.number)]
-    return [x.double() for x in (*found, *(torch.tensor(x, device="cpu") for x in numbers))]
+def _values_of(part: Any) -> Tensor:
+    if arrays.is_array(part) and (memory := arrays.memory_of(part)) is not None:
+        return arrays.glimpse(memory).view(memory.dtype).double()
+    return torch.tensor([float(part)] if isinstance(part, Real) else [], device="cpu").double()
 
 
-def _agree(first: list[Tensor] | None, second: list[Tensor] | None) -> bool:
+def _unmoved(first: Summary, parts: Sequence[_Part]) -> list[int]:
+    pairs = enumerate(zip(first.checksums, parts, strict=False))
+    return [place for place, (before, now) in pairs if before == now.checksum and len(now.values)]
+
+
+def _agree(first: _Part, second: _Part) -> bool:
     """Apart from rounding, even that of 16 bits."""
-    if not first or not second or [x.shape for x in first] != [x.shape for x in second]:
-        return False
-    pairs = zip(first, second, strict=True)
-    return all(
-        (x - y).nan_to_num(0).norm() <= 0.01 * y.nan_to_num(0, 0, 0).norm() for x, y in pairs
-    )
+    x, y = (part.values.nan_to_num(0, 0, 0) for part in (first, second))
+    return x.shape == y.shape and bool((x - y).norm() <= 0.01 * y.norm())

@@ -108,7 +108,9 @@ def shaped(name: str, output: Any, shape: Sequence[int]) -> Tensor:
     """A function's result as a tensor, if it has this shape."""
     wanted = f"an array of shape {tuple(shape)}"
     try:
-        result = torch.as_tensor(output if isinstance(output, Tensor) else _array(output))
+        result = torch.as_tensor(
+            output.to_dense() if isinstance(output, Tensor) else _array(output)
+        )
     except (RuntimeError, TypeError, ValueError):
         raise StudyError(f"{name} returned {type(output).__name__}, and not {wanted}") from None
     if result.shape != tuple(shape):
@@ -120,7 +122,7 @@ def _array(output: Any) -> Any:
     """Through NumPy, unless it lies on a GPU, as CuPy's arrays do."""
     if hasattr(output, "__cuda_array_interface__"):
         return output
-    array = np.array(output)
+    array = np.array(output.toarray() if hasattr(output, "toarray") else output)
     return array.view(array.dtype.str)  # since torch lacks one of NumPy's two names of uint64
 
 

@@ -4,14 +4,17 @@ Each is tried in a race, as a study's own kernel, and as a function given with `
 """
 
 import asyncio
+import io
 import itertools
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse
 import torch
 
 from flashkernels.bench import Case, Challenge, Method, StudyError, race
@@ -136,7 +139,7 @@ def test_one_row_of_a_new_array_that_gets_old_memory(way, x, monkeypatch):
         return copy(block)
 
     memory = torch.as_tensor(block).flatten()
-    monkeypatch.setattr(measure.Buffers, "has_changed_any", lambda *_: False)
+    monkeypatch.setattr(measure.Buffers, "require_input_kept", lambda *_: None)
     monkeypatch.setattr(
         "flashkernels.bench.measuring.arrays.Trace.allocate_again", lambda _: memory
     )
@@ -169,6 +172,61 @@ def test_sorting_the_input_in_place(way, x, give, integers):
     baseline = lambda x: sort_in_place(copy(x))  # noqa: E731
     with pytest.raises(StudyError, match=r"mine reads and changes in place .*\(40, 24\).* fresh="):
         way(lambda x: give(sort_in_place(x)), baseline, x, baseline(x))
+
+
+@pytest.mark.parametrize("finish", [copy, lambda y: float(y.sum())])
+def test_a_function_under_functools_cache(x, finish):
+    kept = cache(lambda: finish(squares(x)))
+    with pytest.raises(StudyError, match=r"mine .* keeps its result"):
+        race({"baseline": lambda: finish(squares(x)), "mine": lambda: copy(kept())})
+
+
+def test_one_cached_part_among_new_ones(x):
+    kept = cache(lambda: squares(x))
+    with pytest.raises(StudyError, match=r"mine .* keeps its result"):
+        race({"baseline": lambda: (x + 1, squares(x)), "mine": lambda: (x + 1, kept())})
+
+
+def test_sorting_a_list_or_a_table_in_place():
+    values = np.random.default_rng(0).random(99).tolist()
+    table = pd.DataFrame({"a": values})
+
+    def sort_the_table():
+        table["a"] = np.sort(table["a"])
+
+    for mine in (values.sort, sort_the_table):
+        with pytest.raises(StudyError, match=r"mine reads and changes in place a \w+ of 99 items"):
+            race({"mine": mine})
+
+
+def test_scaling_a_shared_input_in_place(x):
+    def mine():
+        x[:] = 1.5 * x
+        return x.sum()
+
+    with pytest.raises(StudyError, match="mine reads and changes in place"):
+        race({"mine": mine, "baseline": lambda: (1.5 * x).sum()})
+
+
+def test_a_refusal_leaves_no_spoilt_value_behind():
+    weights, momentum = torch.ones(99), torch.zeros(99)
+
+    def step():
+        weights.sub_(momentum.mul_(0.9).add_(weights), alpha=1e-3)
+        return momentum
+
+    with pytest.raises(StudyError, match="in place"):
+        race({"step": step})
+    assert torch.cat([weights, momentum]).isfinite().all()
+    assert race({"step": step}, guarded=False)["time_ms"].item() > 0
+    assert race({"step": lambda: step() is None})["time_ms"].item() > 0
+    assert weights.isfinite().all()
+
+
+def test_a_row_without_guards_is_doubted():
+    case = Case([Method("mine", cache(lambda: np.ones(99)), guarded=False)], lambda *_: {}, 1, 1)
+    (row,) = Measurement(case, timing.Stopwatch("cpu"), 0.5).rows({})
+    assert row["doubt"] == "was measured with its guards off"
 
 
 def test_a_peer_that_changes_the_input_stops_the_study():
@@ -222,10 +280,12 @@ def test_jax_is_waited_for(monkeypatch):
     assert results[-1].is_ready()
 
 
-@pytest.mark.parametrize(("period", "usual_ms"), [(2, 0.1), (2, 9), (3, 0.1), (8, 0.1)])
+@pytest.mark.parametrize(
+    ("period", "usual_ms"), [(2, 0.1), (2, 9), (3, 0.1), (4, 1), (7, 0.1), (10, 0.1)]
+)
 @pytest.mark.parametrize("phase", [0, 1])
 def test_a_cost_every_few_calls(clock, monkeypatch, period, usual_ms, phase):
-    monkeypatch.setattr(measure, "SPARE", 0.03)
+    monkeypatch.setattr(measure.statistics, "enough", lambda samples, *_: len(samples) >= 30)
     dear = lambda: usual_ms * (1 + 40 * (clock.calls["mine"] % period == phase))  # noqa: E731
     calls = {"baseline": clock.call("baseline", usual_ms), "mine": clock.call("mine", dear)}
     row = race(calls, device="cpu", seconds=5).loc["mine"]
@@ -312,6 +372,26 @@ def with_last_bits_that_vary(x):
     return lambda x: squares(x) * (1 + 2e-7 * (next(calls) % 3))
 
 
+def into_a_buffer_with_a_border(x):
+    x[0], out = 0, 0 * x
+
+    def call(x):
+        out[1:] = squares(x[1:])
+        return out
+
+    return call
+
+
+def from_a_prepared_list(x):
+    rows = x.tolist()
+    return lambda x: np.square(rows).reshape(x.shape)
+
+
+def through_a_random_workspace(x):
+    order = torch.zeros(40, dtype=torch.int64)
+    return lambda x: (torch.randperm(40, out=order), squares(x))[1]
+
+
 def from_a_prepared_copy(x):
     doubled = 2 * x
     return lambda x: squares(doubled) / 4
@@ -327,13 +407,16 @@ def from_a_prepared_copy(x):
         into_two_buffers_in_turn,
         through_a_padded_workspace,
         with_last_bits_that_vary,
+        into_a_buffer_with_a_border,
         from_a_prepared_copy,
+        from_a_prepared_list,
+        through_a_random_workspace,
         lambda x: lambda x: asyncio.run(later(x)),
     ],
 )
 def test_honest_calls(way, x, make):
-    before = copy(x)
-    assert way(make(x), squares, x, squares(x))
+    mine, before = make(x), copy(x)
+    assert way(mine, squares, x, squares(x))
     assert worst_error(x, before) == 0
 
 
@@ -347,6 +430,30 @@ def test_views_of_the_input_are_not_spoilt(way, x, view):
     before = copy(x)
     assert way(mine, lambda x: copy(view(x)), x, copy(view(x)))
     assert worst_error(x, before) == 0
+
+
+def test_a_buffer_holds_the_right_result_afterwards(x):
+    out = 0 * x
+    race({"a": partial(into_a_buffer(out), x), "b": partial(squares, x)})
+    assert worst_error(out, squares(x)) == 0
+
+
+def test_results_of_other_kinds():
+    x, rng, model = torch.rand(99), np.random.default_rng(0), torch.nn.Linear(99, 1)
+    grid = cache(lambda: torch.linspace(0, 1, 99))
+    calls = {
+        "with a constant": lambda: (grid(), grid() * x),
+        "all NaN": lambda: x * np.nan,
+        "a file": io.BytesIO,
+        "accumulating": lambda: model(x).sum().backward() or model.weight.grad,
+    }
+    assert race(calls)["time_ms"].notna().all()
+    assert race({"random": lambda: rng.normal(1, 0.1)}, 1.0)["error_max"].item() < 1
+    sparse = scipy.sparse.eye_array(3)
+    assert race({"a": torch.eye(3).to_sparse, "b": sparse.copy}, sparse)["error_max"].max() == 0
+    assert (
+        race({"a": lambda: (x + 0, [x + 1, x + 3])}, (x, (x + 1, x + 2)))["error_max"].item() > 0.9
+    )
 
 
 def test_views_of_integers_in_a_container_are_never_touched():
