@@ -144,6 +144,9 @@ def _is_the_callers(module: str | None) -> bool:
 
 def parts_of(output: Any) -> Iterator[Any]:
     """What a result holds, through any nesting of sequences, mappings and dataclasses."""
+    if type(output) in (int, float):  # which is by far the quickest to tell
+        yield output
+        return
     if dataclasses.is_dataclass(output) and not isinstance(output, type):
         output = [getattr(output, field.name) for field in dataclasses.fields(output)]
     if isinstance(output, Mapping | list | tuple):

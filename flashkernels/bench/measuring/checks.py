@@ -87,10 +87,11 @@ class Results:
                 f"{self._method.name} returned NaN or unwritten memory on a later call. Have it "
                 "write all of its result each time, and keep no state from call to call"
             )
-        if summary == self.first:
-            is_needed &= self._method.role != PEER
-            if summary.is_whole:
-                return
+        if summary == self.first and summary.is_whole:
+            return
+        # A peer gets a slow check only if its result has changed, and no new argument explains it.
+        if self._method.role == PEER and (summary == self.first or self._method.fresh):
+            is_needed = False
         if is_needed or self._is_quick:
             for name, error in self._assessed(output, " when called again").items():
                 if name.startswith("error_"):

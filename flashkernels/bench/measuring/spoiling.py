@@ -18,6 +18,8 @@ from flashkernels.bench.measuring.arrays import MOST_ARRAYS, bits, checksum, ove
 from flashkernels.bench.measuring.writes import USE_FRESH, Writes
 from flashkernels.bench.study import Method, StudyError
 
+_MOST_NUMBERS = 100_000  # of Python's own, in a result's lists
+
 
 class Summary(NamedTuple):
     """Of a result."""
@@ -28,9 +30,10 @@ class Summary(NamedTuple):
 
     @staticmethod
     def of(output: Any) -> "Summary":
-        parts, spoilt = list(islice(arrays.parts_of(output), MOST_ARRAYS + 1)), 0
+        rest, spoilt = arrays.parts_of(output), 0
+        parts = list(islice(rest, MOST_ARRAYS))
         checksums: list[bytes | str] = []
-        for part in parts[:MOST_ARRAYS]:
+        for part in parts:
             if arrays.is_array(part) and (memory := arrays.memory_of(part)) is not None:
                 checksums.append(checksum(memory))
                 # A flag or a byte has no value to spare.
@@ -43,7 +46,11 @@ class Summary(NamedTuple):
             elif isinstance(part, Number | str | None):
                 checksums.append(repr(part))
                 spoilt += bool(part != part)
-        return Summary(checksums, spoilt, len(checksums) == len(parts))
+        is_whole = len(checksums) == len(parts)
+        if further := list(islice(rest, _MOST_NUMBERS)):
+            is_whole &= len(further) < _MOST_NUMBERS and set(map(type, further)) <= {int, float}
+            checksums.append(repr(further) if is_whole else "")
+        return Summary(checksums, spoilt, is_whole)
 
 
 class Buffers:

@@ -96,7 +96,8 @@ def _shared_inputs(
         for memory in floats:
             if not arrays.overlaps(memory, inputs):
                 inputs.append(memory)
-        if floats and not has_more and all(holders[content] > 1 for content in plain):
+        own = (x for content in plain if holders[content] == 1 for x in plain[content])
+        if floats and not has_more and all(x.numel() < arrays.TINY for x in own):
             unprepared.add(name)
     return inputs, unprepared
 
@@ -104,18 +105,19 @@ def _shared_inputs(
 def _holdings(method: Method, results: set[bytes | str], written: Sequence[Tensor]) -> _Holdings:
     """As they are now, with whatever its calls have prepared."""
     calls = (*method.variants.values(), method.fresh)
-    reached = [x for x in arrays.reached_by(*calls) if math.prod(x.array.shape) >= arrays.TINY]
+    reached = [x for x in arrays.reached_by(*calls) if len(x.array.shape)]
     if len(reached) > arrays.MOST_ARRAYS:
         return _Holdings({}, has_more=True)
     plain: dict[Any, list[Tensor]] = {}
     has_more = any(_is_data(x) for x, _ in arrays.objects_of(*calls))
-    for _, memory, is_plain in reached:
+    for array, memory, is_plain in reached:
+        is_data = math.prod(array.shape) >= arrays.TINY
         if memory is None or not arrays.are_small([memory]):
-            has_more = True
+            has_more |= is_data
         elif (
             not arrays.overlaps(memory, written) and (own := arrays.checksum(memory)) not in results
         ):
-            has_more |= not is_plain
+            has_more |= is_data and not is_plain
             if is_plain:
                 plain.setdefault((memory.shape, memory.dtype, own), []).append(memory)
     return _Holdings(plain, has_more)

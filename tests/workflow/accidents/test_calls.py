@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import sklearn.neighbors
 import torch
 
 from flashkernels.bench import Case, Challenge, Method, StudyError, race
@@ -436,6 +437,17 @@ def test_a_buffer_holds_the_right_result_afterwards(x):
     out = 0 * x
     race({"a": partial(into_a_buffer(out), x), "b": partial(squares, x)})
     assert worst_error(out, squares(x)) == 0
+
+
+def test_a_fitted_tree_that_is_asked_for_one_row():
+    """It holds its samples out of sight, so only the short row shows that it does its work."""
+    samples, row = np.split(np.random.default_rng(0).random((100, 2)), [99])
+    tree = sklearn.neighbors.KDTree(samples.copy())
+    calls = {
+        "tree": lambda: tree.query(row, k=len(samples) // 9)[0][0],
+        "sorted": lambda: np.sort(np.linalg.norm(samples - row, axis=1))[:11],
+    }
+    assert race(calls)["time_ms"].notna().all()
 
 
 def test_results_of_other_kinds():
