@@ -105,7 +105,9 @@ def follow(page, folder, capsys):
 
 
 def test_the_tutorial_can_be_followed(folder, capsys):
-    raced, added, _, _, built, *_ = follow(OURS.root / "docs/your-kernel.md", folder, capsys)
+    printed = follow(OURS.root / "docs/your-kernel.md", folder, capsys)
+    raced, with_fresh, added, _, _, built, *_ = printed
+    assert with_fresh == "['sort']\n"
     assert re.search(r"time_ms .* error_max", raced, re.DOTALL)
     assert re.search(r"mine.py:density .*within the contract", added)
     assert "| mine.py:density |" in folder.read("results/adhoc/tables/kde_runtime.md")
