@@ -4,7 +4,7 @@
 study:
   name: everyday
   caption: >-
-    Every public call as users make it, worst first, with the fastest peer's name. Sizes are drawn
+    Public calls as users make them, worst first, with the fastest peer's name. Sizes are drawn
     from the seed. A peer counts whatever its error, which the table gives after ours. On a GPU, the
     host's share is the part of our time in which the device is idle.
   expect: >-

@@ -1,4 +1,4 @@
-"""Every public call as users make it, beside the fastest thing that they would otherwise use."""
+"""Public calls as users make them, beside the fastest thing that they would otherwise use."""
 
 from dataclasses import dataclass
 from typing import Any
