@@ -341,12 +341,19 @@ def test_the_bandwidths_gradient_beside_a_far_crowd(monkeypatch, device, schedul
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=0)
 
 
-def test_a_sample_without_neighbours_stays_where_it_is(monkeypatch, device):
+def test_a_lone_sample_that_a_local_tier_rounds_unlike_its_query(monkeypatch, triton_device):
+    """Its own term then moves it. The long form found this input."""
     monkeypatch.setattr(near_tiles, "_is_worth_a_try", lambda *_: True)
-    # Beside a tight tile, a wide one's samples are rounded twice on their way to its centre.
-    data = torch.cat([-9000 * torch.rand(128, 1), torch.rand(128, 1)]).double().to(device) * 1.01
-    moved = kde.debias(data, 1.0, precision="float32", _tuning=Tuning(schedule="near_tiles"))
-    assert_within(moved, reference.debias(data, 1.0), 1e-4)
+    problem = problem_of("own term", *drawn(68, 300, 200, 2, triton_device))
+    *_, local, exact = devices.back_end("_pairs.sums", problem.data.device).near_tiers(
+        problem, "float32"
+    )
+    tier, kept = watched(local, "KDE, triton, near_tiles, float32", 1e-5)
+    axes, order = Survey(problem, 1e-5, 64).axes, near_tiles.KeptOrder()
+    near_tiles.sums(
+        problem, [tier, exact], 1e-5, axes, order, math.inf, lambda x: exact.run(x, None)
+    )
+    assert sum(kept)
 
 
 def test_the_grid_leaves_out_a_samples_mirror_image(device):
