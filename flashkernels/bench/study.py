@@ -15,6 +15,7 @@ Row = dict[str, Any]
 
 # A method's role: the study's own kernel, one that it is compared with, or one given with `add=`.
 OWN, PEER, ADDED = "ours", "peer", "added"
+EXTRAS = ("rates", "roofline")  # what a study's key `show` may add to its standard report
 
 
 class StudyError(Exception):

@@ -14,10 +14,10 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, OmegaConf
 
 from flashkernels.bench.project import Project, plain_yaml_errors
-from flashkernels.bench.study import DataFile, StudyError
+from flashkernels.bench.study import EXTRAS, DataFile, StudyError
 
 PRIMARY = "flashkernels"  # the configuration that gathers a project's scale and study
-_TIMERS, _EXTRAS = ("wall", "device"), ("rates", "roofline")
+_TIMERS = ("wall", "device")
 _DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 _DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "bar": "|", "space": " "}
 
@@ -135,8 +135,8 @@ def job(project: Project, composed: DictConfig) -> Job:
     study, scale = Study(**values.pop("study")), Scale(**values.pop("scale"))
     if study.timer not in _TIMERS:
         raise StudyError(f"study.timer must be {' or '.join(_TIMERS)}, not {study.timer!r}")
-    if unknown := [extra for extra in study.show if extra not in _EXTRAS]:
-        raise StudyError(f"study.show may hold {' and '.join(_EXTRAS)}, not {unknown[0]!r}")
+    if unknown := [extra for extra in study.show if extra not in EXTRAS]:
+        raise StudyError(f"study.show may hold {' and '.join(EXTRAS)}, not {unknown[0]!r}")
     if study.extra_seeds < 0:
         raise StudyError(f"study.extra_seeds must be 0 or more, not {study.extra_seeds}")
     if bad := [name for name in study.variables if not re.fullmatch(r"[\w*]+", str(name))]:

@@ -21,7 +21,8 @@ from torch.profiler import ProfilerActivity, profile, record_function
 from flashkernels.bench.study import StudyError, Unsupported
 
 _LABEL = "flashkernels sample"
-_WORK, _HOST_CALLS = ("kernel", "gpu_memcpy", "gpu_memset"), ("cuda_runtime", "cuda_driver")
+# A trace's categories of events: the GPU's own work, and the host's calls of CUDA.
+WORK, _HOST_CALLS = ("kernel", "gpu_memcpy", "gpu_memset"), ("cuda_runtime", "cuda_driver")
 _BRACKET = "cudaDeviceSynchronize"
 # NVML's bits. Long float16 products always meet the power cap, so it alone marks no time as noisy.
 _REASONS = {
@@ -58,6 +59,13 @@ def profiler() -> Iterator[profile]:
             del os.environ["TEARDOWN_CUPTI"]
 
 
+def trace_of(session: profile) -> bytes:
+    """In Chrome's format, which Perfetto opens too."""
+    with tempfile.TemporaryDirectory() as folder:
+        session.export_chrome_trace(str(path := Path(folder, "trace.json")))
+        return path.read_bytes()
+
+
 class Recording:
     """Calls under one profiler.
 
@@ -83,9 +91,7 @@ class Recording:
     def running(self) -> Iterator[None]:
         with profiler() as session:
             yield
-        with tempfile.TemporaryDirectory() as folder:
-            session.export_chrome_trace(str(path := Path(folder, "trace.json")))
-            events = json.loads(path.read_bytes(), strict=False)["traceEvents"]
+        events = json.loads(trace_of(session), strict=False)["traceEvents"]
         for key, activity in zip(self._keys, activities(events), strict=False):
             if activity is not None:
                 self.activities.setdefault(key, []).append(activity)
@@ -106,7 +112,7 @@ def activities(events: Sequence[dict[str, Any]]) -> Iterator[Activity | None]:
     ) -> list[Any]:
         return found[bisect_left(found, low, key=key) : bisect_left(found, high, key=key)]
 
-    host, work = ordered(_HOST_CALLS, _start), ordered(_WORK, _correlation)
+    host, work = ordered(_HOST_CALLS, _start), ordered(WORK, _correlation)
     for span in (x for x in ordered(["user_annotation"], _start) if x["name"] == _LABEL):
         calls = between(host, _start, span["ts"], span["ts"] + span["dur"])
         brackets = [_correlation(x) for x in calls if x["name"] == _BRACKET]

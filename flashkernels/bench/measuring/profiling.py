@@ -4,7 +4,6 @@ import json
 import math
 import re
 import shlex
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,12 +18,13 @@ from torch.profiler import ProfilerActivity, profile
 from flashkernels.bench import files, records
 from flashkernels.bench.measuring import checks, messages, processes, users, worker
 from flashkernels.bench.measuring.config import Job
+from flashkernels.bench.measuring.gpu import WORK, trace_of
 from flashkernels.bench.measuring.timing import Stopwatch
 from flashkernels.bench.study import Call, Case, Method, StudyError, Unsupported
 
 Event = dict[str, Any]  # of a trace. Its start `ts` and its duration `dur` are in microseconds
 
-_ON_THE_GPU, _ON_THE_HOST = ("kernel", "gpu_memcpy", "gpu_memset"), ("cpu_op", "python_function")
+_ON_THE_HOST = ("cpu_op", "python_function")
 _WARM_UP_MS, _MOST_WARM_UP_CALLS = 125, 1000
 _MOST_TRACES, _MOST_LINES, _WIDEST_NAME = 5, 25, 120
 # The profiler drops a kernel that seems to lie outside its session, and the GPU's clock may be off.
@@ -168,9 +168,7 @@ def traced(call: Call, method: Method, gpu: Stopwatch | None = None) -> bytes:
             _the_call(call, arguments)
             settle()
             seconds = time.perf_counter() - started
-        with tempfile.TemporaryDirectory() as folder:
-            profiler.export_chrome_trace(str(path := Path(folder, "trace.json")))
-            return seconds, path.read_bytes()
+        return seconds, trace_of(profiler)
 
     attempts = [once(), once()]
     while len(attempts) < _MOST_TRACES and sum(seconds for seconds, _ in attempts) < 1:
@@ -185,7 +183,7 @@ def _the_call(call: Call, arguments: tuple[Any, ...]) -> Any:
 
 def kernels(trace: bytes) -> list[Line]:
     """With the copies and the fills."""
-    return _totals([(event["name"], event["dur"]) for event in _events(trace, _ON_THE_GPU)])
+    return _totals([(event["name"], event["dur"]) for event in _events(trace, WORK)])
 
 
 def functions(trace: bytes) -> list[Line]:

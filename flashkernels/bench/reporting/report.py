@@ -17,7 +17,7 @@ from omegaconf import ListConfig
 from flashkernels.bench import files, results, style, tables, text
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import sweeps
-from flashkernels.bench.study import StudyError
+from flashkernels.bench.study import EXTRAS, StudyError
 
 
 @dataclass(frozen=True)
@@ -83,10 +83,10 @@ def _begun(rows: pd.DataFrame) -> pd.DataFrame:
 def _extras(project: Project, study: str) -> list[str]:
     """Its key `show`. A file may be plotted far from the project that has its study."""
     show = project.described(study).get("show", []) if study in project.names("study") else []
-    if not isinstance(show, list | ListConfig) or any(x not in sweeps.EXTRAS for x in show):
+    if not isinstance(show, list | ListConfig) or any(x not in EXTRAS for x in show):
         raise StudyError(
             f"conf/study/{study}.yaml has `show: {show}`. Write a list that holds one or both of "
-            f"these: [{', '.join(sweeps.EXTRAS)}]"
+            f"these: [{', '.join(EXTRAS)}]"
         )
     return list(show)
 

@@ -11,7 +11,6 @@ from flashkernels.bench import results, style, text
 from flashkernels.bench.rates import with_rates
 from flashkernels.bench.results import find, leader, methods_that_ran
 
-EXTRAS = ("rates", "roofline")  # what a study's key `show` may add to its standard report
 _MOST_PANELS = 6
 
 
