@@ -16,7 +16,7 @@ from flashkernels._pairs.sums.problem import Precision
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, float64_device, home_device
-from flashkernels._runtime.integers import remainders
+from flashkernels._runtime.integers import ALL_EXACT, remainders
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
 from flashkernels.kde import _centres, _gradients, _rules
@@ -78,9 +78,12 @@ def recorded_signed_log(
         require_unambiguous("bandwidth", bandwidth, _width(x))
         h = tensor("bandwidth", bandwidth)
     for given, points in ((data, x), (queries, q)):  # an operator gets only a table's floats
-        is_table = not isinstance(given, Tensor) and points.is_floating_point()
-        if is_table and not torch.compiler.is_compiling():
-            _require_negligible(remainders(given, points.cpu()), h)
+        if isinstance(given, Tensor) or not points.is_floating_point():
+            continue
+        if not torch.compiler.is_compiling():
+            _require_negligible(given, points, h)
+        elif hasattr(given, "columns") or _has_a_large_integer(given):
+            torch.compiler.disable(_require_negligible)(given, points, h)
     needs = [_needs_gradient(argument) for argument in (x, q, h, w)]
     if any(needs) and (estimate.laplace or estimate.kernel != "gaussian"):
         raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {REMEDY}")
@@ -92,8 +95,15 @@ def recorded_signed_log(
     return size, sign, home, dtype
 
 
-def _require_negligible(rest: Tensor | None, bandwidth: Tensor) -> None:
-    if rest is not None:
+def _has_a_large_integer(value: object) -> bool:
+    """In plain Python, so that an ordinary list does not break a compiler's graph."""
+    if isinstance(value, list | tuple):
+        return any(_has_a_large_integer(x) for x in value)
+    return isinstance(value, int) and abs(value) >= ALL_EXACT
+
+
+def _require_negligible(given: Array, points: Tensor, bandwidth: Tensor) -> None:
+    if (rest := remainders(given, points.cpu())) is not None:
         rest = rest.view(len(rest), -1)
         widths = frame_of("bandwidth", bandwidth, rest).widths
         _centres.require_resolved(_centres.largest(rest), widths, SUBTRACT)
@@ -104,6 +114,8 @@ def tensor(name: str, value: Array) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if torch.compiler.is_compiling():
+        if hasattr(value, "columns"):  # a table, which torch would index by its columns' names
+            return torch.compiler.disable(real_tensor)(name, value)
         exact = torch.float64 if isinstance(value, list | tuple) else None
         return torch.as_tensor(value, dtype=exact, device="cpu")
     return real_tensor(name, value)

@@ -203,3 +203,15 @@ def test_scipys_bounds_are_named(form):
     with warnings.catch_warnings(action="error"):
         kde.density(data * [2, 2] - [0, 3], data, 0.3, bounds=bounds)
         kde.density(data, data, 0.3, bounds=form([[0, 2], [1, 3]]))
+
+
+def test_the_compiler_does_not_round_a_lists_integers_silently():
+    torch.compiler.reset()
+    times, steps = ([[start + 40 * i, 0.5] for i in range(4)] for start in (NOW, 0))
+    for given in (times, [row[0] for row in times], pd.DataFrame(times)):
+        with pytest.raises(ValueError, match="too far at a bandwidth of 30"):
+            torch.compile(lambda x: kde.log_density(x, x, 30.0), backend="eager")(given)
+    whole = torch.compile(
+        lambda: kde.log_density(steps, steps, 30.0), backend="eager", fullgraph=True
+    )
+    assert_same(whole(), kde.log_density(steps, steps, 30.0))
