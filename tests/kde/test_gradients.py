@@ -135,6 +135,7 @@ def test_the_benchmark_takes_two_sweeps_of_the_first_method(device, monkeypatch)
 
 
 def test_under_the_compiler():
+    torch.compiler.reset()  # since earlier tests' graphs count towards its limit
     device, backend = ("cuda", "inductor") if HAS_GPU else ("cpu", "aot_eager")
     options = {"fullgraph": True, "backend": backend}
     compiled = torch.compile(kde.log_density, **options)

@@ -205,8 +205,9 @@ def test_scipys_bounds_are_named(form):
         kde.density(data, data, 0.3, bounds=form([[0, 2], [1, 3]]))
 
 
-def test_the_compiler_does_not_round_a_lists_integers_silently():
+def test_the_compiler_does_not_round_a_lists_integers_silently(request):
     torch.compiler.reset()
+    request.addfinalizer(torch.compiler.reset)  # or its graphs count towards a later test's limit
     times, steps = ([[start + 40 * i, 0.5] for i in range(4)] for start in (NOW, 0))
     for given in (times, [row[0] for row in times], pd.DataFrame(times)):
         with pytest.raises(ValueError, match="too far at a bandwidth of 30"):
