@@ -2,12 +2,12 @@
 
 import sys
 
+from flashkernels import _cli
 from flashkernels.bench import files
-from flashkernels.bench.reporting import commands
 from plots import docs
 
 if __name__ == "__main__":
     if sys.argv[1:] != ["docs"]:
-        sys.exit(commands.main(sys.argv[1:]))
+        sys.exit(_cli.main())
     for path, text in docs.refreshed().items():
         files.write(path, text)

@@ -1,9 +1,10 @@
 """The claims of conf/claims.yaml, and each one's verdict on a run."""
 
+import argparse
 import itertools
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import pandas as pd
 from flashkernels.bench import results, statistics, tables, text
 from flashkernels.bench.claims_file import Claim, Source, listed, load
 from flashkernels.bench.project import Project
+from flashkernels.bench.reporting import commands
 from flashkernels.bench.statistics import Ratio
 from flashkernels.bench.study import OWN, PEER, StudyError
 
@@ -301,3 +303,19 @@ def show(directory: Path, everything: bool, studies: list[str]) -> None:
     for (verdict, reason), own in verdicts[hidden].groupby(["verdict", reasons]):
         print(f"{len(own)} more {verdict}: {reason}. {hint}")
     print(summary(verdicts))
+
+
+def main(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "flashkernels claims", description="Print each claim's verdict on a run."
+    )
+    parser.add_argument("run", type=commands.run_path, help=commands.RUN)
+    parser.add_argument("--all", action="store_true", help="list those that it cannot test, too")
+    parser.add_argument("--study", action="append", default=[], help="only its claims; may repeat")
+    parser.add_argument("--write", action="store_true", help="write tables/claims.* instead")
+    arguments = parser.parse_args(words)
+    if arguments.write:
+        write(arguments.run)
+    else:
+        show(arguments.run, arguments.all, arguments.study)
+    return 0

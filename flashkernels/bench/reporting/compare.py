@@ -1,13 +1,15 @@
 """What became faster or slower from one run to another."""
 
+import argparse
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from flashkernels.bench import results, tables, text
+from flashkernels.bench.reporting import commands
 from flashkernels.bench.statistics import Ratio
 from flashkernels.bench.study import ADDED, OWN, StudyError
 
@@ -182,3 +184,27 @@ def _counts(found: list[Change]) -> dict[str, str]:
         return ", ".join(f"{counts[v]} {v}" for v in VERDICTS if counts[v]) or text.NOTHING
 
     return {"ours": counted(True), "peers": counted(False)}
+
+
+def main(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "flashkernels compare", description="Say what is faster or slower in B than in A."
+    )
+    for name in ("A", "B"):
+        parser.add_argument(name, type=commands.run_path, help=f"{commands.RUN}, or RUN/history")
+    parser.add_argument(
+        "--threshold",
+        type=commands.share,
+        default=0.1,
+        help="the least change that counts (default: 0.1)",
+    )
+    parser.add_argument("--all", action="store_true", help="list every point, changed or not")
+    parser.add_argument(
+        "--fail-on-regression",
+        action="store_true",
+        help="exit with 1 if one of our methods is slower or no longer runs, or a result became "
+        "wrong, and with 2 if no time of ours could be judged",
+    )
+    arguments = parser.parse_args(words)
+    found = show(arguments.A, arguments.B, arguments.threshold, arguments.all)
+    return int(arguments.fail_on_regression and not passes(found, arguments.threshold))

@@ -1,13 +1,15 @@
 """The paper, typeset from one run's figures and tables, and from the overviews that it draws."""
 
+import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import typst
 
 from flashkernels.bench import files, results, text
 from flashkernels.bench.project import LIBRARY, Project
-from flashkernels.bench.reporting import report
+from flashkernels.bench.reporting import commands, report
 from flashkernels.bench.study import StudyError
 
 _HELPERS = LIBRARY / "bench" / "workflow" / "results.typ"
@@ -44,3 +46,12 @@ def _phrases(run: Path, names: list[str]) -> list[str]:
     paths = [run / "tables" / f"{name}.json" for name in names]
     facts = [json.loads(path.read_bytes()) for path in paths if path.exists()]
     return [phrase for own in facts for phrase in own["phrases"].values()]
+
+
+def main(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "flashkernels paper", description="Typeset paper.pdf from a run's tables."
+    )
+    parser.add_argument("run", type=commands.run_path, help=commands.RUN)
+    build(parser.parse_args(words).run)
+    return 0

@@ -1,5 +1,8 @@
 """Writes a new project: the files under `example/`, and the bundled project's general ones."""
 
+import argparse
+import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from flashkernels.bench.project import Project
@@ -12,6 +15,8 @@ _PACKAGES = ("experiments", "experiments/studies", "plots", "plots/studies")
 
 def write_project(directory: Path) -> None:
     """It overwrites nothing."""
+    if directory.exists() and not directory.is_dir():
+        raise StudyError(f"{directory} is not a directory")
     ours = Project.bundled().root
     found = [(_EXAMPLE, path) for path in _EXAMPLE.rglob("*.*") if "__pycache__" not in path.parts]
     found += [(ours, path) for pattern in _BORROWED for path in ours.glob(pattern)]
@@ -27,3 +32,15 @@ def write_project(directory: Path) -> None:
             path.write_bytes(content)
     except OSError as error:
         raise StudyError(f"cannot write {error.filename}: {error.strerror}") from None
+
+
+def main(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "flashkernels init", description="Write a small project for a kernel of your own."
+    )
+    parser.add_argument("directory", metavar="DIR", type=Path)
+    directory = parser.parse_args(words).directory
+    write_project(directory)
+    command = shlex.join(["flashkernels", "reproduce", str(directory), "--scale", "smoke"])
+    print(f"Wrote a project in {directory}. Its README.md says what is where. Next:\n  {command}")
+    return 0
