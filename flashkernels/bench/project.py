@@ -66,6 +66,12 @@ class Project:
         """The names of the figures that draw on several studies."""
         return sorted(path.stem for path in self.root.glob("plots/overviews/[!_]*.py"))
 
+    @property
+    def paper(self) -> Path | None:
+        """The paper's main file, if it has one."""
+        sources = (self.root / "paper" / name for name in ("main.typ", "main.tex"))
+        return next((path for path in sources if path.exists()), None)
+
     def names(self, group: str) -> list[str]:
         """The studies, or the scales, that conf/ holds."""
         return sorted(path.stem for path in (self.conf / group).glob("*.yaml"))

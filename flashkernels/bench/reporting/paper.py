@@ -1,26 +1,38 @@
 """The paper, typeset from one run's figures and tables, and from the overviews that it draws."""
 
-import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import typst
 
 from flashkernels.bench import files, results, text
 from flashkernels.bench.project import LIBRARY, Project
-from flashkernels.bench.reporting import commands, report
+from flashkernels.bench.reporting import latexmk, numbers, report
 from flashkernels.bench.study import StudyError
 
 _HELPERS = LIBRARY / "bench" / "workflow" / "results.typ"
 
 
 def build(run: Path) -> None:
+    gather(run)
+    typeset(run)
+
+
+def gather(run: Path) -> None:
+    """What draws on all of the run's studies: the overviews, and tables/numbers.tex."""
+    numbers.write(run, is_complete=True)
+
+
+def typeset(run: Path) -> None:
     project = Project.of_run(run)
-    source = project.root / "paper" / "main.typ"
-    if not source.exists():
-        raise StudyError(f"cannot typeset {run}: there is no {source}")
-    report.write_overviews(run)
+    if (source := project.paper) is None:
+        raise StudyError(f"cannot typeset {run}: {project.root} has no paper/main.typ or .tex")
+    pdf = latexmk.build(source, run) if source.suffix == ".tex" else _typst(project, source, run)
+    files.write(run / "paper.pdf", pdf)
+
+
+def _typst(project: Project, source: Path, run: Path) -> bytes:
     captions = {x: project.described(x).get("caption") or x for x in project.names("study")}
     studies = [path.stem for path in results.files(run)]
     inputs = {
@@ -38,7 +50,7 @@ def build(run: Path) -> None:
     except typst.TypstError as error:
         raise StudyError(f"cannot typeset {run}: {error}") from None
     assert isinstance(pdf, bytes)
-    files.write(run / "paper.pdf", pdf)
+    return pdf
 
 
 def _phrases(run: Path, names: list[str]) -> list[str]:
@@ -49,9 +61,13 @@ def _phrases(run: Path, names: list[str]) -> list[str]:
 
 
 def main(words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "flashkernels paper", description="Typeset paper.pdf from a run's tables."
-    )
-    parser.add_argument("run", type=commands.run_path, help=commands.RUN)
-    build(parser.parse_args(words).run)
+    """One step from a run's parquet files to its paper, as a job of the workflow."""
+    steps: dict[str, Callable[[Path], None]] = {
+        "report": report.write,
+        "numbers": numbers.write,
+        "gather": gather,
+        "typeset": typeset,
+    }
+    step, path = words
+    steps[step](Path(path))
     return 0

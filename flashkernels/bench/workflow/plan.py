@@ -16,6 +16,7 @@ from flashkernels.bench import files, provenance, records
 from flashkernels.bench.measuring import config, processes, rehearsal, supervisor
 from flashkernels.bench.project import Project
 from flashkernels.bench.provenance import Provenance
+from flashkernels.bench.reporting import latexmk
 from flashkernels.bench.reporting.commands import no_results
 from flashkernels.bench.study import StudyError
 
@@ -90,6 +91,11 @@ class Plan:
             is_replaced = self.stamp(study).read_text() != self._checksum(study)
             if self._is_forced or is_replaced or self.is_stale(study):
                 self.stamp(study).unlink()
+
+    def require_typesetter(self) -> None:
+        """So that a missing program is named before minutes of measuring, and not after."""
+        if (source := self.project.paper) and source.suffix == ".tex":
+            latexmk.require()
 
     def begin(self, to_measure: Sequence[str]) -> None:
         """Import, once, what this machine's jobs need, and compile for them."""

@@ -33,6 +33,8 @@ TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")
 # A clone has a committed run's tables, but no record of what they were made from. It lacks JUDGED.
 JUDGED = f"{OUT}/shards/claims.judged"
 CLAIMS = [*expand(TABLES, study="claims"), JUDGED]
+NUMBERS = f"{OUT}/tables/numbers.tex"
+PAPER = [f"{OUT}/paper.pdf"] if PLAN.project.paper else []
 
 
 def contents(folder, *patterns):
@@ -41,7 +43,8 @@ def contents(folder, *patterns):
     return short_hash({str(path.relative_to(folder)): fingerprint(path) for path in paths})
 
 
-HARNESS = contents(LIBRARY, "bench/**/*.py", "bench/**/*.typ")
+HARNESS = contents(LIBRARY, "bench/**/*.py", "bench/**/*.typ", "bench/**/*.tex")
+LAYOUT = contents(ROOT, "conf/project.yaml")
 
 
 def reports(studies):
@@ -61,6 +64,10 @@ def caption(wildcards):
     return re.sub(r"[^\w ]|_", r"\\\g<0>", words)
 
 
+def rules_to_run():
+    return {job.rule.name for job in workflow.dag.needrun_jobs(exclude_finished=False)}
+
+
 def refuse(wildcards):
     known = ", ".join([*TARGETS, "measure", "figures", "claims", "paper"])
     raise WorkflowError(f"{OUT} has no target {wildcards.target!r}. Its targets are {known}")
@@ -76,22 +83,28 @@ wildcard_constraints:
 localrules:
     plot,
     judge,
+    collect_numbers,
     typeset,
 
 
 onstart:
     if workflow.non_local_exec and "scale" not in config:
         raise WorkflowError("give --config scale=, as the nodes' devices need not be this machine's")
+    if "typeset" in rules_to_run():
+        plainly(PLAN.require_typesetter)
     pending = [job.wildcards.study for job in workflow.dag.needrun_jobs() if job.rule.name == "study"]
     plainly(PLAN.begin, [] if workflow.non_local_exec else sorted(pending))
 
 
 onsuccess:
     targets = set(workflow.dag_settings.targets)
+    if "collect_numbers" not in rules_to_run() and rules_to_run() & {"plot", "judge"}:
+        plainly(PLAN.command, "paper", "numbers", OUT)  # of whatever tables the run has so far
     chosen = PLAN.studies_of(targets) if targets <= set(TARGETS) else []
     plainly(PLAN.command, "claims", OUT, *(f"--study={study}" for study in chosen))
-    if Path(OUT, "paper.pdf").exists() and targets <= {"all", "paper"}:
-        print(f"The paper is {Path(OUT, 'paper.pdf').resolve()}")
+    if targets <= {"all", "paper"}:
+        made = "The paper is" if PAPER else "The figures and tables are in"
+        print(made, Path(PAPER[0] if PAPER else OUT).resolve())
 
 
 onerror:
@@ -100,9 +113,10 @@ onerror:
 
 
 rule paper:
-    """The PDF, and all that goes into it."""
+    """The PDF if the project has a paper, and all that goes into one."""
     input:
-        f"{OUT}/paper.pdf",
+        PAPER,
+        NUMBERS,
         reports(STUDIES),
         CLAIMS,
 
@@ -173,9 +187,10 @@ rule plot:
         show=lambda wildcards: str(PLAN.project.described(wildcards.study).get("show", [])),
         shared=contents(ROOT, "plots/*.py", "plots/studies/_*.py"),
         own=lambda wildcards: contents(ROOT, f"plots/studies/{wildcards.study}.py"),
+        layout=LAYOUT,
         harness=HARNESS,
     run:
-        plainly(PLAN.command, "plot", str(PLAN.parquet(wildcards.study)))
+        plainly(PLAN.command, "paper", "report", str(PLAN.parquet(wildcards.study)))
 
 
 rule judge:
@@ -186,24 +201,41 @@ rule judge:
     params:
         stale=lambda wildcards: stale(STUDIES),
         claims=contents(ROOT, "conf/claims.yaml"),
+        layout=LAYOUT,
         harness=HARNESS,
     run:
         plainly(PLAN.command, "claims", "--write", OUT)
         Path(JUDGED).touch()
 
 
-rule typeset:
+rule collect_numbers:
+    """What draws on all the studies: the overviews, and the numbers for LaTeX."""
     input:
         reports(STUDIES),
         CLAIMS,
     output:
-        report(f"{OUT}/paper.pdf", category="paper", labels={"file": "paper.pdf"}),
+        NUMBERS,
         *[
             report(f"{OUT}/figures/{name}.png", category="paper", labels={"file": f"{name}.png"})
             for name in PLAN.project.overviews
         ],
     params:
-        text=contents(ROOT, "paper/**/*", "plots/*.py", "plots/overviews/*.py"),
+        plots=contents(ROOT, "plots/*.py", "plots/overviews/*.py"),
+        layout=LAYOUT,
         harness=HARNESS,
     run:
-        plainly(PLAN.command, "paper", OUT)
+        plainly(PLAN.command, "paper", "gather", OUT)
+
+
+rule typeset:
+    input:
+        reports(STUDIES),
+        CLAIMS,
+        NUMBERS,
+    output:
+        report(f"{OUT}/paper.pdf", category="paper", labels={"file": "paper.pdf"}),
+    params:
+        text=contents(ROOT, "paper/**/*"),
+        harness=HARNESS,
+    run:
+        plainly(PLAN.command, "paper", "typeset", OUT)
