@@ -2,6 +2,7 @@
 
 import os
 import sys
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -14,9 +15,10 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from flashkernels.bench import records
 from flashkernels.bench.measuring import config, supervisor, variables
 from flashkernels.bench.project import Project
-from flashkernels.bench.study import StudyError
+from flashkernels.bench.study import OWN, PEER, StudyError
 
 _USAGE = """usage: flashkernels study [-m] [--force] study=NAME [scale=SCALE] [run=NAME]
                           [AXIS=VALUE ...] [add=[FILE.py:FUNCTION,...]] [only=[METHOD,...]]
@@ -24,17 +26,13 @@ _USAGE = """usage: flashkernels study [-m] [--force] study=NAME [scale=SCALE] [r
 Measures a study into results/<run>/, by default results/adhoc/. Give several values as n=[1,2], or
 with -m as n=1,2. `add` races your own functions, and `only` picks among the study's methods.
 --force measures the points again even if nothing has changed, and keeps the rows that it replaces.
-`study=NAME --cfg job` shows its axes and every other key.
-
-The studies are"""
+`study=NAME --help` lists its axes, and `study=NAME --cfg job` every other key."""
 _PROFILE_USAGE = """usage: flashkernels profile study=NAME [scale=SCALE] [AXIS=VALUE ...]
                             [only=[METHOD,...]] [add=[FILE.py:FUNCTION,...]] [data.path=FILE]
 
 Prints the GPU kernels of one call, or on a CPU its functions, and writes a trace for Perfetto into
 results/<run>/profiles/. Give each axis one value. It takes the methods that `only` and `add` name,
-or else the study's own. No result changes.
-
-The studies are"""
+or else the study's own. No result changes."""
 _MULTIRUN = {"-m", "--multirun"}
 # Their values are text, though Hydra would read 2026_12_29 or 007 as a number.
 _MARK_KEYS = ("data.decimal", "data.delimiter")  # whose comma is a value, and starts no sweep
@@ -47,7 +45,7 @@ def main(words: Sequence[str], project: Project | None = None) -> None:
     words = [word for word in words if word != "--force"]
     flags = {word for word in words if word.startswith("-")}
     if flags & {"-h", "--help"}:
-        print(_USAGE, ", ".join(found.names("study")))
+        _print_help(_USAGE, found, words)
         return
     with _plain_errors():
         if flags <= _MULTIRUN:  # Hydra's other flags take words of their own
@@ -75,7 +73,7 @@ def profile(words: Sequence[str]) -> None:
     """`flashkernels profile`, which names its row as `flashkernels study` would."""
     found = _project_of(words)
     if {"-h", "--help"} & set(words):
-        print(_PROFILE_USAGE, ", ".join(found.names("study")))
+        _print_help(_PROFILE_USAGE, found, words)
         return
     with _plain_errors():
         _check_keys(found, words)
@@ -86,9 +84,44 @@ def profile(words: Sequence[str]) -> None:
         supervisor.profile(job)
 
 
-def _project_of(words: Sequence[str]) -> Project:
+def _studies_in(words: Sequence[str]) -> list[str]:
     given = dict(word.partition("=")[::2] for word in words if "=" in word)
-    return Project.find(Path(), study=given.get("study", "").partition(",")[0])
+    return given["study"].split(",") if given.get("study") else []
+
+
+def _project_of(words: Sequence[str]) -> Project:
+    return Project.find(Path(), study=next(iter(_studies_in(words)), None))
+
+
+def _print_help(usage: str, project: Project, words: Sequence[str]) -> None:
+    studies, known = _studies_in(words), project.names("study")
+    if unknown := [study for study in studies if study not in known]:
+        raise StudyError(f"there is no study {unknown[0]!r}. The studies are {', '.join(known)}")
+    sections = [_description(project, study) for study in studies]
+    print(usage, *(sections or [_wrapped(f"The studies are {', '.join(known)}")]), sep="\n\n")
+
+
+def _description(project: Project, study: str) -> str:
+    """Only a case knows its methods, and one can take minutes to set up. So results name them."""
+    described = project.described(study)
+    lines = [_wrapped(f"{study}: {described.get('caption') or 'it has no caption'}")]
+    for scale, axes in described.get("sweep", {}).items():
+        lines += ["", f"scale={scale}"]
+        for axis, values in axes.items():
+            lines.append(_wrapped(f"  {axis}: {', '.join(map(str, values))}"))
+    if paired := described.get("paired"):
+        lines += ["", _wrapped(f"The values of {', '.join(paired)} go together by position.")]
+    folders = dict.fromkeys([project.root, Path.cwd()])
+    paths = sorted(x for folder in folders for x in folder.glob(f"results/*/{study}.parquet"))
+    rows = (row for path in paths for row in records.read_quietly(path))
+    methods = dict.fromkeys(x["method"] for x in rows if x.get("role") in (OWN, PEER))
+    if methods:
+        lines += ["", "Its methods, as earlier runs name them:", *(f"  {x}" for x in methods)]
+    return "\n".join(lines)
+
+
+def _wrapped(line: str) -> str:
+    return textwrap.fill(line, 100, subsequent_indent="    ", break_on_hyphens=False)
 
 
 @contextmanager
