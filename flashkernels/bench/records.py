@@ -89,11 +89,16 @@ class Records:
         self._lock = FileLock(self._shards.parent / ".lock")
         self._seen: dict[tuple[Path, int], str] = {}  # a shard and when it was written -> config
         self._current: dict[str, list[Row]] = {}  # by config
+        self._written: dict[str, int] = {}  # when each of those was, in nanoseconds
         with self._lock:
             self._read_new_shards()
 
     def has(self, point: Row, seed: int) -> bool:
         return self._config(point, seed) in self._current
+
+    def measured_at(self, point: Row, seed: int) -> float:
+        """When a point that it `has` was written, in seconds from the epoch."""
+        return self._written[self._config(point, seed)] / 1e9
 
     def forget(self, tasks: Iterable[tuple[Row, int]]) -> Path | None:
         """Have these points and seeds measured again. It gives what `join` gives.
@@ -117,7 +122,8 @@ class Records:
         path = self._shards / f"{short_hash(config)}-{short_hash(loaded)}.parquet"
         _write([shared | row for row in rows], path)
         self._seen = {key: value for key, value in self._seen.items() if key[0] != path}
-        self._seen[path, path.stat().st_mtime_ns] = config
+        self._written[config] = path.stat().st_mtime_ns
+        self._seen[path, self._written[config]] = config
         self._current[config] = _read_shard(path)
 
     def rows(self) -> list[Row]:
@@ -160,9 +166,9 @@ class Records:
             self._current.pop(self._seen.pop(gone), None)
         for path, written in sorted(on_disk - self._seen.keys()):
             rows = _read_shard(path)
-            self._seen[path, written] = rows[0]["config"]
-            if self._is_current(rows):
-                self._current.setdefault(rows[0]["config"], rows)
+            self._seen[path, written] = config = rows[0]["config"]
+            if config not in self._current and self._is_current(rows):
+                self._current[config], self._written[config] = rows, written
 
     def _is_current(self, shard: list[Row]) -> bool:
         used = Provenance.of_row(shard[0])

@@ -13,6 +13,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, OmegaConf
 
+from flashkernels.bench.measuring.needs import Need
 from flashkernels.bench.project import Project, plain_yaml_errors
 from flashkernels.bench.study import EXTRAS, DataFile, StudyError
 
@@ -83,6 +84,7 @@ class Job:
     files: list[Path]  # those that the study declares, as are the variables
     variables: list[str]
     force: bool = False  # whether to measure the points that the run has, too
+    needs: tuple[Need, ...] = ()  # in place of `only`: the points and methods to keep, or none
 
     @property
     def directory(self) -> Path:
@@ -92,7 +94,8 @@ class Job:
     def settings(self) -> dict[str, Any]:
         """All that decides a row, besides the code and the row's own point and seed."""
         given: dict[str, Any] = {"data": self.file and self.file.settings}
-        given |= {"add": self.add, "only": self.only, "extra_seeds": self.extra_seeds}
+        given |= {"add": self.add, "extra_seeds": self.extra_seeds}
+        given["only"] = self.only or [asdict(need) for need in self.needs]
         given["timer"] = self.timer != "wall" and self.timer
         options = {key: value for key, value in given.items() if value}
         return {"study": self.study, "scale": asdict(self.scale)} | options
@@ -108,7 +111,11 @@ class Job:
                 axis: self.axes[axis][values[-1] % len(self.axes[axis])] for axis in self.paired
             }
             points.append({axis: chosen[axis] for axis in self.axes})
+        points = [point for point in points if not self.needs or self.needs_at(point)]
         return [point for index, point in enumerate(points) if point not in points[:index]]
+
+    def needs_at(self, point: dict[str, Any]) -> list[Need]:
+        return [need for need in self.needs if need.covers(point)]
 
 
 def default_scale() -> str:

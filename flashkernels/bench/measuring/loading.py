@@ -19,7 +19,7 @@ from flashkernels.bench.provenance import Provenance
 _DECIDING = ("bench/statistics.py", "bench/study.py", "bench/measuring/")
 # except for these modules of measuring/, which arrange the work.
 _ARRANGING = (
-    *("__init__", "autotuning", "command", "config", "loading", "messages", "native"),
+    *("__init__", "autotuning", "command", "config", "loading", "messages", "native", "needs"),
     *("profiling", "progress", "race", "rehearsal", "supervisor", "variables", "worker"),
 )
 _DEEPEST = 4  # C and CUDA sources are looked for so many folders deep

@@ -14,6 +14,7 @@ import numpy as np
 
 from flashkernels.bench import statistics
 from flashkernels.bench.measuring import ceilings, checks, gpu, periods, timing
+from flashkernels.bench.measuring.needs import leader_of
 from flashkernels.bench.measuring.spoiling import Buffers
 from flashkernels.bench.measuring.stirring import Stirred, keepers
 from flashkernels.bench.study import Call, Case, Method, Refusal, Row, Unsupported, first_line
@@ -110,7 +111,7 @@ class Measurement:
 
     @property
     def _leader(self) -> Method:
-        return min(self.case.methods, key=lambda method: not method.ours)
+        return leader_of(self.case)
 
     @property
     def _budget_ms(self) -> float:

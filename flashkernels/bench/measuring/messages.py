@@ -14,6 +14,13 @@ class Note(NamedTuple):
     text: str
 
 
+class Resuming(NamedTuple):
+    """The run has some of the job's points already."""
+
+    points: int
+    since: float  # when the oldest of them was measured, in seconds from the epoch
+
+
 class Starting(NamedTuple):
     """A point is being set up."""
 

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from flashkernels.bench.measuring import processes, supervisor
 from flashkernels.bench.measuring.config import Job
+from flashkernels.bench.measuring.needs import Need
 from flashkernels.bench.study import Row
 
 _MOST_PROCESSES = 16  # each holds memory on the GPU
@@ -49,7 +50,7 @@ def run(jobs: Sequence[Job]) -> None:
     print(f"Compiled in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
 
 
-def _tasks(jobs: Sequence[Job]) -> list[tuple[Job, Row, slice]]:
+def _tasks(jobs: Sequence[Job]) -> list[tuple[Job, Row, list[Need], slice]]:
     """Each study's points, cut down to its `rehearsal`, with the methods to call at each.
 
     The largest come last, to go first. A study's very largest takes the longest to compile, so two
@@ -59,12 +60,15 @@ def _tasks(jobs: Sequence[Job]) -> list[tuple[Job, Row, slice]]:
     for job in jobs:
         if (limits := job.rehearsal) is None:
             continue
-        points = [x | {axis: _cut(x[axis], limits[axis]) for axis in limits} for x in job.points()]
+        whole = job.points()
+        points = [x | {axis: _cut(x[axis], limits[axis]) for axis in limits} for x in whole]
         distinct = [point for index, point in enumerate(points) if point not in points[:index]]
         distinct.sort(key=lambda point: list(point.values())[-1], reverse=True)
         for rank, point in enumerate(distinct):
             shares = [slice(None)] if rank else [slice(1, None, 2), slice(0, None, 2)]
-            ranked += [(-rank, (job, point, share)) for share in shares]
+            standing_for = [x for x, cut in zip(whole, points, strict=True) if cut == point]
+            needs = [need for x in standing_for for need in job.needs_at(x)]
+            ranked += [(-rank, (job, point, needs, share)) for share in shares]
     return [task for _, task in sorted(ranked, key=lambda ranked_task: ranked_task[0])]
 
 

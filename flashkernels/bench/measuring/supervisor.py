@@ -5,8 +5,9 @@ import platform
 import re
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 from rich.console import Console
@@ -22,17 +23,23 @@ from flashkernels.bench.study import StudyError
 _STATISTICS = Path("/proc/vmstat")
 
 
-def run(job: Job) -> Path:
-    """Measure the points that the run lacks; the study's parquet file."""
+class Outcome(NamedTuple):
+    path: Path  # the study's parquet file
+    resumed: messages.Resuming | None  # what the run had already
+
+
+def run(job: Job, is_brief: bool = False) -> Outcome:
+    """Measure the points that the run lacks. If `is_brief`, their lines go to the study's log."""
     _prepare(job)
-    display = _Display(job.study)
-    with display.bar, alone(job.directory) as logs:
+    log = job.directory / "logs" / f"{job.study}.log"
+    display = _Display(job.study, log if is_brief else None)
+    with display.bar, alone(job.directory):
         display.show("starting")
         lost: Lost = {}
-        while (path := _attempt(job, lost, logs / f"{job.study}.log", display)) is None:
+        while (path := _attempt(job, lost, log, display)) is None:
             pass
-    display.tell(f"{job.study}: results are in {path}")
-    return path
+    display.record(f"{job.study}: results are in {path}")
+    return Outcome(path, display.resumed)
 
 
 def profile(job: Job) -> None:
@@ -78,7 +85,9 @@ def alone(run: Path) -> Iterator[Path]:
 class _Display:
     """A line for each finished point and, on a terminal, a bar that is drawn between calls."""
 
-    def __init__(self, study: str) -> None:
+    def __init__(self, study: str, log: Path | None) -> None:
+        self._log = log
+        self.resumed: messages.Resuming | None = None
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         words = TextColumn("{task.description}", markup=False)
         columns = (SpinnerColumn(), MofNCompleteColumn(), TimeElapsedColumn(), words)
@@ -95,6 +104,15 @@ class _Display:
         if line not in self._told:  # a restarted worker repeats its notes
             self._told.add(line)
             self._console.print(line)
+
+    def record(self, line: str) -> None:
+        """A routine line, which a brief display keeps in the log."""
+        if self._log is None:
+            self.tell(line)
+            return
+        # The rows are safe, and a full disk is reported when the next ones are written.
+        with suppress(OSError), self._log.open("a", encoding="utf-8") as log:
+            print(line, file=log)
 
 
 def _time_left(seconds: float | None) -> str:
@@ -122,6 +140,8 @@ def _attempt(job: Job, lost: Lost, log: Path, display: _Display) -> Path | None:
             match message := pipe.recv():
                 case messages.Note(text):
                     display.tell(text)
+                case messages.Resuming():
+                    display.resumed = message
                 case messages.Starting():
                     point, running, seen = message, WHOLE_POINT, set()
                     display.show("", point)
@@ -133,7 +153,7 @@ def _attempt(job: Job, lost: Lost, log: Path, display: _Display) -> Path | None:
                     running, seconds = WHOLE_POINT, None
                 case messages.Measured(summary, left):
                     running, place = None, f"{point.number + 1}/{point.total} {point.label}"
-                    display.tell(f"{job.study} {place}: {summary} {_time_left(left)}".rstrip())
+                    display.record(f"{job.study} {place}: {summary} {_time_left(left)}".rstrip())
                 case messages.Done(path):
                     worker.join(10)
                     return path

@@ -27,6 +27,7 @@ from flashkernels.bench.measuring.config import Job
 from flashkernels.bench.measuring.loading import Loaded
 from flashkernels.bench.measuring.measure import Measurement
 from flashkernels.bench.measuring.messages import WHOLE_POINT, Lost
+from flashkernels.bench.measuring.needs import narrowed
 from flashkernels.bench.measuring.progress import Forecast, summary
 from flashkernels.bench.measuring.timing import Stopwatch
 from flashkernels.bench.provenance import Provenance
@@ -132,6 +133,9 @@ class _Sweep:
             for number, (point, seed) in enumerate(tasks)
             if not self._records.has(asdict(point), seed)
         }
+        if not lost and (kept := [x for number, x in enumerate(tasks) if number not in missing]):
+            since = min(self._records.measured_at(asdict(point), seed) for point, seed in kept)
+            send(messages.Resuming(len(kept), since))
         forecast = Forecast(job, list(missing.values()))
         for number, label in missing.items():
             send(messages.Starting(number, len(tasks), label, forecast.seconds_left()))
@@ -158,6 +162,7 @@ class _Sweep:
     def _case(self, point: Any, seed: int) -> Case:
         self._called.clear()
         case = self._chosen(self._plan.case(point, seed, self._stopwatch.device))
+        case = narrowed(case, self._job.needs_at(asdict(point)))
         return users.joined(case, self._added, self._stopwatch.device)
 
     def _measurement(self, case: Case, smaller: Sequence[Row] = ()) -> Measurement:
@@ -249,17 +254,18 @@ def rehearse(tasks: Connection, log: Path) -> None:
     gc.freeze()
     threads = torch.get_num_threads()
     while task := tasks.recv():
-        started, (job, point, share) = time.perf_counter(), task
+        started, (job, point, needs, share) = time.perf_counter(), task
         with suppress(Exception):
             # Every core has a process. Threads that spin for each other would starve them all.
             torch.set_num_threads(1)
             study = job.project.load(f"experiments.studies.{job.study}")
             device = Stopwatch(job.scale.device).device
-            methods = study.case(_typed(study.Point, point), job.seeds[0], device).methods[share]
+            case = study.case(_typed(study.Point, point), job.seeds[0], device)
+            methods = narrowed(case, needs).methods[share]
             if device.type == "cpu":  # where torch.compile's code depends on the count
                 torch.set_num_threads(threads)
             _call_every_variant([method for method in methods if method.warms_up])
-            del methods
+            del case, methods
             torch.cuda.empty_cache()
         print(
             f"{job.study} {records.label(point)}: {time.perf_counter() - started:.1f} s", flush=True
