@@ -92,6 +92,7 @@ class _Display:
         words = TextColumn("{task.description}", markup=False)
         columns = (SpinnerColumn(), MofNCompleteColumn(), TimeElapsedColumn(), words)
         self.bar = Progress(*columns, console=self._console, transient=True, auto_refresh=False)
+        self.bar.disable = not self._console.is_terminal  # where it would leave an empty line
         self._study, self._task = study, self.bar.add_task("waiting for another job", total=None)
         self._told: set[str] = set()
 

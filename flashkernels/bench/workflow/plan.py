@@ -106,7 +106,7 @@ class Plan:
         rehearsal.run(jobs)
 
     def measure(self, study: str) -> None:
-        supervisor.run(replace(self.job(study), force=self._is_forced))
+        supervisor.run(replace(self.job(study), force=self._is_forced), is_brief=True)
         files.write(self.stamp(study), self._checksum(study))
         self.is_stale(study)  # which finds its files' fingerprints, for the jobs that follow
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from flashkernels.bench.project import LIBRARY, Project
 from flashkernels.bench.provenance import fingerprint, short_hash
 from flashkernels.bench.study import StudyError
+from flashkernels.bench.workflow import console
 from flashkernels.bench.workflow.plan import Plan
 from snakemake.exceptions import WorkflowError
 
@@ -73,6 +74,19 @@ def refuse(wildcards):
     raise WorkflowError(f"{OUT} has no target {wildcards.target!r}. Its targets are {known}")
 
 
+def conclude():
+    """Print the verdicts of the targets' claims, and where the paper is."""
+    targets = set(workflow.dag_settings.targets)
+    chosen = PLAN.studies_of(targets) if targets <= set(TARGETS) else []
+    plainly(PLAN.command, "claims", OUT, *(f"--study={study}" for study in chosen))
+    if targets <= {"all", "paper"}:
+        made = "The paper is" if PAPER else "The figures and tables are in"
+        print(made, Path(PAPER[0] if PAPER else OUT).resolve())
+
+
+console.shorten(workflow, when_up_to_date=conclude)
+
+
 report: "report.rst"
 
 
@@ -97,14 +111,9 @@ onstart:
 
 
 onsuccess:
-    targets = set(workflow.dag_settings.targets)
     if "collect_numbers" not in rules_to_run() and rules_to_run() & {"plot", "judge"}:
         plainly(PLAN.command, "paper", "numbers", OUT)  # of whatever tables the run has so far
-    chosen = PLAN.studies_of(targets) if targets <= set(TARGETS) else []
-    plainly(PLAN.command, "claims", OUT, *(f"--study={study}" for study in chosen))
-    if targets <= {"all", "paper"}:
-        made = "The paper is" if PAPER else "The figures and tables are in"
-        print(made, Path(PAPER[0] if PAPER else OUT).resolve())
+    conclude()
 
 
 onerror:
