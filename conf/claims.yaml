@@ -1,5 +1,11 @@
 # Every published claim that the studies repeat, and every headline of ours.
 # docs/claims.md describes the keys and the verdicts.
+losses:
+  # These time a part of the work, as a limit for ours, and give no answer.
+  not_peers: [one product, plain read, memory traffic, exp2 alone, product alone]
+  # Where the paper counts our preparation in a win, it counts in a loss too.
+  also_ours: ["flashkernels, new matcher", "flashkernels, new trace"]
+
 sources:
   # A published speed-up holds if we find three quarters of it or more, since the hardware differs.
   - name: Flash-SD-KDE

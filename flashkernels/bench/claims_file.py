@@ -1,6 +1,8 @@
 """A project's conf/claims.yaml: its claims, and the times that they rest on."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +14,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from flashkernels.bench.project import Project, read_yaml
 from flashkernels.bench.study import StudyError
+
+WORST, BEST, GEOMEAN = "worst", "best", "geomean"  # how a claim sums up its points
 
 
 @dataclass
@@ -32,6 +36,23 @@ class Claim:
     note: str = ""
     stand_in: bool = False
     headline: str | None = None
+    name: str = ""  # `load` gives one to a claim that has none
+    across: str = WORST
+    figure: str | None = None
+
+    @property
+    def sentence(self) -> str:
+        return self.text if self.text.endswith((".", "!", "?")) else f"{self.text}."
+
+    @property
+    def shown_in(self) -> str | None:
+        """The name of its files under figures/ and tables/."""
+        return self.figure or self.study
+
+    @property
+    def command(self) -> str | None:
+        """The one that measures and judges it, if there is anything to measure."""
+        return f"flashkernels verify --claim {self.name}" if self.study else None
 
     @property
     def accepted(self) -> tuple[float, float]:
@@ -55,29 +76,69 @@ class Source:
 
 
 @dataclass
+class Contest:
+    """The section `losses`: which methods are set against each other, where roles do not tell."""
+
+    not_peers: list[str] = field(default_factory=list)
+    also_ours: list[str] = field(default_factory=list)
+
+
+@dataclass
 class _File:
-    sources: list[Source] = MISSING
+    sources: list[Source] = field(default_factory=list)
+    losses: Contest = field(default_factory=Contest)
 
 
 def path_of(project: Project) -> Path:
     return project.conf / "claims.yaml"
 
 
-def load(project: Project) -> list[Source]:
-    """None if the project makes no claims."""
+def _read(project: Project) -> Any:
     if not (path := path_of(project)).exists():
-        return []
+        return _File()
     try:
-        loaded: Any = OmegaConf.to_object(OmegaConf.merge(_File, read_yaml(path)))
+        return OmegaConf.to_object(OmegaConf.merge(_File, read_yaml(path)))
     except OmegaConfBaseException as error:
         raise StudyError(f"{path}: {str(error).splitlines()[0]}") from None
-    for source in loaded.sources:
+
+
+def contest(project: Project) -> Contest:
+    return _read(project).losses
+
+
+def load(project: Project) -> list[Source]:
+    """None if the project makes no claims. Every claim has a name of its own, and a device."""
+    sources, studies = _read(project).sources, project.names("study")
+    _name([claim for source in sources for claim in source.claims])
+    names = Counter(claim.name for source in sources for claim in source.claims)
+    for source in sources:
         for claim in source.claims:
             claim.device = claim.device or source.device
             claim.tolerance = source.tolerance if claim.tolerance is None else claim.tolerance
-            if fault := _fault(claim, project.names("study")):
-                raise StudyError(f"{path}: {claim.text!r} {fault}")
-    return loaded.sources
+            fault = _fault(claim, studies) or _fault_of_names(claim, names, project)
+            if fault:
+                raise StudyError(f"{path_of(project)}: {claim.text!r} {fault}")
+    return sources
+
+
+def _name(claims: list[Claim]) -> None:
+    """One without a name gets its study's, with the first number that is free."""
+    taken = {claim.name for claim in claims}
+    for claim in (claim for claim in claims if not claim.name):
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", claim.study or "").strip("-") or "claim"
+        names = (f"{stem}-{number}" for number in range(1, len(claims) + 1))
+        claim.name = next(name for name in names if name not in taken)
+        taken.add(claim.name)
+
+
+def _fault_of_names(claim: Claim, names: Counter[str], project: Project) -> str | None:
+    if not re.fullmatch(r"\w[\w-]*", claim.name, re.ASCII):
+        return "must have a name of letters, digits, hyphens and underscores, such as kde-speed"
+    if names[claim.name] > 1:
+        return f"shares the name {claim.name} with another claim"
+    if claim.figure and claim.figure not in (known := project.names("study") + project.overviews):
+        return f"must have one of the figures {', '.join(known)}"
+    return None
 
 
 def _fault(claim: Claim, studies: list[str]) -> str | None:
@@ -91,6 +152,11 @@ def _fault(claim: Claim, studies: list[str]) -> str | None:
         return "needs at_least or at_most"
     if claim.column == "time_ms" and claim.over is None:
         return "needs `over`: ratios are compared across hardware, never times"
+    if claim.across not in (WORST, BEST, GEOMEAN):
+        return f"must have `across: {WORST}`, {BEST} or {GEOMEAN}"
+    is_range = claim.at_least is not None and claim.at_most is not None
+    if claim.across != WORST and is_range and len(listed(claim.of)) * len(listed(claim.over)) > 1:
+        return f"has a range and `across: {claim.across}`, and so can compare only two methods"
     return None
 
 

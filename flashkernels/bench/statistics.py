@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import bdtr, stdtrit
+from scipy.special import bdtr, ndtri, stdtrit
 
 FEWEST_SAMPLES, MOST_SAMPLES = 30, 300  # for stopping on a tight interval, and in all
 TIGHT = 0.025  # the half-width of the median's interval, relative to it, at which sampling stops
@@ -80,6 +80,37 @@ def paired_ratio(above: Any, below: Any) -> Ratio:
     if rounds < 2:
         return Ratio(float(np.median(above) / np.median(below)), None, None)
     return median(np.asarray(above[:rounds]) / np.asarray(below[:rounds]))
+
+
+def geometric_mean(ratios: Sequence[Ratio]) -> Ratio:
+    """Of positive figures that all have an interval, or of which none has.
+
+    A slow spell of the machine can move every point the same way, so their errors need not cancel.
+    The interval therefore joins the means of their ends, and does not shrink with their number.
+    """
+
+    def mean(values: Sequence[Any]) -> float:
+        return math.exp(np.log(values).mean()) if min(values) > 0 else 0.0
+
+    values, lows, highs = zip(*ratios, strict=True)
+    if None in lows:
+        return Ratio(mean(values), None, None)
+    return Ratio(mean(values), mean(lows), mean(highs))
+
+
+def one_of(ratio: Ratio, count: int) -> Ratio:
+    """With the interval that it needs if it was picked as the best of `count` figures.
+
+    The best of many is often the luckiest. So each interval grows as a normal one would have to,
+    for all of them to hold at once 95% of the time (Bonferroni's correction).
+    """
+    value, low, high = ratio
+    if low is None or high is None:
+        return ratio
+    stretch = float(ndtri(0.025 / count) / ndtri(0.025))
+    if low <= 0:
+        return Ratio(value, value + (low - value) * stretch, value + (high - value) * stretch)
+    return Ratio(value, value * (low / value) ** stretch, value * (high / value) ** stretch)
 
 
 def students_margin(values: Any) -> float:

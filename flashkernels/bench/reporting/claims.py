@@ -1,229 +1,95 @@
-"""The claims of conf/claims.yaml, and each one's verdict on a run."""
+"""The claims of conf/claims.yaml on a run: as a table, on the terminal, and as a gate."""
 
 import argparse
-import itertools
 import shlex
+import shutil
+import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from flashkernels.bench import results, statistics, tables, text
-from flashkernels.bench.claims_file import Claim, Source, listed, load
+from flashkernels.bench import results, tables, text
+from flashkernels.bench.claims_file import Claim, Source, contest, load
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import commands
-from flashkernels.bench.statistics import Ratio
-from flashkernels.bench.study import OWN, PEER, StudyError
+from flashkernels.bench.reporting import commands, losses
+from flashkernels.bench.reporting.verdicts import (
+    DEVICES,
+    INCONCLUSIVE,
+    NOT_COMPARABLE,
+    NOT_MEASURED,
+    NOT_REPRODUCED,
+    NOT_TESTABLE,
+    REPRODUCED,
+    VERDICTS,
+    Finding,
+    is_about_another_device,
+    judge,
+)
 
-REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
-NOT_COMPARABLE, NOT_TESTABLE = "not comparable", "not testable on this machine"
-VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_COMPARABLE, NOT_TESTABLE)
-_STALE = " (stale)"
-_OTHER_DEVICE = {"cuda": "needs a GPU", "cpu": "needs a run on a CPU"}
-_SHOWN = ["source", "claim", "reported", "measured", "verdict"]
-_LACKS = "this run lacks"
-_CANNOT_RUN = ("missing", "unsupported", "out_of_memory")
+__all__ = [
+    "INCONCLUSIVE",
+    "NOT_COMPARABLE",
+    "NOT_REPRODUCED",
+    "NOT_TESTABLE",
+    "REPRODUCED",
+    "VERDICTS",
+    "Finding",
+    "figures",
+    "judge",
+    "write",
+]
 
-
-class Finding(NamedTuple):
-    verdict: str
-    measured: str  # the figure and its interval, or why there is none
-
-
-class _Caveat(NamedTuple):
-    """What a reader should know of a row that a figure rests on."""
-
-    method: str
-    fault: str
-    is_fatal: bool  # so that the figure cannot reproduce a claim
-    detail: str = ""
-
-
-class _Estimate(NamedTuple):
-    """The figure at one point, for one pair of methods."""
-
-    ratio: Ratio
-    point: pd.DataFrame
-    rows: list[Any]  # of those methods, at the seeds that it rests on
+Run = dict[str, pd.DataFrame]
+_WIDEST = 120  # in characters, of a line on the terminal
 
 
-class _Undecided(Exception):
-    """Takes the two fields of a Finding."""
+class Judged(NamedTuple):
+    """A claim, and what one run says of it."""
+
+    source: Source
+    claim: Claim
+    finding: Finding
+    is_stale: bool
+    is_elsewhere: bool  # about another kind of device than the run's
+
+    @property
+    def verdict(self) -> str:
+        return self.finding.verdict + " (stale)" * self.is_stale
 
 
-def judge(claim: Claim, run: dict[str, pd.DataFrame], ours: bool = False) -> Finding:
-    """A claim about several points or methods is as good as the worst of them, which is shown.
-
-    One that is `ours`, the project's own, needs more than one sample of each time.
-    """
-    try:
-        rows = _evidence(claim, run)
-        estimates = _estimates(claim, rows)
-    except _Undecided as reason:
-        return Finding(*reason.args)
-    (low, high), is_time = claim.accepted, claim.column == "time_ms"
-
-    def verdict(estimate: Ratio) -> str:
-        is_exact = estimate.low is None and not is_time
-        least, most = (estimate.value,) * 2 if is_exact else results.bounds(estimate)
-        if low <= least and most <= high:
-            return REPRODUCED
-        return NOT_REPRODUCED if most < low or least > high else INCONCLUSIVE
-
-    def badness(estimate: Ratio) -> tuple[int, float]:
-        rank = (REPRODUCED, INCONCLUSIVE, NOT_REPRODUCED).index(verdict(estimate))
-        return rank, max(low - estimate.value, estimate.value - high)
-
-    worst = max((estimate.ratio for estimate in estimates), key=badness)
-    measured = _figure(claim, worst.value)
-    if worst.low is not None and worst.high is not None:
-        measured += f" ({_number(worst.low)} to {_number(worst.high)})"
-    measured += f", worst of {len(estimates)}" if len(estimates) > 1 else ""
-    if "n" in rows and "n" not in claim.at:
-        covered = pd.concat(estimate.point["n"] for estimate in estimates)
-        sizes = dict.fromkeys(f"{n:,}" for n in (covered.min(), covered.max()))
-        measured += f", n = {' to '.join(sizes)}"
-    used = [row for estimate in estimates for row in estimate.rows]
-    caveats = [caveat for row in used for caveat in _of_result(row)]
-    if is_time:
-        timed = [row for estimate in estimates for row in _first_seed(estimate.rows)]
-        caveats += [caveat for row in timed for caveat in _of_time(row, ours)]
-        measured += ", in device time" * (rows["timer"].iloc[0] == "device")
-        measured += ", with noisy times" * (text.NOISY in text.marks(*timed))
-    if results.scale(rows) == "smoke":
-        return Finding(INCONCLUSIVE, f"{measured}, at smoke scale{_in_words(caveats)}")
-    found = NOT_COMPARABLE if claim.stand_in else verdict(worst)
-    if found == REPRODUCED and any(caveat.is_fatal for caveat in caveats):
-        found = INCONCLUSIVE
-    return Finding(found, measured + _in_words(caveats))
+def judge_all(run: Run, sources: list[Source], stale: set[str]) -> list[Judged]:
+    """The project's own claims come first."""
+    judged = []
+    for source in sorted(sources, key=lambda source: not source.ours):
+        for claim in source.claims:
+            finding, elsewhere = judge(claim, run, source.ours), is_about_another_device(claim, run)
+            is_stale = claim.study in stale and not elsewhere
+            judged.append(Judged(source, claim, finding, is_stale, elsewhere))
+    return judged
 
 
-def _first_seed(rows: list[Any]) -> list[Any]:
-    """A time is taken from one seed, while a wrong result counts at any."""
-    first = min(row.seed for row in rows)
-    return [row for row in rows if row.seed == first]
+def _open(path: Path) -> tuple[Run, Path, Project]:
+    """Of a run's directory, or of one file in it."""
+    run, folder = results.read_run(path), path.parent if path.is_file() else path
+    return run, folder, Project.of_run(folder, next(iter(run), None))
 
 
-def _of_result(row: Any) -> Iterator[_Caveat]:
-    """A peer that is merely less accurate is still one to compare with."""
-    if fault := results.wrongness(row):
-        yield _Caveat(row.method, fault, row.role != PEER or fault == "not finite")
+def _stale(run: Run, folder: Path) -> set[str]:
+    return {study for study, rows in run.items() if results.staleness(rows, folder)}
 
 
-def _of_time(row: Any, needs_several_samples: bool) -> Iterator[_Caveat]:
-    marks = text.marks(row)
-    if text.LONE in marks:
-        yield _Caveat(row.method, "one sample", needs_several_samples)
-    if text.DOUBTED in marks:
-        yield _Caveat(row.method, "hard to believe", row.role != PEER, f" ({row.doubt})")
+def figures(run: Path) -> dict[str, str]:
+    """Each claim's measured figure with its marks, by name. It is a dash if the run has none."""
+    rows, _, project = _open(run)
+    return {x.claim.name: x.finding.figure for x in judge_all(rows, load(project), set())}
 
 
-def _in_words(caveats: list[_Caveat]) -> str:
-    """Each fault once, with its methods, such as '; one sample: torch and PyKeOps'."""
-    details: dict[str, dict[str, str]] = {}
-    for caveat in caveats:
-        details.setdefault(caveat.fault, {}).setdefault(caveat.method, caveat.detail)
-    return "".join(
-        f"; {fault}: {text.series([method + detail for method, detail in methods.items()])}"
-        for fault, methods in details.items()
-    )
-
-
-def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    if claim.study is None:
-        raise _Undecided(NOT_TESTABLE, "nothing to measure")
-    measured = [run[claim.study]] if claim.study in run else run.values()
-    if claim.device not in {"any", *(rows["device_type"].iloc[0] for rows in measured)}:
-        raise _Undecided(NOT_TESTABLE, _OTHER_DEVICE[str(claim.device)])
-    if claim.study not in run:
-        raise _Undecided(INCONCLUSIVE, f"{_LACKS} {claim.study}")
-    rows = run[claim.study]
-    if "data_file" in rows:
-        raise _Undecided(INCONCLUSIVE, "this run is of other data")
-    if unknown := (claim.at | claim.over_at).keys() - set(rows):
-        raise StudyError(f"{claim.text!r}: {claim.study} has no axis {', '.join(unknown)}")
-    return rows
-
-
-def _estimates(claim: Claim, rows: pd.DataFrame) -> list[_Estimate]:
-    """Each listed value and pair of methods needs a result. Other axes count where they have it."""
-    estimates: list[_Estimate] = []
-    for *values, of, over in itertools.product(
-        *map(listed, [*claim.at.values(), claim.of or results.leader(rows), claim.over])
-    ):
-        where = dict(zip(claim.at, values, strict=True))
-        here, there = (_at(rows, where | other) for other in ({}, claim.over_at))
-        _require(here, of, claim.column)
-        if over is not None:
-            _require(there, over, claim.column)
-        count = len(estimates)
-        for _, point in here.groupby(results.points(here), sort=False):
-            other = there if claim.over_at else point
-            if found := _estimate(claim.column, point, of, other, over):
-                estimates.append(_Estimate(found, point, _rows(point, of) + _rows(other, over)))
-        if len(estimates) == count:
-            raise _Undecided(INCONCLUSIVE, f"{of} and {over} ran at no point together")
-    return estimates
-
-
-def _rows(point: pd.DataFrame, method: str | None) -> list[Any]:
-    return list(results.timed(point[point["method"] == method]).itertuples())
-
-
-def _at(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:
-    found = results.at(rows, pd.Series(where, dtype=object))
-    if found.empty:
-        raise _Undecided(INCONCLUSIVE, f"{_LACKS} {text.point(where)}")
-    return found
-
-
-def _require(rows: pd.DataFrame, method: str, column: str) -> None:
-    """A peer needs a result at one of these points, and our methods at all of them."""
-    own = rows[rows["method"] == method]
-    failures = own.loc[own["status"] != "ok", "status"]
-    if len(failures) and ((own["role"] == OWN).any() or len(failures) == len(own)):
-        status = failures.iloc[0]
-        verdict = NOT_TESTABLE if status in _CANNOT_RUN else INCONCLUSIVE
-        raise _Undecided(verdict, f"{method}: {status.replace('_', ' ')}")
-    if column not in own or own[column].isna().all():
-        raise _Undecided(INCONCLUSIVE, f"{_LACKS} {column} of {method}")
-
-
-def _estimate(
-    column: str, here: pd.DataFrame, of: str, there: pd.DataFrame, over: str | None
-) -> Ratio | None:
-    if column == "time_ms":
-        assert over is not None
-        first = results.first_seed(here)
-        if there is here:
-            return results.speedup(first, of, over)
-        other = results.first_seed(there)
-        return results.quotient(results.time(first, of), results.time(other, over))
-
-    def by_seed(rows: pd.DataFrame, method: str) -> pd.Series:
-        return results.timed(rows[rows["method"] == method]).groupby("seed")[column].mean()
-
-    values = (by_seed(here, of) / (by_seed(there, over) if over else 1)).dropna()
-    if len(values) < 2:
-        return Ratio(values.item(), None, None) if len(values) else None
-    margin = statistics.students_margin(values)
-    return Ratio(values.mean(), values.mean() - margin, values.mean() + margin)
-
-
-def _number(value: float) -> str:
-    if value == 0:
-        return "0"
-    return text.digits(value) if 0.01 <= abs(value) < 1e6 else text.error(value)
-
-
-def _figure(claim: Claim, value: float) -> str:
-    return _number(value) + text.TIMES * (claim.over is not None)
-
-
-def _reported(claim: Claim) -> str:
+def claimed(claim: Claim) -> str:
+    """The figure that the claim states, such as 'at least 2'."""
     least, most = (
         None if bound is None else np.format_float_positional(bound, trim="-")
         for bound in (claim.at_least, claim.at_most)
@@ -240,69 +106,156 @@ def _reported(claim: Claim) -> str:
     return f"{figure}, within {text.percent(claim.tolerance)}" if claim.tolerance else figure
 
 
-def table(run: dict[str, pd.DataFrame], sources: list[Source], stale: set[str]) -> pd.DataFrame:
-    """A line for each claim. The last two columns are not for showing."""
-    devices = "; ".join(dict.fromkeys(rows["device_name"].iloc[0] for rows in run.values()))
-    lines, types = [], {rows["device_type"].iloc[0] for rows in run.values()}
-    for source in sources:
-        # The project's own claims are about whatever machine this run measured.
-        is_here = source.ours and source.device in {"any", *types}
-        where = source.hardware or (f"measured on {devices}" if is_here else None)
-        for claim in source.claims:
-            verdict, measured = judge(claim, run, source.ours)
-            verdict += _STALE * (claim.study in stale and verdict != NOT_TESTABLE)
-            words = f"{claim.text}. {claim.note}".strip()
-            name = f"{source.name} ({where})" if where else source.name
-            lines.append(
-                (name, words, _reported(claim), measured, verdict, source.ours, claim.study)
-            )
-    return pd.DataFrame(lines, columns=[*_SHOWN, "ours", "study"])
+def _kind(count: int, ours: bool) -> str:
+    noun = "claim" + "s" * (count != 1)
+    return f"{count} {noun} of our own" if ours else f"{count} published {noun}"
 
 
-def summary(verdicts: pd.DataFrame) -> str:
-    """Published claims are counted apart from the project's own, which are easier to meet."""
-    sentences = []
-    for is_ours, own in verdicts.groupby("ours"):
-        counts = Counter(own["verdict"].str.removesuffix(_STALE))
-        parts = text.series([f"{counts[x]} {x}" for x in VERDICTS if counts[x]])
-        noun = "claim" + "s" * (len(own) > 1)
-        kind = f"{noun} of our own" if is_ours else f"published {noun}"
-        sentences.append(f"Of {len(own)} {kind}: {parts}.")
-    if stale := sum(verdict.endswith(_STALE) for verdict in verdicts["verdict"]):
-        sentences.append(f"Stale, because the code has changed since: {stale}.")
-    return " ".join(sentences) or "There are no claims."
+def summary(judged: list[Judged], ours: bool) -> str:
+    """A sentence on the project's own claims for the run's device, or on the published ones."""
+    own = [x for x in judged if x.source.ours == ours and not x.is_elsewhere]
+    counts = Counter(x.finding.verdict for x in own)
+    parts = text.series([f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]])
+    return f"Of {_kind(len(own), ours)}: {parts}." if own else ""
 
 
-def _verdicts(directory: Path) -> pd.DataFrame:
-    run, folder = (
-        results.read_run(directory),
-        directory.parent if directory.is_file() else directory,
-    )
-    stale = {study for study, rows in run.items() if results.staleness(rows, folder)}
-    return table(run, load(Project.of_run(folder, next(iter(run), None))), stale)
+def elsewhere(judged: list[Judged]) -> str:
+    """One line for all the claims about another kind of device, whichever the reader has."""
+    if not (others := [x for x in judged if x.is_elsewhere]):
+        return ""
+    counts = Counter(x.source.ours for x in others)
+    kinds = text.series([_kind(count, ours) for ours, count in counts.items()])
+    devices = " or ".join(dict.fromkeys(DEVICES[str(x.claim.device)] for x in others))
+    return f"Left out, as about {devices}, {NOT_MEASURED}: {kinds}."
+
+
+def _summaries(judged: list[Judged]) -> list[str]:
+    sentences = [summary(judged, ours=True), summary(judged, ours=False), elsewhere(judged)]
+    if stale := sum(x.is_stale for x in judged):
+        sentences.append(f"Stale, because the code has changed since the run: {stale}.")
+    return list(filter(None, sentences)) or ["There are no claims."]
+
+
+def _source(source: Source) -> str:
+    return f"{source.name} ({source.hardware})" if source.hardware else source.name
+
+
+def _described(claim: Claim) -> str:
+    words = [f"{claim.name}: {claim.sentence}", claim.note]
+    words += [f"See figures/{claim.shown_in}.pdf."] if claim.shown_in else []
+    words += [f"Check: {claim.command}"] if claim.command else []
+    return " ".join(filter(None, words))
+
+
+def table(judged: list[Judged]) -> pd.DataFrame:
+    """A line for each claim about the run's device."""
+    lines = [
+        (_source(x.source), _described(x.claim), claimed(x.claim), x.finding.measured, x.verdict)
+        for x in judged
+        if not x.is_elsewhere
+    ]
+    return pd.DataFrame(lines, columns=["source", "claim", "claimed", "measured", "verdict"])
+
+
+def _record(judged: Judged) -> dict[str, Any]:
+    """The parts of a line, for a paper that lays them out itself."""
+    claim, finding = judged.claim, judged.finding
+    return {
+        "source": _source(judged.source),
+        "ours": judged.source.ours,
+        "sentence": claim.sentence,
+        "note": claim.note,
+        "shown_in": claim.shown_in,
+        "command": claim.command,
+        "claimed": claimed(claim),
+        "figure": finding.figure,
+        "measured": finding.measured,
+        "verdict": judged.verdict,
+        "elsewhere": judged.is_elsewhere,
+    }
 
 
 def write(directory: Path) -> None:
-    """tables/claims.md, .tex and .json."""
-    note = summary(verdicts := _verdicts(directory))
-    tables.write(directory, "claims", verdicts[_SHOWN], note, {"summary": note})
+    """tables/claims, tables/losses and tables/losses.points, each as .md, .tex and .json."""
+    run, folder, project = _open(directory)
+    judged = judge_all(run, load(project), stale := _stale(run, folder))
+    note = " ".join(_summaries(judged))
+    facts = {
+        "summary": note,
+        "own_summary": summary(judged, ours=True),
+        "published_summary": summary(judged, ours=False),
+        "claims": {x.claim.name: _record(x) for x in judged},
+    }
+    tables.write(folder, "claims", table(judged), note, facts)
+    losses.write(folder, run, contest(project), stale)
 
 
-def show(directory: Path, everything: bool, studies: list[str]) -> None:
-    """Print the verdicts, of these studies' claims if any are given.
+def _print(words: str, indent: str = "") -> None:
+    """Wrapped, and without control characters."""
+    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
+    plain = "".join(c if c.isprintable() else " " for c in words)
+    options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
+    print(textwrap.fill(plain, width, initial_indent=indent, subsequent_indent=indent, **options))
 
-    Those about another device or a missing study are only counted.
-    """
-    verdicts = _verdicts(directory)
-    verdicts = verdicts[verdicts["study"].isin(studies)] if studies else verdicts
-    reasons = verdicts["measured"].replace(rf"^{_LACKS} \w+$", f"{_LACKS} its study", regex=True)
-    hidden = reasons.isin([] if everything else [*_OTHER_DEVICE.values(), f"{_LACKS} its study"])
-    for name, own in verdicts[~hidden].groupby("source", sort=False):
-        tables.show(own[_SHOWN[1:]], name)
-    hint = f"`flashkernels claims {shlex.quote(str(directory))} --all` lists them."
-    for (verdict, reason), own in verdicts[hidden].groupby(["verdict", reasons]):
-        print(f"{len(own)} more {verdict}: {reason}. {hint}")
-    print(summary(verdicts))
+
+def _show_claim(judged: Judged, in_full: bool) -> None:
+    claim = judged.claim
+    stated = f"; claimed: {claimed(claim)}" if claim.study else ""
+    _print(f"{claim.name}: {judged.verdict}. {judged.finding.measured}{stated}", "  ")
+    words = [claim.sentence, claim.note * in_full]
+    words += [f"[figures/{claim.shown_in}.pdf]"] if claim.shown_in else []
+    _print(" ".join(filter(None, words)), " " * 6)
+    if in_full and claim.command:
+        print(" " * 6 + claim.command)
+
+
+def show(judged: list[Judged], run: Run, directory: Path, everything: bool) -> None:
+    """Print the project's own claims that the run has rows for, and published ones that fail."""
+    shown = [
+        x
+        for x in judged
+        if everything
+        or (x.source.ours and x.claim.study in {None, *run} and not x.is_elsewhere)
+        or x.finding.verdict == NOT_REPRODUCED
+    ]
+    published = "Published claims" + " that were not reproduced" * (not everything)
+    last = None
+    for each in shown:
+        heading = "Our own claims" if each.source.ours else f"{published}: {_source(each.source)}"
+        if heading != last:
+            print("\n" * (last is not None), end="")
+            _print(last := heading)
+        _show_claim(each, everything)
+    print("\n" * bool(shown), end="")
+    needed = {x.claim.study for x in judged if x.claim.study and not x.is_elsewhere}
+    if lacking := needed - run.keys():
+        _print(f"The run lacks these studies of claims: {', '.join(sorted(lacking))}.")
+    if len(shown) < len(judged):
+        print(f"`flashkernels claims {shlex.quote(str(directory))} --all` lists every claim.")
+    if not everything and any(x.claim.command for x in shown):
+        print("`flashkernels verify --claim NAME` measures one of them on this machine.")
+    print(*_summaries(judged), sep="\n")
+
+
+def gate(judged: list[Judged]) -> tuple[int, str]:
+    """The exit status of `--strict`, and why. It is 0 only if every claim is shown to hold."""
+    own = [x for x in judged if x.source.ours and x.claim.study and not x.is_elsewhere]
+    own = [x for x in own if not x.claim.stand_in]
+    faults = [
+        (1, NOT_REPRODUCED, [x for x in own if x.finding.verdict == NOT_REPRODUCED]),
+        (1, "stale", [x for x in own if x.is_stale]),
+        (2, "undecided", [x for x in own if x.finding.verdict in (INCONCLUSIVE, NOT_TESTABLE)]),
+    ]
+    reasons = [
+        (status, f"{fault}: {', '.join(x.claim.name for x in claims)}")
+        for status, fault, claims in faults
+        if claims
+    ]
+    if reasons:
+        return reasons[0][0], f"The gate fails. Claims {'; '.join(x for _, x in reasons)}."
+    if not own:
+        return 2, "The gate fails: this run could judge no claim of our own."
+    return 0, "The gate passes."
 
 
 def main(words: Sequence[str]) -> int:
@@ -310,12 +263,30 @@ def main(words: Sequence[str]) -> int:
         "flashkernels claims", description="Print each claim's verdict on a run."
     )
     parser.add_argument("run", type=commands.run_path, help=commands.RUN)
-    parser.add_argument("--all", action="store_true", help="list those that it cannot test, too")
+    parser.add_argument("--all", action="store_true", help="list every claim, with its command")
     parser.add_argument("--study", action="append", default=[], help="only its claims; may repeat")
-    parser.add_argument("--write", action="store_true", help="write tables/claims.* instead")
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="exit 1 if one of the project's own claims fails or is stale, and 2 if one is "
+        "undecided or there is none",
+    )
+    parser.add_argument(
+        "--write", action="store_true", help="write the tables of claims and of losses instead"
+    )
     arguments = parser.parse_args(words)
     if arguments.write:
         write(arguments.run)
-    else:
-        show(arguments.run, arguments.all, arguments.study)
-    return 0
+        if not arguments.strict:
+            return 0
+    run, folder, project = _open(arguments.run)
+    if unknown := set(arguments.study) - {*project.names("study"), *run}:
+        parser.error(f"there is no study {', '.join(sorted(unknown))}")
+    judged = judge_all(run, load(project), _stale(run, folder))
+    judged = [x for x in judged if not arguments.study or x.claim.study in arguments.study]
+    show(judged, run, arguments.run, arguments.all)
+    if not arguments.strict:
+        return 0
+    status, reason = gate(judged)
+    _print(reason)
+    return status

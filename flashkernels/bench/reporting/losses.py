@@ -1,0 +1,148 @@
+"""Where a peer beats the project's own method, found from every point of a run."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from flashkernels.bench import records, results, statistics, tables, text
+from flashkernels.bench.claims_file import Contest
+from flashkernels.bench.statistics import Ratio
+
+# The first of these that both rows have is shown: its column, its format, and its name.
+_ERRORS = (
+    ("error_share", text.percent, "wrong"),
+    ("error_p99", text.error, "p99"),
+    ("error_max", text.error, "max"),
+)
+_COLUMNS = ["peer", "our time over its", "our error", "its error"]
+
+
+class Loss(NamedTuple):
+    """At one point, against the peer that is furthest ahead."""
+
+    point: dict[str, Any]
+    ours: Any  # a row, as is the peer
+    peer: Any
+    ratio: Ratio | None  # our time over the peer's, or None if ours gave no result
+
+    @property
+    def size(self) -> float:
+        return self.ratio.value if self.ratio else math.inf
+
+
+class Standing(NamedTuple):
+    """Of one study."""
+
+    study: str
+    raced: int  # the points at which ours can be compared with a peer
+    losses: list[Loss]  # the worst first
+    leader: str
+    varying: list[str]  # the axes that tell its points apart
+
+
+def standing(rows: pd.DataFrame, contest: Contest) -> Standing:
+    leader, raced, losses = results.leader(rows), 0, []
+    for _, point in rows.groupby(results.points(rows), sort=False):
+        if races := _races(point, leader, contest):
+            raced += 1
+            if (worst := max(races, key=lambda race: race.size)).size > 1:
+                losses.append(worst)
+    axes = results.axes(rows)
+    varying = [axis for axis in axes if rows[axis].astype(str).nunique() > 1] or axes
+    losses.sort(key=lambda loss: -loss.size)
+    return Standing(rows["study"].iloc[0], raced, losses, leader, varying)
+
+
+def _races(point: pd.DataFrame, leader: str, contest: Contest) -> list[Loss]:
+    """Each of ours against each peer. Times are the first seed's, and a failure counts at any."""
+    axes, races = records.axes(json.loads(point["config"].iloc[0])), []
+    for seed, rows in point.groupby("seed"):
+        rivals = results.others(results.timed(rows))
+        peers = list(rivals[~rivals["method"].isin([leader, *contest.not_peers])].itertuples())
+        peers.sort(key=lambda peer: peer.time_ms)
+        for ours in rows[rows["method"].isin([leader, *contest.also_ours])].itertuples():
+            if ours.status != "ok":
+                if ours.method == leader or ours.status != "unsupported":
+                    races += [Loss(axes, ours, peer, None) for peer in peers[:1]]
+            elif seed == point["seed"].min() and pd.notna(ours.time_ms):
+                races += [
+                    Loss(
+                        axes, ours, peer, statistics.paired_ratio(ours.samples_ms, peer.samples_ms)
+                    )
+                    for peer in peers
+                    if pd.notna(peer.time_ms)
+                ]
+    return races
+
+
+def standings(run: dict[str, pd.DataFrame], contest: Contest) -> list[Standing]:
+    """Of the studies that have a peer, by name."""
+    found = (standing(run[study], contest) for study in sorted(run))
+    return [each for each in found if each.raced]
+
+
+def _errors(loss: Loss) -> list[str]:
+    for column, words, name in _ERRORS:
+        ours, theirs = (getattr(row, column, math.nan) for row in (loss.ours, loss.peer))
+        if pd.notna(ours if loss.ratio else theirs):
+            return [f"{words(x)} {name}" if pd.notna(x) else text.NOTHING for x in (ours, theirs)]
+    return [text.NOTHING] * 2
+
+
+def _cells(own: Standing, loss: Loss, interval: bool) -> list[str]:
+    """The point, and then `_COLUMNS`."""
+    where = text.point({axis: loss.point[axis] for axis in own.varying})
+    where += f" ({loss.ours.method})" * (loss.ours.method != own.leader)
+    if loss.ratio:
+        behind = text.ratio(loss.ratio, interval, text.marks(loss.ours, loss.peer))
+    else:
+        behind = f"ours: {loss.ours.status.replace('_', ' ')}"
+    return [where, loss.peer.method, behind, *_errors(loss)]
+
+
+def worst_table(found: list[Standing]) -> pd.DataFrame:
+    """A line for each study that has a loss."""
+    lines = [
+        [own.study, f"{len(own.losses)} of {own.raced}", *_cells(own, own.losses[0], False)]
+        for own in found
+        if own.losses
+    ]
+    return pd.DataFrame(lines, columns=["study", "points lost", "the worst of them", *_COLUMNS])
+
+
+def points_table(found: list[Standing]) -> pd.DataFrame:
+    """A line for each point that is lost."""
+    lines = [[own.study, *_cells(own, loss, True)] for own in found for loss in own.losses]
+    return pd.DataFrame(lines, columns=["study", "point", *_COLUMNS])
+
+
+def phrases(found: list[Standing]) -> dict[str, str]:
+    lost, raced = sum(len(own.losses) for own in found), sum(own.raced for own in found)
+    finding = f"A peer is ahead at {lost or 'none'} of the {raced} points that have one."
+    if raced < 2:
+        finding = f"A peer is {'ahead' if lost else 'behind'} at the one point that has one."
+    return {
+        "finding": finding if raced else "No point has a peer to compare with.",
+        "lost": str(lost),
+        "raced": str(raced),
+    }
+
+
+def note(found: list[Standing]) -> str:
+    unbeaten = text.series([f"{own.study} ({own.raced})" for own in found if not own.losses])
+    return phrases(found)["finding"] + f" No point is lost in {unbeaten}." * bool(unbeaten)
+
+
+def write(folder: Path, run: dict[str, pd.DataFrame], contest: Contest, stale: set[str]) -> None:
+    found = standings(run, contest)
+    words = note(found)
+    if count := sum(own.study in stale for own in found):
+        words += f" Stale, because the code has changed since the run: {count} of these studies."
+    if any(results.scale(rows) == "smoke" for rows in run.values()):
+        words += " The problems are at smoke scale."
+    facts = {"phrases": phrases(found), "summary": words}
+    tables.write(folder, "losses", worst_table(found), words, facts)
+    tables.write(folder, "losses.points", points_table(found), words, {"phrases": {}})
