@@ -3,7 +3,8 @@ sources:
   - name: This project
     ours: true
     claims:
-      - text: The time of the differences over that of the product
+      - name: product-speed
+        text: The product finds the distances at least twice as fast as the differences, at every size
         study: distances
         of: differences
         over: product
