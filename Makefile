@@ -5,12 +5,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: reproduce full_paper_experiments_plots reference-papers test check setup
+.PHONY: verify reproduce full_paper_experiments_plots reference-papers test check setup
 
 reproduce: $(READY)
 	$(BIN)/snakemake $(ARGS)
 
 full_paper_experiments_plots: reproduce
+
+verify: $(READY)
+	$(BIN)/flashkernels verify $(ARGS)
 
 reference-papers: $(READY)
 	$(BIN)/snakemake --config run=reference

@@ -135,6 +135,11 @@ def compose(project: Project, *overrides: str) -> Job:
         return job(project, hydra.compose(PRIMARY, list(overrides)))
 
 
+def whole(project: Project, study: str, scale: str, run: str) -> Job:
+    """The job that measures a study's own sweep."""
+    return compose(project, f"study={study}", f"scale={scale}", f"run='{run}'")
+
+
 def job(project: Project, composed: DictConfig) -> Job:
     values = cast(
         dict[str, Any], OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)

@@ -124,8 +124,7 @@ class Plan:
             raise StudyError(f"`flashkernels {' '.join(words)}` failed, as it says above")
 
     def _job(self, study: str) -> config.Job:
-        overrides = f"study={study}", f"scale={self.scale}", f"run='{self.run}'"
-        return config.compose(self.project, *overrides)
+        return config.whole(self.project, study, self.scale, self.run)
 
     def _checksum(self, study: str) -> str:
         path = self.parquet(study)
