@@ -8,12 +8,14 @@ one dictionary look-up, and only a variant's first launch is an ordinary one.
 import inspect
 from collections.abc import Callable, Hashable
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import triton
 
 from flashkernels._runtime.compile_notice import compiling
 from flashkernels._runtime.triton_internals import (
+    INTERPRETED,
     DirectLaunch,
     direct_launch,
     naming_missing_tools,
@@ -90,6 +92,29 @@ def kernel(sizes: str, unaligned: str = "") -> Callable[[Any], Launcher]:
     A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits.
     """
     return lambda function: Launcher(function, sizes.split(), unaligned.split())
+
+
+def in_triton(function: Any, **replaced: Any) -> Any:
+    """A plain function's source as a Triton one, with those of its module that it calls.
+
+    The module's numbers become constexprs, as does any parameter with a name in capitals. Its only annotation may be `Any`. Other
+    globals can be `replaced`.
+    """
+    scope = (
+        function.__globals__
+        | replaced
+        | {"tl": triton.language, "Any": triton.language.constexpr(0)}
+    )
+    for name, value in scope.items():
+        if isinstance(value, int | float) and not INTERPRETED:  # where they work as they are
+            scope[name] = triton.language.constexpr(value)
+        elif isinstance(value, FunctionType) and value.__globals__ is function.__globals__:
+            copy = FunctionType(value.__code__, scope)
+            copy.__annotations__ = dict.fromkeys(
+                filter(str.isupper, value.__annotations__), triton.language.constexpr
+            )
+            scope[name] = triton.jit(copy)
+    return scope[function.__name__]
 
 
 def cdiv(count: int, size: int) -> int:

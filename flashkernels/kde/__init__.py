@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from flashkernels._runtime.lazy import lazy_names as _lazy_names
 from flashkernels.kde import compat, reference
+from flashkernels.kde._explain import explain
 from flashkernels.kde.functional import (
     cdf,
     debias,
@@ -26,6 +27,7 @@ __all__ = [
     "compat",
     "debias",
     "density",
+    "explain",
     "leave_one_out",
     "log_density",
     "reference",

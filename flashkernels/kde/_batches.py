@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums import own_problem
+from flashkernels._pairs.sums import batches
 from flashkernels._pairs.sums.problem import Precision, Reduction
 from flashkernels._pairs.sums.shapes import LN2, Kernel, log_height, log_volume
-from flashkernels._runtime import devices, integers
+from flashkernels._runtime import integers
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, compute_device, home_device
 from flashkernels.kde import _centres, _ops, _rules
@@ -27,7 +27,6 @@ _OFFSETS = Reduction(moment="offset")
 # up to this *depth*, which is minus the log of the sum, or about half the squared distance.
 _DEEPEST_IN_FLOAT32, _DEEPEST = 100, 1e10
 _PROBES = 8  # samples whose median is a problem's centre
-_SMALL = 1 << 30  # pairs times axes, which a GPU sweeps in the time that centring takes the host
 
 
 def is_batch(data: Array) -> bool:
@@ -88,19 +87,12 @@ def _plainly(
     precision: Precision, dtype: torch.dtype,
 ) -> Tensor:  # fmt: skip
     """With equal weights and one bandwidth, where the sweep's own merge gives the log-densities."""
-    reduction, on_gpu = Reduction(kernel), devices.uses_triton(data.device)
-    if not on_gpu:  # a GPU looks for NaN as it packs the points, which spares a small batch a wait
-        _require_finite(data, queries)
-    is_small = data.numel() * queries.shape[1] <= _SMALL
+    if not all(x.dtype in (torch.float32, _WIDE) for x in (data, queries)):
+        data, queries = data.double(), queries.double()
     try:
-        if on_gpu and is_small and data.dtype == queries.dtype == torch.float32:
-            found = own_problem.uncentred_log_densities(
-                data, queries, widths, reduction, precision, dtype
-            )
-            if found is not None:
-                return found
-        x, q = _centred(data, queries, None, min(widths))
-        return own_problem.sums(x, q, widths, None, reduction, precision, dtype)[1][..., 0]
+        return batches.sums(data, queries, widths, None, Reduction(kernel), precision, dtype)[1][
+            ..., 0
+        ]
     except ValueError:
         _require_finite(data, queries)  # to give the index among the caller's points
         raise
@@ -124,7 +116,7 @@ def _in_general(
         logs = _LogSums.apply(x, q, log_w, widths, "float64" if exact else precision)
     else:
         log2 = None if log_w is None else log_w / LN2
-        logs, _ = own_problem.sums(x, q, widths, log2, Reduction(kernel), precision)
+        logs, _ = batches.sums(x, q, widths, log2, Reduction(kernel), precision)
     height = -log_size - log_volume(kernel, d)
     log_total = math.log(n) if log_w is None else log_w.logsumexp(1, keepdim=True)
     return logs + (height - log_total), height
@@ -211,7 +203,7 @@ class _LogSums(torch.autograd.Function):
     ) -> Tensor:  # fmt: skip
         log2 = None if log_w is None else log_w / LN2
         reduction = _OFFSETS if ctx.needs_input_grad[1] else Reduction()
-        logs, offsets = own_problem.sums(data, queries, widths, log2, reduction, precision)
+        logs, offsets = batches.sums(data, queries, widths, log2, reduction, precision)
         depth = -float(logs.min())
         if depth > _DEEPEST:
             raise ValueError(
@@ -219,7 +211,7 @@ class _LogSums(torch.autograd.Function):
             )
         if depth > _DEEPEST_IN_FLOAT32 and precision != "float64":
             precision = "float64"
-            logs, offsets = own_problem.sums(data, queries, widths, log2, reduction, precision)
+            logs, offsets = batches.sums(data, queries, widths, log2, reduction, precision)
         ctx.save_for_backward(data, queries, log_w, logs, offsets)
         ctx.widths, ctx.precision = widths, precision
         return logs.clone()
@@ -240,9 +232,7 @@ class _LogSums(torch.autograd.Function):
                 if (top == -math.inf).all():
                     continue
                 log2 = ((pulls - top) / LN2).where(top.isfinite(), 0)
-                sums, means = own_problem.sums(
-                    queries, data, ctx.widths, log2, _OFFSETS, ctx.precision
-                )
+                sums, means = batches.sums(queries, data, ctx.widths, log2, _OFFSETS, ctx.precision)
                 shares = sign * (sums + top + (0 if log_w is None else log_w)).exp()
                 dx, dw = dx + shares[..., None] * means.nan_to_num(nan=0) * scale, dw + shares
             dq = g[..., None] * offsets * scale if of_queries else None

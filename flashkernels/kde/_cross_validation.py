@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.near_tiles import KeptOrder
+from flashkernels._pairs.sums.samples import Prepared
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import running_sums
 from flashkernels.kde import _tied_scores, _ties
@@ -44,7 +44,7 @@ def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -
     probes = torch.searchsorted(running_sums(w, 0), shares)  # drawn by weight
     # The error of "float32" is far below the sampling error.
     inputs = read(
-        data, data, None if (w == w[0]).all() else w, "float32", None, given.tuning, KeptOrder()
+        data, data, None if (w == w[0]).all() else w, "float32", None, given.method, Prepared()
     )._replace(space=given.space)
     estimate = Estimate(kernel, leave_one_out=True)
     d, narrowest, excesses = data.shape[1], 0.0, []

@@ -12,8 +12,7 @@ from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from flashkernels._pairs.sums.near_tiles import KeptOrder
-from flashkernels._pairs.sums.problem import Precision
+from flashkernels._pairs.sums.problem import Method, Precision
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, real_tensor
@@ -25,11 +24,9 @@ from flashkernels.kde import _rules
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._inputs import (
     Inputs,
-    Method,
     checked_weights,
     read,
     require_same_columns,
-    tuning_of,
 )
 from flashkernels.kde._spaces import Bounds, Box, PerAxis, SpaceOptions
 
@@ -59,7 +56,6 @@ class Estimator(DensityMixin, BaseEstimator):
         state = {
             name: value.detach().cpu() if isinstance(value, torch.Tensor) else value
             for name, value in super().__getstate__().items()
-            if name != "_kept"
         }
         return state | {"format": _PICKLE_FORMAT}
 
@@ -71,7 +67,6 @@ class Estimator(DensityMixin, BaseEstimator):
         if state["format"] <= 2 and "samples_" in state:
             state = {"_remainders": None} | state
         super().__setstate__({name: value for name, value in state.items() if name != "format"})
-        self._kept = KeptOrder()
 
     def _begin_fit(self, X: Array, sample_weight: Array | None) -> tuple[Floats, Inputs]:
         """Check the data, and set `sample_weight_`. The samples returned are a copy."""
@@ -84,8 +79,7 @@ class Estimator(DensityMixin, BaseEstimator):
                 sample_weight = np.full(len(samples), sample_weight)
             weights = checked_weights("sample_weight", sample_weight, len(samples))
             self.sample_weight_ = weights.cpu().numpy().copy()
-        self._kept, tuning = KeptOrder(), tuning_of(self.method)
-        options = self.sample_weight_, self.precision, self.device, tuning
+        options = self.sample_weight_, self.precision, self.device, self.method
         points = with_remainders(X, samples)
         self._remainders = points.remainders if isinstance(points, Split) else None
         return samples, read(points, points, *options, where=self._where())
@@ -129,7 +123,6 @@ class Estimator(DensityMixin, BaseEstimator):
             "device": device,
             "method": self.method,
             "progress": self.progress,
-            "_kept": self._kept,
         } | self._where()._asdict()
 
     def _where(self) -> SpaceOptions:

@@ -21,23 +21,21 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.bounds import DEEPEST_PULL
+from flashkernels._pairs.sums.certify import DEEPEST_GRADIENT
 from flashkernels._pairs.sums.problem import (
     Mean,
     Moment,
-    Precision,
     Problem,
     Purpose,
     Reduction,
-    Tuning,
     per_axis,
 )
-from flashkernels._pairs.sums.solve import solve, solve_by
+from flashkernels._pairs.sums.run import solve
 from flashkernels.kde._bandwidth import Frame
 from flashkernels.kde._inputs import Inputs
 
-# After the tiers of all pairs, `Saved.tier` has these ways back for a query.
-_NEAR_TILES, _NEAR_TILES_IN_FLOAT64, _BY_SHARES = 3, 4, 5
+# The ways back for a query: a sweep at the call's precision, one in float64, or term by term.
+_SWEPT, _SWEPT_IN_FLOAT64, _BY_SHARES = range(3)
 # Deeper than this, not even float64 cancels a pull's weight against its term.
 _DEEPEST_IN_FLOAT64 = 1e10
 # The same for a query's distance from the origin times that from its samples, in the second moment.
@@ -65,8 +63,7 @@ class Saved(NamedTuple):
 
     log_sum: Tensor
     mean: Tensor  # (m, columns): the moment, in bandwidths
-    radius: Tensor
-    tier: Tensor
+    radius: Tensor  # from the centre of the samples, if a second moment will need it
 
 
 class Gradients(NamedTuple):
@@ -83,23 +80,15 @@ def forward(problem: Problem, inputs: Inputs, needs: Needs) -> Saved:
     sums = inputs.solve(
         problem._replace(purpose=Purpose("second moment" if is_second else "gradient"))
     )
-    assert sums.radius is not None
-    m, depth = len(sums.log_sum), problem.weights.log_total - sums.log_sum
-    tier = sums.log_sum.new_zeros(m, dtype=torch.int8) if sums.tier is None else sums.tier
-    if sums.schedule == "near_tiles":
-        tier.fill_(_NEAR_TILES).masked_fill_(
-            (depth > DEEPEST_PULL) | is_second, _NEAR_TILES_IN_FLOAT64
-        )
-    if not 2 * sums.farthest * sums.farthest < _DEEPEST_IN_FLOAT64:
-        tier.masked_fill_(depth > _DEEPEST_IN_FLOAT64, _BY_SHARES)
+    m = len(sums.log_sum)
+    radius = sums.log_sum.new_zeros(m, dtype=torch.float32) if sums.radius is None else sums.radius
     # Where every u overflows the mean is NaN, and the log-density a constant -inf.
     mean = sums.value.nan_to_num_(nan=0) if problem.columns else sums.value.new_empty(m, 0)
-    return Saved(sums.log_sum, mean, sums.radius.float(), tier)
+    return Saved(sums.log_sum, mean, radius.float())
 
 
 def backward(
     problem: Problem,
-    precision: Precision,
     needs: Needs,
     frame: Frame,
     form: int,
@@ -112,17 +101,18 @@ def backward(
     g = g.masked_fill(saved.log_sum == -math.inf, 0)
     second_moment = needs.bandwidth and problem.reduction.moment == "offset"
     dx = dq = dh = dw = nothing
-    levers = None
+    levers, depth = None, problem.weights.log_total - saved.log_sum
+    way = (depth > DEEPEST_GRADIENT).char().masked_fill_(depth > _DEEPEST_IN_FLOAT64, _BY_SHARES)
     far_rows: list[Tensor] = []
     if second_moment:
         # The gradients sum to 0, so any origin will do. A central one loses the fewest digits.
         origin = problem.queries[saved.radius.argmin(0, keepdim=True)].double() if len(g) else 0
         q, x = ((points - origin) * scale for points in (problem.queries, problem.data))
         levers = q.norm(dim=1)
-        is_far = levers * (problem.weights.log_total + 1 - saved.log_sum).sqrt() > _LONGEST_LEVER
-        saved = saved._replace(tier=saved.tier.masked_fill(is_far, _BY_SHARES))
+        is_far = levers * (depth + 1).sqrt() > _LONGEST_LEVER
+        way.masked_fill_(is_far, _BY_SHARES)
     if needs.data or needs.weights or second_moment:
-        dx, dw, far_rows = _pulls(problem, precision, saved, g, levers, needs.weights)
+        dx, dw, far_rows = _pulls(problem, saved, way, g, levers, needs.weights)
     if problem.reduction.moment == "offset":
         dq = g[:, None] * saved.mean
 
@@ -131,7 +121,7 @@ def backward(
         return left.T @ right if form == 2 else (left * right).sum(0)
 
     if second_moment:
-        swept = dq.masked_fill((saved.tier == _BY_SHARES)[:, None], 0) if far_rows else dq
+        swept = dq.masked_fill((way == _BY_SHARES)[:, None], 0) if far_rows else dq
         moment = -(products(q, swept) + products(x, dx))
     for offsets, pulls, weight_pulls in _direct_terms(problem, g, far_rows):
         dx += pulls.sum(0)
@@ -161,40 +151,35 @@ def backward(
 
 
 def _pulls(
-    problem: Problem, precision: Precision, saved: Saved, g: Tensor,
+    problem: Problem, saved: Saved, way: Tensor, g: Tensor,
     levers: Tensor | None, for_weights: bool,
 ) -> tuple[Tensor, Tensor, list[Tensor]]:  # fmt: skip
     """dx and, if asked for, sum_i g_i P_ij / w_j. Then the queries that no sweep could take.
 
     `levers` are the queries' distances from the origin of a second moment, if one will be found.
-
-    Over all pairs, each query goes to the tier that its forward sum was trusted to, about the same
-    centre, so its terms have the same error bound as they had there. Near tiles have other centres
-    on the way back, and choose their tiers anew. The weights keep the forward sums' range for that.
+    The weights keep the forward sums' range, which bounds the depth of any term that matters.
     """
     data, log2_weights = problem.data, problem.weights.log2
     dx, dw = g.new_zeros(data.shape), g.new_zeros(len(data) if for_weights else 0)
     # These are not scaled to a largest of 1: one far query would cost the rest their digits.
     log2 = g.abs().log2_().sub_(saved.log_sum, alpha=1 / math.log(2))
     far_rows = []
-    for tier, sign, rows in _groups(g, saved.tier):
-        if tier == _BY_SHARES:
+    for own_way, sign, rows in _groups(g, way):
+        if own_way == _BY_SHARES:
             far_rows.append(torch.arange(len(g), device=g.device)[rows])
             continue
         left_out = problem.reduction.left_out
         if left_out is not None and isinstance(rows, Tensor):
             left_out = torch.full_like(left_out, -1).index_put_((rows,), left_out[: len(rows)])
         weights = problem.weights._replace(log2=log2[rows])
-        pull = Problem(
-            problem.queries[rows], data, problem.bandwidth, weights,
-            Reduction(moment="offset", left_out=left_out), Mean(torch.float64), Purpose("pull"),
+        purpose = Purpose("backward", 1.0 if levers is None else 1 + float(levers[rows].max()))
+        sums = solve(
+            Problem(
+                problem.queries[rows], data, problem.bandwidth, weights,
+                Reduction(moment="offset", left_out=left_out), Mean(torch.float64), purpose,
+                problem.precision if own_way == _SWEPT else "float64", problem.method,
+            )
         )  # fmt: skip
-        if tier >= _NEAR_TILES:
-            own: Precision = precision if tier == _NEAR_TILES else "float64"
-            purpose = Purpose("pull", 1.0 if levers is None else 1 + float(levers[rows].max()))
-            sums = solve(pull._replace(purpose=purpose), own, Tuning(schedule="near_tiles"))
-        else:
-            sums = solve_by(pull, precision, tier)
         log_share = sums.log_sum
         if log2_weights is not None:
             log_share = log_share + log2_weights * math.log(2)
@@ -223,11 +208,11 @@ def _direct_terms(
         yield offsets, offsets * pulls[:, :, None], g[block, None] * exponents.exp()
 
 
-def _groups(g: Tensor, tier: Tensor) -> Iterator[tuple[int, float, Tensor | slice]]:
-    """Queries that share a tier and a sign of g: the tier, the sign and their rows."""
+def _groups(g: Tensor, way: Tensor) -> Iterator[tuple[int, float, Tensor | slice]]:
+    """Queries that share a way and a sign of g: the way, the sign and their rows."""
     if not len(g):
         return
-    low, high, first, last = torch.stack([*g.aminmax(), *tier.aminmax()]).tolist()
+    low, high, first, last = torch.stack([*g.aminmax(), *way.aminmax()]).tolist()
     if not math.isfinite(high - low):  # loss scaling expects to see that in the result
         yield 0, math.nan, slice(None)
         return
@@ -236,5 +221,5 @@ def _groups(g: Tensor, tier: Tensor) -> Iterator[tuple[int, float, Tensor | slic
         return
     for own in range(int(first), int(last) + 1):
         for sign in (-1, 1):
-            if len(rows := ((tier == own) & (g * sign > 0)).nonzero()[:, 0]):
+            if len(rows := ((way == own) & (g * sign > 0)).nonzero()[:, 0]):
                 yield own, sign, rows

@@ -6,13 +6,14 @@ whole weight, at the nearest point of the box, would be too small a share of the
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import Precision, Problem, Sums
+from flashkernels._pairs.sums.problem import Problem, Sums
+from flashkernels._pairs.sums.run import solve
+from flashkernels._pairs.sums.samples import Prepared
 from flashkernels._pairs.sums.shapes import COMPACT
 from flashkernels.kde._spaces import Box
 
@@ -36,9 +37,7 @@ class _Images(NamedTuple):
     room: Tensor  # what is left of the squared reach, in bandwidths, after the gaps so far
 
 
-def sums(
-    problem: Problem, box: Box, precision: Precision, solve: Callable[[Problem], Sums]
-) -> Sums:
+def sums(problem: Problem, box: Box) -> Sums:
     """A query outside the box has a log-sum of -inf."""
     problem.require_finite()
     h, reduction = box.low.new_tensor(problem.bandwidth), problem.reduction
@@ -48,7 +47,10 @@ def sums(
         box.wrapped(x).masked_fill_(is_flat, 0) for x in (problem.data, problem.queries)
     )
     plain = problem._replace(
-        data=data, queries=queries, reduction=reduction._replace(includes_own_term=False)
+        data=data,
+        queries=queries,
+        reduction=reduction._replace(includes_own_term=False),
+        prepared=Prepared(),
     ).unfinished()
     axes = ((box.low.isfinite() | box.high.isfinite()) & ~is_flat).nonzero()[:, 0].tolist()
 
@@ -56,7 +58,11 @@ def sums(
     log_sum, mean = direct.log_sum, direct.value.view(len(queries), max(problem.columns, 1))
     # Beyond this many units of u, all of a query's further images hold under the skipped share:
     # e^-16 or e^-30 for each, with a factor of e^2 an axis for their number.
-    margin = (30 if precision == "float64" else 16) + 2 * len(axes) + math.log(problem.purpose.gain)
+    margin = (
+        (30 if problem.precision == "float64" else 16)
+        + 2 * len(axes)
+        + math.log(problem.purpose.gain)
+    )
     room = _squared_reach(problem, log_sum, margin)
     start, step = 0, len(queries)
     while axes and start < len(queries):
@@ -70,7 +76,7 @@ def sums(
                 break
             images = further
         else:
-            _add(images, plain, log_sum, mean, solve)
+            _add(images, plain, log_sum, mean)
             start += step
 
     # Along a flat axis a term is 1, where the kernel's mass is spread evenly over the box.
@@ -78,7 +84,7 @@ def sums(
     if reduction.moment == "energy":
         mean += int(is_flat.sum()) / 2
     log_sum.masked_fill_(box.outside(problem.queries).any(1), -math.inf)
-    return Sums(log_sum, problem.finished(log_sum, mean), schedule=direct.schedule)
+    return Sums(log_sum, problem.finished(log_sum, mean))
 
 
 def _squared_reach(problem: Problem, log_sum: Tensor, margin: float) -> Tensor:
@@ -137,9 +143,7 @@ def _along(axis: int, images: _Images, box: Box, problem: Problem, margin: float
     return _Images(query[kept], points[kept], signs[kept], room[kept])
 
 
-def _add(
-    images: _Images, plain: Problem, log_sum: Tensor, mean: Tensor, solve: Callable[[Problem], Sums]
-) -> None:
+def _add(images: _Images, plain: Problem, log_sum: Tensor, mean: Tensor) -> None:
     """Put the sums over all of their images in place of some queries' direct ones."""
     logs, means = log_sum[images.query], mean[images.query]
     is_new = (images.signs < 0).any(1) | (images.points != plain.queries[images.query]).any(1)

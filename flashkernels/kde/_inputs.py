@@ -1,15 +1,15 @@
 """Checks and conversions of the arguments that all KDE functions share."""
 
 import math
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.near_tiles import KeptOrder
-from flashkernels._pairs.sums.problem import Precision, Problem, Sums, Tuning, Weights
-from flashkernels._pairs.sums.solve import BY_RULE, solve
+from flashkernels._pairs.sums.problem import Method, Precision, Problem, Sums, Weights
+from flashkernels._pairs.sums.run import solve
+from flashkernels._pairs.sums.samples import Prepared
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.callers import warn_caller
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
@@ -19,15 +19,12 @@ from flashkernels._runtime.options import require_choice
 from flashkernels.kde import _centres, _images
 from flashkernels.kde._spaces import OPEN_PLANE, Box, Space, SpaceOptions, Sphere
 
-Method = Literal["auto", "all_pairs"]
-
 TRANSPOSE = "rows are samples, so transpose data that is laid out as SciPy's, (d, n)"
 # Data with no more rows than the first, and no fewer columns than the second, is likely transposed.
 _FEW_AXES, _MANY_SAMPLES = 5, 50
 SUBTRACT = "first subtract a value near them, such as their median, as an integer"
 
-_PRECISIONS = get_args(Precision)
-_TUNINGS = {"auto": BY_RULE, "all_pairs": Tuning(schedule="all_pairs")}
+_PRECISIONS, _METHODS = get_args(Precision), get_args(Method)
 
 
 class Inputs(NamedTuple):
@@ -41,18 +38,18 @@ class Inputs(NamedTuple):
     home: torch.device  # of the result
     flat: bool  # whether the queries came as (m,)
     shift: _centres.Shift | None
-    tuning: Tuning
-    kept: KeptOrder | None
+    method: Method
+    prepared: Prepared | None
     space: Space | None = None  # or else the open plane
 
     def solve(self, problem: Problem) -> Sums:
         self.require_resolved(problem.bandwidth)
+        problem = Problem(*problem[:7], self.precision, self.method, self.prepared)
         if self.space is None:
-            return solve(problem, self.precision, self.tuning, self.kept)
+            return solve(problem)
         if isinstance(self.space, Sphere):
-            return solve(_on_sphere(problem), "float64", self.tuning, self.kept)
-        plain = self._replace(space=None, kept=self.kept or KeptOrder())
-        return _images.sums(problem, self.space, self.precision, plain.solve)
+            return solve(_on_sphere(problem))
+        return _images.sums(problem, self.space)
 
     def require_resolved(self, widths: tuple[float, ...]) -> None:
         if self.shift is not None:
@@ -84,11 +81,12 @@ def read(
     weights: Array | None,
     precision: Precision | None,
     device: Device | None,
-    tuning: Tuning = BY_RULE,
-    kept: KeptOrder | None = None,
+    method: Method = "auto",
+    prepared: Prepared | None = None,
     where: SpaceOptions = OPEN_PLANE,
 ) -> Inputs:
     """Check the arguments. Pass `data` as `queries` too where the samples are the queries."""
+    require_choice("method", method, _METHODS)
     home = home_device(device, data=data, queries=queries)
     samples = real_tensor("data", data)
     points = samples if queries is data else real_tensor("queries", queries)
@@ -122,13 +120,7 @@ def read(
         if isinstance(space, Sphere):
             space.require_inside("queries", q)
     w = _weights(weights, x)
-    return Inputs(x, q, w, precision, dtype, home, flat, shift, tuning, kept, space)
-
-
-def tuning_of(method: str, given: Tuning | None = None) -> Tuning:
-    """That of a user's `method`, unless a study has given one."""
-    require_choice("method", method, _TUNINGS)
-    return given or _TUNINGS[method]
+    return Inputs(x, q, w, precision, dtype, home, flat, shift, method, prepared, space)
 
 
 def require_same_columns(
@@ -183,7 +175,9 @@ def _on_sphere(problem: Problem) -> Problem:
     data = Sphere.unit_vectors(problem.data)
     queries = data if problem.queries is problem.data else Sphere.unit_vectors(problem.queries)
     reduction, widths = problem.reduction._replace(on_sphere=True), problem.bandwidth[:1] * 3
-    return problem._replace(data=data, queries=queries, bandwidth=widths, reduction=reduction)
+    return problem._replace(
+        data=data, queries=queries, bandwidth=widths, reduction=reduction, precision="float64"
+    )
 
 
 def _working(dtype: torch.dtype) -> torch.dtype:

@@ -18,9 +18,6 @@ _ABOUT_OWN_TERM = Reduction(moment="offset", includes_own_term=True)
 _ROUNDING = 3e-5
 # Lengths between this and its inverse, and their ratios to a bandwidth, are well within float32.
 _ORDINARY = 1e30
-# A GPU sums this many pairs in half a millisecond, and by no other schedule. Only that one measures
-# the extent, without which a first try in float32 would always be done again.
-_SMALL_PAIRS, _SMALL_AXES = 1 << 30, 16
 
 
 def score(inputs: Inputs, frame: Frame) -> Tensor:
@@ -41,17 +38,17 @@ def debias(inputs: Inputs, frame: Frame, pilot: Frame) -> Tensor:
     if inputs.space is not None:
         frame.require_fits(inputs.space)
     if frame.shear is None and pilot.shear is None:
-        (step, gain), x = _step(frame.widths, pilot.widths), inputs.data
-        # A small call on a GPU first tries the inputs' own type, which spares it a launch.
-        work = x.shape[0] ** 2 * max(x.shape[1] / _SMALL_AXES, 1)
-        is_small = x.is_cuda and inputs.space is None and frame is pilot and work <= _SMALL_PAIRS
-        for dtype in dict.fromkeys([inputs.dtype] * is_small + [torch.float64]):
-            sums = inputs.solve(_move(x, pilot, inputs, MovedSample(dtype, step), gain))
-            moved, largest_rounding = sums.value, (sums.centre + sums.farthest) * 2**-24
-            # What the packing measured usually settles it, and a GPU need not be waited for.
-            is_settled = inputs.dtype == torch.float64 or largest_rounding <= _ROUNDING
-            if frame is pilot and is_settled and _is_ordinary(sums, frame):
-                return moved if dtype == inputs.dtype else moved.to(inputs.dtype)
+        step, gain = _step(frame.widths, pilot.widths)
+        sums = inputs.solve(
+            _move(inputs.data, pilot, inputs, MovedSample(torch.float64, step), gain)
+        )
+        # What the packing measured usually settles it, and spares a GPU a further wait.
+        moved, is_held = (
+            sums.value,
+            inputs.dtype == torch.float64 or sums.extent * 2**-24 <= _ROUNDING,
+        )
+        if frame is pilot and is_held and _is_ordinary(sums, frame):
+            return moved.to(inputs.dtype)
     else:
         moved = _sheared_debias(inputs, frame, pilot)
     return finished(inputs, frame, moved)
@@ -107,8 +104,8 @@ def _step(h: tuple[float, ...], pilot: tuple[float, ...]) -> tuple[tuple[float, 
 
 
 def _is_ordinary(sums: Sums, frame: Frame) -> bool:
-    """Whether the input's extent shows that nothing overflowed. Only all pairs measure it."""
-    largest = (sums.farthest + 1) * max(1 / min(frame.widths), *frame.widths)
+    """Whether the input's extent shows that nothing overflowed."""
+    largest = (2 * sums.extent + 1) * max(1 / min(frame.widths), *frame.widths)
     return not math.isnan(largest) and largest < _ORDINARY
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, ParamSpec, TypeVar, cast
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import Precision
+from flashkernels._pairs.sums.problem import Method, Precision
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, float64_device, home_device
@@ -23,7 +23,7 @@ from flashkernels.kde import _centres, _gradients, _rules
 from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of, require_unambiguous
 from flashkernels.kde._density import Estimate, problem_of, require_held, signed_log
 from flashkernels.kde._gradients import Needs, Saved
-from flashkernels.kde._inputs import SUBTRACT, Inputs, checked_weights, read, tuning_of, types_of
+from flashkernels.kde._inputs import SUBTRACT, Inputs, checked_weights, read, types_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -146,7 +146,7 @@ def _read(
     precision: str,
     method: str,
 ) -> tuple[Inputs, Frame]:
-    inputs = read(data, queries, weights, cast(Precision, precision), None, tuning_of(method))
+    inputs = read(data, queries, weights, cast(Precision, precision), None, cast(Method, method))
     return inputs, frame_of("bandwidth", bandwidth, inputs.data)
 
 
@@ -178,7 +178,7 @@ def _fake_select(data: Tensor, weights: Tensor | None, rule: str, *_: Any) -> Te
 
 @_operator(_fake_select)
 def _select(data: Tensor, weights: Tensor | None, rule: str, kernel: str, method: str) -> Tensor:
-    inputs = read(data, data, weights, None, None, tuning_of(method))
+    inputs = read(data, data, weights, None, None, cast(Method, method))
     chosen = _rules.select("bandwidth", rule, inputs, cast(Kernel, kernel))
     return torch.as_tensor(chosen, dtype=_WIDE, device="cpu").contiguous()
 
@@ -201,7 +201,7 @@ def _signed_log(
 
 def _fake_forward(data: Tensor, queries: Tensor, bandwidth: Tensor, *rest: Any) -> list[Tensor]:
     columns = {"none": 0, "energy": 1, "offset": _width(data)}[Needs(*rest[-1]).moment(bandwidth)]
-    shapes, types = [(), (), (columns,), (), ()], [_WIDE, _WIDE, _WIDE, torch.float32, torch.int8]
+    shapes, types = [(), (), (columns,), ()], [_WIDE, _WIDE, _WIDE, torch.float32]
     fields = zip(shapes, types, strict=True)
     return [queries.new_empty((queries.shape[0], *shape), dtype=dtype) for shape, dtype in fields]
 
@@ -238,7 +238,12 @@ def _backward(
     problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
     incoming, *kept = (x.to(inputs.data.device) for x in (g, *saved))
     dx, dq, dh, dw = _gradients.backward(
-        problem, inputs.precision, wanted, frame, bandwidth.ndim, Saved(*kept), incoming
+        problem._replace(precision=inputs.precision, method=inputs.method),
+        wanted,
+        frame,
+        bandwidth.ndim,
+        Saved(*kept),
+        incoming,
     )
     if wanted.bandwidth and bandwidth.numel() < dh.numel():
         dh = dh.sum()

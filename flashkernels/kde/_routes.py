@@ -6,8 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.near_tiles import KeptOrder
-from flashkernels._pairs.sums.problem import Precision, Tuning
+from flashkernels._pairs.sums.problem import Method, Precision
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._pairs.sums.shapes import log_height
 from flashkernels._runtime.arrays import Array, real_tensor
@@ -17,14 +16,14 @@ from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde import _batches, _density, _ops, _rules, _shards
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._density import Estimate
-from flashkernels.kde._inputs import Method, read, require_same_columns, tuning_of, types_of
+from flashkernels.kde._inputs import read, require_same_columns, types_of
 from flashkernels.kde._spaces import SpaceOptions
 
 Found = tuple[Tensor, Tensor | None, torch.device, torch.dtype]
 
 
 class Call(NamedTuple):
-    """The arguments of a density. The last three change no contract."""
+    """The arguments of a density."""
 
     data: Array
     queries: Array
@@ -35,8 +34,6 @@ class Call(NamedTuple):
     estimate: Estimate
     where: SpaceOptions
     method: Method
-    tuning: Tuning | None
-    kept: KeptOrder | None = None
 
 
 @keeps_subnormals
@@ -62,24 +59,23 @@ def _untraced(route: Callable[..., Found]) -> Callable[..., Found]:
 
 
 def _on_this_rank(call: Call, wide: bool) -> Found:
-    data, queries, bandwidth, weights, precision, device, estimate, where, method, *_ = call
+    data, queries, bandwidth, weights, precision, device, estimate, where, method = call
     estimate.check()
     require_same_columns(data, queries, where, bandwidth=bandwidth)
-    tuning = tuning_of(method, call.tuning)
     if _batches.is_batch(data) and not estimate.leave_one_out:
         return _untraced(_as_a_batch)(call, wide)
     if where.named:
-        return _untraced(_in_a_space)(call, tuning, wide)
+        return _untraced(_in_a_space)(call, wide)
     if _ops.is_recorded(data, queries, bandwidth, weights):
         return _ops.recorded_signed_log(
             data, queries, bandwidth, weights, precision, device, method, estimate
         )
-    return _plainly(call, tuning, wide)
+    return _plainly(call, wide)
 
 
-def _plainly(call: Call, tuning: Tuning, wide: bool) -> Found:
+def _plainly(call: Call, wide: bool) -> Found:
     data, queries, bandwidth, weights, precision, device, estimate, where, *_ = call
-    inputs = read(data, queries, weights, precision, device, tuning, call.kept, where)
+    inputs = read(data, queries, weights, precision, device, call.method, None, where)
     frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
     size, sign = _density.signed_log(
         inputs, frame, estimate, torch.float64 if wide else inputs.dtype
@@ -87,10 +83,10 @@ def _plainly(call: Call, tuning: Tuning, wide: bool) -> Found:
     return size, sign, inputs.home, inputs.dtype
 
 
-def _in_a_space(call: Call, tuning: Tuning, wide: bool) -> Found:
+def _in_a_space(call: Call, wide: bool) -> Found:
     if _ops.is_recorded(call.data, call.queries, call.bandwidth, call.weights):
         raise NotImplementedError(f"there are no gradients with {call.where.named}: {_ops.REMEDY}")
-    return _plainly(call, tuning, wide)
+    return _plainly(call, wide)
 
 
 def _as_a_batch(call: Call, wide: bool) -> Found:

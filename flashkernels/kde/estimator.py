@@ -6,7 +6,7 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
-from flashkernels._pairs.sums.problem import Precision
+from flashkernels._pairs.sums.problem import Method, Precision
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
@@ -15,7 +15,7 @@ from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde import _offsets
 from flashkernels.kde._bandwidth import Bandwidth, frame_of
 from flashkernels.kde._estimator_base import Estimator, Floats
-from flashkernels.kde._inputs import Inputs, Method
+from flashkernels.kde._inputs import Inputs
 from flashkernels.kde._spaces import Bounds, Box, Metric, PerAxis
 from flashkernels.kde.functional import log_density
 

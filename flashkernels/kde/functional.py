@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums import cumulative
-from flashkernels._pairs.sums.near_tiles import KeptOrder
-from flashkernels._pairs.sums.problem import Precision, Tuning
+from flashkernels._pairs.sums.problem import Method, Precision
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, require_finite
@@ -20,7 +19,7 @@ from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde import _offsets, _ops, _rules, _shards
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._density import Estimate, log_share_of_others
-from flashkernels.kde._inputs import Inputs, Method, read, require_same_columns, tuning_of
+from flashkernels.kde._inputs import Inputs, read, require_same_columns
 from flashkernels.kde._routes import Call, signed_log
 from flashkernels.kde._spaces import Bounds, Metric, PerAxis, SpaceOptions
 
@@ -53,8 +52,6 @@ def log_density(
     device: Device | None = ...,
     method: Method = ...,
     progress: bool = ...,
-    _tuning: Tuning | None = ...,
-    _kept: KeptOrder | None = ...,
 ) -> Tensor: ...
 @overload
 def log_density(
@@ -74,8 +71,6 @@ def log_density(
     device: Device | None = ...,
     method: Method = ...,
     progress: bool = ...,
-    _tuning: Tuning | None = ...,
-    _kept: KeptOrder | None = ...,
 ) -> tuple[Tensor, Tensor]: ...
 def log_density(
     data: Array,
@@ -94,8 +89,6 @@ def log_density(
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
-    _tuning: Tuning | None = None,
-    _kept: KeptOrder | None = None,
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The log of the kernel density estimate at each query, (m,).
 
@@ -136,19 +129,7 @@ def log_density(
     """
     estimate = Estimate(kernel, bool(laplace))
     where = SpaceOptions(bounds, period, metric)
-    call = Call(
-        data,
-        queries,
-        bandwidth,
-        weights,
-        precision,
-        device,
-        estimate,
-        where,
-        method,
-        _tuning,
-        _kept,
-    )
+    call = Call(data, queries, bandwidth, weights, precision, device, estimate, where, method)
     size, sign, _, _ = signed_log(call, group, progress, wide=False)
     if return_sign:
         return size, torch.ones_like(size) if sign is None else sign
@@ -171,7 +152,6 @@ def density(
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
-    _tuning: Tuning | None = None,
     _dtype: torch.dtype = torch.float64,
 ) -> Tensor:
     """The density at each query, (m,), in float64. With `laplace` it can be negative.
@@ -181,9 +161,7 @@ def density(
     """
     estimate = Estimate(kernel, bool(laplace), held_in=_dtype)
     where = SpaceOptions(bounds, period, metric)
-    call = Call(
-        data, queries, bandwidth, weights, precision, device, estimate, where, method, _tuning
-    )
+    call = Call(data, queries, bandwidth, weights, precision, device, estimate, where, method)
     size, sign, home, _ = signed_log(call, group, progress, wide=True)
     return delivered((size.exp() if sign is None else size.exp() * sign).to(_dtype), home)
 
@@ -201,8 +179,6 @@ def leave_one_out(
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
-    _tuning: Tuning | None = None,
-    _kept: KeptOrder | None = None,
 ) -> Tensor:
     """The log-density at each sample of the estimate from all the other samples, (n,).
 
@@ -211,9 +187,7 @@ def leave_one_out(
     """
     estimate = Estimate(kernel, leave_one_out=True)
     where = SpaceOptions(bounds, period, metric)
-    call = Call(
-        data, data, bandwidth, weights, precision, device, estimate, where, method, _tuning, _kept
-    )
+    call = Call(data, data, bandwidth, weights, precision, device, estimate, where, method)
     size, _, home, dtype = signed_log(call, None, progress, wide=True)
     if weights is None:
         log_share = (-1 / size.new_full((), size.shape[0])).log1p()
@@ -235,16 +209,15 @@ def score(
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
-    _tuning: Tuning | None = None,
 ) -> Tensor:
     """The gradient of the log-density at each query, in the shape of `queries`.
 
     The arguments are those of `log_density`. The error of h times the score is at most the
     precision's tolerance times 1 + h |score|.
     """
-    tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period)
+    where = SpaceOptions(bounds, period)
     require_same_columns(data, queries, where, bandwidth=bandwidth)
-    inputs = read(data, queries, weights, precision, device, tuning, where=where)
+    inputs = read(data, queries, weights, precision, device, method, where=where)
     with bar(progress):
         return inputs.deliver(_offsets.score(inputs, _rules.resolve(inputs, bandwidth)))
 
@@ -263,7 +236,6 @@ def debias(
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
-    _tuning: Tuning | None = None,
 ) -> Tensor:
     """The samples moved by h^2 / 2 times their score, in the shape of `data`.
 
@@ -279,9 +251,9 @@ def debias(
     bandwidths = {"bandwidth": bandwidth, "score_bandwidth": score_bandwidth}
 
     def inputs_of(samples: Array, queries: Array, w: Array | None) -> Inputs:
-        tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period)
+        where = SpaceOptions(bounds, period)
         require_same_columns(data, None, where, **bandwidths)
-        return read(samples, queries, w, precision, device, tuning, where=where)
+        return read(samples, queries, w, precision, device, method, where=where)
 
     def start() -> tuple[_shards.Shard, torch.device]:
         return _shards.Shard.of(data, weights, **bandwidths), home_device(device, data=data)
@@ -392,6 +364,6 @@ def select_bandwidth(
     Estimate(kernel).check()
     where = SpaceOptions(bounds, period, metric)
     require_same_columns(data, None, where)
-    inputs = read(data, data, weights, None, device, tuning_of(method), where=where)
+    inputs = read(data, data, weights, None, device, method, where=where)
     with bar(progress):
         return _rules.select("rule", rule, inputs, kernel, sample_size)

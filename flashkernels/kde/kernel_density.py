@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from sklearn.utils.validation import check_is_fitted
 
-from flashkernels._pairs.sums.problem import Precision
+from flashkernels._pairs.sums.problem import Method, Precision
 from flashkernels._pairs.sums.shapes import KERNELS, Kernel
 from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
@@ -15,7 +15,6 @@ from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth import Bandwidth
 from flashkernels.kde._estimator_base import Estimator, Floats
-from flashkernels.kde._inputs import Method
 from flashkernels.kde._spaces import Bounds, PerAxis, SpaceOptions
 from flashkernels.kde.functional import leave_one_out, log_density
 

@@ -5,13 +5,13 @@ from __future__ import annotations  # so that help() shows the types by their sh
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import Mean, Precision, Problem, Reduction, Tuning
+from flashkernels._pairs.sums.problem import Mean, Method, Precision, Problem, Reduction
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, delivered
 from flashkernels.kde import _ops, _rules
 from flashkernels.kde._bandwidth import Bandwidth, Frame
-from flashkernels.kde._inputs import Inputs, Method, read, require_same_columns, tuning_of
+from flashkernels.kde._inputs import Inputs, read, require_same_columns
 from flashkernels.kde._spaces import Bounds, Metric, PerAxis, SpaceOptions
 
 __all__ = ["regress"]
@@ -32,7 +32,6 @@ def regress(
     device: Device | None = None,
     method: Method = "auto",
     progress: bool = False,
-    _tuning: Tuning | None = None,
 ) -> Tensor:
     """Nadaraya-Watson regression: at each query, sum w exp(-u) y / sum w exp(-u).
 
@@ -41,9 +40,9 @@ def regress(
     column of the values. The other arguments are those of `log_density`. A rule looks at `data`
     alone, and so chooses a width for their density and not for the values.
     """
-    tuning, where = tuning_of(method, _tuning), SpaceOptions(bounds, period, metric)
+    where = SpaceOptions(bounds, period, metric)
     require_same_columns(data, queries, where, bandwidth=bandwidth)
-    inputs = read(data, queries, weights, precision, device, tuning, where=where)
+    inputs = read(data, queries, weights, precision, device, method, where=where)
     with bar(progress):
         return _means(inputs, _rules.resolve(inputs, bandwidth), values)
 

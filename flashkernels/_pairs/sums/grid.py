@@ -13,7 +13,7 @@ one for each unit of weight. A query is kept if its sum is large enough to hide 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +21,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._pairs.sums.bounds import ABSOLUTE, SHARE, SHIFT
+from flashkernels._pairs.sums.certify import ABSOLUTE, SHARE, SHIFT
 from flashkernels._pairs.sums.problem import Problem
-from flashkernels._pairs.sums.tiers import Costs
+from flashkernels._pairs.sums.profiles import Profile
 
 MOST_DIMENSIONS = 3
 STEP, WINDOW = 0.6, 18
@@ -37,7 +37,7 @@ QUANTUM = 2.0**-62
 _ARITHMETIC = 8e-6  # the relative error of float32 windows and sums
 _REACH = 6.5  # bounds a kept query's mean distance to its samples, given the floors below
 _CANCELLATION = 16  # the most by which taking off a query's own term may shrink its sum
-_PROBES, _CROWDS = 512, 64  # random queries, and those that are tried as the middle of a crowd
+_CROWDS = 64  # the queries that are tried as the middle of a crowd
 
 
 class Grid(NamedTuple):
@@ -54,37 +54,44 @@ Convolve = Callable[[Problem, Grid], Tensor]
 
 def applies(problem: Problem) -> bool:
     is_plain = problem.reduction.kernel == "gaussian" and problem.purpose.use in ("result", "move")
-    is_plain = is_plain and problem.reduction.values is None
+    is_plain = is_plain and problem.reduction.values is None and problem.precision != "float64"
     return is_plain and len(problem.bandwidth) <= MOST_DIMENSIONS and _budget(problem) > 0
 
 
-def cost(problem: Problem, costs: Costs, nodes: int) -> float:
+def cost(problem: Problem, profile: Profile, nodes: int) -> float:
     (n, d), m = problem.data.shape, problem.queries.shape[0]
-    per_point = d * costs.grid_axis + WINDOW**d * costs.grid_term
-    return costs.grid + (n + m) * per_point + nodes * costs.grid_node
+    per_point = d * profile.grid_axis + WINDOW**d * profile.grid_term
+    return profile.grid + (n + m) * per_point + nodes * profile.grid_node
 
 
-def place(problem: Problem) -> tuple[Grid, float]:
-    """A grid of bounded size around the queries' largest crowd, and the share that it may serve."""
-    queries, scale = problem.queries, 1 / (STEP * np.array(problem.bandwidth))
-    # At random, because a stride could pick one column of a mesh.
-    rows = np.random.default_rng(0).integers(len(queries), size=_PROBES)
-    probes = crowd = queries[torch.from_numpy(rows)].cpu().double().numpy()
-    with np.errstate(over="ignore", invalid="ignore"):
-        sides = _sides(probes, scale)
-        if sides.prod() > MOST_NODES:
-            room = float(MOST_NODES)
-            for left, axis in zip(range(len(sides), 0, -1), sides.argsort(), strict=True):
-                sides[axis] = math.floor(min(sides[axis], room ** (1 / left)))
-                room /= sides[axis]
-            apart = np.abs(probes.T[:, :_CROWDS, None] - probes.T[:, None])
-            near = (apart < (sides / 4 / scale)[:, None, None]).all(0)
-            crowd = probes[near[near.sum(1).argmax()]]
-            sides = np.minimum(sides, _sides(crowd, scale))
-        centre = crowd.max(0) / 2 + crowd.min(0) / 2
-        share = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1).mean()
-    frame = torch.from_numpy(np.stack([centre, scale]))
-    return Grid(frame.to(queries.device), tuple(map(int, sides))), float(share)
+def placements(problem: Problem, probes: NDArray[np.float64]) -> Iterator[tuple[Grid, float]]:
+    """Grids of bounded size around the crowds of these queries, with the share that each serves."""
+    scale, count = 1 / (STEP * np.array(problem.bandwidth)), len(probes)
+    while len(probes):
+        with np.errstate(over="ignore", invalid="ignore"):
+            centre, sides = _largest_crowd(probes, scale)
+            is_served = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1)
+        frame = torch.from_numpy(np.stack([centre, scale]))
+        frame = frame.to(problem.data.device, non_blocking=True)
+        yield Grid(frame, tuple(map(int, sides))), int(is_served.sum()) / count
+        probes = probes[~is_served] if is_served.any() else probes[:0]
+
+
+def _largest_crowd(
+    probes: NDArray[np.float64], scale: NDArray[np.float64]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Its middle, and the sides of a grid for it."""
+    crowd, sides = probes, _sides(probes, scale)
+    if sides.prod() > MOST_NODES:
+        room = float(MOST_NODES)
+        for left, axis in zip(range(len(sides), 0, -1), sides.argsort(), strict=True):
+            sides[axis] = math.floor(min(sides[axis], room ** (1 / left)))
+            room /= sides[axis]
+        apart = np.abs(probes.T[:, :_CROWDS, None] - probes.T[:, None])
+        near = (apart < (sides / 4 / scale)[:, None, None]).all(0)
+        crowd = probes[near[near.sum(1).argmax()]]
+        sides = np.minimum(sides, _sides(crowd, scale))
+    return crowd.max(0) / 2 + crowd.min(0) / 2, sides
 
 
 def _sides(probes: NDArray[np.float64], scale: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -93,7 +100,7 @@ def _sides(probes: NDArray[np.float64], scale: NDArray[np.float64]) -> NDArray[n
 
 
 def run(problem: Problem, grid: Grid, convolve: Convolve) -> tuple[Tensor, Tensor, Tensor]:
-    """The log-sums, the means, and which to keep. A query outside the grid has NaN."""
+    """The log-sums, the means, and which to keep."""
     d, found = len(problem.bandwidth), convolve(problem, grid)
     total, left_out = found[:, 0].double(), problem.reduction.left_out
     mean = found[:, 1:] / total[:, None]

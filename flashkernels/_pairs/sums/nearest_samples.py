@@ -2,7 +2,7 @@
 
 The shortlist search finds each query's k nearest samples, with their distances in float64, for the
 cost of one 16-bit product. No other sample is nearer than the k-th. A query is kept if the whole
-weight at that distance would be within `bounds.skipped_share` of its sum.
+weight at that distance would be within `certify.skipped_share` of its sum.
 """
 
 import math
@@ -13,12 +13,12 @@ from torch import Tensor
 
 from flashkernels._pairs.search import metrics
 from flashkernels._pairs.search.shortlist import Shortlist
-from flashkernels._pairs.sums import progress
+from flashkernels._pairs.sums import certify, progress
 from flashkernels._pairs.sums.problem import Problem, per_axis
+from flashkernels._pairs.sums.samples import recall
 from flashkernels._pairs.sums.shapes import COMPACT, LN2
 
-FEWEST_AXES = 96  # with fewer, a sweep of all pairs costs little more than the search
-
+_FEWEST_AXES = 96  # with fewer, a sweep of all pairs costs little more than the search
 _MOST_TERMS, _SHARE_OF_SAMPLES = 1024, 1 / 32  # more would cost as much as all pairs
 _TRIAL_QUERIES = 32
 _CHUNK_BYTES = 256 << 20
@@ -33,24 +33,34 @@ def applies(problem: Problem) -> bool:
     return is_round and is_plain and problem.reduction.values is None
 
 
-def sums(problem: Problem, share: float, is_forced: bool) -> tuple[Tensor, Tensor, Tensor] | None:
-    """The log-sums, the means and which to keep, or None if too many terms matter."""
-    n, m = len(problem.data), len(problem.queries)
+def is_worth_a_try(problem: Problem) -> bool:
+    return len(problem.bandwidth) >= _FEWEST_AXES and applies(problem)
+
+
+def sums(problem: Problem, is_forced: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The log-sums, the means and which to keep. It gives up early if too many terms matter."""
+    n, m, share = len(problem.data), len(problem.queries), certify.skipped_share(problem)
     most = min(n if is_forced else math.ceil(n * _SHARE_OF_SAMPLES), _MOST_TERMS)
     try:
-        index = Shortlist(metrics.EUCLIDEAN, problem.data.device).extended(problem.data)
+        empty = Shortlist(metrics.EUCLIDEAN, problem.data.device)
+        index = recall(problem.prepared, "index", (), lambda: empty.extended(problem.data))
         rows = torch.arange(m, device=problem.data.device)
         trial = problem.only(rows[:: m // _TRIAL_QUERIES + 1])
         needed = (~_terms(trial, *_nearest(trial, index, most), share)[2]).sum(1) + 1
         if (needed > most).double().mean() > 0.25 and not is_forced:
-            return None
+            return _nothing(problem)
         k = min(2 * int(needed.masked_fill(needed > most, 0).max()) + 8, most)
         log_sum, mean, kept = _summed(problem, index, k, share)
         if k < most and len(rows := rows[~kept]):
             log_sum[rows], mean[rows], kept[rows] = _summed(problem.only(rows), index, most, share)
     except metrics.OutOfRange:
-        return None
+        return _nothing(problem)
     return log_sum, mean, kept
+
+
+def _nothing(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
+    mean = problem.data.new_zeros(len(problem.queries), problem.columns, dtype=torch.float64)
+    return mean.sum(1), mean, mean.any(1)
 
 
 def _nearest(problem: Problem, index: Shortlist, k: int) -> tuple[Tensor, Tensor]:

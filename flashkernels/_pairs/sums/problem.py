@@ -2,11 +2,14 @@
 
 import math
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._pairs.sums.samples import Prepared, recall
 from flashkernels._pairs.sums.shapes import (
     EXPONENTIAL_UNIT,
     LN2,
@@ -15,17 +18,18 @@ from flashkernels._pairs.sums.shapes import (
     log_area,
     log_height,
 )
+from flashkernels._pairs.tree.boxes import Reach, Tree
 from flashkernels._runtime.arrays import require_finite
 
 Precision = Literal["float64", "float32", "fast"]
-Schedule = Literal["all_pairs", "near_tiles", "nearest_samples", "grid", "own_problem"]
+Method = Literal["auto", "all_pairs"]
 
 # The mean, over a query's terms w exp(-u), to find beside their sum: of nothing, of u (for the
 # Laplace correction), of (sample - query) / h (for the score), or of the samples' values.
 Moment = Literal["none", "energy", "offset", "values"]
 
 # The centre is the mean of this many evenly spaced samples, less those that lie more than
-# CENTRE_TRIM mean deviations out. It affects speed alone: queries far from it take slower tiers.
+# CENTRE_TRIM mean deviations out. It affects speed alone: queries far from it take slower stages.
 CENTRE_ROWS = 128
 CENTRE_TRIM = 3.0
 
@@ -79,10 +83,11 @@ Finish = LogDensity | Mean | MovedSample
 class Purpose(NamedTuple):
     """What the sums are for, which decides how accurate they must be.
 
-    A "pull" is a gradient's backward sum, in which the samples and the queries have changed places.
+    In a gradient's "backward" sum, the samples and the queries have changed places. A "floor" is a
+    lower bound for the tree, which nobody checks and the host does not wait for.
     """
 
-    use: Literal["result", "move", "gradient", "second moment", "pull"] = "result"
+    use: Literal["result", "move", "gradient", "second moment", "backward", "floor"] = "result"
     gain: float = 1.0  # by which an offset's error grows on its way into a move or a second moment
 
 
@@ -96,10 +101,22 @@ class Problem(NamedTuple):
     reduction: Reduction
     finish: Finish
     purpose: Purpose = Purpose()
+    precision: Precision = "float32"
+    method: Method = "auto"
+    prepared: Prepared | None = None  # if later calls will have the same data and weights
+    # A batch has several problems of one size, one after the other. Each query sees its own alone.
+    members: int = 1
 
     @property
     def pairs(self) -> int:
-        return self.data.shape[0] * self.queries.shape[0]
+        return self.data.shape[0] * self.queries.shape[0] // self.members
+
+    @property
+    def peaks_at_own_term(self) -> bool:
+        """Whether each query is a sample, whose term of exactly 1 is its largest."""
+        reduction = self.reduction
+        is_plain = self.weights.log2 is None and reduction.left_out is None
+        return reduction.includes_own_term or (self.queries is self.data and is_plain)
 
     @property
     def columns(self) -> int:
@@ -116,7 +133,7 @@ class Problem(NamedTuple):
 
     @property
     def unit(self) -> float:
-        """The bandwidths in a unit of `Sums.radius` and `Rounding.clip`."""
+        """The bandwidths in a unit of a radius and of `Rounding.clip`."""
         return EXPONENTIAL_UNIT if self.reduction.kernel == "exponential" else 1.0
 
     @property
@@ -150,17 +167,15 @@ class Problem(NamedTuple):
             reduction = reduction._replace(left_out=places[reduction.left_out])
         if reduction.values is not None:
             reduction = reduction._replace(values=reduction.values.index_select(0, rows))
-        weights = self.weights.only(rows)
-        return self._replace(
-            data=self.data.index_select(0, rows), weights=weights, reduction=reduction
-        )
+        data, weights = self.data.index_select(0, rows), self.weights.only(rows)
+        return self._replace(data=data, weights=weights, reduction=reduction, prepared=None)
 
     def unfinished(self) -> "Problem":
         """The same with the value that `finished` takes."""
         return self._replace(finish=(Mean if self.columns else LogDensity)(torch.float64))
 
     def finished(self, log_sum: Tensor, mean: Tensor) -> Tensor:
-        """The caller's value, from float64 means in bandwidths. A GPU's merge can do this too."""
+        """The caller's value, from float64 means in bandwidths. A GPU's last kernel does the same."""
         finish = self.finish
         if isinstance(finish, LogDensity):
             return (log_sum - self.log_constant).to(finish.dtype)
@@ -168,21 +183,30 @@ class Problem(NamedTuple):
         return (value + self.queries if isinstance(finish, MovedSample) else value).to(finish.dtype)
 
     def require_finite(self) -> None:
-        require_finite("data", self.data)
+        recall(self.prepared, "finite", (), lambda: require_finite("data", self.data))
         if self.queries is not self.data:
             require_finite("queries", self.queries)
 
 
 class Sums(NamedTuple):
-    """An answer, with what decides whether to trust it. Not every schedule measures that."""
+    """An answer. A stage that cannot vouch for a query *leaves* it, with a log-sum of NaN."""
 
     log_sum: Tensor  # (m,), float64
     value: Tensor  # (m, columns), or (m,) if there is no moment
-    radius: Tensor | None = None  # (m,): each query's distance from the centre
-    farthest: float = math.nan  # the largest such distance among queries and samples
-    centre: float = math.nan  # its distance from the origin
-    tier: Tensor | None = None  # (m,): for all pairs, each query's, unless all took the first
-    schedule: Schedule = "all_pairs"
+    leaves_none: bool = True  # if false, the log-sums say which
+    # No point is more bandwidths than this from the origin. Not every schedule measures it.
+    extent: float = math.inf
+    radius: Tensor | None = None  # (m,), for a second moment: the bandwidths from the centre
+
+
+class Visits(NamedTuple):
+    """The near tiles of a problem, for a back end to find and to sweep."""
+
+    samples: Tree
+    queries: Tree
+    floors: Tensor  # for each sorted query: the log of a term that it can lose from every sample
+    reach: Reach
+    skipped: float  # the share of each sum that this may leave out
 
 
 class Tiles(NamedTuple):
@@ -195,15 +219,18 @@ class Tiles(NamedTuple):
     chunk: int | None = None  # the samples that one program sweeps, if not chosen by rule
 
 
-class Tuning(NamedTuple):
-    """Choices that are otherwise made by rule. The first two are for a GPU's sweep of all pairs."""
-
-    tiles: Tiles | None = None
-    tensor_cores: bool | None = None
-    schedule: Schedule | None = None  # one to take wherever it applies, and else all pairs
-
-
 @lru_cache(maxsize=64)
 def per_axis(values: tuple[float, ...], device: torch.device, factor: float, power: int) -> Tensor:
     """`factor * values ** power` on `device`. Cached: a copy to a GPU outlasts a small kernel."""
-    return torch.tensor([factor * v**power for v in values], dtype=torch.float64, device=device)
+    on_host = torch.tensor([factor * v**power for v in values], dtype=torch.float64, device="cpu")
+    return on_host.to(device, non_blocking=True)
+
+
+def centre_of(points: NDArray[Any]) -> NDArray[np.float64]:
+    """Of (..., rows, d). A GPU's packing kernel finds the same."""
+    rows = np.arange(CENTRE_ROWS) * points.shape[-2] // CENTRE_ROWS
+    probe = points[..., rows, :].astype(np.float64, copy=False)
+    with np.errstate(all="ignore"):
+        deviation = np.abs(probe - probe.mean(-2, keepdims=True))
+        kept = deviation <= CENTRE_TRIM * deviation.mean(-2, keepdims=True)
+        return np.where(kept, probe, 0).sum(-2) / kept.sum(-2)

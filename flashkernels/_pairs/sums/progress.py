@@ -1,21 +1,26 @@
-"""The count of the pairs that a call visits, for whoever watches it."""
+"""The pairs that a call visits, and its stages, for whoever watches it."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any
 
 
-class Watcher(Protocol):
+class Watcher:
     """A call may sweep several times, and announces each sweep as it comes to it."""
 
-    def expect(self, pairs: int) -> None: ...
+    def expect(self, pairs: int) -> None:
+        """That many more will be visited."""
 
     def advance(self, pairs: int) -> None:
         """Any thread may call this."""
 
+    def end_stage(self, stage: Any, queries: int, kept: int) -> None:
+        """A `plan.Stage` took that many queries, and kept some."""
+
 
 _WATCHER: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+current = _WATCHER.get
 
 
 def announce(pairs: int) -> Watcher | None:
@@ -46,7 +51,7 @@ def _shown_bar() -> Iterator[None]:
         yield
 
 
-class _Bar:
+class _Bar(Watcher):
     def __init__(self, shown: Any) -> None:
         self._shown = shown
 

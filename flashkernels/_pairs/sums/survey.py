@@ -1,4 +1,4 @@
-"""A look at a few points, to guess what each schedule would cost. No result rests on it."""
+"""A look at a few points, to guess what each stage would cost. No result rests on it."""
 
 import math
 from functools import cached_property, lru_cache
@@ -8,45 +8,77 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._pairs import tile_tree
-from flashkernels._pairs.sums.problem import Problem, per_axis
-from flashkernels._pairs.sums.shapes import COMPACT
-from flashkernels._pairs.tile_tree import Axes
-from flashkernels._runtime.devices import CPU
+from flashkernels._pairs.sums import certify
+from flashkernels._pairs.sums.bounds import LOCAL, Arithmetic
+from flashkernels._pairs.sums.grid import MOST_DIMENSIONS
+from flashkernels._pairs.sums.problem import Problem, centre_of, per_axis
+from flashkernels._pairs.sums.shapes import COMPACT, POINTED
+from flashkernels._pairs.tree.boxes import MOST_AXES, Axes, principal_axes, tree_end
+from flashkernels._runtime.devices import CPU, back_end
 
 _SAMPLES, _QUERIES = 256, 24
+_QUERIES_FOR_A_GRID = 512
 _BOXED = 64  # of those samples, whose tiles are tested
+_KEPT_LOCALLY = 0.95  # the share of queries that is expected of a local arithmetic
 
 Floats = NDArray[np.float64]
 
 
 class Survey:
-    """For sums that may skip this share of themselves, in tiles of this many points."""
+    """It copies a few random points to the host, in one wait."""
 
-    def __init__(self, problem: Problem, share: float, tile: int) -> None:
-        data, queries = problem.data, problem.queries
-        self._tiles, self._bandwidth = (len(data) / tile, len(queries) / tile), problem.bandwidth
-        self._probes = torch.cat([_probe(data, _SAMPLES, 0), _probe(queries, _QUERIES, 1)])
-        # On the points' own device, since a GPU's host may be busy with other work.
-        scale = per_axis(problem.bandwidth, data.device, 1.0, -1)
-        x, q = _in_range(self._probes * scale).split(_SAMPLES)
-        squares = torch.cdist(q, x, compute_mode="donot_use_mm_for_euclid_dist").cpu().numpy() ** 2
-        self._reach = _squared_reach(problem, squares, share)
+    def __init__(self, problem: Problem) -> None:
+        (n, d), m, tile = (
+            problem.data.shape,
+            len(problem.queries),
+            tree_end(problem.data.device).TILE,
+        )
+        count = _QUERIES_FOR_A_GRID if d <= MOST_DIMENSIONS else _QUERIES
+        probes = torch.cat([_probe(problem.data, _SAMPLES, 0), _probe(problem.queries, count, 1)])
+        on_host = probes.cpu().double().nan_to_num_()
+        self._problem, self._tiles = problem, (n / tile, m / tile)
+        self._on_host, self.queries = on_host[: _SAMPLES + _QUERIES], on_host[_SAMPLES:].numpy()
+
+        z = _in_range(self._on_host * per_axis(problem.bandwidth, CPU, 1.0, -1))
+        z -= torch.from_numpy(centre_of(z[:_SAMPLES].numpy()))
+        # Products stay in torch, since NumPy's threads would go on spinning during the sweep.
+        self._norms, products = torch.linalg.vecdot(z, z).numpy(), z[_SAMPLES:] @ z[:_SAMPLES].T
+        squares = self._norms[_SAMPLES:, None] + self._norms[:_SAMPLES] - 2 * products.numpy()
+        self._squares = np.maximum(squares, 0)
+        self._reach = _squared_reach(problem, self._squares)
         # The share of pairs whose terms matter. It cannot be measured below 1 / _SAMPLES.
-        self.terms = float((squares <= self._reach).mean())
+        self.terms = float((self._squares <= self._reach).mean())
 
     @cached_property
     def axes(self) -> Axes:
         """On which to sort, in bandwidths."""
-        scale = per_axis(self._bandwidth, CPU, 1.0, -1)
-        return tile_tree.principal_axes(self._on_host[:_SAMPLES], scale)
+        scale = per_axis(self._problem.bandwidth, CPU, 1.0, -1)
+        return principal_axes(self._on_host[:_SAMPLES], scale)
+
+    def likely_kept(self, arithmetic: Arithmetic) -> float:
+        """The share of the queries that this should keep."""
+        problem = self._problem
+        rounding = back_end("_pairs.sums", problem.data.device).rounding(problem, arithmetic)
+        if problem.reduction.kernel in POINTED and rounding.nearest:
+            return 0.0
+        if arithmetic in LOCAL:
+            return _KEPT_LOCALLY
+        radii, nearest = np.sqrt(self._norms) / problem.unit, self._squares.min(1)
+        log_sum = -nearest / 2
+        if len(problem.bandwidth) <= MOST_AXES:  # where most queries have neighbours
+            log_sum = np.ones_like(nearest)
+        elif problem.peaks_at_own_term:
+            log_sum = np.logaddexp(0, log_sum + math.log(len(problem.data) / _SAMPLES))
+        limits, spread = certify.limits_for(problem, rounding, 0), radii[self._squares.argmin(1)]
+        sums = radii[_SAMPLES:], log_sum, np.sqrt(nearest) / 2, radii.max(), spread
+        with np.errstate(all="ignore"):
+            return float(certify.is_kept(limits, *sums, certify.rule_for(problem)).mean())
 
     @cached_property
     def listed(self) -> float:
         """The share of all pairs that lie in near tiles."""
         centre, scale, basis = self.axes
         z = _in_range((self._on_host - centre) * scale)
-        # Products stay in torch, since NumPy's threads would go on spinning during the sweep.
         x, q = np.split((z if basis is None else z @ basis).numpy(), [_SAMPLES])
         widths = _tile_widths(x, self._tiles[0]) + _tile_widths(q, self._tiles[1])
         gaps = np.maximum(np.abs(q[:, None] - x[:_BOXED]) - widths / 2, 0)
@@ -56,19 +88,16 @@ class Survey:
         volumes, d = (self.terms, *(1 / max(count, 1) for count in self._tiles)), x.shape[1]
         return min(float(is_near.mean()), sum(volume ** (1 / d) for volume in volumes) ** d)
 
-    @cached_property
-    def _on_host(self) -> Tensor:
-        return self._probes.cpu().double().nan_to_num()
-
 
 def _in_range(points: Tensor) -> Tensor:
     """In place: finite, and small enough to square."""
     return points.nan_to_num_().clamp_(-1e50, 1e50)
 
 
-def _squared_reach(problem: Problem, squares: Floats, share: float) -> Floats | float:
+def _squared_reach(problem: Problem, squares: Floats) -> Floats | float:
     """For each query of the probe: within what a term matters, in bandwidths."""
-    kernel, cut = problem.reduction.kernel, math.log(len(problem.data) / share)
+    kernel = problem.reduction.kernel
+    cut = math.log(len(problem.data) / certify.skipped_share(problem))
     if kernel in COMPACT:
         return 1
     is_sample = problem.queries is problem.data and problem.reduction.left_out is None
@@ -83,7 +112,8 @@ def _probe(points: Tensor, count: int, seed: int) -> Tensor:
 
 @lru_cache(maxsize=16)
 def _rows(size: int, count: int, seed: int, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.random.default_rng(seed).integers(size, size=count)).to(device)
+    rows = torch.from_numpy(np.random.default_rng(seed).integers(size, size=count))
+    return rows.to(device, non_blocking=True)
 
 
 def _tile_widths(points: Floats, tiles: float) -> Floats:

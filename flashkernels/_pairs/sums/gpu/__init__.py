@@ -1,113 +1,69 @@
 """The CUDA back end.
 
-Each tier packs the points, sweeps tiles of queries over parts of the samples, and merges the
-parts. Over all pairs the host waits for the packing alone, which tells it the input's extent.
+A sweep takes three launches: one packs the points, one sums tiles of queries over parts of the
+samples, and one merges the parts and certifies each query. The host then waits, once.
 """
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
 
-import torch
-
-from flashkernels._pairs.sums import bounds
+from flashkernels._pairs.sums import bounds, certify, progress
+from flashkernels._pairs.sums.bounds import PRODUCTS, Arithmetic, Rounding
 from flashkernels._pairs.sums.gpu import (
-    crowds,
     cumulative,
     differences,
+    finishing,
     grid,
-    listing,
-    local_products,
-    one_launch,
+    packing,
+    parts,
     products,
-    wide_products,
 )
-from flashkernels._pairs.sums.problem import Precision, Problem, Tuning
-from flashkernels._pairs.sums.tiers import Costs, Tier
+from flashkernels._pairs.sums.problem import Problem, Sums, Tiles, Visits
 from flashkernels._pairs.tensor_cores import TensorCores, tensor_cores_of
+from flashkernels._runtime.mailbox import mailbox
 
-__all__ = ["COSTS", "cumulative", "grid", "listing", "near_tiers", "tiers"]
-
-COSTS = Costs(
-    axes_in_a_pair=20, sort=7e9, sorted_point=5000, check=0,
-    search=8e9, searched_entry=15, searched_share=0.2,
-    grid=1.5e9, grid_axis=100, grid_term=6, grid_node=20,
-)  # fmt: skip
-# In fewer dimensions, direct differences cost no more than the exponential itself.
-TENSOR_CORES_FROM = 4
-
-_EXACT = Tier(partial(differences.run, dtype=torch.float64), None)
+__all__ = ["cumulative", "grid", "rounding", "sweep"]
 
 
-def tiers(problem: Problem, precision: Precision, tuning: Tuning) -> tuple[Tier, ...]:
-    """For all pairs, fastest first."""
-    if precision == "float64":
-        return (_tuned(_EXACT, tuning),)
-    d, cores = len(problem.bandwidth), tensor_cores_of(problem.data.device)
-    usual = _usual_tiers(d, precision, tuning, cores)
-    if (
-        tuning.tiles is not None
-        or tuning.tensor_cores is not None
-        or tuning.schedule == "own_problem"
-    ):
-        return usual
-    if one_launch.applies(problem):
-        return _one_launch(d), *usual
-    if _is_wide(problem, precision):
-        return _wide_products(d, cores), _in_crowds(d, cores), *usual[1:]
-    return usual
-
-
-def near_tiers(problem: Problem, precision: Precision) -> tuple[Tier, ...]:
-    """For listed tiles. Products about one centre are the fastest, where the data is narrow."""
-    if precision == "float64":
-        return (_EXACT,)
-    d, cores, found = len(problem.bandwidth), tensor_cores_of(problem.data.device), []
-    if _is_wide(problem, precision):
-        found.append(_wide_products(d, cores))
-    if d >= TENSOR_CORES_FROM:
-        found.append(_products(d, precision, cores))
-    if d > bounds.AXIS_CHUNK:
-        found.append(_in_crowds(d, cores))
-    elif d >= TENSOR_CORES_FROM and problem.reduction.values is None:
-        found.append(Tier(local_products.run, bounds.local_product_rounding(d, cores), "tile"))
-    rounding = bounds.moved_in_float32(bounds.difference_rounding(d))
-    return *found, Tier(differences.run_locally, rounding, "tile"), _EXACT
+def rounding(problem: Problem, arithmetic: Arithmetic) -> Rounding:
+    """For any arithmetic but float64."""
+    cores = tensor_cores_of(problem.data.device)
+    return _rounding(arithmetic, len(problem.bandwidth), packing.has_low_parts(problem), cores)
 
 
 @lru_cache(maxsize=64)
-def _usual_tiers(
-    d: int, precision: Precision, tuning: Tuning, cores: TensorCores
-) -> tuple[Tier, ...]:
-    single = Tier(partial(differences.run, dtype=torch.float32), bounds.difference_rounding(d))
-    if d >= TENSOR_CORES_FROM if tuning.tensor_cores is None else tuning.tensor_cores:
-        return _tuned(_products(d, precision, cores), tuning), single, _EXACT
-    return _tuned(single, tuning), _EXACT
+def _rounding(arithmetic: Arithmetic, d: int, has_low_parts: bool, cores: TensorCores) -> Rounding:
+    if arithmetic in PRODUCTS:
+        return bounds.product_rounding(d, cores, is_local=arithmetic == "local products")
+    return bounds.exact_point_rounding(d, has_low_parts)
 
 
-def _tuned(tier: Tier, tuning: Tuning) -> Tier:
-    return tier._replace(run=partial(tier.run, tiles=tuning.tiles))  # type: ignore[call-arg]
-
-
-def _products(d: int, precision: Precision, cores: TensorCores) -> Tier:
-    return Tier(partial(products.run, split=precision != "fast"), bounds.product_rounding(d, cores))
-
-
-def _in_crowds(d: int, cores: TensorCores) -> Tier:
-    return Tier(crowds.run, bounds.product_rounding(d, cores), "crowd")
-
-
-def _is_wide(problem: Problem, precision: Precision) -> bool:
-    is_long = problem.pairs >= wide_products.FEWEST_PAIRS
-    return is_long and precision == "float32" and wide_products.applies(problem)
-
-
-def _wide_products(d: int, cores: TensorCores) -> Tier:
-    """Beyond the reach, the product's error alone would be the whole of the absolute tolerance."""
-    rounding = bounds.wide_product_rounding(d, cores)
-    reach = math.sqrt(bounds.ABSOLUTE / rounding.product)
-    return Tier(partial(wide_products.run, reach=reach), rounding)
-
-
-@lru_cache(maxsize=16)
-def _one_launch(d: int) -> Tier:
-    return Tier(one_launch.run, bounds.uncentred_rounding(d))
+def sweep(
+    problem: Problem, arithmetic: Arithmetic, visits: Visits | None, tiles: Tiles | None
+) -> Sums:
+    """Over the near tiles if there are `visits`, and else over all pairs."""
+    limits = None
+    if arithmetic != "float64":
+        skipped = 0.0 if visits is None else visits.skipped
+        limits = certify.limits_for(problem, rounding(problem, arithmetic), skipped)
+    packed = packing.pack(problem, arithmetic, visits)
+    module = products if arithmetic in PRODUCTS else differences
+    kernel = module.kernel_for(problem, packed, limits, visits is not None, tiles)
+    report, watcher = mailbox(problem.data.get_device(), 2), progress.current()
+    report.clear()
+    finish = finishing.Finishing(problem, packed, limits, kernel.measures_spread, report.tensor)
+    for batch in parts.batches(problem, kernel, visits, watcher is not None):
+        partials = parts.launch(kernel, batch, packed, problem.queries.shape[0], problem.members)
+        finish.merge(batch, kernel.tiles.queries, partials)
+        del partials  # before the next batch's are made
+        if watcher:
+            watcher.expect(pairs := batch.pairs())
+            finish.log_sum[0].item()  # or a bar would count launches
+            watcher.advance(pairs)
+    if problem.purpose.use == "floor":
+        return Sums(finish.log_sum, finish.value)
+    report.post()
+    leaves_some, extent = report.collect(2).tolist()
+    if extent == math.inf:
+        problem.require_finite()
+    return Sums(finish.log_sum, finish.value, not leaves_some, extent, finish.radius)

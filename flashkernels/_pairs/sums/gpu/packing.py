@@ -1,122 +1,290 @@
-"""What the packing kernels share: centring, scaling, and measuring the input's extent."""
+"""The points in the form that an arithmetic sweeps, in whole tiles and in the tree's order.
+
+    halves    (rows, chunks, [hi | lo]) in float16, of z = (x - centre) * scale. For products.
+    rows      (rows, width, and as much again for low parts) in float32. For the samples of local
+              products, which the sweep halves about the middle of its own queries.
+    columns   (tiles, axes, rows of a tile), for differences. The low parts are further axes, and
+              a sample's last is its log2 w.
+
+Rows and columns in float32 hold y = x * power, where `power` is the scale rounded down to a power
+of two. So float32 points are exact. Float64 ones are centred, and are then two float32s each, the
+second of which is the *low part*. Columns in float64 are the points as they are.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import CENTRE_ROWS, CENTRE_TRIM, Problem, Sums, Tiles
+from flashkernels._pairs.sums.bounds import (
+    DIFFERENCE_CLIP,
+    PRODUCT_CLIP,
+    PRODUCTS,
+    Arithmetic,
+    depth_of,
+)
+from flashkernels._pairs.sums.problem import CENTRE_ROWS, CENTRE_TRIM, Problem, Visits
+from flashkernels._pairs.sums.samples import recall
 from flashkernels._pairs.sums.shapes import SCALE
-from flashkernels._pairs.sums.visits import Listing
-from flashkernels._runtime.launch import Launcher, kernel
-from flashkernels._runtime.mailbox import mailbox
+from flashkernels._pairs.tree import gpu as tree
+from flashkernels._runtime.launch import cdiv, kernel, next_power_of_2
 
-ROWS = 64  # of samples, and of queries, that one program packs
-
+TILE = tl.constexpr(tree.TILE)
+MOST_PROGRAMS = tl.constexpr(1024)  # for the samples, and for the queries
+ABSENT = tl.constexpr(1e30)  # the squared norm of a row that fills up a tile, or is left out
+# A tile's own centre leaves out more than the one for all, so that it lies in its largest cluster.
+_LOCAL_TRIM = tl.constexpr(1.1)
 _CENTRE_ROWS, _CENTRE_TRIM = tl.constexpr(CENTRE_ROWS), tl.constexpr(CENTRE_TRIM)
-_SCALE = tl.constexpr(SCALE)
-
-# Every packing kernel has the arguments that `pack` gives it, and some of its own.
-packing_kernel = kernel(sizes="n m padded_n padded_m", unaligned="data queries")
+_SCALE, _CLIP, _PRODUCT_CLIP = map(tl.constexpr, (SCALE, DIFFERENCE_CLIP, PRODUCT_CLIP))
 
 
-def padded_sizes(problem: Problem, visits: Listing | None, tiles: Tiles) -> tuple[int, int]:
-    """n and m, rounded up to whole tiles so that a sweep needs no masks."""
-    n_step, m_step = (
-        max(ROWS, tiles.samples if visits is None else visits.tile),
-        max(ROWS, tiles.queries),
+class Packed(NamedTuple):
+    """Each side is one buffer, whose parts `sections` finds."""
+
+    arithmetic: Arithmetic
+    samples: Tensor
+    queries: Tensor
+    sample_tiles: int  # of all the members of a batch
+    query_tiles: int
+    sample_order: Tensor | None
+    query_order: Tensor | None
+    left_out: Tensor | None  # as `Reduction` has it, but among the sorted points
+    scales: Tensor  # for each axis the scale, then for each the power, then the rest of the scale
+    has_low_parts: bool
+
+
+def has_low_parts(problem: Problem) -> bool:
+    return problem.data.dtype is torch.float64 or problem.queries.dtype is torch.float64
+
+
+def pack(problem: Problem, arithmetic: Arithmetic, visits: Visits | None) -> Packed:
+    data, queries, members, prepared = (
+        problem.data,
+        problem.queries,
+        problem.members,
+        problem.prepared,
     )
-    n, m = problem.data.shape[0], problem.queries.shape[0]
-    return n + -n % n_step, m + -m % m_step
+    n, m, d = data.shape[0] // members, queries.shape[0] // members, data.shape[1]
+    sample_tiles, query_tiles = members * cdiv(n, tree.TILE), members * cdiv(m, tree.TILE)
+    orders = (None, None) if visits is None else (visits.samples.order, visits.queries.order)
+    low, split = has_low_parts(problem) and arithmetic != "products", problem.precision != "fast"
+    scales = _scales(problem.bandwidth, problem.unit, data.device)
+    width = d + -d % depth_of(d) if arithmetic in PRODUCTS else d
+    # In float32s. A tile's centre comes after its queries, and so takes up to a further one for each.
+    per_point = (width + 1) * (2 if low or arithmetic == "float64" else 1) + width // tree.TILE + 3
 
-
-def pack(
-    packer: Launcher,
-    problem: Problem,
-    padded: tuple[int, int],
-    about_queries: bool = False,
-    **arguments: Any,
-) -> Callable[[Tensor, Tensor], Sums]:
-    """Launch a packing kernel. Returns a function that adds its measurements to a sweep's results.
-
-    That function waits for this kernel alone, so queue the sweep first and the GPU never idles.
-    """
-    data, queries = problem.data, problem.queries
-    (n, d), m, programs = data.shape, queries.shape[0], max(padded) // ROWS
-    radius = data.new_empty(m, dtype=torch.float32)
-    extents = mailbox(data.get_device(), programs + 1)
-    about_queries |= problem.purpose.use == "pull"  # whose queries were the forward sum's samples
-    packer.launch(
-        (programs, 1),
-        data=data, queries=queries, scale=problem.scale(), radius=radius, extents=extents.tensor,
-        n=n, m=m, padded_n=padded[0], padded_m=padded[1],
-        D=d, ROWS=ROWS, ABOUT_QUERIES=about_queries, **arguments,
+    name, version = (
+        ("packed", arithmetic),
+        (problem.bandwidth, problem.unit, low, split, not visits),
+    )
+    samples = prepared.find(name, version) if prepared else None
+    sample_programs = min(sample_tiles, MOST_PROGRAMS.value) if samples is None else 0
+    head = 2 * MOST_PROGRAMS.value
+    if samples is None:
+        samples = data.new_empty(head + sample_tiles * tree.TILE * per_point, dtype=torch.float32)
+    packed = data.new_empty(head + query_tiles * tree.TILE * per_point, dtype=torch.float32)
+    _pack.launch(
+        (sample_programs + min(query_tiles, MOST_PROGRAMS.value), 1),
+        data=data, queries=queries, log_weights=problem.weights.log2, scales=scales,
+        sample_order=orders[0], query_order=orders[1], packed_samples=samples, packed_queries=packed,
+        n=n, m=m, members=members, sample_programs=sample_programs,
+        ARITHMETIC=arithmetic, D=d, WIDTH=width, DEPTH=depth_of(d), AXES=min(next_power_of_2(width), 16),
+        LOW=low, SPLIT=split, num_warps=8,
     )  # fmt: skip
-    extents.post()
+    if prepared and sample_programs:
+        prepared.keep(name, version, samples)
 
-    def with_extent(log_sum: Tensor, value: Tensor) -> Sums:
-        radii = extents.collect(programs + 1)
-        centre, farthest = float(radii[-1]), float(radii[:-1].max())
-        if farthest == math.inf:
-            problem.require_finite()
-        return Sums(log_sum, value, radius, farthest, centre=centre)
-
-    return with_extent
-
-
-@triton.jit
-def load_points(points, count, rows, axes, D: tl.constexpr):
-    """A (rows, axes) tile in float64, zero outside the array, and the mask of what is inside."""
-    inside = (rows[:, None] < count) & (axes[None, :] < D)
-    tile = tl.load(points + rows[:, None] * D + axes[None, :], inside, other=0)
-    return tile.to(tl.float64), inside
+    left_out = problem.reduction.left_out
+    if left_out is not None and orders[0] is not None:
+        left_out = recall(prepared, "places", (), lambda: _places(orders[0]))[left_out]
+    if left_out is not None and orders[1] is not None:
+        left_out = left_out[orders[1]]
+    return Packed(
+        arithmetic, samples, packed, sample_tiles, query_tiles, *orders, left_out, scales, low
+    )
 
 
-@triton.jit
-def centre_of(data, queries, n, m, axes, D: tl.constexpr, ABOUT_QUERIES: tl.constexpr):
-    """The trimmed mean of a few points. Every program finds it anew, which saves a launch."""
-    points, count = queries if ABOUT_QUERIES else data, m if ABOUT_QUERIES else n
-    rows = tl.arange(0, _CENTRE_ROWS).to(tl.int64) * count // _CENTRE_ROWS
-    probe, _ = load_points(points, count, rows, axes, D)
-    deviation = tl.abs(probe - tl.sum(probe, 0)[None, :] / _CENTRE_ROWS)
-    kept = deviation <= tl.sum(deviation, 0)[None, :] * (_CENTRE_TRIM / _CENTRE_ROWS)
-    return tl.sum(tl.where(kept, probe, 0), 0) / tl.sum(kept.to(tl.int32), 0)
+def sorted_values(problem: Problem, packed: Packed) -> Tensor:
+    """The samples' values in the packed order, in whole tiles."""
+    values, order = problem.reduction.values, packed.sample_order
+    assert values is not None
+    values = values if order is None else values[order]
+    return torch.nn.functional.pad(values, (0, 0, 0, -len(values) % tree.TILE))
 
 
-@triton.jit
-def standardise(tile, inside, centre, scale, axes, D: tl.constexpr, CLIP: tl.constexpr):
-    """(tile - centre) * scale cut off at CLIP, and each row's squared norm before the cut."""
-    z = (tile - centre[None, :]) * tl.load(scale + axes, axes < D, other=0)[None, :]
-    z = tl.where(inside, z, 0)
-    return tl.minimum(tl.maximum(z, -CLIP), CLIP), tl.sum(z * z, 1)
+def _places(order: Tensor) -> Tensor:
+    """The inverse of an order, and then a -1, to which the index -1 leads."""
+    places = order.new_full((len(order) + 1,), -1)
+    return places.index_copy_(0, order, torch.arange(len(order), device=order.device))
+
+
+@lru_cache(maxsize=64)
+def _scales(bandwidth: tuple[float, ...], unit: float, device: torch.device) -> Tensor:
+    scales = [SCALE / unit / h for h in bandwidth]
+    powers = [math.ldexp(0.5, math.frexp(scale)[1]) for scale in scales]
+    rests = [scale / power for scale, power in zip(scales, powers, strict=True)]
+    on_host = torch.tensor(scales + powers + rests, dtype=torch.float64, device="cpu")
+    return on_host.to(device, non_blocking=True)
 
 
 @triton.jit
-def halves_of(z):
-    """The high and low float16 halves of a float64."""
-    hi = z.to(tl.float32).to(tl.float16)
-    return hi, (z - hi.to(tl.float64)).to(tl.float32).to(tl.float16)
+def sections(packed, tiles):
+    """One side's squared norms, its log2 w or radii, and its coordinates.
 
-
-@triton.jit
-def squared_norm(centre, scale, axes, D: tl.constexpr):
-    z = centre * tl.load(scale + axes, axes < D, other=0)
-    return tl.sum(z * z, 0)
-
-
-@triton.jit
-def report_extent(radius, extents, m, rows, sample_squares, query_squares, centre_square):
-    """Store each query's radius, and the program's largest with NaN counted as infinity.
-
-    After all programs' comes the centre's distance from the origin.
+    Before them, each packing program has left its points' largest distance from the centre, and
+    then each that from the origin.
     """
-    tl.store(extents + tl.num_programs(0), tl.sqrt(centre_square) / _SCALE, tl.program_id(0) == 0)
-    query_radius = (tl.sqrt(query_squares) / _SCALE).to(tl.float32)
-    tl.store(radius + rows, query_radius, rows < m)
-    largest = tl.maximum((tl.sqrt(sample_squares) / _SCALE).to(tl.float32), query_radius)
-    either = sample_squares + query_squares
-    tl.store(extents + tl.program_id(0), tl.max(tl.where(either == either, largest, float("inf"))))
+    norms, rows = packed + 2 * MOST_PROGRAMS, tiles.to(tl.int64) * TILE
+    return norms, norms + rows, norms + 2 * rows
+
+
+@triton.jit
+def halves_at(coordinates):
+    return coordinates.to(tl.pointer_type(tl.float16))
+
+
+@triton.jit
+def centres_at(coordinates, tiles, WIDTH: tl.constexpr):
+    """For local products, the centre of each tile of queries, in the units of y."""
+    return coordinates + tiles.to(tl.int64) * (TILE * WIDTH)
+
+
+@triton.jit
+def _trimmed_mean(points, TRIM: tl.constexpr):
+    deviation = tl.abs(points - tl.sum(points, 0)[None, :] / points.shape[0])
+    kept = deviation <= tl.sum(deviation, 0)[None, :] * (TRIM / points.shape[0])
+    return (tl.sum(tl.where(kept, points, 0), 0) / tl.sum(kept.to(tl.int32), 0))[None, :]
+
+
+@triton.jit
+def _clipped(x, CLIP: tl.constexpr):
+    return tl.minimum(tl.maximum(x, -CLIP), CLIP)
+
+
+@triton.jit
+def _largest(before, squares):
+    """With NaN counted as infinity."""
+    return tl.maximum(before, tl.max(tl.where(squares == squares, squares, float("inf"))))
+
+
+@triton.jit
+def _pack_side(
+    points, order, count, packed, program, programs, data, n, members, log_weights, scales,
+    IS_QUERY: tl.constexpr, ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr,
+    DEPTH: tl.constexpr, AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr,
+):  # fmt: skip
+    """Copies of a member's last point fill up its last tile.
+
+    Every program finds the centre anew, from the same few samples, which saves a launch.
+    """
+    LOCAL: tl.constexpr = ARITHMETIC == "local products"
+    HALVES: tl.constexpr = ARITHMETIC == "products" or (LOCAL and IS_QUERY)
+    RAW: tl.constexpr = ARITHMETIC == "float64"
+    HEIGHT: tl.constexpr = (2 * D if LOW and not RAW else D) + (0 if IS_QUERY else 1)
+    own_tiles, lanes = tl.cdiv(count, TILE), tl.arange(0, TILE)
+    norms, extras, coordinates = sections(packed, members * own_tiles)
+    columns = coordinates.to(tl.pointer_type(tl.float64)) if RAW else coordinates
+    widest, longest = tl.zeros((), tl.float64), tl.zeros((), tl.float64)
+    for number in range(program, members * own_tiles, programs):
+        tile = tl.cast(number, tl.int64)
+        member, places = tile // own_tiles, tile * TILE + lanes
+        is_real = tile % own_tiles * TILE + lanes < count
+        rows = member * count + tl.minimum(tile % own_tiles * TILE + lanes, count - 1)
+        if order is not None:
+            rows = tl.load(order + rows)
+        probes = member * n + tl.arange(0, _CENTRE_ROWS).to(tl.int64) * n // _CENTRE_ROWS
+        # Squared lengths: of z, of z as it is stored, of y, and from the origin.
+        radius = tl.zeros((TILE,), tl.float64)
+        norm, length, distance = radius, radius, radius
+        for first in range(0, WIDTH, AXES):
+            axes = first + tl.arange(0, AXES)[None, :]
+            is_axis = (axes < D) | (D % AXES == 0 and D == WIDTH)
+            scale, power = (
+                tl.load(scales + axes, is_axis, 0),
+                tl.load(scales + D + axes, is_axis, 0),
+            )
+            x = tl.load(points + rows[:, None] * D + axes, is_axis, 0).to(tl.float64)
+            probe = tl.load(data + probes[:, None] * D + axes, is_axis, 0).to(tl.float64)
+            centred = x - _trimmed_mean(probe, _CENTRE_TRIM)
+            y, z = (centred if LOW else x) * power, centred * scale
+            distance += tl.sum(x * scale * (x * scale), 1)
+            if ARITHMETIC != "products":
+                length += tl.sum(y * y, 1)
+                y = _clipped(y, _CLIP)
+            if LOCAL and IS_QUERY:
+                centre = _trimmed_mean(y, _LOCAL_TRIM).to(tl.float32)
+                tl.store(
+                    centres_at(coordinates, members * own_tiles, WIDTH) + tile * WIDTH + axes,
+                    centre,
+                )
+                z = (y - centre) * tl.load(scales + 2 * D + axes, is_axis, 0)
+            radius += tl.sum(z * z, 1)
+
+            if HALVES:
+                z = _clipped(z, _PRODUCT_CLIP)
+                hi = z.to(tl.float32).to(tl.float16)
+                lo = (z - hi.to(tl.float64) if SPLIT else 0 * z).to(tl.float32).to(tl.float16)
+                stored = hi.to(tl.float64) + lo.to(tl.float64)
+                norm += tl.sum(stored * stored, 1)
+                at = (
+                    halves_at(coordinates)
+                    + places[:, None] * (2 * WIDTH)
+                    + first // DEPTH * DEPTH
+                    + axes
+                )
+                tl.store(at, hi + hi if IS_QUERY else hi)
+                tl.store(at + DEPTH, lo + lo if IS_QUERY else lo)
+            elif LOCAL:
+                at = coordinates + places[:, None] * (2 * WIDTH if LOW else WIDTH) + axes
+                tl.store(at, y.to(tl.float32))
+                if LOW:
+                    tl.store(at + WIDTH, y - y.to(tl.float32))
+            else:
+                at = columns + (tile * HEIGHT + axes) * TILE + lanes[:, None]
+                tl.store(at, x if RAW else y, is_axis)
+                if LOW and not RAW:
+                    tl.store(at + D * TILE, y - y.to(tl.float32), is_axis)
+
+        if IS_QUERY:
+            # Two float32s miss a point by 2^-48 of its length: one rounding of 2^-24 of that.
+            own = tl.sqrt(radius) + (tl.sqrt(length) * 2**-23 if LOCAL and LOW else 0)
+            is_cut_off = (length > _CLIP * _CLIP / 64) & (not RAW)
+            tl.store(extras + places, tl.where(is_cut_off, float("inf"), own / _SCALE))
+            tl.store(norms + places, norm)
+        else:
+            log_weight = 0.0 if log_weights is None else tl.load(log_weights + rows)
+            log_weight = tl.where(is_real, log_weight, -float("inf"))
+            if HALVES or LOCAL:
+                tl.store(norms + places, tl.where(is_real, norm, ABSENT))
+                tl.store(extras + places, log_weight)
+            else:
+                tl.store(columns + (tile * HEIGHT + HEIGHT - 1) * TILE + lanes, log_weight)
+        widest, longest = _largest(widest, radius), _largest(longest, distance)
+    tl.store(packed + program, tl.sqrt(widest) / _SCALE)
+    tl.store(packed + MOST_PROGRAMS + program, tl.sqrt(longest) / _SCALE)
+
+
+@kernel(sizes="n m members sample_programs", unaligned="data queries log_weights")
+def _pack(
+    data, queries, log_weights, scales, sample_order, query_order, packed_samples, packed_queries,
+    n, m, members, sample_programs,
+    ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
+    AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr,
+):  # fmt: skip
+    """The first programs take the samples, unless those were kept, and the others the queries."""
+    program = tl.program_id(0)
+    if program < sample_programs:
+        _pack_side(
+            data, sample_order, n, packed_samples, program, sample_programs, data, n, members,
+            log_weights, scales, False, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
+        )  # fmt: skip
+    else:
+        _pack_side(
+            queries, query_order, m, packed_queries,
+            program - sample_programs, tl.num_programs(0) - sample_programs, data, n, members,
+            log_weights, scales, True, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
+        )  # fmt: skip

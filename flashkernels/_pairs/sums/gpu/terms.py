@@ -5,7 +5,6 @@ import math
 import triton
 import triton.language as tl
 
-from flashkernels._pairs.sums.bounds import PRODUCT_NEAREST
 from flashkernels._pairs.sums.shapes import (
     ARC_HALVINGS,
     ARC_SERIES,
@@ -23,38 +22,6 @@ _EXPONENTIAL_UNIT = tl.constexpr(EXPONENTIAL_UNIT)
 _EDGE, _TOPHAT_EDGE, _WIDE_EDGE = map(tl.constexpr, (EDGE, TOPHAT_EDGE, WIDE_EDGE))
 _COSINE, _DEGREE = tl.constexpr(COSINE_SERIES), tl.constexpr(len(COSINE_SERIES) - 1)
 _ARC_HALVINGS, _ARC, _ARC_TERMS = map(tl.constexpr, (ARC_HALVINGS, ARC_SERIES, len(ARC_SERIES)))
-_PRODUCT_NEAREST = tl.constexpr(PRODUCT_NEAREST)
-
-# A product's largest term is scaled to 2^14, so that float16 keeps those down to 2^-39 of it.
-HEADROOM = tl.constexpr(14.0)
-BEYOND_REACH = tl.constexpr(6e4)  # as a product's v: more than any real pair's, and within float16
-
-
-@triton.jit
-def place_in_tile(samples, tile, BN: tl.constexpr):
-    """Where each of these samples lies in a tile, or -1. Pairs then compare 32 bits, not 64."""
-    return tl.where(samples // BN == tile, samples % BN, -1).to(tl.int32)
-
-
-@triton.jit
-def exponents_of(minus_v, own, tile, KERNEL: tl.constexpr, LEAVES_OUT: tl.constexpr):
-    """Minus the decays, and the shapes, of a product (queries, samples). `own` is left out."""
-    BN: tl.constexpr = minus_v.shape[1]
-    exponent, shape = minus_v, 1.0
-    if LEAVES_OUT:
-        is_own = tl.arange(0, BN)[None, :] == place_in_tile(own, tile, BN)[:, None]
-        exponent = tl.where(is_own, -BEYOND_REACH, minus_v)
-    if KERNEL != "gaussian":
-        decay, shape = decay_and_shape(-exponent, KERNEL, _PRODUCT_NEAREST)
-        exponent = -decay
-    return exponent, shape
-
-
-@triton.jit
-def rescaled(exponent, peak):
-    """A product's exponents less the new running peak, that peak, and the earlier sums' factor."""
-    top = tl.maximum(peak, tl.max(exponent, 1) - HEADROOM)
-    return exponent - top[:, None], top, tl.exp2(peak - top)
 
 
 @triton.jit

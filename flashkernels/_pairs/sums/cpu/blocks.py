@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flashkernels._pairs.sums.bounds import AXIS_GROUP, DIFFERENCE_CLIP
-from flashkernels._pairs.sums.cpu.listing import TILE as BLOCK
 from flashkernels._pairs.sums.shapes import (
     ARC_HALVINGS,
     ARC_SERIES,
@@ -24,6 +23,7 @@ from flashkernels._pairs.sums.shapes import (
     TOPHAT_EDGE,
     WIDE_EDGE,
 )
+from flashkernels._pairs.tree.cpu import TILE as BLOCK
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import (
     VECTOR_BYTES,
@@ -160,7 +160,7 @@ def _within_reach(queries: Floats, samples: Floats, scale: Floats, u: Floats) ->
 
 
 @cached_kernel()
-def sweep(
+def sum_blocks(
     queries: Floats, samples: Floats, log_weights: Floats, values: Floats,
     left_out: NDArray[np.int64], unpacked: Floats, centres: Floats, scale: Floats,
     peak: Floats, total: Floats, moment: Floats,

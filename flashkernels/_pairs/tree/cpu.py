@@ -1,6 +1,7 @@
-"""Sorting points into tiles, and listing the tiles that `visits.py` describes."""
+"""Sorting points into tiles, and listing the near ones."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,22 +10,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import Reduction
-from flashkernels._pairs.sums.shapes import COMPACT
-from flashkernels._pairs.sums.visits import QueryTiles
-from flashkernels._pairs.tile_tree import FAN_OUT, Tree
+from flashkernels._pairs.tree.boxes import FAN_OUT, Reach, Tree, by_tile, margins
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import lowest_lane
 from flashkernels._runtime.threads import for_ranges
 
 TILE = 64
+LIST_BYTES = 256 << 20  # for the lists that are made at a time
 
 _PROBED = 128  # the most points of a node that choose its axis
 _IN_ONE_TASK = 1 << 15
 
 Array = NDArray[Any]
-Rule = tuple[bool, bool, bool]  # whether the kernel is compact, is exponential, and has a moment
+Rule = tuple[bool, bool, bool]  # whether a `Reach` is compact, is exponential, and is padded
 
 
 def sort(points: Tensor) -> Tensor:
@@ -98,29 +97,36 @@ def _partition(keys: Array, order: Array, low: int, high: int, pivot: float) -> 
     return np.int64(end)  # type: ignore[return-value]
 
 
-def count(tree: Tree, queries: QueryTiles, reduction: Reduction) -> Tensor:
-    counts = host_buffer(len(queries.nodes), torch.int64)
-    _run(tree, queries, reduction, counts, np.zeros(0, np.int32))
-    return torch.from_numpy(counts)
+def lists(
+    samples: Tree, queries: Tree, floors: Tensor, reach: Reach
+) -> Iterator[tuple[int, Array, Array]]:
+    """For runs of tiles of queries: the first, their near tiles, and where each one's list starts.
 
+    There is a floor for each sorted query. All the lists together may not be linear in size.
+    """
+    by_query = by_tile(floors, TILE)
+    nodes = queries.tiles.mT.flatten(0, 1)[: len(by_query)].clone()
+    nodes[:, -1] = -by_query.amin(1)
+    own = nodes, by_tile(queries.sketch.points, TILE), margins(queries.sketch, TILE), by_query
+    rule = reach.decay == "compact", reach.decay == "exponential", reach.is_padded
 
-def fill(
-    tree: Tree, queries: QueryTiles, reduction: Reduction, starts: Tensor, listed: Tensor
-) -> None:
-    _run(tree, queries, reduction, starts.numpy(), listed.numpy())
+    def walk(rows: slice, places: Array, listed: Array) -> None:
+        arrays = samples.tiles, samples.families, *(x[rows] for x in own)
+        task = partial(_walk, *(x.numpy() for x in arrays), rule, places, listed)
+        for_ranges(lambda *span: task(np.zeros(FAN_OUT), *span), rows.stop - rows.start, 1 << 20)
 
-
-def _run(
-    tree: Tree, queries: QueryTiles, reduction: Reduction, places: Array, listed: Array
-) -> None:
-    rule = (
-        reduction.kernel in COMPACT,
-        reduction.kernel == "exponential",
-        reduction.moment != "none",
-    )
-    own = (x.numpy() for x in (queries.nodes, queries.points, queries.margins, queries.floors))
-    walk = partial(_walk, tree.families.numpy(), *tree[1:], *own, rule, places, listed)
-    for_ranges(lambda *span: walk(np.zeros(FAN_OUT), *span), len(queries.nodes), 1 << 20)
+    counts, first = host_buffer(len(nodes), torch.int64), 0
+    walk(slice(0, len(nodes)), counts, np.zeros(0, np.int32))
+    starts = np.concatenate([[0], counts.cumsum()])
+    while first < len(nodes):
+        last = max(
+            int(starts.searchsorted(starts[first] + LIST_BYTES // 4, "right")) - 1, first + 1
+        )
+        places = starts[first : last + 1] - starts[first]
+        listed = host_buffer(max(places[-1], 1), torch.int32)
+        walk(slice(first, last), places, listed)
+        yield first, listed, places
+        first = last
 
 
 @subroutine(forceinline=True)
@@ -172,7 +178,7 @@ def _matters_to_any(
 
 @cached_kernel()
 def _walk(
-    families: Array, first_middle: int, first_top: int,
+    tiles: Array, families: Array,
     nodes: Array, points: Array, margins: Array, floors: Array, rule: Rule,
     places: Array, listed: Array, squares: Array, start: int, stop: int,
 ) -> None:  # fmt: skip
@@ -180,23 +186,16 @@ def _walk(
     for tile in range(start, stop):
         node, found = nodes[tile], 0
         own, margin, own_floors = points[tile], margins[tile, 0], floors[tile]
-        for top in range(len(families) - first_top):
-            middles = _near_children(families[first_top + top], node, rule, squares)
-            while middles:
-                middle, middles = top * FAN_OUT + lowest_lane(middles), middles & (middles - 1)
-                bottoms = _near_children(families[first_middle + middle], node, rule, squares)
-                while bottoms:
-                    bottom, bottoms = (
-                        middle * FAN_OUT + lowest_lane(bottoms),
-                        bottoms & (bottoms - 1),
-                    )
-                    family = families[bottom]
-                    leaves = _near_children(family, node, rule, squares)
-                    while leaves:
-                        leaf, leaves = lowest_lane(leaves), leaves & (leaves - 1)
-                        if _matters_to_any(family, leaf, own, margin, own_floors, rule):
-                            if len(listed):
-                                listed[places[tile] + found] = bottom * FAN_OUT + leaf
-                            found += 1
+        for run in range(len(families)):
+            near = _near_children(families[run], node, rule, squares)
+            while near:
+                family, near = run * FAN_OUT + lowest_lane(near), near & (near - 1)
+                leaves = _near_children(tiles[family], node, rule, squares)
+                while leaves:
+                    leaf, leaves = lowest_lane(leaves), leaves & (leaves - 1)
+                    if _matters_to_any(tiles[family], leaf, own, margin, own_floors, rule):
+                        if len(listed):
+                            listed[places[tile] + found] = family * FAN_OUT + leaf
+                        found += 1
         if not len(listed):
             places[tile] = found

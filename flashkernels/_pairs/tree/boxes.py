@@ -1,4 +1,4 @@
-"""Boxes around tiles of sorted points, and around runs of those: a tree with three levels.
+"""Boxes around tiles of sorted points, and around families of those.
 
 A box is in the coordinates of a *sketch*: a few orthonormal axes, along which no two points are
 farther apart than they really are. So the gap between two boxes bounds every pair's distance.
@@ -7,12 +7,14 @@ A *node* is a row [-low, high, mark], with a number of the user's as its mark. A
 element-wise maximum of its children, and a row of minus infinity is empty.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
+
+from flashkernels._runtime.devices import back_end
 
 FAN_OUT = 32
 MOST_AXES = 16
@@ -31,7 +33,8 @@ class Axes(NamedTuple):
     basis: Tensor | None
 
     def to(self, device: torch.device) -> "Axes":
-        return Axes(*(x if x is None else x.to(device) for x in self))  # type: ignore[arg-type]
+        moved = (x if x is None else x.to(device, non_blocking=True) for x in self)
+        return Axes(*moved)  # type: ignore[arg-type]
 
 
 class Sketch(NamedTuple):
@@ -43,16 +46,32 @@ class Sketch(NamedTuple):
 
 
 class Tree(NamedTuple):
-    """A *family* is FAN_OUT siblings. Those of tiles come first, then those of their parents."""
+    """Nodes are stored FAN_OUT at a time, as (runs, 2 axes + 1, FAN_OUT)."""
 
-    families: Tensor  # (count, 2 axes + 1, FAN_OUT)
-    first_middle: int
-    first_top: int
+    order: Tensor | None  # the row of each sorted point, unless they came sorted
+    sketch: Sketch  # of the sorted points
+    tiles: Tensor
+    families: Tensor
+
+
+class Reach(NamedTuple):
+    """When a tile of samples is *near* a query: `decay` at their gap is under its mark less a floor.
+
+    With g for the gap, the decay is g^2 / 2 for "gaussian" and g for "exponential". If `is_padded`,
+    log(1 + decay) comes off it. A "compact" reach is every gap under 1.
+    """
+
+    decay: str
+    is_padded: bool
+
+
+def tree_end(device: torch.device) -> Any:
+    """This package's `gpu` or `cpu`."""
+    return back_end("_pairs.tree", device)
 
 
 def principal_axes(probe: Tensor, scale: Tensor) -> Axes:
     """From a few finite points, on the host. No outlier counts for more than any other point."""
-    # A median would lie in one of two clusters, far from the centre that the tiers will take.
     tail, d = len(probe) // _TAILS, probe.shape[1]
     middle = torch.from_numpy(np.sort(probe.numpy(), 0)[tail : len(probe) - tail])
     centre = (middle / len(middle)).sum(0)
@@ -88,17 +107,17 @@ def margins(sketch: Sketch, tile: int) -> Tensor:
     return by_tile(sketch.lengths, tile).amax(1, keepdim=True) * _ROUNDING
 
 
-def tile_nodes(sketch: Sketch, marks: Tensor | None, tile: int) -> Tensor:
-    """A node for each tile, marked with the largest of its points' marks, or with 0."""
-    points, margin = by_tile(sketch.points, tile), margins(sketch, tile)
+def tree_of(sketch: Sketch, order: Tensor | None, marks: Tensor | None = None) -> Tree:
+    """A tile is marked with the largest of its points' marks, or with 0."""
+    tile = tree_end(sketch.points.device).TILE
+    if order is not None:
+        sketch, marks = sketch.only(order), None if marks is None else marks[order]
+    (low, high), margin = by_tile(sketch.points, tile).aminmax(dim=1), margins(sketch, tile)
     mark = torch.zeros_like(margin) if marks is None else by_tile(marks, tile).amax(1, keepdim=True)
-    return torch.cat([margin - points.amin(1), points.amax(1) + margin, mark], 1)
+    tiles = _in_runs(torch.cat([margin - low, high + margin, mark], 1))
+    return Tree(order, sketch, tiles, _in_runs(tiles.amax(2)))
 
 
-def tree_over(nodes: Tensor) -> Tree:
-    levels = []
-    for _ in range(3):
-        padded = pad(nodes, (0, 0, 0, -len(nodes) % FAN_OUT), value=-torch.inf)
-        levels.append(padded.view(-1, FAN_OUT, nodes.shape[1]))
-        nodes = levels[-1].amax(1)
-    return Tree(torch.cat(levels).mT.contiguous(), len(levels[0]), len(levels[0]) + len(levels[1]))
+def _in_runs(nodes: Tensor) -> Tensor:
+    padded = pad(nodes, (0, 0, 0, -len(nodes) % FAN_OUT), value=-torch.inf)
+    return padded.view(-1, FAN_OUT, nodes.shape[1]).mT.contiguous()

@@ -1,0 +1,255 @@
+"""The choice of stages for a problem. It changes a call's time, and never its contract.
+
+A small problem is planned from its shape alone. A large one is first surveyed, which on a GPU costs
+one wait.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from flashkernels._pairs.sums import grid, nearest_samples
+from flashkernels._pairs.sums.bounds import LOCAL, PRODUCTS, Arithmetic, depth_of
+from flashkernels._pairs.sums.problem import Problem, Tiles
+from flashkernels._pairs.sums.profiles import Pace, Profile
+from flashkernels._pairs.sums.survey import Survey
+
+Schedule = Literal["all_pairs", "tree", "nearest_samples", "grid"]
+
+_WORTH_A_TRY = 0.75  # the most that an arithmetic may cost, as a share of a surer one's time
+_SURVEYS = 20  # all pairs must take as long as this many surveys, or else twice a sort or a grid
+_LISTED_PER_TERM = 1.25  # the tree visits at least this many pairs for each term that matters
+_FEW_TERMS = 0.04  # a survey that finds no larger share of terms to matter tries the search
+
+
+class Stage(NamedTuple):
+    schedule: Schedule
+    arithmetic: Arithmetic
+    fewest_queries: float = 0  # if fewer are left, the stage is passed over
+    placed: grid.Grid | None = None
+    tiles: Tiles | None = None
+
+
+class Plan(NamedTuple):
+    """An arithmetic may be listed with two schedules, and takes the first that has its queries."""
+
+    stages: tuple[Stage, ...]
+    survey: Survey | None = None
+    is_forced: bool = False
+
+
+class Forced(NamedTuple):
+    """What tests and ablations may fix in every plan. None is left to the planner."""
+
+    schedule: Schedule | None = None
+    arithmetic: Arithmetic | None = None  # the first to be tried
+    tiles: Tiles | None = None  # of the first arithmetic, on a GPU
+    profile: Profile | None = None
+    without: tuple[Schedule | Arithmetic, ...] = ()
+
+
+class CannotApply(ValueError):
+    """A stage was forced on a problem that it cannot take."""
+
+
+class _Shape(NamedTuple):
+    """All of a problem that a plan without a survey depends on."""
+
+    n: int  # of each member
+    m: int
+    d: int
+    columns: int
+    is_shared: bool  # whether the queries are the samples
+    is_exact: bool
+    has_tree: bool
+    has_centre: bool  # whether its error bound needs one centre for all queries
+
+
+_FREE = Forced()
+_forced = [_FREE]
+
+
+@contextmanager
+def forced(**choices: object) -> Iterator[None]:
+    """Takes the fields of `Forced`. It holds for every thread, and so for autograd's too."""
+    _forced.append(_forced[-1]._replace(**choices))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        _forced.pop()
+
+
+def plan_for(problem: Problem, profile: Profile) -> Plan:
+    choices, shape = _forced[-1], _shape_of(problem)
+    if choices is not _FREE:
+        profile = _without(choices.profile or profile, choices.without)
+        shape = shape._replace(has_tree=shape.has_tree and "tree" not in choices.without)
+        if choices.schedule or choices.arithmetic or choices.tiles:
+            return _as_forced(problem, shape, profile, choices)
+    plan, time, is_long = _by_shape(shape, profile)
+    if problem.method == "all_pairs" or problem.members > 1 or time < 2 * profile.grid:
+        return plan
+    has_grid = "grid" not in choices.without and grid.applies(problem)
+    has_grid = has_grid and 2 * grid.cost(problem, profile, 0) < time
+    if not (is_long or has_grid):
+        return plan
+    has_search = "nearest_samples" not in choices.without
+    return _by_survey(problem, shape, profile, has_grid, has_search)
+
+
+def _shape_of(problem: Problem) -> _Shape:
+    (n, d), members = problem.data.shape, problem.members
+    return _Shape(
+        n // members, problem.queries.shape[0], d, problem.columns, problem.queries is problem.data,
+        problem.precision == "float64", problem.method == "auto" and members == 1,
+        problem.purpose.use in ("second moment", "backward"),
+    )  # fmt: skip
+
+
+def _without(profile: Profile, names: tuple[str, ...]) -> Profile:
+    return profile._replace(paces=tuple(x for x in profile.paces if x.arithmetic not in names))
+
+
+def _time(pace: Pace, shape: _Shape) -> float:
+    """For all pairs, in microseconds."""
+    axes, columns, sweeps = shape.d, shape.columns, 1
+    if pace.arithmetic in PRODUCTS:  # which find the distances anew for each chunk of columns
+        axes, columns = (x + -x % depth_of(x) for x in (axes, columns))
+        sweeps = max(columns // depth_of(columns), 1)
+    pair = (pace.pair + pace.axis * axes) * sweeps + pace.column * columns
+    return pair * shape.n * shape.m / 1e6
+
+
+def _sorting_time(shape: _Shape, profile: Profile, is_prepared: bool = False) -> float:
+    points = shape.m + shape.n * (not (shape.is_shared or is_prepared))
+    return profile.sort + points * (profile.sorted_point + shape.d * profile.sorted_entry)
+
+
+def _applicable(shape: _Shape, profile: Profile) -> list[Pace]:
+    """The arithmetics that can take the problem, of which float64 is the last."""
+    has_local = shape.has_tree and not shape.has_centre
+    paces = profile.paces[-1:] if shape.is_exact else profile.paces
+    return [pace for pace in paces if has_local or pace.arithmetic not in LOCAL]
+
+
+def _worth_a_try(shape: _Shape, profile: Profile) -> list[Pace]:
+    """Those without the products, if float32 differences are nearly as fast."""
+    paces = _applicable(shape, profile)
+    surer = next(pace for pace in paces if pace.arithmetic not in PRODUCTS)
+    most = _WORTH_A_TRY * (profile.stage + _time(surer, shape)) - profile.stage
+    return [x for x in paces if x.arithmetic not in PRODUCTS or _time(x, shape) < most]
+
+
+def _fallbacks(paces: list[Pace], shape: _Shape, profile: Profile, listed: float) -> list[Stage]:
+    """Each arithmetic on the tree, if enough queries are left to repay it, and else on all pairs.
+
+    `listed` is the share of pairs that the tree is expected to visit.
+    """
+    stages, sorting = [], _sorting_time(shape._replace(m=0, is_shared=False), profile)
+    for place, pace in enumerate(paces):
+        plain = next(x for x in paces[place:] if x.arithmetic not in LOCAL)
+        saved = _time(plain, shape) - listed * profile.listed * _time(pace, shape)
+        if shape.has_tree and saved > sorting:
+            stages.append(Stage("tree", pace.arithmetic, shape.m * sorting / saved))
+        if pace is plain:
+            stages.append(Stage("all_pairs", pace.arithmetic))
+    return stages
+
+
+@lru_cache(maxsize=256)
+def _by_shape(shape: _Shape, profile: Profile) -> tuple[Plan, float, bool]:
+    """The plan, the time of its first stage, and whether that is long enough for a survey."""
+    first, *others = _worth_a_try(shape, profile)
+    while first.arithmetic in LOCAL:
+        first, *others = others
+    # Data that is too wide for one arithmetic is likely to suit the tree.
+    stages = Stage("all_pairs", first.arithmetic), *_fallbacks(others, shape, profile, 0.4)
+    time = _time(first, shape)
+    return (
+        Plan(stages),
+        time,
+        time > min(2 * _sorting_time(shape, profile), _SURVEYS * profile.survey),
+    )
+
+
+def _by_survey(
+    problem: Problem, shape: _Shape, profile: Profile, has_grid: bool, has_search: bool
+) -> Plan:
+    survey = Survey(problem)
+    paces, over_all = _expected(
+        _worth_a_try(shape._replace(has_tree=False), profile), shape, survey
+    )
+    near_paces, over_near = _expected(_worth_a_try(shape, profile), shape, survey)
+    sorting = _sorting_time(shape, profile, problem.prepared is not None)
+
+    def on_tree(listed: float) -> float:
+        return sorting + listed * profile.listed * over_near if shape.has_tree else math.inf
+
+    # The share of terms is far quicker to tell than that of the near tiles.
+    could_pay = on_tree(min(_LISTED_PER_TERM * survey.terms, 1)) < 0.9 * over_all
+    listed = survey.listed if could_pay else 1.0
+    stages = _fallbacks(near_paces[1:], shape, profile, listed)
+    first = Stage("all_pairs", paces[0].arithmetic)
+    if on_tree(listed) < 0.9 * over_all:
+        stages = _fallbacks(near_paces, shape, profile, listed)
+        stages.insert(0, Stage("tree", near_paces[0].arithmetic, min(stages[0][2], shape.m)))
+    elif near_paces[0].arithmetic == first.arithmetic:
+        stages.insert(0, first)
+    else:
+        stages = [first, *_fallbacks(paces[1:], shape, profile, listed)]
+
+    best = min(over_all, on_tree(listed))
+    if has_search and survey.terms <= _FEW_TERMS and nearest_samples.is_worth_a_try(problem):
+        entries = shape.n * shape.d * (profile.searched_entry + shape.m * profile.searched_axis)
+        if profile.search + entries < 0.8 * best:
+            stages.insert(0, Stage("nearest_samples", "float64"))
+    grids = _grids(problem, profile, survey, over_all, best) if has_grid else ()
+    return Plan((*grids, *stages), survey)
+
+
+def _expected(paces: list[Pace], shape: _Shape, survey: Survey) -> tuple[list[Pace], float]:
+    """Those that should keep enough queries to repay their time, and the time of them all.
+
+    So the arithmetic that is priced is the one that will be certified.
+    """
+    chosen, time = paces[-1:], _time(paces[-1], shape)
+    for pace in reversed(paces[:-1]):
+        with_it = _time(pace, shape) + (1 - survey.likely_kept(pace.arithmetic)) * time
+        if with_it < time:
+            chosen, time = [pace, *chosen], with_it
+    return chosen, time
+
+
+def _grids(
+    problem: Problem, profile: Profile, survey: Survey, over_all: float, best: float
+) -> Iterator[Stage]:
+    """One for each crowd of queries, while that takes under half the time of all of its pairs."""
+    for placed, share in grid.placements(problem, survey.queries):
+        time = grid.cost(problem, profile, math.prod(placed.shape))
+        if time >= share * min(over_all / 2, best):
+            return
+        yield Stage("grid", "float32", placed=placed)
+
+
+def _as_forced(problem: Problem, shape: _Shape, profile: Profile, choices: Forced) -> Plan:
+    schedule = choices.schedule or ("tree" if choices.arithmetic in LOCAL else "all_pairs")
+    applies = {"grid": grid.applies, "nearest_samples": nearest_samples.applies}.get(schedule)
+    if (schedule != "all_pairs" and problem.members > 1) or (applies and not applies(problem)):
+        raise CannotApply(f"the schedule {schedule!r} cannot take this problem")
+    shape = shape._replace(has_tree=schedule == "tree")
+    names = [
+        x.arithmetic for x in (_applicable if choices.arithmetic else _worth_a_try)(shape, profile)
+    ]
+    if choices.arithmetic not in (None, *names):
+        raise CannotApply(f"the arithmetic {choices.arithmetic!r} cannot take this problem here")
+    names = names[names.index(choices.arithmetic) if choices.arithmetic else 0 :]
+    stages = [Stage("tree" if shape.has_tree else "all_pairs", name) for name in names]
+    stages[0] = stages[0]._replace(tiles=choices.tiles)
+    if schedule == "grid":
+        placed, _ = next(grid.placements(problem, Survey(problem).queries))
+        stages.insert(0, Stage("grid", "float32", placed=placed))
+    elif schedule == "nearest_samples":
+        stages.insert(0, Stage(schedule, "float64"))
+    return Plan(tuple(stages), is_forced=True)

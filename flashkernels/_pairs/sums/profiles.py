@@ -1,0 +1,68 @@
+"""What everything costs on each kind of device. No result rests on these figures, only its time.
+
+`python -m experiments.fit_profile` measures them, and prints a table to paste here.
+"""
+
+from typing import NamedTuple
+
+import torch
+
+from flashkernels._pairs.sums.bounds import Arithmetic
+from flashkernels._runtime import devices
+
+
+class Pace(NamedTuple):
+    """The picoseconds that one arithmetic takes for a pair."""
+
+    arithmetic: Arithmetic
+    pair: float
+    axis: float  # for each axis, with those that fill up a product's chunk
+    column: float  # for each column of the moment, likewise
+
+
+class Profile(NamedTuple):
+    """Times are in microseconds."""
+
+    paces: tuple[Pace, ...]  # of the arithmetics that the device has, in their order
+    stage: float  # for a sweep, however small
+    survey: float  # for a look at a few points
+    sort: float  # to sort points and find their near tiles, however few they are
+    sorted_point: float
+    sorted_entry: float  # for each coordinate of each point
+    listed: float  # a pair in a near tile, over one in a sweep of all
+    search: float  # to find the nearest samples, however few they are
+    searched_entry: float  # for each coordinate of each sample
+    searched_axis: float  # for each axis of each pair
+    grid: float  # for a grid, however small
+    grid_axis: float  # for each coordinate of each point
+    grid_term: float  # for each node of each point's window
+    grid_node: float
+
+
+# Of an H100.
+GPU = Profile(
+    paces=(
+        Pace("products", 0.25, 0.0105, 0.012),
+        Pace("local products", 0.5, 0.018, 0.012),
+        Pace("float32", 0.3, 0.13, 0.25),
+        Pace("float64", 2.0, 0.3, 0.5),
+    ),
+    stage=60, survey=200, sort=1100, sorted_point=1.3e-3, sorted_entry=3e-5, listed=1.1,
+    search=3200, searched_entry=6e-6, searched_axis=4e-9,
+    grid=600, grid_axis=4e-5, grid_term=2.4e-6, grid_node=8e-6,
+)  # fmt: skip
+# Of two cores with AVX-512.
+CPU = Profile(
+    paces=(
+        Pace("float32", 230, 19, 19),
+        Pace("local float32", 250, 20, 19),
+        Pace("float64", 460, 38, 38),
+    ),
+    stage=100, survey=300, sort=3750, sorted_point=0.375, sorted_entry=6e-3, listed=1.3,
+    search=25000, searched_entry=0.0125, searched_axis=1.2e-5,
+    grid=1250, grid_axis=0.075, grid_term=5e-4, grid_node=2.5e-3,
+)  # fmt: skip
+
+
+def profile_of(device: torch.device) -> Profile:
+    return GPU if devices.uses_triton(device) else CPU
