@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from flashkernels._pairs.sums.solve import solve
 from torch import Tensor
 
 from experiments.baselines import kde as rivals
@@ -16,7 +17,6 @@ from experiments.data.mixture import mixture
 from experiments.studies._kde_oracle import Oracle
 from flashkernels import kde
 from flashkernels._pairs.sums.problem import Mean, Problem, Reduction, Tuning
-from flashkernels._pairs.sums.solve import solve
 from flashkernels.bench import Case, Challenge, Columns, Method
 from flashkernels.kde._inputs import read
 

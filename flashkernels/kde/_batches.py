@@ -1,6 +1,6 @@
 """Log-densities of a batch of problems, (b, n, d) against (b, m, d), with their gradients.
 
-The launches do not grow with b. `_gradients.py` derives the sweeps. Here autograd does the rest:
+The launches do not grow with b. `gradients.py` derives the sweeps. Here autograd does the rest:
 a bandwidth that needs a gradient, or that is not the same for all, first divides the points.
 """
 
@@ -16,8 +16,10 @@ from flashkernels._pairs.sums.shapes import LN2, Kernel, log_height, log_volume
 from flashkernels._runtime import integers
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, compute_device, home_device
-from flashkernels.kde import _centres, _ops, _rules
-from flashkernels.kde._bandwidth import Bandwidth, frame_of
+from flashkernels.kde import _centres
+from flashkernels.kde._autograd import operators
+from flashkernels.kde._bandwidth import rules
+from flashkernels.kde._bandwidth.forms import Bandwidth, frame_of
 from flashkernels.kde._density import Estimate, require_held
 from flashkernels.kde._inputs import require_same_columns, types_of
 
@@ -32,7 +34,9 @@ _PROBES = 8  # samples whose median is a problem's centre
 def is_batch(data: Array) -> bool:
     if isinstance(data, list | tuple):
         return (
-            bool(data) and (first := data[0]) is not None and _ops.tensor("data", first).ndim == 2
+            bool(data)
+            and (first := data[0]) is not None
+            and operators.tensor("data", first).ndim == 2
         )
     return getattr(data, "ndim", 0) == 3
 
@@ -52,7 +56,7 @@ def log_density(
         for other in (*data, *(queries if isinstance(queries, list | tuple) else ())):
             require_same_columns(data[0], other, bandwidth=bandwidth)
     home = home_device(device, data=data, queries=queries)
-    given = _ops.tensor("data", data), _ops.tensor("queries", queries)
+    given = operators.tensor("data", data), operators.tensor("queries", queries)
     x, q = given[0].to(compute_device(home)), given[1].to(compute_device(home))
     (b, n, d), (precision, dtype) = _shape(x, q), types_of(x.dtype, q.dtype, precision)
     rests = [*map(integers.remainders, (data, queries), given)]
@@ -63,10 +67,10 @@ def log_density(
         x, q = x.double(), q.double()
     log_w = None
     if weights is not None:
-        log_w = _log_weights(_ops.tensor("weights", weights).to(x.device), b, n)
-    is_recorded = _ops.is_recorded(x, q, bandwidth, log_w)
+        log_w = _log_weights(operators.tensor("weights", weights).to(x.device), b, n)
+    is_recorded = operators.is_recorded(x, q, bandwidth, log_w)
     if is_recorded and estimate.kernel != "gaussian":
-        raise NotImplementedError(f"gradients need kernel='gaussian': {_ops.REMEDY}")
+        raise NotImplementedError(f"gradients need kernel='gaussian': {operators.REMEDY}")
     if b and q.shape[1] and log_w is None and type(bandwidth) is float and not is_recorded:
         widths = frame_of("bandwidth", bandwidth, x[0]).widths
         _centres.require_resolved(rounding, widths)
@@ -106,7 +110,7 @@ def _in_general(
     _require_finite(data, queries)
     b, n, d = data.shape
     if isinstance(bandwidth, str):
-        bandwidth = _rules.select_each(bandwidth, data.detach(), log_w, kernel)[:, None, None]
+        bandwidth = rules.select_each(bandwidth, data.detach(), log_w, kernel)[:, None, None]
     x, q, widths, log_size = _in_bandwidths(data, queries, log_w, bandwidth, rounding)
     if not (b and q.shape[1]):
         logs = q.sum(2)
@@ -172,12 +176,12 @@ def _in_bandwidths(
 ) -> tuple[Tensor, Tensor, tuple[float, ...], Tensor | float]:
     """The centred points, the widths left for the sweep, and the log of the kernel's size."""
     b, _, d = data.shape
-    h = None if type(bandwidth) is float else _ops.tensor("bandwidth", bandwidth)
+    h = None if type(bandwidth) is float else operators.tensor("bandwidth", bandwidth)
     if h is None or h.ndim < 3:
         frame = frame_of("bandwidth", bandwidth, data.flatten(0, 1))
         _centres.require_resolved(rounding, frame.widths)
         data, queries = _centred(data, queries, log_w, min(frame.widths))
-        if h is None or (frame.shear is None and not _ops.is_recorded(h)):
+        if h is None or (frame.shear is None and not operators.is_recorded(h)):
             return data, queries, frame.widths, sum(map(math.log, frame.widths))
     elif h.shape in ((b, 1, 1), (b, 1, d)) and ((h > 0) & h.isfinite()).all():
         if any(rounding):
@@ -238,4 +242,8 @@ class _LogSums(torch.autograd.Function):
             dq = g[..., None] * offsets * scale if of_queries else None
         sources = g, data, queries, logs if log_w is None else log_w
         found = [dx if of_data else None, dq, dw if of_weights else None]
-        return *(x if x is None else _ops.first_derivative(x, *sources) for x in found), None, None
+        return (
+            *(x if x is None else operators.first_derivative(x, *sources) for x in found),
+            None,
+            None,
+        )

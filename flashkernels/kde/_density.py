@@ -11,7 +11,7 @@ from flashkernels._pairs.sums.problem import LogDensity, Mean, Moment, Problem, 
 from flashkernels._pairs.sums.shapes import KERNELS, Kernel
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde._bandwidth import Frame
+from flashkernels.kde._bandwidth.forms import Frame
 from flashkernels.kde._inputs import Inputs
 
 # A weight under 2 to this power of the largest is lost in float64 sums of weights.

@@ -20,15 +20,15 @@ from flashkernels._runtime.devices import Device, is_present
 from flashkernels._runtime.estimators import validated, with_remainders
 from flashkernels._runtime.integers import Split
 from flashkernels._runtime.options import require_known_format
-from flashkernels.kde import _rules
-from flashkernels.kde._bandwidth import Bandwidth, frame_of
+from flashkernels.kde._bandwidth import rules
+from flashkernels.kde._bandwidth.forms import Bandwidth, frame_of
 from flashkernels.kde._inputs import (
     Inputs,
     checked_weights,
     read,
     require_same_columns,
 )
-from flashkernels.kde._spaces import Bounds, Box, PerAxis, SpaceOptions
+from flashkernels.kde._spaces.shapes import Bounds, Box, PerAxis, SpaceOptions
 
 Floats = NDArray[np.floating[Any]]
 
@@ -87,7 +87,7 @@ class Estimator(DensityMixin, BaseEstimator):
     def _set_bandwidth(self, value: Bandwidth, inputs: Inputs, kernel: Kernel) -> None:
         if isinstance(value, str):
             with bar(self.progress and value == "cv"):
-                value = _rules.select("bandwidth", value, inputs, kernel)
+                value = rules.select("bandwidth", value, inputs, kernel)
         frame = frame_of("bandwidth", value, inputs.data)
         if inputs.space is not None:
             frame.require_fits(inputs.space)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from flashkernels._pairs.sums import plan, progress
 from flashkernels._runtime.arrays import Array
-from flashkernels.kde._bandwidth import Bandwidth
+from flashkernels.kde._bandwidth.forms import Bandwidth
 from flashkernels.kde.functional import log_density
 
 

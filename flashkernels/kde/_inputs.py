@@ -16,8 +16,9 @@ from flashkernels._runtime.columns import column_names, entry_names, require_sam
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
 from flashkernels._runtime.integers import remainders
 from flashkernels._runtime.options import require_choice
-from flashkernels.kde import _centres, _images
-from flashkernels.kde._spaces import OPEN_PLANE, Box, Space, SpaceOptions, Sphere
+from flashkernels.kde import _centres
+from flashkernels.kde._spaces import images
+from flashkernels.kde._spaces.shapes import OPEN_PLANE, Box, Space, SpaceOptions, Sphere
 
 TRANSPOSE = "rows are samples, so transpose data that is laid out as SciPy's, (d, n)"
 # Data with no more rows than the first, and no fewer columns than the second, is likely transposed.
@@ -49,7 +50,7 @@ class Inputs(NamedTuple):
             return solve(problem)
         if isinstance(self.space, Sphere):
             return solve(_on_sphere(problem))
-        return _images.sums(problem, self.space)
+        return images.sums(problem, self.space)
 
     def require_resolved(self, widths: tuple[float, ...]) -> None:
         if self.shift is not None:

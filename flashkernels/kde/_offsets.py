@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.problem import Mean, MovedSample, Problem, Purpose, Reduction, Sums
-from flashkernels.kde._bandwidth import Frame
+from flashkernels.kde._bandwidth.forms import Frame
 from flashkernels.kde._inputs import Inputs
-from flashkernels.kde._spaces import Box
+from flashkernels.kde._spaces.shapes import Box
 
 OFFSETS = Reduction(moment="offset")
 

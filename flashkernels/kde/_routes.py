@@ -13,11 +13,13 @@ from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import Device, delivered, home_device
 from flashkernels._runtime.groups import Group
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde import _batches, _density, _ops, _rules, _shards
-from flashkernels.kde._bandwidth import Bandwidth, frame_of
+from flashkernels.kde import _batches, _density, _shards
+from flashkernels.kde._autograd import operators
+from flashkernels.kde._bandwidth import rules
+from flashkernels.kde._bandwidth.forms import Bandwidth, frame_of
 from flashkernels.kde._density import Estimate
 from flashkernels.kde._inputs import read, require_same_columns, types_of
-from flashkernels.kde._spaces import SpaceOptions
+from flashkernels.kde._spaces.shapes import SpaceOptions
 
 Found = tuple[Tensor, Tensor | None, torch.device, torch.dtype]
 
@@ -66,8 +68,8 @@ def _on_this_rank(call: Call, wide: bool) -> Found:
         return _untraced(_as_a_batch)(call, wide)
     if where.named:
         return _untraced(_in_a_space)(call, wide)
-    if _ops.is_recorded(data, queries, bandwidth, weights):
-        return _ops.recorded_signed_log(
+    if operators.is_recorded(data, queries, bandwidth, weights):
+        return operators.recorded_signed_log(
             data, queries, bandwidth, weights, precision, device, method, estimate
         )
     return _plainly(call, wide)
@@ -76,7 +78,7 @@ def _on_this_rank(call: Call, wide: bool) -> Found:
 def _plainly(call: Call, wide: bool) -> Found:
     data, queries, bandwidth, weights, precision, device, estimate, where, *_ = call
     inputs = read(data, queries, weights, precision, device, call.method, None, where)
-    frame = _rules.resolve(inputs, bandwidth, estimate.kernel)
+    frame = rules.resolve(inputs, bandwidth, estimate.kernel)
     size, sign = _density.signed_log(
         inputs, frame, estimate, torch.float64 if wide else inputs.dtype
     )
@@ -84,8 +86,10 @@ def _plainly(call: Call, wide: bool) -> Found:
 
 
 def _in_a_space(call: Call, wide: bool) -> Found:
-    if _ops.is_recorded(call.data, call.queries, call.bandwidth, call.weights):
-        raise NotImplementedError(f"there are no gradients with {call.where.named}: {_ops.REMEDY}")
+    if operators.is_recorded(call.data, call.queries, call.bandwidth, call.weights):
+        raise NotImplementedError(
+            f"there are no gradients with {call.where.named}: {operators.REMEDY}"
+        )
     return _plainly(call, wide)
 
 
@@ -102,8 +106,8 @@ def _as_a_batch(call: Call, wide: bool) -> Found:
 
 def _on_all_ranks(call: Call, group: Group) -> Found:
     def start() -> tuple[_shards.Shard, Tensor]:
-        if _ops.is_recorded(call.queries):
-            raise NotImplementedError(f"group has no gradients: {_ops.REMEDY}")
+        if operators.is_recorded(call.queries):
+            raise NotImplementedError(f"group has no gradients: {operators.REMEDY}")
         return _shards.Shard.of(call.data, call.weights, bandwidth=call.bandwidth), queries()
 
     def queries() -> Tensor:

@@ -19,8 +19,9 @@ from flashkernels._runtime.columns import column_names
 from flashkernels._runtime.devices import compute_device
 from flashkernels._runtime.groups import Group
 from flashkernels._runtime.integers import remainders
-from flashkernels.kde import _centres, _offsets, _ops
-from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of
+from flashkernels.kde import _centres, _offsets
+from flashkernels.kde._autograd import operators
+from flashkernels.kde._bandwidth.forms import Bandwidth, Frame, frame_of
 from flashkernels.kde._inputs import SUBTRACT, Inputs, checked_weights
 
 
@@ -38,8 +39,8 @@ class Shard(NamedTuple):
         for name, value in bandwidths.items():
             if isinstance(value, str):
                 raise ValueError(f"with group, {name} must be given as numbers, and not as a rule")
-        if _ops.is_recorded(data, weights, *bandwidths.values()):
-            raise NotImplementedError(f"group has no gradients: {_ops.REMEDY}")
+        if operators.is_recorded(data, weights, *bandwidths.values()):
+            raise NotImplementedError(f"group has no gradients: {operators.REMEDY}")
         x, names = real_tensor("data", data), column_names(data)
         if x.ndim not in (1, 2):
             raise ValueError(

@@ -17,10 +17,10 @@ from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device, home_device
 from flashkernels._runtime.forks import cuda_is_usable
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde._bandwidth import frame_of, require_unambiguous
+from flashkernels.kde._bandwidth.forms import frame_of, require_unambiguous
+from flashkernels.kde._bandwidth.rules import resolve
 from flashkernels.kde._inputs import read
 from flashkernels.kde._offsets import OFFSETS, float32_error
-from flashkernels.kde._rules import resolve
 from flashkernels.kde.functional import debias, density
 
 __all__ = ["emp_score_16d_flash_sd_kde", "empirical_sd_kde_triton_nd", "gaussian_kde_triton_nd"]

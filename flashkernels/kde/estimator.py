@@ -13,10 +13,10 @@ from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde import _offsets
-from flashkernels.kde._bandwidth import Bandwidth, frame_of
+from flashkernels.kde._bandwidth.forms import Bandwidth, frame_of
 from flashkernels.kde._estimator_base import Estimator, Floats
 from flashkernels.kde._inputs import Inputs
-from flashkernels.kde._spaces import Bounds, Box, Metric, PerAxis
+from flashkernels.kde._spaces.shapes import Bounds, Box, Metric, PerAxis
 from flashkernels.kde.functional import log_density
 
 __all__ = ["FlashSDKDE"]

@@ -16,12 +16,14 @@ from flashkernels._runtime.arrays import Array, require_finite
 from flashkernels._runtime.devices import Device, delivered, home_device
 from flashkernels._runtime.groups import Group
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde import _offsets, _ops, _rules, _shards
-from flashkernels.kde._bandwidth import Bandwidth
+from flashkernels.kde import _offsets, _shards
+from flashkernels.kde._autograd import operators
+from flashkernels.kde._bandwidth import rules
+from flashkernels.kde._bandwidth.forms import Bandwidth
 from flashkernels.kde._density import Estimate, log_share_of_others
 from flashkernels.kde._inputs import Inputs, read, require_same_columns
 from flashkernels.kde._routes import Call, signed_log
-from flashkernels.kde._spaces import Bounds, Metric, PerAxis, SpaceOptions
+from flashkernels.kde._spaces.shapes import Bounds, Metric, PerAxis, SpaceOptions
 
 __all__ = [
     "cdf",
@@ -192,11 +194,11 @@ def leave_one_out(
     if weights is None:
         log_share = (-1 / size.new_full((), size.shape[0])).log1p()
     else:
-        log_share = log_share_of_others(_ops.tensor("weights", weights).to(size.device))
+        log_share = log_share_of_others(operators.tensor("weights", weights).to(size.device))
     return delivered((size - log_share).to(dtype), home)
 
 
-@_ops.untraced
+@operators.untraced
 def score(
     data: Array,
     queries: Array,
@@ -219,10 +221,10 @@ def score(
     require_same_columns(data, queries, where, bandwidth=bandwidth)
     inputs = read(data, queries, weights, precision, device, method, where=where)
     with bar(progress):
-        return inputs.deliver(_offsets.score(inputs, _rules.resolve(inputs, bandwidth)))
+        return inputs.deliver(_offsets.score(inputs, rules.resolve(inputs, bandwidth)))
 
 
-@_ops.untraced
+@operators.untraced
 def debias(
     data: Array,
     bandwidth: Bandwidth,
@@ -263,13 +265,13 @@ def debias(
             options = bandwidths | {"precision": precision, "bounds": bounds, "period": period}
             return _shards.debias(group, start, inputs_of, options)
         inputs = inputs_of(data, data, weights)
-        frame = pilot = _rules.resolve(inputs, bandwidth)
+        frame = pilot = rules.resolve(inputs, bandwidth)
         if score_bandwidth is not None:
-            pilot = _rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
+            pilot = rules.resolve(inputs, score_bandwidth, name="score_bandwidth")
         return inputs.deliver_moved(_offsets.debias(inputs, frame, pilot), frame.widths)
 
 
-@_ops.untraced
+@operators.untraced
 def cdf(
     data: Array,
     queries: Array,
@@ -286,7 +288,7 @@ def cdf(
     """
     require_same_columns(data, queries, bandwidth=bandwidth)
     inputs = read(data, queries, weights, None, device)
-    frame = _rules.resolve(inputs, bandwidth)
+    frame = rules.resolve(inputs, bandwidth)
     if frame.shear is not None:
         raise ValueError(
             "cdf takes a width for each axis, and no bandwidth matrix with correlations"
@@ -366,4 +368,4 @@ def select_bandwidth(
     require_same_columns(data, None, where)
     inputs = read(data, data, weights, None, device, method, where=where)
     with bar(progress):
-        return _rules.select("rule", rule, inputs, kernel, sample_size)
+        return rules.select("rule", rule, inputs, kernel, sample_size)

@@ -13,9 +13,9 @@ from flashkernels._runtime.arrays import Array
 from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde._bandwidth import Bandwidth
+from flashkernels.kde._bandwidth.forms import Bandwidth
 from flashkernels.kde._estimator_base import Estimator, Floats
-from flashkernels.kde._spaces import Bounds, PerAxis, SpaceOptions
+from flashkernels.kde._spaces.shapes import Bounds, PerAxis, SpaceOptions
 from flashkernels.kde.functional import leave_one_out, log_density
 
 __all__ = ["KernelDensity"]

@@ -9,15 +9,16 @@ from flashkernels._pairs.sums.problem import Mean, Method, Precision, Problem, R
 from flashkernels._pairs.sums.progress import bar
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.devices import Device, delivered
-from flashkernels.kde import _ops, _rules
-from flashkernels.kde._bandwidth import Bandwidth, Frame
+from flashkernels.kde._autograd import operators
+from flashkernels.kde._bandwidth import rules
+from flashkernels.kde._bandwidth.forms import Bandwidth, Frame
 from flashkernels.kde._inputs import Inputs, read, require_same_columns
-from flashkernels.kde._spaces import Bounds, Metric, PerAxis, SpaceOptions
+from flashkernels.kde._spaces.shapes import Bounds, Metric, PerAxis, SpaceOptions
 
 __all__ = ["regress"]
 
 
-@_ops.untraced
+@operators.untraced
 def regress(
     data: Array,
     values: Array,
@@ -44,7 +45,7 @@ def regress(
     require_same_columns(data, queries, where, bandwidth=bandwidth)
     inputs = read(data, queries, weights, precision, device, method, where=where)
     with bar(progress):
-        return _means(inputs, _rules.resolve(inputs, bandwidth), values)
+        return _means(inputs, rules.resolve(inputs, bandwidth), values)
 
 
 def _means(inputs: Inputs, frame: Frame, values: Array) -> Tensor:

@@ -13,7 +13,8 @@ import torch
 from flashkernels import FlashSDKDE, KernelDensity, kde
 from flashkernels._pairs.sums.problem import Tuning
 from flashkernels._pairs.sums.shapes import KERNELS
-from flashkernels.kde import _images, reference
+from flashkernels.kde import reference
+from flashkernels.kde._spaces import images
 from tests.kde.contract import assert_within, tolerance
 
 INF = math.inf
@@ -116,7 +117,7 @@ def test_a_bound_holds_what_it_rounds_to(dtype):
 def test_images_are_made_a_few_queries_at_a_time(monkeypatch):
     data, queries = inside(20), inside(50)
     whole = kde.log_density(data, queries, 0.3, **BOX)
-    monkeypatch.setattr(_images, "_ENTRIES", 100)
+    monkeypatch.setattr(images, "_ENTRIES", 100)
     torch.testing.assert_close(
         kde.log_density(data, queries, 0.3, **BOX), whole, rtol=0, atol=1e-10
     )
@@ -205,7 +206,7 @@ def test_rules_do_not_depend_on_the_seam():
 def test_cv_passes_over_widths_with_too_many_images(monkeypatch):
     shares = np.random.default_rng(0).beta(2, 5, (100, 2))
     h = kde.select_bandwidth(shares, "cv", bounds=(0, 1))
-    monkeypatch.setattr(_images, "MOST_IMAGES", 16)
+    monkeypatch.setattr(images, "MOST_IMAGES", 16)
     assert kde.select_bandwidth(shares, "cv", bounds=(0, 1)) == pytest.approx(h, 0.01)
 
 

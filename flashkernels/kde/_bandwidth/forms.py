@@ -9,7 +9,7 @@ from torch import Tensor
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels.kde import _centres
 from flashkernels.kde._inputs import Inputs
-from flashkernels.kde._spaces import Space, Sphere
+from flashkernels.kde._spaces.shapes import Space, Sphere
 
 # A number or one for each axis is a length. A (d, d) matrix is a covariance: it holds squares.
 Bandwidth = float | str | Array

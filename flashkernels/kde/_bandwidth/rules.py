@@ -8,12 +8,12 @@ from torch import Tensor
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import real_tensor, require_finite, running_sums
 from flashkernels._runtime.options import require_choice
-from flashkernels.kde import _ties
-from flashkernels.kde._bandwidth import Bandwidth, Frame, cholesky, frame_of
-from flashkernels.kde._cross_validation import best_width
+from flashkernels.kde._bandwidth import ties
+from flashkernels.kde._bandwidth.cross_validation import best_width
+from flashkernels.kde._bandwidth.forms import Bandwidth, Frame, cholesky, frame_of
+from flashkernels.kde._bandwidth.ties import Sample
 from flashkernels.kde._inputs import TRANSPOSE, Inputs, read
-from flashkernels.kde._spaces import Box, Sphere
-from flashkernels.kde._ties import Sample
+from flashkernels.kde._spaces.shapes import Box, Sphere
 
 MATRIX_RULES = ("covariance", "covariance_silverman")
 RULES = ("silverman", "scott", "cv", "isj", *MATRIX_RULES)
@@ -56,9 +56,9 @@ def select(
     if rule == "isj":
         if d != 1:
             raise ValueError(f"{asked} needs one dimension, and the data has {d}")
-        from flashkernels.kde import _sheather_jones  # which imports much of SciPy
+        from flashkernels.kde._bandwidth import sheather_jones  # which imports much of SciPy
 
-        return _sheather_jones.width(asked, sample)
+        return sheather_jones.width(asked, sample)
 
     if rule in MATRIX_RULES:
         if n <= d or not varies.all() or (matrix := _covariance_rule(rule, sample)) is None:
@@ -99,7 +99,7 @@ def _sample(inputs: Inputs, sample_size: float | None) -> Sample:
         data, w = data[w > 0], w[w > 0]
     w = w / w.sum()
     if sample_size is None:
-        return Sample(data, w, torch.ones_like(w), _ties.effective_size(w))
+        return Sample(data, w, torch.ones_like(w), ties.effective_size(w))
     size = real_tensor("sample_size", sample_size)
     if size.ndim or not 2 <= float(size) < math.inf:
         raise ValueError(f"sample_size must be a finite number of 2 or more, not {sample_size!r}")
@@ -112,10 +112,10 @@ def _cut_open(sample: Sample, box: Box, is_robust: bool) -> Sample:
     A cut after the k lowest values raises those by a period. Whole periods add next to no rounding.
     """
     data, periods = sample.data.clone(), box.high[box.wraps, None]
-    values, order = _ties.sorted_axes(box.wrapped(data)[:, box.wraps], sample)
+    values, order = ties.sorted_axes(box.wrapped(data)[:, box.wraps], sample)
     w = sample.w[order]
     if is_robust:  # or the cut would lie opposite a popular value, even through the others' peak
-        w = w * _ties.thinning(values, sample.copies[order])
+        w = w * ties.thinning(values, sample.copies[order])
         w = w / w.sum(1, keepdim=True)
     turns = values / periods
     moments = w * (turns - (w * turns).sum(1, keepdim=True))
@@ -149,12 +149,12 @@ def _robust_spreads(sample: Sample, deviations: Tensor) -> tuple[Tensor, Tensor]
     w_of_one = (sample.w / sample.copies.clamp(min=1))[order] if are_counts else w
     ranges = _interquartile_ranges(values, w, w_of_one)
     # A notable level would hold two of these probes, so only some axes need a closer look.
-    probes = values[:, :: values.shape[1] // (2 * _ties.NOTABLE) or 1]
-    tied = (probes.diff() <= _ties.widest_run(probes[:, 1:].abs())).any(1) | are_counts
+    probes = values[:, :: values.shape[1] // (2 * ties.NOTABLE) or 1]
+    tied = (probes.diff() <= ties.widest_run(probes[:, 1:].abs())).any(1) | are_counts
     if tied.any():
         copies, w, w_of_one = sample.copies[order[tied]], w[tied], w_of_one[tied]
-        values = _ties.merged(values[tied], copies, sample.eps)
-        shares = _ties.thinning(values, copies)
+        values = ties.merged(values[tied], copies, sample.eps)
+        shares = ties.thinning(values, copies)
         plain, thinned = (_interquartile_ranges(values, w * x, w_of_one * x) for x in (1, shares))
         is_distorted = (plain - thinned).abs() > _DISTORTION * thinned
         w = w * shares.where(is_distorted[:, None], 1)
@@ -167,9 +167,9 @@ def _varying_axes(sample: Sample) -> Tensor:
     """For each axis, whether its values differ by more than rounding."""
     low, high = (end.double() for end in sample.data.aminmax(dim=0))
     varies = low < high
-    doubtful = varies & (high - low <= _ties.widest_run(high.maximum(-low)))
+    doubtful = varies & (high - low <= ties.widest_run(high.maximum(-low)))
     if doubtful.any():
-        values, _ = _ties.sorted_axes(sample.data[:, doubtful], sample)
+        values, _ = ties.sorted_axes(sample.data[:, doubtful], sample)
         varies[doubtful] = values[:, 0] < values[:, -1]
     return varies
 

@@ -15,7 +15,7 @@ from flashkernels._pairs.sums.problem import Problem, Sums
 from flashkernels._pairs.sums.run import solve
 from flashkernels._pairs.sums.samples import Prepared
 from flashkernels._pairs.sums.shapes import COMPACT
-from flashkernels.kde._spaces import Box
+from flashkernels.kde._spaces.shapes import Box
 
 MOST_IMAGES = 1 << 15  # of one query
 

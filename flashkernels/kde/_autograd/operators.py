@@ -19,10 +19,12 @@ from flashkernels._runtime.devices import Device, float64_device, home_device
 from flashkernels._runtime.integers import ALL_EXACT, remainders
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
-from flashkernels.kde import _centres, _gradients, _rules
-from flashkernels.kde._bandwidth import Bandwidth, Frame, frame_of, require_unambiguous
+from flashkernels.kde import _centres
+from flashkernels.kde._autograd import gradients
+from flashkernels.kde._autograd.gradients import Needs, Saved
+from flashkernels.kde._bandwidth import rules
+from flashkernels.kde._bandwidth.forms import Bandwidth, Frame, frame_of, require_unambiguous
 from flashkernels.kde._density import Estimate, problem_of, require_held, signed_log
-from flashkernels.kde._gradients import Needs, Saved
 from flashkernels.kde._inputs import SUBTRACT, Inputs, checked_weights, read, types_of
 
 _P = ParamSpec("_P")
@@ -172,14 +174,14 @@ def _operator(fake: Callable[..., Any]) -> Callable[[Callable[_P, _R]], Callable
 
 
 def _fake_select(data: Tensor, weights: Tensor | None, rule: str, *_: Any) -> Tensor:
-    shape = (_width(data),) * 2 if rule in _rules.MATRIX_RULES else ()
+    shape = (_width(data),) * 2 if rule in rules.MATRIX_RULES else ()
     return torch.empty(shape, dtype=_WIDE, device="cpu")
 
 
 @_operator(_fake_select)
 def _select(data: Tensor, weights: Tensor | None, rule: str, kernel: str, method: str) -> Tensor:
     inputs = read(data, data, weights, None, None, cast(Method, method))
-    chosen = _rules.select("bandwidth", rule, inputs, cast(Kernel, kernel))
+    chosen = rules.select("bandwidth", rule, inputs, cast(Kernel, kernel))
     return torch.as_tensor(chosen, dtype=_WIDE, device="cpu").contiguous()
 
 
@@ -216,7 +218,7 @@ def _forward(
     inputs, frame = _read(data, queries, bandwidth, weights, precision, method)
     wanted, estimate = Needs(*needs), Estimate(leave_one_out=leave_one_out)
     problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
-    saved = _gradients.forward(problem, inputs, wanted)
+    saved = gradients.forward(problem, inputs, wanted)
     log_density = saved.log_sum - problem.log_constant
     require_held(log_density, problem.log_height, problem.data.shape, held_in)
     return [x.to(inputs.home) for x in (log_density, *saved)]
@@ -237,7 +239,7 @@ def _backward(
     wanted, estimate = Needs(*needs), Estimate(leave_one_out=leave_one_out)
     problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
     incoming, *kept = (x.to(inputs.data.device) for x in (g, *saved))
-    dx, dq, dh, dw = _gradients.backward(
+    dx, dq, dh, dw = gradients.backward(
         problem._replace(precision=inputs.precision, method=inputs.method),
         wanted,
         frame,

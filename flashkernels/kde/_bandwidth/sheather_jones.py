@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy.fft import dct
 from scipy.optimize import brentq
 
-from flashkernels.kde import _ties
+from flashkernels.kde._bandwidth import ties
 
 _CELLS, _LAST_DERIVATIVE = 1 << 16, 7
 # The grid leaves out samples beyond this many times the span of the middle nine tenths.
@@ -25,12 +25,12 @@ _FEWEST = 100  # on a lattice, thinning leaves n no lower, or a rare event would
 _STEP = 2**0.5  # of the bandwidth, in the search for the first fixed point
 
 
-def width(asked: str, sample: _ties.Sample) -> float:
+def width(asked: str, sample: ties.Sample) -> float:
     """For samples that differ, on one axis.
 
     The rule would take each value of a lattice for a spike, so the search starts at half a step.
     """
-    levels, steps, _ = _ties.distinct(sample)
+    levels, steps, _ = ties.distinct(sample)
     unit = 256 if levels.data.abs().max() > 1 else 1  # in which no length below overflows
     samples, w = levels.data[:, 0].double().cpu().numpy() / unit, levels.w.cpu().numpy()
     step = steps[0] / unit if steps else 0.0

@@ -31,7 +31,7 @@ from flashkernels._pairs.sums.problem import (
     per_axis,
 )
 from flashkernels._pairs.sums.run import solve
-from flashkernels.kde._bandwidth import Frame
+from flashkernels.kde._bandwidth.forms import Frame
 from flashkernels.kde._inputs import Inputs
 
 # The ways back for a query: a sweep at the call's precision, one in float64, or term by term.

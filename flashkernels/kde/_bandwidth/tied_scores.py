@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.sums.shapes import Kernel, log_height
-from flashkernels.kde import _ties
-from flashkernels.kde._bandwidth import Frame
+from flashkernels.kde._bandwidth import ties
+from flashkernels.kde._bandwidth.forms import Frame
 from flashkernels.kde._density import Estimate, signed_log
 from flashkernels.kde._inputs import read
 
@@ -41,7 +41,7 @@ def on_lattice(steps: list[float], kernel: Kernel, *, keeps_own: bool) -> Excess
     return excess
 
 
-def along_axis(sample: _ties.Sample, axis: int, kernel: Kernel, is_rounded: bool) -> Excess:
+def along_axis(sample: ties.Sample, axis: int, kernel: Kernel, is_rounded: bool) -> Excess:
     """What distinct rows gain by sharing a value on one axis, which is more the narrower h is.
 
     A row at a popular value, or at the axis's only one, is scored given that value. `is_rounded`
@@ -49,15 +49,15 @@ def along_axis(sample: _ties.Sample, axis: int, kernel: Kernel, is_rounded: bool
     """
     values, order = sample.data[:, axis].double().cpu().sort()
     w, copies = (x.cpu()[order] for x in (sample.w / sample.w.sum(), sample.copies))
-    values = _ties.merged(values[None], copies[None], sample.eps)[0]
-    is_popular = _ties.thinning(values[None], copies[None])[0] < 1
+    values = ties.merged(values[None], copies[None], sample.eps)[0]
+    is_popular = ties.thinning(values[None], copies[None])[0] < 1
     is_popular |= values[0] == values[-1]
     popular, which = values[is_popular].unique(return_inverse=True)
     shares = which.bincount(w[is_popular]).double()
     marginal = _log_density(values, popular, kernel, w) if len(popular) else None
     steps = None
     if not is_rounded and copies.sum() > 2 * len(values.unique()):
-        steps = _ties.distinct(_ties.Sample(values[:, None], w, copies, sample.size))[1]
+        steps = ties.distinct(ties.Sample(values[:, None], w, copies, sample.size))[1]
     lattice = on_lattice(steps, kernel, keeps_own=True) if steps else None
 
     def excess(h: float) -> float:

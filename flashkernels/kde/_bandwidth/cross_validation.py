@@ -10,12 +10,12 @@ from torch import Tensor
 from flashkernels._pairs.sums.samples import Prepared
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import running_sums
-from flashkernels.kde import _tied_scores, _ties
-from flashkernels.kde._bandwidth import frame_of
+from flashkernels.kde._bandwidth import tied_scores, ties
+from flashkernels.kde._bandwidth.forms import frame_of
 from flashkernels.kde._density import Estimate, signed_log
-from flashkernels.kde._images import TooManyImages
 from flashkernels.kde._inputs import Inputs, read
-from flashkernels.kde._spaces import Sphere
+from flashkernels.kde._spaces.images import TooManyImages
+from flashkernels.kde._spaces.shapes import Sphere
 
 _PATIENCE = 2  # halvings that fail to beat the best width, after which the descent stops
 _WORST = sys.float_info.max**0.25
@@ -26,7 +26,7 @@ _PROBES = 4096  # the samples from which a quantile is taken
 _FAINTNESS = 3
 
 
-def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -> float:
+def best_width(name: str, sample: ties.Sample, kernel: Kernel, given: Inputs) -> float:
     """Halve the width from beyond the data's diameter until the likelihood falls, then refine.
 
     Coming from above finds the widest maximum. A sample's copies are left out with it, or they
@@ -35,7 +35,7 @@ def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -
     """
     from scipy.optimize import minimize_scalar
 
-    levels, steps, kept = _ties.distinct(sample, in_24_bits=True)
+    levels, steps, kept = ties.distinct(sample, in_24_bits=True)
     data, w, _, size = levels
     votes = w * kept / (w @ kept)  # what is left of a popular value must not count as an outlier
     few = levels.rows(slice(None, None, len(data) // _PROBES + 1))
@@ -48,14 +48,14 @@ def best_width(name: str, sample: _ties.Sample, kernel: Kernel, given: Inputs) -
     )._replace(space=given.space)
     estimate = Estimate(kernel, leave_one_out=True)
     d, narrowest, excesses = data.shape[1], 0.0, []
-    if steps and d <= _tied_scores.MOST_AXES:
+    if steps and d <= tied_scores.MOST_AXES:
         if isinstance(given.space, Sphere):
             steps[1] *= float(w @ data[:, 0].double().cos().abs())
         narrowest = min(steps) / 2
-        excesses.append(_tied_scores.on_lattice(steps, kernel, keeps_own=False))
+        excesses.append(tied_scores.on_lattice(steps, kernel, keeps_own=False))
     if d > 1:
         is_rounded = bool(excesses)
-        excesses += [_tied_scores.along_axis(few, axis, kernel, is_rounded) for axis in range(d)]
+        excesses += [tied_scores.along_axis(few, axis, kernel, is_rounded) for axis in range(d)]
 
     def width(halvings: float) -> float:
         return max(diameter * math.exp2(-halvings), narrowest)

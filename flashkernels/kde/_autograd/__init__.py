@@ -1,0 +1,1 @@
+"""The log-density under autograd and the compiler."""
