@@ -1,31 +1,36 @@
-from importlib.util import find_spec
 from unittest import mock
 
 import pytest
 import torch
 
+from flashkernels._pairs.sums import profiles, run
+
+AS_IF_LARGE = profiles.GPU._replace(stage=0)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """A test runs with the library's defaults, under which small GPU calls take one launch.
+    """A test runs with the library's defaults, under which small GPU calls take no products.
 
-    Its inputs stand for large ones too. So if any took that tier, the test runs again without it,
-    unless it is about one tier in particular.
+    Its inputs stand for large ones too. So if that changed any plan, the test runs again as if a
+    stage cost nothing to start, unless it is about one plan in particular.
     """
-    if not find_spec("triton") or pyfuncitem.get_closest_marker("own_tiers"):
+    if pyfuncitem.get_closest_marker("own_tiers"):
         return (yield)
-    from flashkernels._pairs.sums.gpu import one_launch
+    plan_for, changed = run.plan_for, []
 
-    applies, taken = one_launch.applies, []
+    def watched(problem, profile):
+        plan = plan_for(problem, profile)
+        if profile is profiles.GPU and plan.survey is None and not changed:
+            if plan_for(problem, AS_IF_LARGE).stages[0] != plan.stages[0]:
+                changed.append(plan)
+        return plan
 
-    def watched(problem):
-        taken.append(applies(problem))
-        return taken[-1]
-
-    with mock.patch.object(one_launch, "applies", watched):
+    with mock.patch.object(run, "plan_for", watched):
         result = yield
-    if any(taken):
+    if changed:
         torch.manual_seed(0)
-        with mock.patch.object(one_launch, "MOST_PAIRS", 0):
+        # Not a forced profile, which would also hold for the test's calls on a CPU.
+        with mock.patch.object(profiles, "GPU", AS_IF_LARGE):
             pyfuncitem.runtest()
     return result
