@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import scipy.stats
+import torch
 
 from flashkernels import kde
+from tests.kde.operations import Operations
 
 ROBUST = ["silverman", "cv", "isj"]
 RULES = [*ROBUST, "scott", "covariance", "covariance_silverman"]
@@ -254,3 +256,17 @@ def test_cv_predicts_a_long_tail():
 def test_cv_of_sparse_columns_in_seven_dimensions_and_eight():
     x = (normal(0, 300, 8) - 5) * (np.random.default_rng(1).random((300, 8)) < 0.2)
     assert within(1.2, width(x, "cv"), width(x[:, :7], "cv"))
+
+
+@pytest.mark.parametrize("rule", ["silverman", "scott"])
+def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule):
+    samples = np.random.default_rng(0).normal(size=(2001, 3))
+    points = torch.tensor(samples, device=device)
+    spread = samples.std(0)
+    if rule == "silverman":
+        spread = 0.9 * np.minimum(spread, scipy.stats.iqr(samples, 0) / 1.34)
+    assert kde.select_bandwidth(points, rule) == pytest.approx(spread.mean() * 2001 ** (-1 / 7))
+    with Operations() as seen:
+        kde.select_bandwidth(points, rule)
+    assert len(seen.names) <= 20
+    assert not seen.waits

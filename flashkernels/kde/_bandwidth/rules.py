@@ -2,15 +2,18 @@
 
 import math
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import real_tensor, require_finite, running_sums
 from flashkernels._runtime.options import require_choice
-from flashkernels.kde._bandwidth import ties
+from flashkernels.kde._bandwidth import spreads, ties
 from flashkernels.kde._bandwidth.cross_validation import best_width
 from flashkernels.kde._bandwidth.forms import Bandwidth, Frame, cholesky, frame_of
+from flashkernels.kde._bandwidth.spreads import Spreads
 from flashkernels.kde._bandwidth.ties import Sample
 from flashkernels.kde._inputs import TRANSPOSE, Inputs, read
 from flashkernels.kde._spaces.shapes import Box, Sphere
@@ -18,9 +21,6 @@ from flashkernels.kde._spaces.shapes import Box, Sphere
 MATRIX_RULES = ("covariance", "covariance_silverman")
 RULES = ("silverman", "scott", "cv", "isj", *MATRIX_RULES)
 _ROBUST_RULES = ("silverman", "cv", "isj")  # the others are defined by the plain moments
-
-_NO_WEIGHT = 2.0**-40  # samples with no more than this share between them make no axis vary
-_DISTORTION = 0.1  # the share by which popular values may move an IQR before they are thinned
 
 
 def resolve(
@@ -36,15 +36,19 @@ def select(
     name: str, rule: str, inputs: Inputs, kernel: Kernel, sample_size: float | None = None
 ) -> float | Tensor:
     """The number, or the matrix on the CPU, that `rule` gives."""
+    if torch.compiler.is_compiling():  # which would replace NumPy's functions with its own
+        return torch.compiler.disable(select)(name, rule, inputs, kernel, sample_size)
     require_choice(name, rule, RULES)
-    require_finite("data", inputs.data)
+    is_plain = inputs.weights.log2 is None and sample_size is None
+    box = inputs.space if isinstance(inputs.space, Box) and inputs.space.wraps.any() else None
+    if box is not None or not is_plain:  # or else the spreads tell
+        require_finite("data", inputs.data)
     sample, asked = _sample(inputs, sample_size), f"{name}={rule!r}"
-    if isinstance(inputs.space, Box) and inputs.space.wraps.any():
-        sample = _cut_open(sample, inputs.space, rule in _ROBUST_RULES)
+    if box is not None:
+        sample = _cut_open(sample, box, rule in _ROBUST_RULES)
     n, d = sample.data.shape
-    is_weighted = inputs.weights.log2 is not None
-    varies = _varying_axes(sample.rows(sample.w > _NO_WEIGHT / n) if is_weighted else sample)
-    if not varies.any():
+    found = spreads.measure(sample, is_plain, is_robust=rule == "silverman")
+    if not found.varies.any():
         raise ValueError(
             f"{asked} needs samples that differ, and these (n_samples={n}) are all the same point, "
             "apart from rounding and from samples of next to no weight: pass a number"
@@ -61,7 +65,7 @@ def select(
         return sheather_jones.width(asked, sample)
 
     if rule in MATRIX_RULES:
-        if n <= d or not varies.all() or (matrix := _covariance_rule(rule, sample)) is None:
+        if n <= d or not found.varies.all() or (matrix := _covariance_rule(rule, sample)) is None:
             raise ValueError(
                 f"{asked} needs samples that span all {d} axes, and these (n_samples={n}) do not: "
                 + (TRANSPOSE if n <= d else "drop constant or dependent axes, or use another rule")
@@ -69,7 +73,7 @@ def select(
         frame_of(name, matrix, sample.data)  # which refuses one beyond float64's range
         return matrix
 
-    return float(_rule_of_thumb(rule, sample, varies, d))
+    return float(_rule_of_thumb(found, sample.size, d)[0])
 
 
 def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Kernel) -> Tensor:
@@ -80,9 +84,9 @@ def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Ker
         axes = data.transpose(0, 1).flatten(1)
         # With fewer queries than rows, a few rows of many axes are not taken for SciPy's layout.
         sample = _sample(read(axes, axes[1:], None, None, None), None)
-        varies = _varying_axes(sample)
-        if varies.view(b, d).any(1).all():
-            return _rule_of_thumb(rule, sample, varies, d)
+        found = spreads.measure(sample, is_plain=True, is_robust=rule == "silverman")
+        if found.varies.reshape(b, d).any(1).all():
+            return torch.from_numpy(_rule_of_thumb(found, sample.size, d)).to(device)
     widths = []
     for number, x in enumerate(data):
         weights = None if log_weights is None else log_weights[number].detach().exp()
@@ -94,12 +98,14 @@ def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Ker
 
 def _sample(inputs: Inputs, sample_size: float | None) -> Sample:
     data, log2 = inputs.data, inputs.weights.log2
-    w = data.new_ones(len(data), dtype=torch.float64) if log2 is None else log2.exp2()
-    if log2 is not None:
-        data, w = data[w > 0], w[w > 0]
-    w = w / w.sum()
+    n = data.shape[0]
+    if log2 is None:
+        w = data.new_full((n,), 1 / n, dtype=torch.float64)
+    else:
+        w = log2.exp2()
+        data, w = data[w > 0], w[w > 0] / w.sum()
     if sample_size is None:
-        return Sample(data, w, torch.ones_like(w), ties.effective_size(w))
+        return Sample(data, w, torch.ones_like(w), n if log2 is None else ties.effective_size(w))
     size = real_tensor("sample_size", sample_size)
     if size.ndim or not 2 <= float(size) < math.inf:
         raise ValueError(f"sample_size must be a finite number of 2 or more, not {sample_size!r}")
@@ -127,76 +133,20 @@ def _cut_open(sample: Sample, box: Box, is_robust: bool) -> Sample:
     return sample._replace(data=data)
 
 
-def _rule_of_thumb(rule: str, sample: Sample, varies: Tensor, d: int) -> Tensor:
-    """The width for each problem, whose `d` axes lie side by side among the sample's."""
-    spreads = _standard_deviations(sample.data, sample.w)
-    kept = torch.ones_like(spreads)
-    if rule == "silverman":
-        spreads, kept = _robust_spreads(sample, spreads)
-    widths = (spreads * varies * (sample.size * kept) ** (-1 / (d + 4))).view(-1, d)
-    kept = kept.view(-1, d)
-    return (widths * (kept / kept.sum(1, keepdim=True))).sum(1)
-
-
-def _robust_spreads(sample: Sample, deviations: Tensor) -> tuple[Tensor, Tensor]:
-    """Silverman's for each axis, and the weight that it keeps.
-
-    That is all of it, unless to thin the popular values moves the interquartile range.
-    """
-    values, order = sample.data.T.contiguous().sort(stable=True)
-    values, w, kept = values.double(), sample.w[order], torch.ones_like(deviations)
-    are_counts = bool(sample.copies.max() > 1)
-    w_of_one = (sample.w / sample.copies.clamp(min=1))[order] if are_counts else w
-    ranges = _interquartile_ranges(values, w, w_of_one)
-    # A notable level would hold two of these probes, so only some axes need a closer look.
-    probes = values[:, :: values.shape[1] // (2 * ties.NOTABLE) or 1]
-    tied = (probes.diff() <= ties.widest_run(probes[:, 1:].abs())).any(1) | are_counts
-    if tied.any():
-        copies, w, w_of_one = sample.copies[order[tied]], w[tied], w_of_one[tied]
-        values = ties.merged(values[tied], copies, sample.eps)
-        shares = ties.thinning(values, copies)
-        plain, thinned = (_interquartile_ranges(values, w * x, w_of_one * x) for x in (1, shares))
-        is_distorted = (plain - thinned).abs() > _DISTORTION * thinned
-        w = w * shares.where(is_distorted[:, None], 1)
-        ranges[tied], kept[tied] = thinned.where(is_distorted, plain), w.sum(1)
-        deviations[tied] = _standard_deviations(values.T, (w / kept[tied, None]).T)
-    return 0.9 * deviations.minimum(ranges / 1.34).where(ranges > 0, deviations), kept
-
-
-def _varying_axes(sample: Sample) -> Tensor:
-    """For each axis, whether its values differ by more than rounding."""
-    low, high = (end.double() for end in sample.data.aminmax(dim=0))
-    varies = low < high
-    doubtful = varies & (high - low <= ties.widest_run(high.maximum(-low)))
-    if doubtful.any():
-        values, _ = ties.sorted_axes(sample.data[:, doubtful], sample)
-        varies[doubtful] = values[:, 0] < values[:, -1]
-    return varies
-
-
-def _means(values: Tensor, w: Tensor) -> Tensor:
-    """For each axis, with a weight for each row or for each entry."""
-    return w @ values if w.ndim == 1 else (w * values).sum(0)
-
-
-def _deviations(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
-    """From the mean, and each axis's unit for them: a power of two at which no square overflows."""
-    units = data.abs().amax(0).double().log2().floor().clamp(-1022, 1023).exp2()
-    deviations = data / units
-    for _ in range(2):  # the second time for the first mean's rounding
-        deviations -= _means(deviations, w)
-    return deviations, units
-
-
-def _standard_deviations(data: Tensor, w: Tensor) -> Tensor:
-    deviations, units = _deviations(data, w)
-    return _means(deviations.square(), w).sqrt() * units
+def _rule_of_thumb(found: Spreads, size: float, d: int) -> NDArray[np.float64]:
+    """The width for each problem, whose `d` axes lie side by side among those measured."""
+    varies, lengths, kept = (x.reshape(-1, d) for x in found)
+    shares = kept / kept.sum(1, keepdims=True)
+    widths: NDArray[np.float64] = (lengths * varies * (size * kept) ** (-1 / (d + 4)) * shares).sum(
+        1
+    )
+    return widths
 
 
 def _covariance_rule(rule: str, sample: Sample) -> Tensor | None:
     """SciPy's matrix, on the CPU. None if the other axes explain one to within its rounding."""
     data, w, _, count = sample
-    (deviations, units), d = _deviations(data, w), data.shape[1]
+    (deviations, units), d = spreads.deviations_from_mean(data, w), data.shape[1]
     covariance = ((deviations.T * w) @ deviations / (1 - 1 / count)).cpu()
     covariance = (covariance + covariance.T) / 2
     factor = cholesky("the covariance", covariance) if covariance.isfinite().all() else None
@@ -205,19 +155,3 @@ def _covariance_rule(rule: str, sample: Sample) -> Tensor | None:
         return None
     count *= (d + 2) / 4 if rule == "covariance_silverman" else 1
     return covariance * count ** (-2 / (d + 4)) * units.outer(units).cpu()
-
-
-def _interquartile_ranges(values: Tensor, w: Tensor, w_of_one: Tensor) -> Tensor:
-    """For sorted rows. With equal weights, or counts, the quartiles are NumPy's.
-
-    An observation's rank is the middle of its weight, `w_of_one`. A value that stands for several
-    has all the ranks from its first observation's to its last's.
-    """
-    last = running_sums(w, 1) - w_of_one / 2
-    first = (last - (w - w_of_one)).contiguous()
-    quartiles = first[:, :1].lerp(last[:, -1:], w.new_tensor([0.25, 0.75]))
-    above = torch.searchsorted(first, quartiles).clamp(1, w.shape[1] - 1)
-    before, after = last.gather(1, above - 1), first.gather(1, above)
-    fractions = ((quartiles - before) / (after - before)).nan_to_num().clamp(0, 1)
-    low, high = values.gather(1, above - 1).lerp(values.gather(1, above), fractions).unbind(1)
-    return high - low

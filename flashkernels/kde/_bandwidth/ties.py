@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -125,9 +126,9 @@ def _are_readings(steps: Tensor, span: Tensor, levels: Tensor, runs: Tensor) -> 
     return is_coarse & ((runs.sum(1, keepdim=True) == 1) | _mostly(is_filled, runs))
 
 
-def widest_run(size: Tensor) -> Tensor:
+def widest_run(size: NDArray[np.float64]) -> NDArray[np.float64]:
     """No wider range of values of this size is merged. Most data needs no closer look."""
-    return _MOST_STEPS * (_RELATIVE_STEP * size).clamp(min=_BINARY_STEP)
+    return _MOST_STEPS * np.maximum(_RELATIVE_STEP * size, _BINARY_STEP)
 
 
 def _rounding_steps(values: Tensor, eps: float) -> Tensor:
