@@ -1,5 +1,6 @@
 """What the two scikit-learn estimators share: checking, scoring and pickling."""
 
+import pickle
 import warnings
 from numbers import Real
 from typing import Any
@@ -22,6 +23,8 @@ from flashkernels._runtime.integers import Split
 from flashkernels._runtime.options import require_known_format
 from flashkernels.kde._bandwidth import rules
 from flashkernels.kde._bandwidth.forms import Bandwidth, frame_of
+from flashkernels.kde._density import Estimate
+from flashkernels.kde._fitted import Fitted, frozen
 from flashkernels.kde._inputs import (
     Inputs,
     checked_weights,
@@ -33,6 +36,8 @@ from flashkernels.kde._spaces.shapes import Bounds, Box, PerAxis, SpaceOptions
 Floats = NDArray[np.floating[Any]]
 
 _PICKLE_FORMAT = 3
+_READ_ONLY = ("samples_", "sample_weight_", "bandwidth_")
+_PLAIN_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 class Estimator(DensityMixin, BaseEstimator):
@@ -52,10 +57,18 @@ class Estimator(DensityMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "samples_")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Calls keep what they work out from the fit, so any change to it must come this way."""
+        if name in _READ_ONLY and np.ndim(value):
+            value = frozen(value)
+        super().__setattr__(name, value)
+        self.__dict__.pop("_kept", None)
+
     def __getstate__(self) -> dict[str, Any]:
         state = {
             name: value.detach().cpu() if isinstance(value, torch.Tensor) else value
             for name, value in super().__getstate__().items()
+            if name != "_kept"
         }
         return state | {"format": _PICKLE_FORMAT}
 
@@ -67,18 +80,20 @@ class Estimator(DensityMixin, BaseEstimator):
         if state["format"] <= 2 and "samples_" in state:
             state = {"_remainders": None} | state
         super().__setstate__({name: value for name, value in state.items() if name != "format"})
+        for name in state.keys() & _READ_ONLY:
+            setattr(self, name, state[name])
 
     def _begin_fit(self, X: Array, sample_weight: Array | None) -> tuple[Floats, Inputs]:
-        """Check the data, and set `sample_weight_`. The samples returned are a copy."""
+        """Check the data, and set `sample_weight_`."""
         self.__dict__.pop("samples_", None)  # a fit that fails must not leave half of the last one
         require_same_columns(X, None, self._where(), bandwidth=self.bandwidth)
-        samples = self._points(X, fitting=True).copy()
+        samples = self._points(X, fitting=True)
         self.sample_weight_: Floats | None = None
         if sample_weight is not None:
             if isinstance(sample_weight, Real):
                 sample_weight = np.full(len(samples), sample_weight)
             weights = checked_weights("sample_weight", sample_weight, len(samples))
-            self.sample_weight_ = weights.cpu().numpy().copy()
+            self.sample_weight_ = weights.cpu().numpy()
         options = self.sample_weight_, self.precision, self.device, self.method
         points = with_remainders(X, samples)
         self._remainders = points.remainders if isinstance(points, Split) else None
@@ -92,11 +107,33 @@ class Estimator(DensityMixin, BaseEstimator):
         if inputs.space is not None:
             frame.require_fits(inputs.space)
         h = real_tensor("bandwidth", value).cpu().double().numpy()
-        self.bandwidth_: float | Floats = h.copy() if h.ndim else float(h)
+        self.bandwidth_: float | Floats = h if h.ndim else float(h)
 
     def _queries(self, X: Array) -> Floats | Split:
-        check_is_fitted(self)
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        if (  # scikit-learn's checks take longer than a small sum, and would pass this as it is
+            type(X) is np.ndarray
+            and X.dtype in _PLAIN_TYPES
+            and X.shape[1:] == self.samples_.shape[1:]
+            and not hasattr(self, "feature_names_in_")
+            and self.bounds is None
+            and np.isfinite(X).all()
+        ):
+            return X
         return with_remainders(X, self._points(X, fitting=False))
+
+    def _log_density(self, queries: Floats | Split, estimate: Estimate) -> Floats:
+        where = self._where()
+        version = where.named and pickle.dumps(where)  # a list of bounds can change in place
+        kept = self.__dict__.get("_kept")
+        if kept is None or kept[0] != version:
+            fitted = Fitted(self._samples(), self.bandwidth_, self.sample_weight_, where)
+            kept = self.__dict__["_kept"] = version, fitted
+        options = self.precision, self._device(), self.method
+        with bar(self.progress):
+            scores: Floats = kept[1].log_density(queries, estimate, *options).cpu().numpy()
+        return scores
 
     def _samples(self) -> Floats | Split:
         return self.samples_ if self._remainders is None else Split(self.samples_, self._remainders)
@@ -110,20 +147,14 @@ class Estimator(DensityMixin, BaseEstimator):
         assert isinstance(box, Box)
         return box.restored(wide, real_tensor("X", X).dtype).numpy()
 
-    def _options(self) -> dict[str, Any]:
-        """For a function that evaluates the fit, here or on a machine without the fit's GPU."""
+    def _device(self) -> torch.device | None:
+        """On which to evaluate the fit, here or on a machine without the fit's GPU."""
         device = None if self.device is None else torch.device(self.device)
         if device and not is_present(device):
             message = f"device {self.device!r} is not available here, so the default one is used"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-            device = None
-        return {
-            "weights": self.sample_weight_,
-            "precision": self.precision,
-            "device": device,
-            "method": self.method,
-            "progress": self.progress,
-        } | self._where()._asdict()
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            return None
+        return device
 
     def _where(self) -> SpaceOptions:
         return SpaceOptions(self.bounds, self.period, self.metric)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flashkernels._pairs.sums.problem import Method, Precision, Problem, Sums, Weights
 from flashkernels._pairs.sums.run import solve
-from flashkernels._pairs.sums.samples import Prepared
+from flashkernels._pairs.sums.samples import Prepared, recall
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
 from flashkernels._runtime.callers import warn_caller
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
@@ -45,12 +45,32 @@ class Inputs(NamedTuple):
 
     def solve(self, problem: Problem) -> Sums:
         self.require_resolved(problem.bandwidth)
-        problem = Problem(*problem[:7], self.precision, self.method, self.prepared)
+        is_own = problem.data is self.data and problem.weights is self.weights
+        prepared = self.prepared if is_own else None
+        problem = Problem(*problem[:7], self.precision, self.method, prepared)
         if self.space is None:
             return solve(problem)
         if isinstance(self.space, Sphere):
             return solve(_on_sphere(problem))
         return images.sums(problem, self.space)
+
+    def sheared(self, shear: Tensor, width: float) -> "Inputs":
+        """With the points on the axes of `points @ shear`. `width` is the kernel's narrowest."""
+        data, queries = self.data, self.queries
+
+        def about_middle() -> tuple[Tensor, bool, Tensor, Prepared | None]:
+            require_finite("data", data)
+            middle = _centres.middle(data)
+            can_harm = not _centres.unless_harmful(middle, 0 * middle, width).equal(middle)
+            return middle, can_harm, (data - middle) @ shear, self.prepared and Prepared()
+
+        version = id(shear), width  # whoever keeps `prepared` keeps the shear too
+        centre, can_harm, x, prepared = recall(self.prepared, "sheared", version, about_middle)
+        require_finite("queries", queries)
+        if can_harm and not (safe := _centres.unless_harmful(centre, queries, width)).equal(centre):
+            centre, x, prepared = safe, (data - safe) @ shear, None
+        q = x if queries is data else (queries - centre) @ shear
+        return self._replace(data=x, queries=q, prepared=prepared)
 
     def require_resolved(self, widths: tuple[float, ...]) -> None:
         if self.shift is not None:
@@ -115,13 +135,19 @@ def read(
     if isinstance(space := where.space_for(x, shift.origin[0] if shift else None), Box):
         space.warn_if_meant_by_axis(x)
         x = space.restored(x, samples.dtype)
-        q = x if points is samples else space.restored(q, points.dtype)
     if space is not None:
         space.require_inside("data", x)
-        if isinstance(space, Sphere):
-            space.require_inside("queries", q)
+        q = x if points is samples else placed(space, q, points.dtype)
     w = _weights(weights, x)
     return Inputs(x, q, w, precision, dtype, home, flat, shift, method, prepared, space)
+
+
+def placed(space: Space, queries: Tensor, stored: torch.dtype) -> Tensor:
+    """Queries, which came in the type `stored`, as a space takes them."""
+    if isinstance(space, Box):
+        return space.restored(queries, stored)
+    space.require_inside("queries", queries)
+    return queries
 
 
 def require_same_columns(
@@ -173,12 +199,14 @@ def _on_sphere(problem: Problem) -> Problem:
     if problem.reduction.moment in ("energy", "offset"):
         raise ValueError("metric='haversine' has no score, debiasing or Laplace correction")
     problem.require_finite()
-    data = Sphere.unit_vectors(problem.data)
+    data, prepared = recall(
+        problem.prepared, "on the sphere", (),
+        lambda: (Sphere.unit_vectors(problem.data), problem.prepared and Prepared()),
+    )  # fmt: skip
     queries = data if problem.queries is problem.data else Sphere.unit_vectors(problem.queries)
     reduction, widths = problem.reduction._replace(on_sphere=True), problem.bandwidth[:1] * 3
-    return problem._replace(
-        data=data, queries=queries, bandwidth=widths, reduction=reduction, precision="float64"
-    )
+    problem = problem._replace(data=data, queries=queries, bandwidth=widths, prepared=prepared)
+    return problem._replace(reduction=reduction, precision="float64")
 
 
 def _working(dtype: torch.dtype) -> torch.dtype:

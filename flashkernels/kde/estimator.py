@@ -14,10 +14,10 @@ from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde import _offsets
 from flashkernels.kde._bandwidth.forms import Bandwidth, frame_of
+from flashkernels.kde._density import Estimate
 from flashkernels.kde._estimator_base import Estimator, Floats
 from flashkernels.kde._inputs import Inputs
 from flashkernels.kde._spaces.shapes import Bounds, Box, Metric, PerAxis
-from flashkernels.kde.functional import log_density
 
 __all__ = ["FlashSDKDE"]
 
@@ -36,6 +36,8 @@ class FlashSDKDE(Estimator):
         precision: "float32", "float64" or "fast", as for `kde.log_density`.
         method, progress, bounds, period: As for `kde.log_density`.
         metric: "euclidean", or with `mode="kde"`, "haversine".
+
+    Its arrays are read-only, since calls keep what they work out from them. Assign new ones.
 
     Attributes:
         bandwidth_: The bandwidth in use: a float, or an array of shape (d,) or (d, d).
@@ -94,10 +96,10 @@ class FlashSDKDE(Estimator):
 
     def score_samples(self, X: Array) -> Floats:
         """The log-density at each row of `X`: float32 if `X` is, unless precision is "float64"."""
-        queries, options, laplace = self._queries(X), self._options(), self.mode == "laplace"
+        queries = self._queries(X)
         is_narrow = np.asarray(queries).dtype == np.float32 and self.precision != "float64"
-        scores = log_density(self._samples(), queries, self.bandwidth_, laplace=laplace, **options)
-        return scores.cpu().numpy().astype(np.float32 if is_narrow else np.float64)
+        scores = self._log_density(queries, Estimate(laplace=self.mode == "laplace"))
+        return scores.astype(np.float32 if is_narrow else np.float64, copy=False)
 
     def score(self, X: Array, y: object = None) -> float:
         """The mean log-density of `X`. scikit-learn's `KernelDensity` gives the sum."""

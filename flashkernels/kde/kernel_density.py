@@ -2,9 +2,9 @@
 
 from __future__ import annotations  # so that help() shows the types by their short names
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
-import torch
+import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from flashkernels._pairs.sums.problem import Method, Precision
@@ -14,9 +14,10 @@ from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth.forms import Bandwidth
+from flashkernels.kde._density import Estimate
 from flashkernels.kde._estimator_base import Estimator, Floats
-from flashkernels.kde._spaces.shapes import Bounds, PerAxis, SpaceOptions
-from flashkernels.kde.functional import leave_one_out, log_density
+from flashkernels.kde._spaces.shapes import Bounds, Metric, PerAxis, SpaceOptions
+from flashkernels.kde.functional import leave_one_out
 
 __all__ = ["KernelDensity"]
 
@@ -40,6 +41,8 @@ class KernelDensity(Estimator):
             are float32, and otherwise "float64".
         device: Where to compute. The default is CUDA if there is one.
         method, progress, bounds, period: As for `kde.log_density`.
+
+    Its arrays are read-only, since calls keep what they work out from them. Assign new ones.
 
     Attributes:
         bandwidth_: The bandwidth in use: a float, or an array of shape (d,) or (d, d).
@@ -98,11 +101,8 @@ class KernelDensity(Estimator):
 
     def score_samples(self, X: Array) -> Floats:
         """The log-density at each row of `X`, in float64."""
-        queries, options = self._queries(X), self._options()
-        scores = log_density(
-            self._samples(), queries, self.bandwidth_, kernel=self.kernel, **options
-        )
-        return _float64(scores)
+        scores = self._log_density(self._queries(X), Estimate(self.kernel))
+        return scores.astype(np.float64, copy=False)
 
     def score(self, X: Array, y: object = None) -> float:
         """The sum of the log-densities of `X`. `FlashSDKDE` gives the mean."""
@@ -111,10 +111,12 @@ class KernelDensity(Estimator):
     def leave_one_out(self) -> Floats:
         """The log-density at each fitted sample of the estimate from all the others."""
         check_is_fitted(self)
-        options = self._options()
-        return _float64(
-            leave_one_out(self._samples(), self.bandwidth_, kernel=self.kernel, **options)
-        )
+        scores = leave_one_out(
+            self._samples(), self.bandwidth_, weights=self.sample_weight_, precision=self.precision,
+            kernel=self.kernel, bounds=self.bounds, period=self.period, device=self._device(),
+            metric=cast(Metric, self._where().metric), method=self.method, progress=self.progress,
+        )  # fmt: skip
+        return scores.cpu().double().numpy()
 
     def sample(self, n_samples: int = 1, random_state: Any = None) -> Floats:
         """Random points from the density, (n_samples, d). A seed gives scikit-learn's points.
@@ -140,7 +142,3 @@ class KernelDensity(Estimator):
             )
         metric = "haversine" if self.metric == "haversine" else "euclidean"
         return SpaceOptions(self.bounds, self.period, metric)
-
-
-def _float64(scores: torch.Tensor) -> Floats:
-    return scores.cpu().double().numpy()

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from flashkernels._pairs.sums.problem import Problem, Sums
 from flashkernels._pairs.sums.run import solve
-from flashkernels._pairs.sums.samples import Prepared
+from flashkernels._pairs.sums.samples import Prepared, recall
 from flashkernels._pairs.sums.shapes import COMPACT
 from flashkernels.kde._spaces.shapes import Box
 
@@ -43,14 +43,16 @@ def sums(problem: Problem, box: Box) -> Sums:
     h, reduction = box.low.new_tensor(problem.bandwidth), problem.reduction
     turn = (box.high - box.low) * (2 - box.wraps.double())
     is_flat = (h >= _FLAT * turn) & (reduction.kernel == "gaussian")
-    data, queries = (
-        box.wrapped(x).masked_fill_(is_flat, 0) for x in (problem.data, problem.queries)
-    )
+    queries = box.wrapped(problem.queries).masked_fill_(is_flat, 0)
+    data, prepared = recall(
+        problem.prepared, "wrapped", (problem.bandwidth, reduction.kernel),
+        lambda: (box.wrapped(problem.data).masked_fill_(is_flat, 0), Prepared()),
+    )  # fmt: skip
     plain = problem._replace(
         data=data,
         queries=queries,
         reduction=reduction._replace(includes_own_term=False),
-        prepared=Prepared(),
+        prepared=prepared,
     ).unfinished()
     axes = ((box.low.isfinite() | box.high.isfinite()) & ~is_flat).nonzero()[:, 0].tolist()
 
