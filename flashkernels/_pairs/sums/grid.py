@@ -14,7 +14,7 @@ one for each unit of weight. A query is kept if its sum is large enough to hide 
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -70,7 +70,7 @@ def placements(problem: Problem, probes: NDArray[np.float64]) -> Iterator[tuple[
     while len(probes):
         with np.errstate(over="ignore", invalid="ignore"):
             centre, sides = _largest_crowd(probes, scale)
-            is_served = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1)
+            is_served: Any = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1)
         frame = torch.from_numpy(np.stack([centre, scale]))
         frame = frame.to(problem.data.device, non_blocking=True)
         yield Grid(frame, tuple(map(int, sides))), int(is_served.sum()) / count

@@ -14,7 +14,9 @@ from flashkernels._pairs.sums import grid, nearest_samples
 from flashkernels._pairs.sums.bounds import LOCAL, PRODUCTS, Arithmetic, depth_of
 from flashkernels._pairs.sums.problem import Problem, Tiles
 from flashkernels._pairs.sums.profiles import Pace, Profile
+from flashkernels._pairs.sums.samples import recall
 from flashkernels._pairs.sums.survey import Survey
+from flashkernels._pairs.tree.boxes import tree_end
 
 Schedule = Literal["all_pairs", "tree", "nearest_samples", "grid"]
 
@@ -37,6 +39,8 @@ class Plan(NamedTuple):
 
     stages: tuple[Stage, ...]
     survey: Survey | None = None
+    # If the first sweep of all pairs leaves this many queries, they get a plan of their own.
+    replanned_from: float = math.inf
     is_forced: bool = False
 
 
@@ -60,9 +64,11 @@ class _Shape(NamedTuple):
     n: int  # of each member
     m: int
     d: int
+    tile: int
     columns: int
     is_shared: bool  # whether the queries are the samples
     is_exact: bool
+    is_prepared: bool
     has_tree: bool
     has_centre: bool  # whether its error bound needs one centre for all queries
 
@@ -81,19 +87,20 @@ def forced(**choices: object) -> Iterator[None]:
         _forced.pop()
 
 
-def plan_for(problem: Problem, profile: Profile) -> Plan:
+def plan_for(problem: Problem, profile: Profile, tried: Arithmetic | None = None) -> Plan:
+    """`tried` is an arithmetic that has left these queries."""
     choices, shape = _forced[-1], _shape_of(problem)
-    if choices is not _FREE:
-        profile = _without(choices.profile or profile, choices.without)
+    if choices is not _FREE or tried:
+        profile = _without(choices.profile or profile, (*choices.without, tried))
         shape = shape._replace(has_tree=shape.has_tree and "tree" not in choices.without)
         if choices.schedule or choices.arithmetic or choices.tiles:
             return _as_forced(problem, shape, profile, choices)
     plan, time, is_long = _by_shape(shape, profile)
-    if problem.method == "all_pairs" or problem.members > 1 or time < 2 * profile.grid:
+    if problem.method == "all_pairs" or problem.members > 1:
         return plan
-    has_grid = "grid" not in choices.without and grid.applies(problem)
+    has_grid = time > 2 * profile.grid and "grid" not in choices.without and grid.applies(problem)
     has_grid = has_grid and 2 * grid.cost(problem, profile, 0) < time
-    if not (is_long or has_grid):
+    if not (is_long or has_grid or tried):
         return plan
     has_search = "nearest_samples" not in choices.without
     return _by_survey(problem, shape, profile, has_grid, has_search)
@@ -102,13 +109,15 @@ def plan_for(problem: Problem, profile: Profile) -> Plan:
 def _shape_of(problem: Problem) -> _Shape:
     (n, d), members = problem.data.shape, problem.members
     return _Shape(
-        n // members, problem.queries.shape[0], d, problem.columns, problem.queries is problem.data,
-        problem.precision == "float64", problem.method == "auto" and members == 1,
+        n // members, problem.queries.shape[0], d, tree_end(problem.data.device).TILE, problem.columns,
+        problem.queries is problem.data,
+        problem.precision == "float64", problem.prepared is not None,
+        problem.method == "auto" and members == 1,
         problem.purpose.use in ("second moment", "backward"),
     )  # fmt: skip
 
 
-def _without(profile: Profile, names: tuple[str, ...]) -> Profile:
+def _without(profile: Profile, names: tuple[str | None, ...]) -> Profile:
     return profile._replace(paces=tuple(x for x in profile.paces if x.arithmetic not in names))
 
 
@@ -119,12 +128,14 @@ def _time(pace: Pace, shape: _Shape) -> float:
         axes, columns = (x + -x % depth_of(x) for x in (axes, columns))
         sweeps = max(columns // depth_of(columns), 1)
     pair = (pace.pair + pace.axis * axes) * sweeps + pace.column * columns
-    return pair * shape.n * shape.m / 1e6
+    return pair * shape.n * max(shape.m, shape.tile) / 1e6
 
 
-def _sorting_time(shape: _Shape, profile: Profile, is_prepared: bool = False) -> float:
-    points = shape.m + shape.n * (not (shape.is_shared or is_prepared))
-    return profile.sort + points * (profile.sorted_point + shape.d * profile.sorted_entry)
+def _sorting_time(shape: _Shape, profile: Profile) -> float:
+    """Samples that are prepared are sorted once for many calls, which counts as nothing."""
+    points = shape.m * (not shape.is_shared) + shape.n * (not shape.is_prepared)
+    fixed = profile.walk if shape.is_prepared else profile.sort
+    return fixed + points * (profile.sorted_point + shape.d * profile.sorted_entry)
 
 
 def _applicable(shape: _Shape, profile: Profile) -> list[Pace]:
@@ -142,71 +153,76 @@ def _worth_a_try(shape: _Shape, profile: Profile) -> list[Pace]:
     return [x for x in paces if x.arithmetic not in PRODUCTS or _time(x, shape) < most]
 
 
-def _fallbacks(paces: list[Pace], shape: _Shape, profile: Profile, listed: float) -> list[Stage]:
+def _on_tree(paces: list[Pace], shape: _Shape, profile: Profile, listed: float) -> list[Stage]:
     """Each arithmetic on the tree, if enough queries are left to repay it, and else on all pairs.
 
-    `listed` is the share of pairs that the tree is expected to visit.
+    `listed` is the share of pairs that the tree is expected to visit. It visits a larger one for
+    the few queries that a stage leaves, which lie far apart.
     """
-    stages, sorting = [], _sorting_time(shape._replace(m=0, is_shared=False), profile)
-    for place, pace in enumerate(paces):
+    stages = [Stage("tree", paces[0].arithmetic)]
+    for place, pace in enumerate(paces[1:], 1):
         plain = next(x for x in paces[place:] if x.arithmetic not in LOCAL)
-        saved = _time(plain, shape) - listed * profile.listed * _time(pace, shape)
-        if shape.has_tree and saved > sorting:
-            stages.append(Stage("tree", pace.arithmetic, shape.m * sorting / saved))
+        saved = _time(plain, shape) - math.sqrt(listed) * profile.listed * _time(pace, shape)
+        if saved > 0:
+            stages.append(Stage("tree", pace.arithmetic, shape.m * profile.walk / saved))
         if pace is plain:
             stages.append(Stage("all_pairs", pace.arithmetic))
     return stages
 
 
+def _over_all(paces: list[Pace], shape: _Shape, profile: Profile) -> Plan:
+    stages = tuple(Stage("all_pairs", pace.arithmetic) for pace in paces)
+    if len(paces) == 1 or not shape.has_tree:
+        return Plan(stages)
+    sorting = _sorting_time(shape._replace(m=0), profile)
+    return Plan(stages, replanned_from=2 * shape.m * sorting / _time(paces[1], shape))
+
+
 @lru_cache(maxsize=256)
 def _by_shape(shape: _Shape, profile: Profile) -> tuple[Plan, float, bool]:
     """The plan, the time of its first stage, and whether that is long enough for a survey."""
-    first, *others = _worth_a_try(shape, profile)
-    while first.arithmetic in LOCAL:
-        first, *others = others
-    # Data that is too wide for one arithmetic is likely to suit the tree.
-    stages = Stage("all_pairs", first.arithmetic), *_fallbacks(others, shape, profile, 0.4)
-    time = _time(first, shape)
-    return (
-        Plan(stages),
-        time,
-        time > min(2 * _sorting_time(shape, profile), _SURVEYS * profile.survey),
-    )
+    paces = _worth_a_try(shape._replace(has_tree=False), profile)
+    time, sorting = _time(paces[0], shape), _sorting_time(shape, profile)
+    is_long = time > min(2 * sorting, _SURVEYS * profile.survey)
+    return _over_all(paces, shape, profile), time, is_long
 
 
 def _by_survey(
     problem: Problem, shape: _Shape, profile: Profile, has_grid: bool, has_search: bool
 ) -> Plan:
-    survey = Survey(problem)
+    if shape.is_prepared and not has_grid:  # later queries are taken to lie as the samples do
+        reduction, purpose = problem.reduction, problem.purpose
+        version = (
+            problem.bandwidth,
+            reduction[:2],
+            reduction.includes_own_term,
+            purpose,
+            shape.is_exact,
+        )
+        survey = recall(
+            problem.prepared, "survey", version, lambda: Survey(problem, of_samples=True)
+        )
+    else:
+        survey = Survey(problem)
     paces, over_all = _expected(
         _worth_a_try(shape._replace(has_tree=False), profile), shape, survey
     )
-    near_paces, over_near = _expected(_worth_a_try(shape, profile), shape, survey)
-    sorting = _sorting_time(shape, profile, problem.prepared is not None)
+    plan, best = _over_all(paces, shape, profile), over_all
+    if shape.has_tree:
+        paces, over_near = _expected(_worth_a_try(shape, profile), shape, survey)
+        sorting, each = _sorting_time(shape, profile), profile.listed * over_near
+        # The share of terms is far quicker to tell than that of the near tiles.
+        if sorting + min(_LISTED_PER_TERM * survey.terms, 1) * each < 0.9 * over_all:
+            listed = survey.listed(shape.m, profile.tests_each_query)
+            if (time := sorting + listed * each) < 0.9 * over_all:
+                plan, best = Plan(tuple(_on_tree(paces, shape, profile, listed))), time
 
-    def on_tree(listed: float) -> float:
-        return sorting + listed * profile.listed * over_near if shape.has_tree else math.inf
-
-    # The share of terms is far quicker to tell than that of the near tiles.
-    could_pay = on_tree(min(_LISTED_PER_TERM * survey.terms, 1)) < 0.9 * over_all
-    listed = survey.listed if could_pay else 1.0
-    stages = _fallbacks(near_paces[1:], shape, profile, listed)
-    first = Stage("all_pairs", paces[0].arithmetic)
-    if on_tree(listed) < 0.9 * over_all:
-        stages = _fallbacks(near_paces, shape, profile, listed)
-        stages.insert(0, Stage("tree", near_paces[0].arithmetic, min(stages[0][2], shape.m)))
-    elif near_paces[0].arithmetic == first.arithmetic:
-        stages.insert(0, first)
-    else:
-        stages = [first, *_fallbacks(paces[1:], shape, profile, listed)]
-
-    best = min(over_all, on_tree(listed))
+    first = list(_grids(problem, profile, survey, over_all, best)) if has_grid else []
     if has_search and survey.terms <= _FEW_TERMS and nearest_samples.is_worth_a_try(problem):
         entries = shape.n * shape.d * (profile.searched_entry + shape.m * profile.searched_axis)
-        if profile.search + entries < 0.8 * best:
-            stages.insert(0, Stage("nearest_samples", "float64"))
-    grids = _grids(problem, profile, survey, over_all, best) if has_grid else ()
-    return Plan((*grids, *stages), survey)
+        if (profile.search + entries) * (1 + shape.columns / shape.d) < 0.8 * best:
+            first.append(Stage("nearest_samples", "float64"))
+    return plan._replace(stages=(*first, *plan.stages), survey=survey)
 
 
 def _expected(paces: list[Pace], shape: _Shape, survey: Survey) -> tuple[list[Pace], float]:
@@ -214,12 +230,11 @@ def _expected(paces: list[Pace], shape: _Shape, survey: Survey) -> tuple[list[Pa
 
     So the arithmetic that is priced is the one that will be certified.
     """
-    chosen, time = paces[-1:], _time(paces[-1], shape)
-    for pace in reversed(paces[:-1]):
-        with_it = _time(pace, shape) + (1 - survey.likely_kept(pace.arithmetic)) * time
-        if with_it < time:
-            chosen, time = [pace, *chosen], with_it
-    return chosen, time
+    (pace, *others), own = paces, _time(paces[0], shape)
+    if not others or (kept := survey.likely_kept(pace.arithmetic)) == 1:
+        return paces, own
+    others, time = _expected(others, shape, survey)
+    return ([pace, *others], own + (1 - kept) * time) if own < kept * time else (others, time)
 
 
 def _grids(

@@ -27,6 +27,7 @@ class Profile(NamedTuple):
     stage: float  # for a sweep, however small
     survey: float  # for a look at a few points
     sort: float  # to sort points and find their near tiles, however few they are
+    walk: float  # the same if the samples are sorted already
     sorted_point: float
     sorted_entry: float  # for each coordinate of each point
     listed: float  # a pair in a near tile, over one in a sweep of all
@@ -37,19 +38,22 @@ class Profile(NamedTuple):
     grid_axis: float  # for each coordinate of each point
     grid_term: float  # for each node of each point's window
     grid_node: float
+    tests_each_query: (
+        bool  # whether its walk skips the tiles that are near a box, and no query in it
+    )
 
 
 # Of an H100.
 GPU = Profile(
     paces=(
-        Pace("products", 0.25, 0.0105, 0.012),
-        Pace("local products", 0.5, 0.018, 0.012),
-        Pace("float32", 0.3, 0.13, 0.25),
-        Pace("float64", 2.0, 0.3, 0.5),
+        Pace("products", 0.25, 0.01, 0.011),
+        Pace("local products", 0.35, 0.018, 0.011),
+        Pace("float32", 0.25, 0.09, 0.11),
+        Pace("float64", 1.5, 0.3, 0.3),
     ),
-    stage=60, survey=200, sort=1100, sorted_point=1.3e-3, sorted_entry=3e-5, listed=1.1,
-    search=3200, searched_entry=6e-6, searched_axis=4e-9,
-    grid=600, grid_axis=4e-5, grid_term=2.4e-6, grid_node=8e-6,
+    stage=100, survey=250, sort=1500, walk=700, sorted_point=1.3e-3, sorted_entry=3e-5, listed=1.1,
+    search=4000, searched_entry=6e-6, searched_axis=1e-8,
+    grid=600, grid_axis=4e-5, grid_term=2.4e-6, grid_node=8e-6, tests_each_query=False,
 )  # fmt: skip
 # Of two cores with AVX-512.
 CPU = Profile(
@@ -58,9 +62,9 @@ CPU = Profile(
         Pace("local float32", 250, 20, 19),
         Pace("float64", 460, 38, 38),
     ),
-    stage=100, survey=300, sort=3750, sorted_point=0.375, sorted_entry=6e-3, listed=1.3,
+    stage=100, survey=300, sort=3750, walk=150, sorted_point=0.375, sorted_entry=6e-3, listed=1.3,
     search=25000, searched_entry=0.0125, searched_axis=1.2e-5,
-    grid=1250, grid_axis=0.075, grid_term=5e-4, grid_node=2.5e-3,
+    grid=1250, grid_axis=0.075, grid_term=5e-4, grid_node=2.5e-3, tests_each_query=True,
 )  # fmt: skip
 
 

@@ -25,8 +25,14 @@ def solve(problem: Problem) -> Sums:
 
 
 def run(plan: Plan, problem: Problem) -> Sums:
-    whole, rows, rest, tried = None, None, problem, None
+    whole: Sums | None = None
+    rows, rest, tried = None, problem, None
     for stage in plan.stages:
+        if tried and len(rest.queries) >= plan.replanned_from and rows is not None and whole:
+            anew = plan_for(rest, profile_of(rest.data.device), tried)._replace(
+                replanned_from=math.inf
+            )
+            return _with_rows(whole, rows, run(anew, rest))
         count, is_sweep = rest.queries.shape[0], stage.schedule in ("all_pairs", "tree")
         if count < stage.fewest_queries or (is_sweep and stage.arithmetic == tried):
             continue

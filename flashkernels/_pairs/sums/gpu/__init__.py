@@ -5,7 +5,9 @@ samples, and one merges the parts and certifies each query. The host then waits,
 """
 
 import math
+from collections.abc import Hashable
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 from flashkernels._pairs.sums import bounds, certify, progress
 from flashkernels._pairs.sums.bounds import PRODUCTS, Arithmetic, Rounding
@@ -24,6 +26,11 @@ from flashkernels._runtime.mailbox import mailbox
 
 __all__ = ["cumulative", "grid", "rounding", "sweep"]
 
+_MODULES: dict[Arithmetic, Any] = dict.fromkeys(PRODUCTS, products)
+_MODULES |= {"float32": differences, "float64": differences}
+_RECIPES: dict[Hashable, "_Recipe"] = {}
+_MOST_RECIPES = 256
+
 
 def rounding(problem: Problem, arithmetic: Arithmetic) -> Rounding:
     """For any arithmetic but float64."""
@@ -38,32 +45,65 @@ def _rounding(arithmetic: Arithmetic, d: int, has_low_parts: bool, cores: Tensor
     return bounds.exact_point_rounding(d, has_low_parts)
 
 
+class _Recipe(NamedTuple):
+    """All of a sweep that needs no points. Working it out takes longer than a small sweep runs."""
+
+    form: packing.Form
+    kernel: parts.Kernel
+    finish: dict[str, Any]
+
+
 def sweep(
     problem: Problem, arithmetic: Arithmetic, visits: Visits | None, tiles: Tiles | None
 ) -> Sums:
     """Over the near tiles if there are `visits`, and else over all pairs."""
-    limits = None
-    if arithmetic != "float64":
-        skipped = 0.0 if visits is None else visits.skipped
-        limits = certify.limits_for(problem, rounding(problem, arithmetic), skipped)
-    packed = packing.pack(problem, arithmetic, visits)
-    module = products if arithmetic in PRODUCTS else differences
-    kernel = module.kernel_for(problem, packed, limits, visits is not None, tiles)
+    form, kernel, finish = _recipe(problem, arithmetic, visits and visits.skipped, tiles)
+    packed = packing.pack(problem, form, visits)
+    values = None
+    if problem.reduction.values is not None:
+        values = _MODULES[arithmetic].laid_out(packing.sorted_values(problem, packed), arithmetic)
     report, watcher = mailbox(problem.data.get_device(), 2), progress.current()
     report.clear()
-    finish = finishing.Finishing(problem, packed, limits, kernel.measures_spread, report.tensor)
-    for batch in parts.batches(problem, kernel, visits, watcher is not None):
-        partials = parts.launch(kernel, batch, packed, problem.queries.shape[0], problem.members)
-        finish.merge(batch, kernel.tiles.queries, partials)
+    results = None
+    for batch in parts.batches(kernel, visits, watcher is not None):
+        partials = parts.launch(kernel, batch, packed, values)
+        results = results or finishing.new_results(problem)
+        finishing.merge(problem, finish, batch, packed, partials, results, report.tensor)
         del partials  # before the next batch's are made
         if watcher:
             watcher.expect(pairs := batch.pairs())
-            finish.log_sum[0].item()  # or a bar would count launches
+            results[0][0].item()  # or a bar would count launches
             watcher.advance(pairs)
+    assert results is not None
+    log_sum, value, radius = results
     if problem.purpose.use == "floor":
-        return Sums(finish.log_sum, finish.value)
+        return Sums(log_sum, value)
     report.post()
     leaves_some, extent = report.collect(2).tolist()
     if extent == math.inf:
         problem.require_finite()
-    return Sums(finish.log_sum, finish.value, not leaves_some, extent, finish.radius)
+    return Sums(log_sum, value, not leaves_some, extent, radius)
+
+
+def _recipe(
+    problem: Problem, arithmetic: Arithmetic, skipped: float | None, tiles: Tiles | None
+) -> _Recipe:
+    """`skipped` is None over all pairs."""
+    data, queries, widths, (log2, *totals), reduction, finish, purpose, precision, *_ = problem
+    key = (
+        arithmetic, skipped, tiles, data.shape, queries.shape[0], problem.members, data.dtype,
+        queries.dtype, widths, log2 is None, *totals, reduction[:2], reduction.on_sphere,
+        reduction.includes_own_term, problem.peaks_at_own_term, problem.columns, type(finish),
+        finish, purpose, precision, device := data.device, tensor_cores_of(device),
+    )  # fmt: skip
+    if (recipe := _RECIPES.get(key)) is None:
+        limits = None
+        if arithmetic != "float64":
+            limits = certify.limits_for(problem, rounding(problem, arithmetic), skipped or 0.0)
+        form = packing.form_of(problem, arithmetic, skipped is not None)
+        kernel = _MODULES[arithmetic].kernel_for(problem, form, limits, skipped is not None, tiles)
+        if len(_RECIPES) >= _MOST_RECIPES:
+            _RECIPES.clear()
+        finishes = finishing.arguments_for(problem, form, kernel, limits, skipped is not None)
+        recipe = _RECIPES[key] = _Recipe(form, kernel, finishes)
+    return recipe

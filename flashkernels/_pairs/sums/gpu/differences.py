@@ -1,13 +1,13 @@
 """Direct differences, in float32 or float64: for few dimensions, wide data, and the last resort."""
 
-import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
-from flashkernels._pairs.sums.bounds import AXIS_GROUP
+from flashkernels._pairs.sums.bounds import AXIS_GROUP, Arithmetic
 from flashkernels._pairs.sums.certify import Limits
-from flashkernels._pairs.sums.gpu import packing, parts
-from flashkernels._pairs.sums.gpu.packing import TILE, Packed, sections
+from flashkernels._pairs.sums.gpu import parts
+from flashkernels._pairs.sums.gpu.packing import TILE, Form, sections
 from flashkernels._pairs.sums.gpu.parts import (
     MOMENTS,
     PEAK,
@@ -25,32 +25,28 @@ from flashkernels._pairs.sums.problem import Problem, Tiles
 from flashkernels._runtime.triton_internals import INTERPRETED
 
 # Triton's interpreter takes as long for a small step as for a large one.
-_STEP = 64 if INTERPRETED else 16
+_STEP = 128 if INTERPRETED else 16
 TILES = {"float32": Tiles(128, _STEP, 1, 1), "float64": Tiles(128, _STEP, 2, 1)}
 
 _GROUP = tl.constexpr(AXIS_GROUP)
 
 
 def kernel_for(
-    problem: Problem, packed: Packed, limits: Limits | None, is_listed: bool, tiles: Tiles | None
+    problem: Problem, form: Form, limits: Limits | None, is_listed: bool, tiles: Tiles | None
 ) -> parts.Kernel:
     reduction, widths, is_raw = problem.reduction, problem.bandwidth, limits is None
-    values = None
-    if reduction.values is not None:  # laid out as columns
-        values = packing.sorted_values(problem, packed).to(
-            torch.float64 if is_raw else torch.float32
-        )
-        values = values.unflatten(0, (-1, TILE.value)).mT.contiguous()
-    arguments = {
-        "values": values, "KERNEL": reduction.kernel, "MOMENT": reduction.moment, "D": len(widths),
-        "RAW": is_raw, "LOW": packed.has_low_parts and not is_raw,
+    own = {
+        "RAW": is_raw, "LOW": form.has_low_parts and not is_raw, "ON_SPHERE": reduction.on_sphere,
         "ROUND": not is_raw and widths.count(widths[0]) == len(widths),
-        "PEAK_IS_KNOWN": problem.peaks_at_own_term, "ON_SPHERE": reduction.on_sphere,
     }  # fmt: skip
-    columns = problem.columns
-    scratch = columns if reduction.moment in ("offset", "values") else 0
-    tiles = tiles or TILES[packed.arithmetic]
-    return parts.Kernel(_sweep, tiles, columns, 1, scratch, False, arguments)
+    scratch = problem.columns if reduction.moment in ("offset", "values") else 0
+    return parts.Kernel.of(_sweep, problem, form, tiles or TILES[form.arithmetic], own, 1, scratch)
+
+
+def laid_out(values: Tensor, arithmetic: Arithmetic) -> Tensor:
+    """The samples' values as columns."""
+    values = values if arithmetic == "float64" else values.float()
+    return values.unflatten(0, (-1, TILE.value)).mT.contiguous()
 
 
 @triton.jit
@@ -105,7 +101,7 @@ def _sweep(
     peak = tl.full((BM,), 0 if PEAK_IS_KNOWN else -1.7e308 if RAW else -3e38, dtype)
 
     for first in range(start, tl.maximum(stop, start + 1), SEGMENT):
-        steps = begin_segment(listed, words, ends, families, tile, first, stop, BN)
+        steps = begin_segment(listed, words, ends, families, tile, first, stop, BM, BN)
         last_peak, total, energy = peak, tl.zeros((BM,), dtype), tl.zeros((BM,), dtype)
         if IN_MEMORY:
             for column in range(COLUMNS):

@@ -3,6 +3,8 @@
 The merge is in float64 and in a fixed order, so results are the same from run to run.
 """
 
+from typing import Any
+
 import torch
 import triton
 import triton.language as tl
@@ -10,60 +12,69 @@ from torch import Tensor
 
 from flashkernels._pairs.sums import certify, shapes
 from flashkernels._pairs.sums.certify import Limits
-from flashkernels._pairs.sums.gpu.packing import MOST_PROGRAMS, TILE, Packed, sections
-from flashkernels._pairs.sums.gpu.parts import MOMENTS, PEAK, SPREAD, TOTAL, Batch
+from flashkernels._pairs.sums.gpu.packing import MOST_PROGRAMS, TILE, Form, Packed, sections
+from flashkernels._pairs.sums.gpu.parts import MOMENTS, PEAK, SPREAD, TOTAL, Batch, Kernel
 from flashkernels._pairs.sums.problem import LogDensity, MovedSample, Problem, per_axis
-from flashkernels._runtime.launch import in_triton, kernel
+from flashkernels._runtime.launch import in_triton, kernel, next_power_of_2
 from flashkernels._runtime.triton_internals import INTERPRETED
 
-# The queries of a program, and the parts that it adds side by side.
-_ROWS, _LANES = (32, 8) if not INTERPRETED else (64, 2)
 _LN2, _SCALE = tl.constexpr(shapes.LN2), tl.constexpr(shapes.SCALE)
 _FIELDS = tl.constexpr(len(Limits._fields))
 
 _is_kept = in_triton(certify.is_kept, xp=tl)
 
+Results = tuple[
+    Tensor, Tensor, Tensor | None
+]  # the fields `log_sum`, `value` and `radius` of `Sums`
 
-class Finishing:
-    """A sweep's results. Its `report` gets a 1 if any query is left, and then the extent."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        packed: Packed,
-        limits: Limits | None,
-        has_spread: bool,
-        report: Tensor,
-    ) -> None:
-        queries, finish, columns = problem.queries, problem.finish, problem.columns
-        m, device = queries.shape[0], queries.device
-        self.log_sum = queries.new_empty(m, dtype=torch.float64)
-        self.value = queries.new_empty((m, columns) if columns else m, dtype=finish.dtype)
-        is_second = problem.purpose.use == "second moment"
-        self.radius = queries.new_empty(m, dtype=torch.float32) if is_second else None
-        if isinstance(finish, LogDensity):  # what to take off a log-sum, or multiply a mean by
-            coefficients = per_axis((problem.log_constant,), device, 1.0, 1)
-        else:
-            coefficients = per_axis(finish.step or (1.0,) * columns, device, problem.mean_unit, 1)
-        self._arguments = {
-            "packed_samples": packed.samples, "packed_queries": packed.queries,
-            "order": packed.query_order, "limits": limits and per_axis(limits, device, 1.0, 1),
-            "coefficients": coefficients, "origin": queries if isinstance(finish, MovedSample) else None,
-            "log_sum": self.log_sum, "value": self.value, "radius": self.radius, "report": report,
-            "m": m // problem.members, "members": problem.members,
-            "sample_tiles": packed.sample_tiles, "query_tiles": packed.query_tiles,
-            "RULE": limits and certify.rule_for(problem), "COLUMNS": columns,
-            "WIDTH": 1 if columns <= 1 else 16, "ROWS": _ROWS, "LANES": _LANES,
-            "HAS_SPREAD": has_spread, "HAS_ONE_CENTRE": packed.arithmetic != "local products",
-        }  # fmt: skip
+def arguments_for(
+    problem: Problem, form: Form, sweep: Kernel, limits: Limits | None, is_listed: bool
+) -> dict[str, Any]:
+    """Those of `merge` that need no points."""
+    finish, columns, device = problem.finish, problem.columns, problem.data.device
+    if isinstance(finish, LogDensity):  # what to take off a log-sum, or multiply a mean by
+        coefficients = per_axis((problem.log_constant,), device, 1.0, 1)
+    else:
+        coefficients = per_axis(finish.step or (1.0,) * columns, device, problem.mean_unit, 1)
+    # A program's queries, and the parts that it adds side by side. On the tree, most have one part.
+    rows, lanes = (128 if columns <= 1 else 32, 2) if is_listed else (16, 16 if columns <= 1 else 8)
+    width = min(next_power_of_2(max(columns, 1)), 16)
+    if INTERPRETED:  # which takes as long for a small program as for a large one
+        rows, lanes, width = 128, 2, next_power_of_2(max(columns, 1))
+    return {
+        "limits": limits and per_axis(limits, device, 1.0, 1), "coefficients": coefficients,
+        "m": problem.queries.shape[0] // problem.members, "members": problem.members,
+        "sample_tiles": form.sample_tiles, "query_tiles": form.query_tiles,
+        "RULE": limits and certify.rule_for(problem), "COLUMNS": columns, "WIDTH": width,
+        "BM": sweep.tiles.queries, "ROWS": min(rows, sweep.tiles.queries), "LANES": lanes,
+        "HAS_SPREAD": sweep.measures_spread, "HAS_ONE_CENTRE": form.arithmetic != "local products",
+    }  # fmt: skip
 
-    def merge(self, batch: Batch, height: int, partials: Tensor) -> None:
-        """`height` is the queries in one of the sweep's tiles."""
-        _finish.launch(
-            (batch.row_tiles * height // _ROWS, 1),
-            partials=partials, first_parts=batch.first_parts, first_tile=batch.first_tile,
-            parts=batch.programs // batch.row_tiles, BM=height, **self._arguments,
-        )  # fmt: skip
+
+def new_results(problem: Problem) -> Results:
+    queries, columns, m = problem.queries, problem.columns, problem.queries.shape[0]
+    is_second = problem.purpose.use == "second moment"
+    return (
+        queries.new_empty(m, dtype=torch.float64),
+        queries.new_empty((m, columns) if columns else m, dtype=problem.finish.dtype),
+        queries.new_empty(m, dtype=torch.float32) if is_second else None,
+    )
+
+
+def merge(
+    problem: Problem, arguments: dict[str, Any], batch: Batch, packed: Packed, partials: Tensor,
+    results: Results, report: Tensor,
+) -> None:  # fmt: skip
+    """The `report` gets a 1 if any query is left, and then the extent."""
+    _finish.launch(
+        (batch.row_tiles * arguments["BM"] // arguments["ROWS"], 1),
+        partials=partials, first_parts=batch.first_parts, packed_samples=packed.samples,
+        packed_queries=packed.queries, order=packed.query_order,
+        origin=problem.queries if isinstance(problem.finish, MovedSample) else None,
+        log_sum=results[0], value=results[1], radius=results[2], report=report,
+        first_tile=batch.first_tile, parts=batch.programs // batch.row_tiles, **arguments,
+    )  # fmt: skip
 
 
 @triton.jit
@@ -148,12 +159,12 @@ def _finish(
                 _largest(packed_samples, sample_tiles), _largest(packed_queries, query_tiles)
             )
         spread = tl.sqrt(spread / total) / _SCALE if HAS_SPREAD else float("inf") + 0 * squares
-        numbers = ()
-        for field in tl.static_range(_FIELDS):
-            numbers += (tl.load(limits + field),)
+        numbers = (tl.load(limits),)
+        for field in tl.static_range(1, _FIELDS):
+            numbers += (tl.load(limits + field),)  # type: ignore[assignment]
         is_kept = _is_kept(
-            Limits(*numbers),
-            own_radius.to(tl.float64), merged, tl.sqrt(squares) / _SCALE, farthest.to(tl.float64), spread, RULE,
+            Limits(*numbers), own_radius.to(tl.float64), merged,  # type: ignore[call-arg]
+            tl.sqrt(squares) / _SCALE, farthest.to(tl.float64), spread, RULE,
         )  # fmt: skip
         merged = tl.where(is_kept, merged, float("nan"))
         tl.store(report, 1.0, tl.max((is_real & ~is_kept).to(tl.int32)) > 0)

@@ -12,8 +12,9 @@ second of which is the *low part*. Columns in float64 are the points as they are
 """
 
 import math
+from collections.abc import Hashable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -34,7 +35,11 @@ from flashkernels._pairs.tree import gpu as tree
 from flashkernels._runtime.launch import cdiv, kernel, next_power_of_2
 
 TILE = tl.constexpr(tree.TILE)
-MOST_PROGRAMS = tl.constexpr(1024)  # for the samples, and for the queries
+_PROGRAMS, _AXES = (
+    1024,
+    16,
+)  # the most for the samples or the queries, and the axes packed at a time
+MOST_PROGRAMS = tl.constexpr(_PROGRAMS)
 ABSENT = tl.constexpr(1e30)  # the squared norm of a row that fills up a tile, or is left out
 # A tile's own centre leaves out more than the one for all, so that it lies in its largest cluster.
 _LOCAL_TRIM = tl.constexpr(1.1)
@@ -45,67 +50,89 @@ _SCALE, _CLIP, _PRODUCT_CLIP = map(tl.constexpr, (SCALE, DIFFERENCE_CLIP, PRODUC
 class Packed(NamedTuple):
     """Each side is one buffer, whose parts `sections` finds."""
 
-    arithmetic: Arithmetic
     samples: Tensor
     queries: Tensor
-    sample_tiles: int  # of all the members of a batch
-    query_tiles: int
     sample_order: Tensor | None
     query_order: Tensor | None
     left_out: Tensor | None  # as `Reduction` has it, but among the sorted points
-    scales: Tensor  # for each axis the scale, then for each the power, then the rest of the scale
-    has_low_parts: bool
 
 
 def has_low_parts(problem: Problem) -> bool:
     return problem.data.dtype is torch.float64 or problem.queries.dtype is torch.float64
 
 
-def pack(problem: Problem, arithmetic: Arithmetic, visits: Visits | None) -> Packed:
-    data, queries, members, prepared = (
-        problem.data,
-        problem.queries,
-        problem.members,
-        problem.prepared,
-    )
-    n, m, d = data.shape[0] // members, queries.shape[0] // members, data.shape[1]
-    sample_tiles, query_tiles = members * cdiv(n, tree.TILE), members * cdiv(m, tree.TILE)
-    orders = (None, None) if visits is None else (visits.samples.order, visits.queries.order)
-    low, split = has_low_parts(problem) and arithmetic != "products", problem.precision != "fast"
-    scales = _scales(problem.bandwidth, problem.unit, data.device)
-    width = d + -d % depth_of(d) if arithmetic in PRODUCTS else d
-    # In float32s. A tile's centre comes after its queries, and so takes up to a further one for each.
-    per_point = (width + 1) * (2 if low or arithmetic == "float64" else 1) + width // tree.TILE + 3
+class Form(NamedTuple):
+    """All of the packing that needs no points."""
 
-    name, version = (
-        ("packed", arithmetic),
-        (problem.bandwidth, problem.unit, low, split, not visits),
+    arithmetic: Arithmetic
+    sample_tiles: int  # of all the members of a batch
+    query_tiles: int
+    tile_size: int  # in float32s
+    scales: Tensor  # for each axis the scale, then for each the power, then the rest of the scale
+    has_low_parts: bool
+    version: Hashable  # of packed samples that are kept
+    arguments: dict[str, Any]
+
+
+def form_of(problem: Problem, arithmetic: Arithmetic, is_sorted: bool) -> Form:
+    (n, d), members, device = problem.data.shape, problem.members, problem.data.device
+    n, m = n // members, problem.queries.shape[0] // members
+    low, split = has_low_parts(problem) and arithmetic != "products", problem.precision != "fast"
+    width = d + -d % depth_of(d) if arithmetic in PRODUCTS else d
+    per_point = 2 + (width + 1) * (2 if low or arithmetic == "float64" else 1)
+    scales = _scales(problem.bandwidth, problem.unit, device)
+    arguments = {
+        "scales": scales, "n": n, "m": m, "members": members, "ARITHMETIC": arithmetic, "D": d,
+        "WIDTH": width, "DEPTH": depth_of(d), "AXES": min(next_power_of_2(width), _AXES),
+        "LOW": low, "SPLIT": split, "num_warps": 4 if width <= 4 else 8,
+    }  # fmt: skip
+    sample_tiles, query_tiles = (members * cdiv(count, tree.TILE) for count in (n, m))
+    version = problem.bandwidth, problem.unit, low, split, is_sorted
+    return Form(
+        arithmetic,
+        sample_tiles,
+        query_tiles,
+        per_point * tree.TILE + width,
+        scales,
+        low,
+        version,
+        arguments,
     )
-    samples = prepared.find(name, version) if prepared else None
-    sample_programs = min(sample_tiles, MOST_PROGRAMS.value) if samples is None else 0
-    head = 2 * MOST_PROGRAMS.value
+
+
+def pack(problem: Problem, form: Form, visits: Visits | None) -> Packed:
+    data, prepared, (arithmetic, sample_tiles, query_tiles, size, scales, *_) = (
+        problem.data,
+        problem.prepared,
+        form,
+    )
+    orders = (None, None) if visits is None else (visits.samples.order, visits.queries.order)
+    samples = prepared and prepared.find(("packed", arithmetic), form.version)
+    sample_programs, centres, d = 0, None, data.shape[1]
     if samples is None:
-        samples = data.new_empty(head + sample_tiles * tree.TILE * per_point, dtype=torch.float32)
-    packed = data.new_empty(head + query_tiles * tree.TILE * per_point, dtype=torch.float32)
+        sample_programs = min(sample_tiles, _PROGRAMS)
+        samples = data.new_empty(2 * _PROGRAMS + sample_tiles * size, dtype=torch.float32)
+    queries = samples.new_empty(2 * _PROGRAMS + query_tiles * size)
+    if d > _AXES:
+        centres, n = scales.new_empty(problem.members, d), len(data) // problem.members
+        _find_centres.launch(
+            (len(centres), cdiv(d, _AXES)), data=data, centres=centres, n=n, D=d, AXES=_AXES
+        )
     _pack.launch(
-        (sample_programs + min(query_tiles, MOST_PROGRAMS.value), 1),
-        data=data, queries=queries, log_weights=problem.weights.log2, scales=scales,
-        sample_order=orders[0], query_order=orders[1], packed_samples=samples, packed_queries=packed,
-        n=n, m=m, members=members, sample_programs=sample_programs,
-        ARITHMETIC=arithmetic, D=d, WIDTH=width, DEPTH=depth_of(d), AXES=min(next_power_of_2(width), 16),
-        LOW=low, SPLIT=split, num_warps=8,
+        (sample_programs + min(query_tiles, _PROGRAMS), 1),
+        data=data, queries=problem.queries, centres=centres, log_weights=problem.weights.log2,
+        sample_order=orders[0], query_order=orders[1], packed_samples=samples,
+        packed_queries=queries, sample_programs=sample_programs, **form.arguments,
     )  # fmt: skip
     if prepared and sample_programs:
-        prepared.keep(name, version, samples)
+        prepared.keep(("packed", arithmetic), form.version, samples)
 
-    left_out = problem.reduction.left_out
-    if left_out is not None and orders[0] is not None:
-        left_out = recall(prepared, "places", (), lambda: _places(orders[0]))[left_out]
-    if left_out is not None and orders[1] is not None:
-        left_out = left_out[orders[1]]
-    return Packed(
-        arithmetic, samples, packed, sample_tiles, query_tiles, *orders, left_out, scales, low
-    )
+    left_out, (sample_order, query_order) = problem.reduction.left_out, orders
+    if left_out is not None and sample_order is not None:
+        left_out = recall(prepared, "places", (), lambda: _places(sample_order))[left_out]
+    if left_out is not None and query_order is not None:
+        left_out = left_out[query_order]
+    return Packed(samples, queries, sample_order, query_order, left_out)
 
 
 def sorted_values(problem: Problem, packed: Packed) -> Tensor:
@@ -166,20 +193,39 @@ def _clipped(x, CLIP: tl.constexpr):
 
 
 @triton.jit
-def _largest(before, squares):
+def _largest(before, lengths):
     """With NaN counted as infinity."""
-    return tl.maximum(before, tl.max(tl.where(squares == squares, squares, float("inf"))))
+    return tl.maximum(
+        before, tl.max(tl.where(lengths == lengths, lengths, float("inf")).to(tl.float32))
+    )
+
+
+@triton.jit
+def _centre(data, n, member, axes, D: tl.constexpr):
+    """`problem.centre_of` a member's samples."""
+    rows = member * n + tl.arange(0, _CENTRE_ROWS).to(tl.int64) * n // _CENTRE_ROWS
+    probe = tl.load(data + rows[:, None] * D + axes, axes < D, 0)
+    return _trimmed_mean(probe.to(tl.float64), _CENTRE_TRIM)
+
+
+@kernel(sizes="n", unaligned="data")
+def _find_centres(data, centres, n, D: tl.constexpr, AXES: tl.constexpr):
+    member, axes = (
+        tl.program_id(0).to(tl.int64),
+        tl.program_id(1) * AXES + tl.arange(0, AXES)[None, :],
+    )
+    tl.store(centres + member * D + axes, _centre(data, n, member, axes, D), axes < D)
 
 
 @triton.jit
 def _pack_side(
-    points, order, count, packed, program, programs, data, n, members, log_weights, scales,
+    points, order, count, packed, program, programs, data, n, members, centres, log_weights, scales,
     IS_QUERY: tl.constexpr, ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr,
     DEPTH: tl.constexpr, AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr,
 ):  # fmt: skip
-    """Copies of a member's last point fill up its last tile.
+    """A member's last tile is filled up by going through its points again.
 
-    Every program finds the centre anew, from the same few samples, which saves a launch.
+    Without `centres`, every program finds the centre anew, which saves a launch.
     """
     LOCAL: tl.constexpr = ARITHMETIC == "local products"
     HALVES: tl.constexpr = ARITHMETIC == "products" or (LOCAL and IS_QUERY)
@@ -188,41 +234,36 @@ def _pack_side(
     own_tiles, lanes = tl.cdiv(count, TILE), tl.arange(0, TILE)
     norms, extras, coordinates = sections(packed, members * own_tiles)
     columns = coordinates.to(tl.pointer_type(tl.float64)) if RAW else coordinates
-    widest, longest = tl.zeros((), tl.float64), tl.zeros((), tl.float64)
+    widest, longest = tl.zeros((), tl.float32), tl.zeros((), tl.float32)
     for number in range(program, members * own_tiles, programs):
         tile = tl.cast(number, tl.int64)
-        member, places = tile // own_tiles, tile * TILE + lanes
-        is_real = tile % own_tiles * TILE + lanes < count
-        rows = member * count + tl.minimum(tile % own_tiles * TILE + lanes, count - 1)
+        member, places, start = tile // own_tiles, tile * TILE + lanes, tile % own_tiles * TILE
+        real_rows = tl.minimum(count - start, TILE).to(tl.int32)
+        rows, is_real = member * count + start + lanes % real_rows, lanes < real_rows
         if order is not None:
             rows = tl.load(order + rows)
-        probes = member * n + tl.arange(0, _CENTRE_ROWS).to(tl.int64) * n // _CENTRE_ROWS
-        # Squared lengths: of z, of z as it is stored, of y, and from the origin.
-        radius = tl.zeros((TILE,), tl.float64)
-        norm, length, distance = radius, radius, radius
+        # Squared lengths: from the centre, from the tile's own, and of z as it is stored.
+        radius, of_centre = tl.zeros((TILE,), tl.float64), tl.zeros((), tl.float64)
+        local_radius, norm = radius, radius
         for first in range(0, WIDTH, AXES):
             axes = first + tl.arange(0, AXES)[None, :]
             is_axis = (axes < D) | (D % AXES == 0 and D == WIDTH)
-            scale, power = (
-                tl.load(scales + axes, is_axis, 0),
-                tl.load(scales + D + axes, is_axis, 0),
-            )
+            scale = tl.load(scales + axes, is_axis, 0)
             x = tl.load(points + rows[:, None] * D + axes, is_axis, 0).to(tl.float64)
-            probe = tl.load(data + probes[:, None] * D + axes, is_axis, 0).to(tl.float64)
-            centred = x - _trimmed_mean(probe, _CENTRE_TRIM)
-            y, z = (centred if LOW else x) * power, centred * scale
-            distance += tl.sum(x * scale * (x * scale), 1)
-            if ARITHMETIC != "products":
-                length += tl.sum(y * y, 1)
-                y = _clipped(y, _CLIP)
-            if LOCAL and IS_QUERY:
-                centre = _trimmed_mean(y, _LOCAL_TRIM).to(tl.float32)
-                tl.store(
-                    centres_at(coordinates, members * own_tiles, WIDTH) + tile * WIDTH + axes,
-                    centre,
-                )
-                z = (y - centre) * tl.load(scales + 2 * D + axes, is_axis, 0)
+            if centres is None:
+                centre = _centre(data, n, member, axes, D)
+            else:
+                centre = tl.load(centres + member * D + axes, is_axis, 0)
+            y = _clipped((x - centre if LOW else x) * tl.load(scales + D + axes, is_axis, 0), _CLIP)
+            z = (x - centre) * scale
             radius += tl.sum(z * z, 1)
+            of_centre += tl.sum(centre * scale * (centre * scale))
+            if LOCAL and IS_QUERY:
+                middle = _trimmed_mean(y, _LOCAL_TRIM).to(tl.float32)
+                at = centres_at(coordinates, members * own_tiles, WIDTH) + tile * WIDTH + axes
+                tl.store(at, middle)
+                z = (y - middle) * tl.load(scales + 2 * D + axes, is_axis, 0)
+                local_radius += tl.sum(z * z, 1)
 
             if HALVES:
                 z = _clipped(z, _PRODUCT_CLIP)
@@ -230,30 +271,30 @@ def _pack_side(
                 lo = (z - hi.to(tl.float64) if SPLIT else 0 * z).to(tl.float32).to(tl.float16)
                 stored = hi.to(tl.float64) + lo.to(tl.float64)
                 norm += tl.sum(stored * stored, 1)
-                at = (
-                    halves_at(coordinates)
-                    + places[:, None] * (2 * WIDTH)
-                    + first // DEPTH * DEPTH
-                    + axes
-                )
-                tl.store(at, hi + hi if IS_QUERY else hi)
-                tl.store(at + DEPTH, lo + lo if IS_QUERY else lo)
+                cells = halves_at(coordinates) + places[:, None] * (2 * WIDTH) + axes
+                cells += first // DEPTH * DEPTH
+                tl.store(cells, hi + hi if IS_QUERY else hi)
+                tl.store(cells + DEPTH, lo + lo if IS_QUERY else lo)
             elif LOCAL:
-                at = coordinates + places[:, None] * (2 * WIDTH if LOW else WIDTH) + axes
-                tl.store(at, y.to(tl.float32))
+                cells = coordinates + places[:, None] * (2 * WIDTH if LOW else WIDTH) + axes
+                tl.store(cells, y.to(tl.float32))
                 if LOW:
-                    tl.store(at + WIDTH, y - y.to(tl.float32))
+                    tl.store(cells + WIDTH, y - y.to(tl.float32))
             else:
-                at = columns + (tile * HEIGHT + axes) * TILE + lanes[:, None]
-                tl.store(at, x if RAW else y, is_axis)
+                cells = columns + (tile * HEIGHT + axes) * TILE + lanes[:, None]
+                tl.store(cells, x if RAW else y, is_axis)
                 if LOW and not RAW:
-                    tl.store(at + D * TILE, y - y.to(tl.float32), is_axis)
+                    tl.store(cells + D * TILE, y - y.to(tl.float32), is_axis)
 
+        radius = tl.sqrt(radius) / _SCALE
+        from_origin = radius + tl.sqrt(of_centre) / _SCALE
         if IS_QUERY:
-            # Two float32s miss a point by 2^-48 of its length: one rounding of 2^-24 of that.
-            own = tl.sqrt(radius) + (tl.sqrt(length) * 2**-23 if LOCAL and LOW else 0)
-            is_cut_off = (length > _CLIP * _CLIP / 64) & (not RAW)
-            tl.store(extras + places, tl.where(is_cut_off, float("inf"), own / _SCALE))
+            own = radius
+            if LOCAL:  # two float32s miss a point by 2^-48 of its size: a rounding of 2^-24 of that
+                own = tl.sqrt(local_radius) / _SCALE + (radius * 2**-23 if LOW else 0)
+            if ARITHMETIC != "products" and not RAW:  # near the cut-off, far samples seem near
+                own = tl.where((radius if LOW else from_origin) < _CLIP / 8, own, float("inf"))
+            tl.store(extras + places, own)
             tl.store(norms + places, norm)
         else:
             log_weight = 0.0 if log_weights is None else tl.load(log_weights + rows)
@@ -263,15 +304,15 @@ def _pack_side(
                 tl.store(extras + places, log_weight)
             else:
                 tl.store(columns + (tile * HEIGHT + HEIGHT - 1) * TILE + lanes, log_weight)
-        widest, longest = _largest(widest, radius), _largest(longest, distance)
-    tl.store(packed + program, tl.sqrt(widest) / _SCALE)
-    tl.store(packed + MOST_PROGRAMS + program, tl.sqrt(longest) / _SCALE)
+        widest, longest = _largest(widest, radius), _largest(longest, from_origin)
+    tl.store(packed + program, widest)
+    tl.store(packed + MOST_PROGRAMS + program, longest)
 
 
 @kernel(sizes="n m members sample_programs", unaligned="data queries log_weights")
 def _pack(
-    data, queries, log_weights, scales, sample_order, query_order, packed_samples, packed_queries,
-    n, m, members, sample_programs,
+    data, queries, centres, log_weights, scales, sample_order, query_order,
+    packed_samples, packed_queries, n, m, members, sample_programs,
     ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
     AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr,
 ):  # fmt: skip
@@ -280,11 +321,11 @@ def _pack(
     if program < sample_programs:
         _pack_side(
             data, sample_order, n, packed_samples, program, sample_programs, data, n, members,
-            log_weights, scales, False, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
+            centres, log_weights, scales, False, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
         )  # fmt: skip
     else:
         _pack_side(
             queries, query_order, m, packed_queries,
             program - sample_programs, tl.num_programs(0) - sample_programs, data, n, members,
-            log_weights, scales, True, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
+            centres, log_weights, scales, True, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
         )  # fmt: skip

@@ -8,7 +8,7 @@ For each query a part leaves a `peak`, the `total` of p = w exp2(-u - peak), and
 the samples' squared norms and times each column of the moment: (parts, 3 + columns, queries).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._pairs.sums.gpu.packing import TILE, Packed
+from flashkernels._pairs.sums.gpu.packing import TILE, Form, Packed
 from flashkernels._pairs.sums.problem import Problem, Tiles, Visits
 from flashkernels._pairs.tree import gpu as tree
 from flashkernels._pairs.tree.gpu import near_tiles_at
@@ -28,8 +28,9 @@ PEAK, TOTAL, SPREAD, MOMENTS = map(tl.constexpr, range(4))  # the rows of a part
 # Tiles of queries go in batches whose parts' sums, and whose near tiles, fit in this.
 BATCH_BYTES = 256 << 20
 
-_WARPS_PER_SM = 128  # in all of a sweep's programs: several times what runs at once, for balance
-_MOST_PARTS, _FEWEST_STEPS = 256, 4  # past these, merging costs more than it saves
+_WARPS_PER_SM = 96  # in all of a sweep's programs: several times what runs at once, for balance
+# Past these, merging costs more than it saves. The most parts are for each 16 axes.
+_MOST_PARTS, _FEWEST_STEPS = 1024, 4
 _WATCHED_PAIRS = 1 << 36  # in a batch, if there is a progress bar to move
 _SHARED_OUT = tl.constexpr(1024)  # tiles of queries at a time
 
@@ -40,15 +41,42 @@ sweep_kernel = kernel(
 
 
 class Kernel(NamedTuple):
-    """A sweep kernel with its own arguments."""
+    """A sweep kernel with all of its arguments that need no points."""
 
     launcher: Launcher
     tiles: Tiles
-    columns: int
+    n: int  # of each member
+    height: int  # the tiles of queries
+    part_size: int  # in float64s
     slices: int  # the programs that share a part's columns
-    scratch: int  # the float64s that a program needs besides its sums, for each query
+    programs: int  # that fill the device
+    most_parts: int
     measures_spread: bool
     arguments: dict[str, Any]
+
+    @staticmethod
+    def of(
+        launcher: Launcher, problem: Problem, form: Form, tiles: Tiles, own: dict[str, Any],
+        slices: int = 1, scratch: int = 0,
+    ) -> "Kernel":  # fmt: skip
+        """`scratch` is the float64s that a program needs for each query, besides its sums."""
+        (n, d), members, columns = problem.data.shape, problem.members, problem.columns
+        arguments = own | {
+            "scales": form.scales, "m": problem.queries.shape[0], "members": members,
+            "sample_tiles": form.sample_tiles, "query_tiles": form.query_tiles,
+            "COLUMNS": columns, "BM": tiles.queries, "BN": tiles.samples, "D": d,
+            "KERNEL": problem.reduction.kernel, "MOMENT": problem.reduction.moment,
+            "PEAK_IS_KNOWN": problem.peaks_at_own_term,
+            "num_warps": tiles.warps, "num_stages": tiles.stages,
+        }  # fmt: skip
+        programs = _processors(problem.data.device) * _WARPS_PER_SM // (tiles.warps * slices)
+        most_parts = min(n // members // (_FEWEST_STEPS * tiles.samples), _MOST_PARTS * cdiv(d, 16))
+        return Kernel(
+            launcher, tiles, n // members, cdiv(form.query_tiles * tree.TILE, tiles.queries),
+            (MOMENTS.value + columns + scratch) * tiles.queries, slices, max(programs, 1),
+            max(most_parts, 1),
+            own.get("MEASURES_SPREAD", False), arguments,
+        )  # fmt: skip
 
 
 class Batch(NamedTuple):
@@ -57,30 +85,21 @@ class Batch(NamedTuple):
     first_tile: int
     row_tiles: int
     programs: int
-    samples: int  # that each query has, over all pairs
-    rows: int
+    all_pairs: int  # unless it is on the tree
     near: tree.Near | None = None
     first_parts: Tensor | None = None  # on the tree, for each tile of queries and then the end
 
     def pairs(self) -> int:
         if self.near is None:
-            return self.rows * self.samples
+            return self.all_pairs
         return int(self.near.ends[:, -1].sum()) * tree.TILE**2
 
 
-def batches(
-    problem: Problem, sweep: Kernel, visits: Visits | None, is_watched: bool
-) -> Iterator[Batch] | tuple[Batch, ...]:
-    members, tiles, device = problem.members, sweep.tiles, problem.data.device
-    n, m = problem.data.shape[0] // members, problem.queries.shape[0] // members
-    height = cdiv(members * (m + -m % tree.TILE), tiles.queries)
-    part_bytes = 8 * (MOMENTS.value + sweep.columns + sweep.scratch) * tiles.queries
-    programs = max(_processors(device) * _WARPS_PER_SM // (tiles.warps * sweep.slices), 1)
-    if visits is None:
-        return _over_all(n, height, tiles, part_bytes, programs, is_watched, BATCH_BYTES)
-    return _over_near(
-        visits, height, tiles, part_bytes + 4 * SEGMENT.value * sweep.slices, programs
-    )
+def batches(sweep: Kernel, visits: Visits | None, is_watched: bool) -> Iterable[Batch]:
+    if visits is not None:
+        return _over_near(sweep, visits)
+    _, tiles, n, height, size, _, programs, most_parts, *_ = sweep
+    return _over_all(n, height, tiles, size, programs, most_parts, is_watched, BATCH_BYTES)
 
 
 @cache
@@ -91,77 +110,78 @@ def _processors(device: torch.device) -> int:
 
 @lru_cache(maxsize=64)
 def _over_all(
-    n: int, height: int, tiles: Tiles, part_bytes: int, programs: int, is_watched: bool, limit: int
-) -> tuple[Batch, ...]:
-    steps = cdiv(n, tiles.samples)
-    parts = max(min(cdiv(programs, height), _MOST_PARTS, steps // _FEWEST_STEPS), 1)
-    parts = cdiv(n, tiles.chunk) if tiles.chunk else parts
-    most = limit // (parts * part_bytes)
+    n: int, height: int, tiles: Tiles, part_size: int, programs: int, most_parts: int,
+    is_watched: bool, limit: int,
+) -> tuple[Batch, ...]:  # fmt: skip
+    parts = cdiv(n, tiles.chunk) if tiles.chunk else min(max(programs // height, 1), most_parts)
+    most = limit // (parts * 8 * part_size)
     most = min(most, _WATCHED_PAIRS // (n * tiles.queries)) if is_watched else most
     size = cdiv(height, cdiv(height, max(most, 1)))
     counts = ((first, min(size, height - first)) for first in range(0, height, size))
     return tuple(
-        Batch(first, rows, rows * parts, n, rows * tiles.queries) for first, rows in counts
+        Batch(first, rows, rows * parts, rows * tiles.queries * n) for first, rows in counts
     )
 
 
-def _over_near(
-    visits: Visits, height: int, tiles: Tiles, part_bytes: int, programs: int
-) -> Iterator[Batch]:
+def _over_near(sweep: Kernel, visits: Visits) -> Iterator[Batch]:
     """Each tile of queries has a part, and the spare programs go to those with the most to do."""
-    assert tiles.queries == tree.TILE
     samples, queries, floors, reach, _ = visits
-    size = BATCH_BYTES // (part_bytes + 8 * len(samples.tiles)) + 1
-    for first in range(0, height, size):
-        rows = min(size, height - first)
-        near = tree.near(samples, queries, floors, reach, first, rows)
-        spare = max(min(programs, rows * _MOST_PARTS, BATCH_BYTES // part_bytes), 2)
+    each = tree.TILE // sweep.tiles.queries  # the kernel's tiles in one of the tree's
+    part_bytes = 8 * sweep.part_size + 4 * SEGMENT.value * sweep.slices
+    size = BATCH_BYTES // (each * part_bytes + 8 * len(samples.tiles)) + 1
+    for first in range(0, sweep.height // each, size):
+        near = tree.near(
+            samples, queries, floors, reach, first, min(size, sweep.height // each - first)
+        )
+        rows = each * len(near.ends)
+        spare = max(min(2 * sweep.programs, rows * sweep.most_parts, BATCH_BYTES // part_bytes), 2)
         first_parts = near.ends.new_empty(rows + 1)
         _share_out.launch(
             (1, 1),
             ends=near.ends, first_parts=first_parts,
-            rows=rows, families=near.ends.shape[1], spare=spare,
+            rows=rows, families=near.ends.shape[1], spare=spare, each=each,
         )  # fmt: skip
-        yield Batch(first, rows, rows + spare, 0, 0, near, first_parts)
+        yield Batch(first * each, rows, rows + spare, 0, near, first_parts)
 
 
-def launch(sweep: Kernel, batch: Batch, packed: Packed, m: int, members: int) -> Tensor:
+def launch(sweep: Kernel, batch: Batch, packed: Packed, values: Tensor | None) -> Tensor:
     """Returns the parts' sums."""
-    tiles, near, programs = sweep.tiles, batch.near, batch.programs
-    size = programs * (MOMENTS.value + sweep.columns + sweep.scratch) * tiles.queries
-    partials = packed.scales.new_empty(size)
+    first_tile, row_tiles, programs, _, near, first_parts = batch
+    partials = packed.samples.new_empty(programs * sweep.part_size, dtype=torch.float64)
     words = ends = listed = None
     if near is not None:
         (words, ends), listed = near, near.ends.new_empty(programs * sweep.slices * SEGMENT.value)
     sweep.launcher.launch(
         (programs, sweep.slices),
         partials=partials, packed_samples=packed.samples, packed_queries=packed.queries,
-        scales=packed.scales, left_out=packed.left_out,
-        first_parts=batch.first_parts, words=words, ends=ends, listed=listed,
-        m=m, sample_tiles=packed.sample_tiles, query_tiles=packed.query_tiles,
-        first_tile=batch.first_tile, row_tiles=batch.row_tiles, parts=programs // batch.row_tiles,
-        families=0 if ends is None else ends.shape[1], members=members,
-        COLUMNS=sweep.columns, BM=tiles.queries, BN=tiles.samples,
-        num_warps=tiles.warps, num_stages=tiles.stages, **sweep.arguments,
+        left_out=packed.left_out, first_parts=first_parts, words=words, ends=ends, listed=listed,
+        values=values, first_tile=first_tile, row_tiles=row_tiles, parts=programs // row_tiles,
+        families=0 if ends is None else ends.shape[1], **sweep.arguments,
     )  # fmt: skip
     return partials
 
 
-@kernel(sizes="rows families spare")
-def _share_out(ends, first_parts, rows, families, spare):
-    """Cut the tiles' lists into parts of about one length, so that no program keeps others waiting."""
+@kernel(sizes="rows families spare each")
+def _share_out(ends, first_parts, rows, families, spare, each):
+    """Cut the lists into parts of about one length, so that no program keeps the others waiting."""
     lanes, total = tl.arange(0, _SHARED_OUT), tl.zeros((), tl.int64)
-    counts = ends + (lanes + 1).to(tl.int64) * families - 1
     for first in range(0, rows, _SHARED_OUT):
-        own = tl.load(counts + tl.cast(first, tl.int64) * families, first + lanes < rows, 0)
-        total += tl.sum(own.to(tl.int64))
+        total += tl.sum(
+            _listed(ends, families, (lanes + first) // each, lanes + first < rows).to(tl.int64)
+        )
     length, found = tl.maximum(tl.cdiv(total, spare), 2).to(tl.int32), tl.zeros((), tl.int32)
     for first in range(0, rows, _SHARED_OUT):
-        own = tl.load(counts + tl.cast(first, tl.int64) * families, first + lanes < rows, 0)
+        own = _listed(ends, families, (lanes + first) // each, lanes + first < rows)
         own = tl.where(first + lanes < rows, tl.maximum(tl.cdiv(own, length), 1), 0)
         tl.store(first_parts + first + lanes, found + tl.cumsum(own, 0) - own, first + lanes < rows)
         found += tl.sum(own)
     tl.store(first_parts + rows, found)
+
+
+@triton.jit
+def _listed(ends, families, tile, mask):
+    """The count of the near tiles of one of the tree's tiles of queries."""
+    return tl.load(ends + (tile + 1).to(tl.int64) * families - 1, mask, 0)
 
 
 @triton.jit
@@ -187,19 +207,21 @@ def assignment(
             rest -= half
         own, first = tl.minimum(tile, row_tiles - 1), tl.load(first_parts + tile)
         part, parts = place - first, tl.load(first_parts + own + 1) - tl.load(first_parts + own)
-        steps, before, grain = tl.load(ends + (own + 1).to(tl.int64) * families - 1), 0, TILE // BN
+        steps, before, grain = _listed(ends, families, own // (TILE // BM), True), 0, TILE // BN
     start = before + steps.to(tl.int64) * part // parts * grain
     stop = before + steps.to(tl.int64) * (part + 1) // parts * grain
     return tile, start.to(tl.int32), stop.to(tl.int32)
 
 
 @triton.jit
-def begin_segment(listed, words, ends, families, tile, first, stop, BN: tl.constexpr):
-    """Returns the count of its steps. On the tree it lists their tiles, so loads can be pipelined."""
+def begin_segment(
+    listed, words, ends, families, tile, first, stop, BM: tl.constexpr, BN: tl.constexpr
+):
+    """Returns its count of steps. On the tree it lists their tiles, so that loads can overlap."""
     tl.debug_barrier()  # the last segment is done with the list, and its sums are stored
     if listed is not None:
         EACH: tl.constexpr = TILE // BN
-        row, lanes = tile.to(tl.int64) * families, tl.arange(0, SEGMENT // EACH)
+        row, lanes = tile.to(tl.int64) // (TILE // BM) * families, tl.arange(0, SEGMENT // EACH)
         if first < stop:
             places = tl.minimum(lanes + first // EACH, stop // EACH - 1)
             tl.store(

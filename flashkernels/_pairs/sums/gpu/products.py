@@ -16,14 +16,22 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn.functional import pad
 
+from flashkernels._pairs import tensor_cores
 from flashkernels._pairs.halves.gpu import halved
-from flashkernels._pairs.sums.bounds import PRODUCT_CLIP, PRODUCT_NEAREST, WEIGHED_AT_ONCE, depth_of
+from flashkernels._pairs.sums import certify
+from flashkernels._pairs.sums.bounds import (
+    PRODUCT_CLIP,
+    PRODUCT_NEAREST,
+    WEIGHED_AT_ONCE,
+    Arithmetic,
+    depth_of,
+)
 from flashkernels._pairs.sums.certify import ABSOLUTE, Limits
-from flashkernels._pairs.sums.gpu import packing, parts
+from flashkernels._pairs.sums.gpu import parts
 from flashkernels._pairs.sums.gpu.packing import (
     ABSENT,
     TILE,
-    Packed,
+    Form,
     centres_at,
     halves_at,
     sections,
@@ -43,8 +51,8 @@ from flashkernels._pairs.sums.gpu.parts import (
 )
 from flashkernels._pairs.sums.gpu.terms import decay_and_shape
 from flashkernels._pairs.sums.problem import Problem, Tiles
-from flashkernels._pairs.tensor_cores import capability
 from flashkernels._runtime.launch import cdiv
+from flashkernels._runtime.triton_internals import INTERPRETED
 
 # A tile of queries is given up unswept if the product's error for each is this many tolerances.
 _HOPELESS = 5
@@ -55,43 +63,51 @@ _CLIP, _NEAREST = tl.constexpr(PRODUCT_CLIP), tl.constexpr(PRODUCT_NEAREST)
 
 
 def kernel_for(
-    problem: Problem, packed: Packed, limits: Limits | None, is_listed: bool, tiles: Tiles | None
+    problem: Problem, form: Form, limits: Limits | None, is_listed: bool, tiles: Tiles | None
 ) -> parts.Kernel:
     assert limits is not None
-    (kernel, moment, *_), d, columns = problem.reduction, len(problem.bandwidth), problem.columns
-    depth, is_local = depth_of(d), packed.arithmetic == "local products"
-    chunks, weighs = cdiv(d, depth), moment in ("offset", "values")
-    width = depth_of(columns) if weighs else 0
+    moment, d, columns = problem.reduction.moment, len(problem.bandwidth), problem.columns
+    depth, is_local = depth_of(d), form.arithmetic == "local products"
+    chunks, width = cdiv(d, depth), depth_of(columns) if moment in ("offset", "values") else 0
     if tiles is None:
-        has_room = capability(problem.data.device) in ((9, 0), (10, 0), (10, 3))
-        tiles = _tiles_for(depth * chunks, width, is_local, is_listed, has_room)
+        has_room = tensor_cores.capability(problem.data.device) in ((9, 0), (10, 0), (10, 3))
+        tiles = _tiles_for(depth * chunks, width, is_local, has_room)
+        if is_listed and not is_local and chunks == 1:  # a list takes as many stages again to load
+            tiles = tiles._replace(stages=2 * tiles.stages - 1)
     assert tiles.samples <= WEIGHED_AT_ONCE
-    measures_spread = d > 32 and kernel == "gaussian"  # in fewer, the bound does well without
-    arguments = {
-        "values": _halves(packing.sorted_values(problem, packed), width) if moment == "values" else None,
-        "KERNEL": kernel, "MOMENT": moment, "D": d, "DEPTH": depth, "CHUNKS": chunks, "WIDTH": width,
-        "LOCAL": is_local, "LOW": packed.has_low_parts, "SPLIT": problem.precision != "fast",
-        "WEIGHTED": problem.weights.log2 is not None, "MEASURES_SPREAD": measures_spread,
-        "PEAK_IS_KNOWN": problem.peaks_at_own_term,
+    own = {
+        "DEPTH": depth, "CHUNKS": chunks, "WIDTH": width, "LOCAL": is_local,
+        "LOW": form.has_low_parts, "SPLIT": problem.precision != "fast",
+        "WEIGHTED": problem.weights.log2 is not None,
+        # In fewer axes the bound does well without it, and a move's does not use it.
+        "MEASURES_SPREAD": d > 32 and certify.rule_for(problem) in ("density", "gradient", "offset"),
         "REACH": math.ceil(min(math.sqrt(_HOPELESS * ABSOLUTE / limits.product), limits.clip)),
     }  # fmt: skip
-    slices = cdiv(columns, width) if weighs else 1
-    return parts.Kernel(_sweep, tiles, columns, slices, 0, measures_spread, arguments)
+    return parts.Kernel.of(_sweep, problem, form, tiles, own, cdiv(columns, width) if width else 1)
 
 
-def _tiles_for(axes: int, width: int, is_local: bool, is_listed: bool, has_room: bool) -> Tiles:
+def _tiles_for(axes: int, width: int, is_local: bool, has_room: bool) -> Tiles:
     """Measured on an H100. Without its room, they fit the 99 KB of shared memory of consumer GPUs.
 
     Keep two stages or more: in a loop that is not pipelined, ptxas 12.8 can leave the second
     product's descriptor unset on sm_90.
     """
-    if not has_room and axes > 32:
-        return Tiles(128, 32, 8, 2)
-    return Tiles(128, 64 if width or is_local or axes == 128 else 128, 8, 3)
+    if INTERPRETED:  # which takes as long for a small tile as for a large one
+        return Tiles(128, 128, 4, 2)
+    if max(axes, width) == 16 and not is_local:
+        return Tiles(64, 128, 4, 3)
+    if max(axes, width) <= 32:
+        return Tiles(128, 64, 4, 3)
+    if not has_room:
+        return Tiles(64, 32, 4, 2)
+    if axes > 128 and not width:
+        return Tiles(128, 128, 8, 3)
+    return Tiles(128, 32 if is_local and axes == 128 else 64, 8, 3)
 
 
-def _halves(values: Tensor, width: int) -> Tensor:
-    """Laid out as the samples' own are."""
+def laid_out(values: Tensor, arithmetic: Arithmetic) -> Tensor:
+    """The samples' values as halves, like their coordinates."""
+    width = depth_of(values.shape[1])
     chunks = pad(values.float(), (0, -values.shape[1] % width)).view(len(values), -1, 1, width)
     high = chunks.half()
     return torch.cat([high, (chunks - high).half()], 2)
@@ -189,7 +205,7 @@ def _sweep(
         peak = (0 * query_norm if NEEDS_U else query_norm) - _HEADROOM
 
     for first in range(start, tl.maximum(stop, start + 1), SEGMENT):
-        steps = begin_segment(listed, words, ends, families, tile, first, stop, BN)
+        steps = begin_segment(listed, words, ends, families, tile, first, stop, BM, BN)
         last_peak, total = peak, tl.zeros((BM,), tl.float32)
         energy, spread, weighted = total, total, tl.zeros((BM, WIDTH if WIDTH else 1), tl.float32)
         for step in tl.range(steps, flatten=CHUNKS > _RESIDENT_CHUNKS):
@@ -204,7 +220,7 @@ def _sweep(
                         samples, block_rows, chunk, centre, rests, D, DEPTH, CHUNKS, LOW
                     )
                     product = _product(*resident[chunk], hi.T, lo.T, SPLIT)
-                    negated = product * -1 if chunk == 0 else negated - product  # noqa: F821
+                    negated = product * -1 if chunk == 0 else negated - product  # type: ignore[has-type]  # noqa: F821
                     norm = norm + more if LOCAL else norm
             else:
                 negated = tl.zeros((BM, BN), tl.float32)
@@ -241,10 +257,12 @@ def _sweep(
                     value_hi, value_lo, _ = _sample_halves(
                         samples, block_rows, share, centre, rests, D, DEPTH, CHUNKS, LOW
                     )
-                p_hi, p_lo = halved(p)
-                if MOMENT == "offset" and SPLIT:
+                if MOMENT == "offset" and SPLIT:  # a mask gives the high half in one instruction
+                    kept = (p.to(tl.int32, bitcast=True) & -(2**13)).to(tl.float32, bitcast=True)
+                    p_hi, p_lo = kept.to(tl.float16), (p - kept).to(tl.float16)
                     found = _product(p_hi, p_lo, value_hi, value_lo, True)
                 else:  # one half is enough for values, whose contract is relative to their range
+                    p_hi = p.to(tl.float16)
                     p, found = p_hi.to(tl.float32), tl.dot(p_hi, value_hi, tl.dot(p_hi, value_lo))
             mass = tl.sum(p, 1)
             total = total * factor + mass
