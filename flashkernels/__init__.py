@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     )
     from flashkernels.kde.estimator import FlashSDKDE
     from flashkernels.kde.kernel_density import KernelDensity
+    from flashkernels.kde.scipy_like import gaussian_kde
     from flashkernels.matching import DictionaryMatcher
     from flashkernels.neighbors.estimator import NearestNeighbors
 
@@ -33,6 +34,7 @@ __all__ = [
     "NearestNeighbors",
     "PoolingType",
     "bench",
+    "gaussian_kde",
     "gkr",
     "jagged",
     "kde",
@@ -45,6 +47,7 @@ __getattr__ = _lazy_names(
     __name__,
     FlashSDKDE="flashkernels.kde.estimator",
     KernelDensity="flashkernels.kde.kernel_density",
+    gaussian_kde="flashkernels.kde.scipy_like",
     DictionaryMatcher="flashkernels.matching",
     NearestNeighbors="flashkernels.neighbors.estimator",
     JaggedTensor="flashkernels.jagged",
@@ -54,7 +57,7 @@ __getattr__ = _lazy_names(
     EmbeddingBagConfig="flashkernels.jagged",
     DataType="flashkernels.jagged",
     PoolingType="flashkernels.jagged",
-    **{name: f"flashkernels.{name}" for name in __all__ if name.islower()},
+    **{name: f"flashkernels.{name}" for name in __all__ if name.isalpha() and name.islower()},
 )
 
 

@@ -19,6 +19,7 @@ from flashkernels.kde.regression import regress
 if TYPE_CHECKING:
     from flashkernels.kde.estimator import FlashSDKDE
     from flashkernels.kde.kernel_density import KernelDensity
+    from flashkernels.kde.scipy_like import gaussian_kde
 
 __all__ = [
     "FlashSDKDE",
@@ -28,6 +29,7 @@ __all__ = [
     "debias",
     "density",
     "explain",
+    "gaussian_kde",
     "leave_one_out",
     "log_density",
     "reference",
@@ -40,4 +42,5 @@ __getattr__ = _lazy_names(
     __name__,
     FlashSDKDE="flashkernels.kde.estimator",
     KernelDensity="flashkernels.kde.kernel_density",
+    gaussian_kde="flashkernels.kde.scipy_like",
 )

@@ -17,7 +17,7 @@ Bandwidth = float | str | Array
 # Keeps 1 / h, and small multiples of h, normal float64 numbers.
 _SMALLEST, _LARGEST = 1e-300, 1e300
 # In correlations: the most that a matrix may be skew, and the least of each axis that is its own.
-_SKEW, _INDEPENDENT = 1e-5, 1e-7
+_SKEW, INDEPENDENT = 1e-5, 1e-7
 
 
 class Frame(NamedTuple):
@@ -94,14 +94,18 @@ def require_unambiguous(name: str, value: Bandwidth, d: int) -> None:
         )
 
 
-def cholesky(name: str, matrix: Tensor) -> Tensor | None:
-    """The lower factor, or None unless the matrix is positive definite by more than rounding."""
+def require_covariance(name: str, matrix: Tensor) -> None:
     require_finite(name, matrix)
     spread = matrix.diag().sqrt()
     if ((matrix - matrix.T).abs() > _SKEW * spread.outer(spread)).any():
         raise ValueError(f"{name} must be symmetric, as a matrix: it is the kernel's covariance")
+
+
+def cholesky(name: str, matrix: Tensor) -> Tensor | None:
+    """The lower factor, or None unless the matrix is positive definite by more than rounding."""
+    require_covariance(name, matrix)
     factor, failure = torch.linalg.cholesky_ex(matrix / 2 + matrix.T / 2)
-    return None if failure or (factor.diag() < _INDEPENDENT * spread).any() else factor
+    return None if failure or (factor.diag() < INDEPENDENT * matrix.diag().sqrt()).any() else factor
 
 
 def _checked(name: str, widths: list[float]) -> tuple[float, ...]:
