@@ -11,9 +11,17 @@ from flashkernels.bench import StudyError
 
 # The axes that each has, where it has no choice.
 WIDTHS = {"pixels": (5,), "patches": (9, 16), "towns": (2,), "cities": (2,)}
-NAMES = (*WIDTHS, "clusters", "normal", "cauchy", "embeddings")
+NAMES = (*WIDTHS, "clusters", "far_clusters", "normal", "cauchy", "embeddings")
 
 _TOWN, _SIDE = 500, 3000  # the mean points in a town, and the side of a square with 2^20 points
+
+
+def check(name: str, d: int) -> None:
+    """For a study's point, which calls the name `samples`."""
+    if name not in NAMES:
+        raise ValueError(f"samples must be one of {', '.join(NAMES)}")
+    if d not in (widths := WIDTHS.get(name, (d,))):
+        raise ValueError(f"{name} needs d = {' or '.join(map(str, widths))}")
 
 
 def load(name: str, n: int, d: int, seed: int, device: torch.device) -> Tensor:
@@ -41,6 +49,8 @@ def load(name: str, n: int, d: int, seed: int, device: torch.device) -> Tensor:
             return about(centres, power=3) + normal(n, 2) * normal(n, 1).exp()
         case "clusters":
             return about(10 * normal(100, d)) + normal(n, d)
+        case "far_clusters":  # for many dimensions
+            return about(6 * normal(30, d)) + normal(n, d)
         case "embeddings":
             return normalize(about(normal(200, d)) + normal(n, d))
         case "cauchy":

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from flashkernels._pairs.sums.solve import solve
 from torch import Tensor
 
 from experiments.baselines import kde as rivals
@@ -16,12 +15,12 @@ from experiments.baselines.kde_host import scikit_learn
 from experiments.data.mixture import mixture
 from experiments.studies._kde_oracle import Oracle
 from flashkernels import kde
-from flashkernels._pairs.sums.problem import Mean, Problem, Reduction, Tuning
+from flashkernels._pairs.sums.problem import Mean, Problem, Reduction
+from flashkernels._pairs.sums.run import solve
 from flashkernels.bench import Case, Challenge, Columns, Method
 from flashkernels.kde._inputs import read
 
 PUBLISHED_D = 16
-ALL_PAIRS = Tuning(schedule="all_pairs")
 EXHAUSTIVE = "flashkernels, exhaustive"
 PRECISIONS = {
     "flashkernels": "float32",
@@ -70,7 +69,7 @@ def compare(
     task: Task,
     peers: Sequence[Callable[[Task], Method]],
     ours: Sequence[str] = ("flashkernels",),
-    tuning: Tuning | None = None,
+    method: str = "auto",
 ) -> Case:
     """Our methods and the peers on one task, each held against the oracle."""
     oracle = Oracle(task)
@@ -78,7 +77,7 @@ def compare(
         Method(
             name,
             partial(
-                log_density, task, PRECISIONS[name], ALL_PAIRS if name == EXHAUSTIVE else tuning
+                log_density, task, PRECISIONS[name], "all_pairs" if name == EXHAUSTIVE else method
             ),
             ours=True,
         )
@@ -107,8 +106,8 @@ def cost(task: Task) -> tuple[float, float]:
     return n * m * (2 * d + 12) + task.debias * n * n * (4 * d + 12), 4 * ((n + m) * d + m)
 
 
-def log_density(task: Task, precision: Any = "float32", tuning: Tuning | None = None) -> Tensor:
-    options: dict[str, Any] = {"precision": precision, "_tuning": tuning}
+def log_density(task: Task, precision: Any = "float32", method: str = "auto") -> Tensor:
+    options: dict[str, Any] = {"precision": precision, "method": method}
     x = kde.debias(task.data, task.bandwidth, **options) if task.debias else task.data
     return kde.log_density(x, task.queries, task.bandwidth, **options)
 
@@ -120,14 +119,14 @@ def fused_laplace(task: Task) -> Tensor:
         task.bandwidth,
         laplace=True,
         precision="float32",
-        _tuning=ALL_PAIRS,
+        method="all_pairs",
     )
 
 
 def unfused_laplace(task: Task) -> Tensor:
     """One sweep of our kernel for the plain density, and a second for the mean of u."""
     plain = kde.density(
-        task.data, task.queries, task.bandwidth, precision="float32", _tuning=ALL_PAIRS
+        task.data, task.queries, task.bandwidth, precision="float32", method="all_pairs"
     )
     inputs, d = read(task.data, task.queries, None, "float32", None), task.data.shape[1]
     problem = Problem(
@@ -137,5 +136,6 @@ def unfused_laplace(task: Task) -> Tensor:
         inputs.weights,
         Reduction(moment="energy"),
         Mean(plain.dtype),
+        method="all_pairs",
     )
-    return plain * (1 + d / 2 - solve(problem, "float32", ALL_PAIRS).value[:, 0])
+    return plain * (1 + d / 2 - solve(problem).value[:, 0])

@@ -12,7 +12,7 @@ from experiments.baselines.kde import Task
 from experiments.studies._kde_oracle import TOLERANCES, Floats, columns
 from flashkernels._pairs.sums.shapes import log_volume
 
-_MOST_AXES = 16  # the wider workloads are unit vectors, for which a product is exact enough
+_MOST_AXES = 16  # the wider workloads are near enough to the origin for a float64 product
 
 
 class SampledOracle:

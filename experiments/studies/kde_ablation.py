@@ -9,7 +9,8 @@ from torch import Tensor
 from experiments.baselines.kde import eager_torch, stored_torch
 from experiments.studies import _kde
 from experiments.studies._memory import resident_growth
-from flashkernels._pairs.sums.problem import Tuning
+from flashkernels._pairs.sums.bounds import PRODUCTS
+from flashkernels._pairs.sums.plan import forced
 from flashkernels.bench import Case, Method, Unsupported
 
 _NO_TENSOR_CORES = "flashkernels, no tensor cores"
@@ -25,12 +26,13 @@ class Point:
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
     task = _kde.benchmark(point.n, _kde.PUBLISHED_D, seed, device)
-    compared = _kde.compare(task, [eager_torch, stored_torch], tuning=_kde.ALL_PAIRS)
+    compared = _kde.compare(task, [eager_torch, stored_torch], method="all_pairs")
 
     def without_tensor_cores() -> Tensor:
         if device.type != "cuda":
             raise Unsupported("a CPU has no tensor cores to leave out")
-        return _kde.log_density(task, tuning=Tuning(tensor_cores=False, schedule="all_pairs"))
+        with forced(without=PRODUCTS):
+            return _kde.log_density(task, method="all_pairs")
 
     ours, *peers = compared.methods
     methods = [ours, Method(_NO_TENSOR_CORES, without_tensor_cores, ours=True), *peers]

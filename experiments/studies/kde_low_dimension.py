@@ -13,10 +13,9 @@ from experiments.studies import _kde
 from experiments.studies._kde_oracle import Oracle, ScoreOracle
 from flashkernels import kde
 from flashkernels._pairs.sums.grid import MOST_DIMENSIONS, WINDOW
-from flashkernels._pairs.sums.problem import Tuning
 from flashkernels.bench import Case, Method, Unsupported
 
-_TUNINGS = {"flashkernels": None, _kde.EXHAUSTIVE: _kde.ALL_PAIRS}
+_METHODS = {"flashkernels": "auto", _kde.EXHAUSTIVE: "all_pairs"}
 
 
 @dataclass
@@ -37,21 +36,17 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     data, queries = (_tails_first(x, checked // 4) for x in (task.data, task.queries))
     task = Task(data, queries, task.bandwidth, debias=False)
 
-    def ours(tuning: Tuning | None) -> tuple[Tensor, Tensor]:
+    def ours(method: Any) -> tuple[Tensor, Tensor]:
         """The samples that carry the kernels, and the estimate."""
-        if tuning and n > 1 << (21 if on_gpu else 17):
+        if method == "all_pairs" and n > 1 << (21 if on_gpu else 17):
             raise Unsupported("all pairs would take minutes")
-        x = (
-            kde.debias(data, task.bandwidth, _tuning=tuning)
-            if point.estimator == "sd_kde"
-            else data
-        )
+        x = kde.debias(data, task.bandwidth, method=method) if point.estimator == "sd_kde" else data
         if point.estimator == "laplace":
-            return x, kde.density(x, queries, task.bandwidth, laplace=True, _tuning=tuning)
-        return x, kde.log_density(x, queries, task.bandwidth, _tuning=tuning)
+            return x, kde.density(x, queries, task.bandwidth, laplace=True, method=method)
+        return x, kde.log_density(x, queries, task.bandwidth, method=method)
 
     def assess(name: str, output: Any) -> dict[str, float]:
-        if name not in _TUNINGS:
+        if name not in _METHODS:
             return oracle.errors(output, None)
         moved, estimate = output
         if point.estimator != "sd_kde":
@@ -69,7 +64,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         return assess("flashkernels", (moved, estimate))
 
     oracle = Oracle(task, checked)
-    methods = [Method(name, partial(ours, tuning), ours=True) for name, tuning in _TUNINGS.items()]
+    methods = [Method(name, partial(ours, method), ours=True) for name, method in _METHODS.items()]
     if point.estimator == "kde":
         methods.append(kdepy(task))
     whole = replace(task, debias=point.estimator == "sd_kde")

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 
 from experiments.baselines.attention import attention
-from experiments.baselines.kde import Task, eager_torch, flash_sinkhorn, pykeops
+from experiments.baselines.kde import Task, eager_torch, flash_sinkhorn, pykeops, tiled_debias
 from experiments.baselines.kde_host import kdepy, tuned_tree
 from experiments.data import workloads
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import ScoreOracle
 from experiments.studies._kde_sampled_oracle import SampledOracle
 from flashkernels import KernelDensity, kde
-from flashkernels._pairs.sums import progress
 from flashkernels.bench import Case, Challenge, Columns, Method, Unsupported
+from flashkernels.kde._explain import explained
 
 OURS, ESTIMATOR, IN_FLOAT32 = "flashkernels", "KernelDensity", "KernelDensity, float32"
 
@@ -44,13 +44,9 @@ class Point:
 
     def __post_init__(self) -> None:
         _kde.check_sizes(self.n, self.d)
-        if self.samples not in workloads.NAMES or self.estimate not in _ESTIMATES:
-            raise ValueError(
-                f"samples must be one of {', '.join(workloads.NAMES)}, "
-                f"and estimate one of {', '.join(_ESTIMATES)}"
-            )
-        if self.d not in (widths := workloads.WIDTHS.get(self.samples, (self.d,))):
-            raise ValueError(f"{self.samples} needs d = {' or '.join(map(str, widths))}")
+        workloads.check(self.samples, self.d)
+        if self.estimate not in _ESTIMATES:
+            raise ValueError(f"estimate must be one of {', '.join(_ESTIMATES)}")
         is_density = _ESTIMATES[self.estimate][1] == "log_density"
         if self.queries != "samples" and not (
             is_density and (self.queries == "others" or self.mesh)
@@ -83,9 +79,8 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             errors(output, "float64" if name == ESTIMATOR else "float32" if is_ours else None)
         )
         if name == OURS:
-            with progress.watched_by(tally := _Tally()):
-                _ours(task, "auto")
-            found["metric_visited"] = tally.pairs / pairs
+            stages = explained(partial(_ours, task, "auto")).stages
+            found["metric_visited"] = sum(stage.pairs for stage in stages) / pairs
         if (
             point.samples == "cities"
             and point.mesh
@@ -106,6 +101,11 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     ]
     if task.result == "log_density":
         methods += _peers(task) + (_estimators(task) if device.type == "cpu" else [])
+    elif task.result == "moved_samples" and point.samples == "far_clusters":
+        blocks = {
+            f"{rows} rows": partial(tiled_debias, task, rows, point.n) for rows in (512, 4096)
+        }
+        methods.append(Method("torch", blocks, warms_up=False))
     shape = {"moved_samples": task.data.shape, "bandwidth": ()}.get(
         task.result, task.queries.shape[:1]
     )
@@ -177,13 +177,3 @@ def _picture(output: Any, shape: tuple[int, int]) -> Columns:
     values: Tensor = torch.as_tensor(output).view(shape[::-1])[::step, ::step]
     rounded = [float(f"{value:.3g}") for value in values.flatten().tolist()]
     return {"metric_picture": rounded, "metric_picture_width": values.shape[1]}
-
-
-class _Tally:
-    pairs = 0
-
-    def expect(self, pairs: int) -> None:
-        self.pairs += pairs
-
-    def advance(self, pairs: int) -> None:
-        pass

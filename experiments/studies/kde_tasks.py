@@ -10,7 +10,7 @@ from torch import Tensor
 from experiments.baselines import kde_tasks as peers
 from experiments.studies import _kde
 from flashkernels import kde
-from flashkernels._pairs.sums.bounds import ABSOLUTE, RELATIVE
+from flashkernels._pairs.sums.certify import ABSOLUTE, RELATIVE
 from flashkernels.bench import Case, Challenge, Columns, Method
 
 OURS = "flashkernels"

@@ -10,7 +10,9 @@ from experiments.baselines.kde import Task, tiled_debias
 from experiments.studies import _kde
 from experiments.studies._kde_oracle import ScoreOracle
 from flashkernels import kde
-from flashkernels._pairs.sums.problem import Tiles, Tuning
+from flashkernels._pairs.sums.bounds import WEIGHED_AT_ONCE
+from flashkernels._pairs.sums.plan import forced
+from flashkernels._pairs.sums.problem import Tiles
 from flashkernels.bench import Case, Challenge, Method, Unsupported
 
 
@@ -47,12 +49,11 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
 def _with_tiles(task: Task, point: Point) -> Tensor:
     from triton import OutOfResources
 
-    from flashkernels._pairs.sums.gpu.parts import MOST_TILES
-
-    if not 1 <= point.chunk / point.samples <= MOST_TILES:
-        raise Unsupported(f"a chunk must hold 1 to {MOST_TILES} tiles")
+    if point.samples > min(point.chunk, WEIGHED_AT_ONCE):
+        raise Unsupported(f"a tile has at most {WEIGHED_AT_ONCE} samples, and must fit in a chunk")
     tiles = Tiles(point.queries, point.samples, 8 if point.queries >= 128 else 4, 3, point.chunk)
     try:
-        return kde.debias(task.data, task.bandwidth, _tuning=Tuning(tiles, schedule="all_pairs"))
+        with forced(schedule="all_pairs", arithmetic="products", tiles=tiles):
+            return kde.debias(task.data, task.bandwidth)
     except OutOfResources as error:
         raise Unsupported(str(error)) from None

@@ -21,7 +21,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     n, d = point.n, point.d
     task = _kde.benchmark(n, d, seed, device)
     whole, moves = (
-        _kde.compare(task, [flash_sd_kde_tuned], tuning=_kde.ALL_PAIRS),
+        _kde.compare(task, [flash_sd_kde_tuned], method="all_pairs"),
         ScoreOracle(task, 1024),
     )
     exp2, product = limits.exponentials(device), limits.product(device)
@@ -39,7 +39,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             "metric_flops": (4 * d + 12 + d / 4 + 1.5) * n * n,  # Flash-SD-KDE's own count
         }
 
-    debias = partial(kde.debias, task.data, task.bandwidth, _tuning=_kde.ALL_PAIRS)
+    debias = partial(kde.debias, task.data, task.bandwidth, method="all_pairs")
     score_pass = Method(_SCORE_PASS, debias, ours=True)
     methods = [*whole.methods, score_pass, exp2.method, product.method]
     return replace(whole, methods=methods, assess=assess)

@@ -80,6 +80,10 @@ def _draw_cities(panel: Any, pictures: pd.DataFrame) -> None:
 
 
 def _label(samples: str, d: int, estimate: str, queries: str, h: float, n: int) -> str:
-    words = [samples.replace("cauchy", "Cauchy"), f"d = {d}", _ESTIMATES.get(estimate)]
+    words = [
+        samples.replace("cauchy", "Cauchy").replace("_", " "),
+        f"d = {d}",
+        _ESTIMATES.get(estimate),
+    ]
     words.append(f"h = {h:g}" if samples == "embeddings" else f"n = {n >> 20}M" * (n > 1 << 21))
     return ", ".join(filter(None, [*words, "mesh" * ("x" in queries)]))

@@ -1,11 +1,19 @@
+from contextlib import ExitStack
 from unittest import mock
 
 import pytest
 import torch
 
-from flashkernels._pairs.sums import profiles, run
+from flashkernels._pairs.sums import plan, profiles, run
 
 AS_IF_LARGE = profiles.GPU._replace(stage=0)
+
+
+@pytest.fixture
+def force():
+    """`plan.forced`, until the test ends."""
+    with ExitStack() as stack:
+        yield lambda **choices: stack.enter_context(plan.forced(**choices))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -19,12 +27,12 @@ def pytest_pyfunc_call(pyfuncitem):
         return (yield)
     plan_for, changed = run.plan_for, []
 
-    def watched(problem, profile):
-        plan = plan_for(problem, profile)
-        if profile is profiles.GPU and plan.survey is None and not changed:
-            if plan_for(problem, AS_IF_LARGE).stages[0] != plan.stages[0]:
-                changed.append(plan)
-        return plan
+    def watched(problem, profile, *tried):
+        chosen = plan_for(problem, profile, *tried)
+        if profile is profiles.GPU and not (chosen.survey or tried or changed):
+            if plan_for(problem, AS_IF_LARGE).stages[0][:2] != chosen.stages[0][:2]:
+                changed.append(chosen)
+        return chosen
 
     with mock.patch.object(run, "plan_for", watched):
         result = yield

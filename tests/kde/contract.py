@@ -4,6 +4,7 @@ import torch
 
 from flashkernels import FlashSDKDE, kde
 from flashkernels.kde import reference
+from flashkernels.kde._explain import explained
 
 TOLERANCES = {"float64": (1e-9, 1e-12), "float32": (1e-3, 1e-5)}
 
@@ -12,6 +13,11 @@ def mixture(n, d, device="cpu"):
     """The benchmark's distribution."""
     noise = torch.randn(n, d)
     return torch.where(torch.rand(n, 1) < 0.5, 0.5 * noise - 1.5, noise + 1.5).to(device)
+
+
+def stages_of(function, *arguments, **options):
+    """Those that a call takes."""
+    return explained(lambda: function(*arguments, **options)).stages
 
 
 def tolerance(data, queries, h, precision, weights=None):

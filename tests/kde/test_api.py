@@ -11,7 +11,6 @@ import torch
 
 from flashkernels import kde
 from flashkernels._pairs.sums import cpu
-from flashkernels._pairs.sums.problem import Tuning
 from flashkernels._runtime import threads
 from flashkernels.kde import compat, reference
 from tests.conftest import HAS_GPU
@@ -255,18 +254,15 @@ def test_threads_do_not_change_the_result(monkeypatch):
 
 
 @pytest.mark.parametrize("grid", [False, True])
-def test_stages_do_not_change_the_result(monkeypatch, grid):
+def test_stages_do_not_change_the_result(monkeypatch, force, grid):
     """Ctrl-C is noticed between them."""
-    data, weights, tuning = (
-        mixture(300, 2),
-        torch.rand(300),
-        Tuning(schedule="grid" if grid else "all_pairs"),
-    )
-    whole = kde.score(data, data, 1.0, weights=weights, _tuning=tuning)
+    force(schedule="grid" if grid else "all_pairs")
+    data, weights = mixture(300, 2), torch.rand(300)
+    whole = kde.score(data, data, 1.0, weights=weights)
     calls, module = [], cpu.grid if grid else cpu.differences
     monkeypatch.setattr(threads, "_STAGE_OPERATIONS", 50_000)
     monkeypatch.setattr(module, "for_ranges", lambda *x: calls.append(threads.for_ranges(*x)))
-    assert torch.equal(kde.score(data, data, 1.0, weights=weights, _tuning=tuning), whole)
+    assert torch.equal(kde.score(data, data, 1.0, weights=weights), whole)
     assert len(calls) >= 7
 
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from flashkernels import kde
 from flashkernels._pairs import tensor_cores
-from flashkernels._pairs.sums import all_pairs
-from flashkernels._pairs.sums.problem import Tiles, Tuning
+from flashkernels._pairs.sums.problem import Tiles
 from flashkernels.kde import reference
 from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
 from tests.kde.contract import (
@@ -20,6 +19,7 @@ from tests.kde.contract import (
     check_score,
     check_sd_kde,
     mixture,
+    stages_of,
     tolerance,
 )
 
@@ -220,43 +220,41 @@ def test_fast_precision_is_close(device, d):
     assert_within(result, reference.log_density(reference.debias(data, 1.5), queries, 1.5), 1e-2)
 
 
+@pytest.mark.own_tiers
 @pytest.mark.parametrize(
-    ("d", "tuning"),
+    ("d", "arithmetic", "tiles"),
     [
-        (1, Tuning(tensor_cores=True)),
-        (16, Tuning(tensor_cores=False)),
-        (16, Tuning(Tiles(32, 32, 2, 2))),
+        (1, "products", None),
+        (16, "float32", None),
+        (16, "products", Tiles(64, 32, 4, 2)),
+        (16, "products", Tiles(128, 64, 8, 2, chunk=64)),
     ],
 )
-def test_tuning_changes_no_contract(triton_device, d, tuning):
+def test_a_forced_plan_changes_no_contract(force, triton_device, d, arithmetic, tiles):
+    force(arithmetic=arithmetic, tiles=tiles)
     data, queries = mixture(100, d, triton_device), mixture(40, d, triton_device)
-    check_log_density(data, queries, 1.0, "float32", _tuning=tuning)
-    check_score(data, queries, 1.0, "float32", _tuning=tuning)
+    check_log_density(data, queries, 1.0, "float32")
+    check_score(data, queries, 1.0, "float32")
 
 
 @pytest.mark.own_tiers
 @checks
-@pytest.mark.parametrize("d", [1, 16])
-def test_queries_in_several_batches(triton_device, monkeypatch, check, d):
-    from flashkernels._pairs.sums.gpu import parts
-
-    monkeypatch.setattr("flashkernels._pairs.sums.gpu.one_launch.MOST_PAIRS", 0)
-    monkeypatch.setattr(parts, "PARTIAL_BYTES", 1)
-    monkeypatch.setattr(parts, "_over_all", parts._over_all.__wrapped__)
-    check(mixture(530, d, triton_device), mixture(530, d, triton_device), 1.0, "float32")
+@pytest.mark.parametrize(("d", "arithmetic"), [(1, "float32"), (16, "products")])
+def test_queries_in_several_batches(triton_device, monkeypatch, force, check, d, arithmetic):
+    force(arithmetic=arithmetic)
+    monkeypatch.setattr("flashkernels._pairs.sums.gpu.parts.BATCH_BYTES", 1)
+    n = 530 if HAS_GPU else 140
+    check(mixture(n, d, triton_device), mixture(n, d, triton_device), 1.0, "float32")
 
 
 @pytest.mark.parametrize("d", [1, 16, 64])
 def test_the_benchmark_needs_no_second_method(device, monkeypatch, d):
-    """Every other test would pass if the fast tiers were broken and always redone."""
+    """Every other test would pass if the fast arithmetics were broken and always redone."""
     monkeypatch.setattr(tensor_cores, "capability", lambda device: (9, 0))
-    cascade, calls = all_pairs.sums, []
-    monkeypatch.setattr(all_pairs, "sums", lambda *args: calls.append(args) or cascade(*args))
     data, queries = mixture(200, d, device), mixture(50, d, device)
     h = kde.select_bandwidth(data)
-    kde.log_density(kde.debias(data, h), queries, h)
-    kde.score(data, queries, 2 * h)
-    assert len(calls) == 3
+    assert len(stages_of(lambda: kde.log_density(kde.debias(data, h), queries, h))) == 2
+    assert len(stages_of(kde.score, data, queries, 2 * h)) == 1
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="each d compiles anew, which the interpreter does not")

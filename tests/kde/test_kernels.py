@@ -8,7 +8,6 @@ import scipy.special
 import torch
 
 from flashkernels import kde
-from flashkernels._pairs.sums import all_pairs
 from flashkernels.kde import reference
 from tests.kde.contract import assert_kernel, check_kernel, mixture
 
@@ -98,12 +97,10 @@ def test_weights_that_span_float64(device, kernel):
 
 
 @pytest.mark.parametrize("kernel", OTHERS)
-def test_the_first_method_serves_every_kernel(device, monkeypatch, kernel):
-    cascade, calls = all_pairs.sums, []
-    monkeypatch.setattr(all_pairs, "sums", lambda *args: calls.append(args) or cascade(*args))
+def test_the_first_method_serves_every_kernel(device, kernel):
     data, queries = torch.randn(2, 100, 16, device=device)
-    kde.log_density(data, queries, 0.25 if kernel == "exponential" else 7.0, kernel=kernel)
-    assert len(calls) == 1
+    h = 0.25 if kernel == "exponential" else 7.0
+    assert len(kde.explain(data, queries, h, kernel=kernel).stages) == 1
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import normalize
 
 from flashkernels import FlashSDKDE, kde
-from flashkernels._pairs.sums.problem import Tuning
+from flashkernels._pairs.sums.plan import forced
 from flashkernels.kde import compat, reference
 from tests.conftest import flushing_subnormals
 from tests.kde.contract import assert_within, mixture, tolerance
@@ -62,17 +62,18 @@ def test_a_far_query_still_has_the_density_0():
     [
         (2.0, {}),
         (2.0, {"score_bandwidth": 3.0}),
-        (2.0, {"_tuning": Tuning(tensor_cores=True)}),
-        (2.0, {"_tuning": Tuning(schedule="grid")}),
+        (2.0, {"schedule": "tree"}),
+        (2.0, {"schedule": "grid"}),
         (torch.tensor([[4.0, 1], [1, 4]]), {}),
     ],
 )
 def test_debiasing_widens_only_where_float32_cannot_hold_the_moves(device, h, options):
     near = 10 * torch.randn(100, 2, device=device)
-    assert kde.debias(near, h, **options).dtype == torch.float32
-    far = near + torch.tensor([5e5, 4.6e6], device=device)
-    moved = reference.debias(far, h, score_bandwidth=options.get("score_bandwidth"))
-    found = kde.log_density(kde.debias(far, h, **options), far, h)
+    far, width = near + torch.tensor([5e5, 4.6e6], device=device), options.get("score_bandwidth")
+    with forced(schedule=options.get("schedule")):
+        assert kde.debias(near, h, score_bandwidth=width).dtype == torch.float32
+        found = kde.debias(far, h, score_bandwidth=width)
+    found, moved = kde.log_density(found, far, h), reference.debias(far, h, score_bandwidth=width)
     assert_within(found, reference.log_density(moved, far, h), tolerance(moved, far, h, "float32"))
 
 

@@ -6,7 +6,6 @@ import scipy.stats
 import torch
 
 from flashkernels import kde
-from flashkernels._pairs.sums.problem import Tuning
 from flashkernels.kde import reference
 from tests.conftest import skip_in_the_interpreter
 from tests.kde.contract import assert_within, mixture, tolerance
@@ -32,10 +31,11 @@ def test_shapes_weights_and_tails(device, precision, d, columns):
 
 
 @pytest.mark.parametrize("d", [2, 6])
-def test_near_tiles(device, d):
+def test_the_tree(force, device, d):
+    force(schedule="tree")
     data = (torch.randn(300, d) + 90 * torch.randint(3, (300, 1))).to(device)
     values = data[:, :2].sin() * torch.tensor([1e-30, 1e30], device=device)
-    check(data, values, data[::5] + 0.2, 0.5, "float32", _tuning=Tuning(schedule="near_tiles"))
+    check(data, values, data[::5] + 0.2, 0.5, "float32")
 
 
 @pytest.mark.parametrize(("d", "h"), [(2, 0.05), (16, 1.0), (100, 0.2)])

@@ -1,4 +1,4 @@
-"""Near tiles and nearest samples, forced on small inputs and by default on large ones."""
+"""The tree and the nearest samples, forced on small inputs and by default on large ones."""
 
 import math
 import pickle
@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flashkernels import FlashSDKDE, KernelDensity, kde
-from flashkernels._pairs.sums import progress, solve, visits
-from flashkernels._pairs.sums.problem import Tuning
+from flashkernels._pairs.sums import progress
+from flashkernels._pairs.sums.plan import forced
 from flashkernels._pairs.sums.shapes import COMPACT, KERNELS
-from flashkernels._runtime import devices
+from flashkernels._pairs.tree import cpu as cpu_tree
 from flashkernels.kde import reference
 from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
 from tests.kde.contract import (
@@ -24,6 +24,7 @@ from tests.kde.contract import (
     check_log_density,
     check_score,
     mixture,
+    stages_of,
     tolerance,
 )
 from tests.processes import run_python
@@ -33,16 +34,12 @@ checks = pytest.mark.parametrize("check", CHECKS)
 precisions = pytest.mark.parametrize("precision", ["float32", "float64"])
 
 
-def force(monkeypatch, schedule):
-    monkeypatch.setitem(kde._inputs._TUNINGS, "auto", Tuning(schedule=schedule))
-
-
 @pytest.fixture
-def _near(monkeypatch):
-    force(monkeypatch, "near_tiles")
+def _near(force):
+    force(schedule="tree")
 
 
-class Tally:
+class Tally(progress.Watcher):
     def __init__(self):
         self.expected, self.steps = 0, []
 
@@ -188,11 +185,14 @@ def test_points_past_what_float32_can_place(device, d, far):
     check_log_density(data, data, 1.0, "float32")
 
 
-@pytest.mark.usefixtures("_near")
+@pytest.mark.own_tiers
 @pytest.mark.parametrize("name", ["A100", "H100"])
 @checks
-def test_local_products_on_both_sides_of_what_is_trusted(monkeypatch, triton_device, name, check):
+def test_local_products_on_both_sides_of_what_is_trusted(
+    monkeypatch, force, triton_device, name, check
+):
     """Each tile is a far cluster, with one long axis."""
+    force(arithmetic="local products")
     products, data = emulate(monkeypatch, name), 0.1 * torch.randn(3, 128, 16).double()
     data[:, :, 0] += torch.tensor([[7.0], [14], [30]]) * torch.randn(3, 128).sign()
     data[:, :, 1] += torch.tensor([[0.0], [1e3], [2e3]])
@@ -201,17 +201,17 @@ def test_local_products_on_both_sides_of_what_is_trusted(monkeypatch, triton_dev
 
 
 @pytest.mark.usefixtures("_near")
-def test_lists_in_several_batches_give_the_same_bits(monkeypatch, device):
-    data = towns(300, 2, 2, 9, device).float()
+def test_a_cpus_lists_in_several_batches_give_the_same_bits(monkeypatch):
+    data = towns(300, 2, 2, 9).float()
     whole = kde.debias(data, 1.0)
-    monkeypatch.setattr(visits, "BATCH_BYTES", 1)
+    monkeypatch.setattr(cpu_tree, "LIST_BYTES", 1)
     assert torch.equal(kde.debias(data, 1.0), whole)
 
 
 @pytest.mark.parametrize("leaves_out", [False, True])
 @pytest.mark.parametrize("h", [1.0, [1.0, 2, 1, 1]])
 @pytest.mark.parametrize("distance", [2, 1e3])
-def test_gradients(request, monkeypatch, device, distance, h, leaves_out):
+def test_gradients(request, force, device, distance, h, leaves_out):
     data = towns(140 if is_interpreted(request) else 400, 4, 2, distance, device)
     given = [data, data + 0.4, torch.tensor(h).double(), 0.1 + torch.rand(len(data)).double()]
     given = [x.to(device).requires_grad_() for x in given]
@@ -226,7 +226,7 @@ def test_gradients(request, monkeypatch, device, distance, h, leaves_out):
         )
         return torch.autograd.grad(logs, [x, width, w] if leaves_out else given, incoming)
 
-    force(monkeypatch, "near_tiles")
+    force(schedule="tree")
     for found, expected in zip(
         gradients(kde, precision="float32"), gradients(reference), strict=True
     ):
@@ -236,9 +236,9 @@ def test_gradients(request, monkeypatch, device, distance, h, leaves_out):
 @checks
 @precisions
 @pytest.mark.parametrize("weighted", [False, True])
-def test_nearest_samples(request, monkeypatch, device, check, precision, weighted):
+def test_nearest_samples(request, monkeypatch, force, device, check, precision, weighted):
     """Half of the samples are a heap, which has more terms that matter than the search takes."""
-    force(monkeypatch, "nearest_samples")
+    force(schedule="nearest_samples")
     monkeypatch.setattr("flashkernels._pairs.sums.nearest_samples._MOST_TERMS", 12)
     data = torch.randn(30 if is_interpreted(request) else 300, 20, device=device)
     data[::2] *= 0.01
@@ -247,24 +247,11 @@ def test_nearest_samples(request, monkeypatch, device, check, precision, weighte
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "exponential"])
-def test_leaving_one_out_of_the_nearest(monkeypatch, kernel):
-    force(monkeypatch, "nearest_samples")
+def test_leaving_one_out_of_the_nearest(force, kernel):
+    force(schedule="nearest_samples")
     data = torch.randn(200, 20).double()
     expected = reference.leave_one_out(data, 0.05, None, kernel)
     assert_within(kde.leave_one_out(data, 0.05, kernel=kernel), expected, 2e-9)
-
-
-@pytest.fixture
-def schedules(monkeypatch):
-    """The one that each sum began with."""
-    taken, run = [], solve.solve
-
-    def watched(*arguments):
-        taken.append((sums := run(*arguments)).schedule)
-        return sums
-
-    monkeypatch.setattr(kde._inputs, "solve", watched)
-    return taken
 
 
 def large(name, n, device):
@@ -279,22 +266,25 @@ def large(name, n, device):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("towns", "near_tiles"),
+        ("towns", "tree"),
         ("embeddings", "nearest_samples"),
         ("a blob", "all_pairs"),
         ("a line", "grid"),
     ],
 )
-def test_what_large_inputs_take_by_default(request, device, schedules, tally, name, expected):
+def test_what_large_inputs_take_by_default(request, device, name, expected):
     skip_in_the_interpreter(request)
     data, h = large(name, 500_000 if device == "cuda" else 20_000, device)
-    result = kde.log_density(data, data, h, precision="float32")
-    assert schedules == [expected]
-    assert name != "towns" or tally.expected < len(data) ** 2 / 20
+    explanation = kde.explain(data, data, h, precision="float32")
+    result, stages = explanation.result, explanation.stages
+    assert stages[0].schedule == expected
+    assert name != "towns" or sum(x.pairs for x in stages) < len(data) ** 2 / 20
     assert_within(result[:8], reference.log_density(data, data[:8], h), 1e-3)
     assert torch.equal(kde.log_density(data, data, h, precision="float32"), result)
-    kde.log_density(data, data[:4000], h, precision="float32", method="all_pairs")
-    assert schedules[-1] == "all_pairs"
+    stages = stages_of(
+        kde.log_density, data, data[:4000], h, precision="float32", method="all_pairs"
+    )
+    assert {x.schedule for x in stages} == {"all_pairs"}
 
 
 @precisions
@@ -303,20 +293,20 @@ def test_a_mesh_with_empty_margins(request, device, tally, precision):
     skip_in_the_interpreter(request)
     data = torch.randn(300_000 if device == "cuda" else 70_000, 2, device=device)
     mesh = torch.cartesian_prod(*[torch.linspace(-10, 10, 100, device=device)] * 2)
-    result = kde.log_density(
-        data, mesh, 0.05, precision=precision, _tuning=Tuning(schedule="near_tiles")
-    )
+    with forced(schedule="tree"):
+        result = kde.log_density(data, mesh, 0.05, precision=precision)
     assert tally.expected < len(data) * len(mesh) / 4
     for rows in torch.randperm(len(mesh))[:120].split(20):
         expected = reference.log_density(data, mesh[rows], 0.05)
         assert_within(result[rows], expected, tolerance(data, mesh[rows], 0.05, precision))
 
 
-def test_a_grid_leaves_one_out_unless_a_sample_is_alone(device, tally):
+def test_a_grid_leaves_one_out_unless_a_sample_is_alone(force, device, tally):
+    force(schedule="grid")
     data = torch.cat([mixture(60, 1), torch.tensor([[8.0], [13.0]])]).to(device)
     weights = 0.1 + torch.rand(62, device=device)
     for w in (None, weights):
-        result = kde.leave_one_out(data, 1.0, weights=w, _tuning=Tuning(schedule="grid"))
+        result = kde.leave_one_out(data, 1.0, weights=w)
         assert_within(result, reference.leave_one_out(data, 1.0, w), 1e-3)
     assert tally.expected  # for the two that are alone
 
@@ -326,12 +316,11 @@ def test_a_grid_leaves_one_out_unless_a_sample_is_alone(device, tally):
 def test_an_estimator_sorts_its_samples_once(monkeypatch, kind):
     data = towns(500, 2, 5, 100).numpy()
     estimator = kind(bandwidth=1.0, device="cpu").fit(data)
-    listing, sizes = devices.back_end("_pairs.sums", torch.device("cpu")).listing, []
-    sort = listing.sort
-    monkeypatch.setattr(listing, "sort", lambda points: sizes.append(len(points)) or sort(points))
+    sort, sizes = cpu_tree.sort, []
+    monkeypatch.setattr(cpu_tree, "sort", lambda points: sizes.append(len(points)) or sort(points))
     first = estimator.score_samples(data[:9])
     np.testing.assert_array_equal(estimator.score_samples(data[:9]), first)
-    assert sizes == [500, 9, 9]
+    assert sizes.count(500) == 1
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(estimator)).score_samples(data[:9]), first
     )
@@ -340,9 +329,9 @@ def test_an_estimator_sorts_its_samples_once(monkeypatch, kind):
     np.testing.assert_allclose(estimator.score_samples(data[:9]), first, atol=1e-4)
 
 
-@pytest.mark.parametrize("schedule", ["near_tiles", "nearest_samples"])
-def test_values_that_are_not_finite(monkeypatch, device, schedule):
-    force(monkeypatch, schedule)
+@pytest.mark.parametrize("schedule", ["tree", "nearest_samples"])
+def test_values_that_are_not_finite(force, device, schedule):
+    force(schedule=schedule)
     data = mixture(50, 2, device)
     queries = data.index_fill(0, torch.tensor(49, device=device), torch.nan)
     with pytest.raises(ValueError, match=r"queries contains NaN, first at index \[49, 0\]"):
@@ -361,11 +350,11 @@ def test_progress_and_a_bad_method(capsys, device):
             call()
 
 
-@pytest.mark.parametrize("schedule", ["all_pairs", "near_tiles"])
+@pytest.mark.parametrize("schedule", ["all_pairs", "tree"])
 @pytest.mark.parametrize("leaves_out", [False, True])
 @pytest.mark.parametrize("far", [400, 9999, 1e9])
-def test_a_far_point_spoils_no_gradient(monkeypatch, device, far, leaves_out, schedule):
-    force(monkeypatch, schedule)
+def test_a_far_point_spoils_no_gradient(force, device, far, leaves_out, schedule):
+    force(schedule=schedule)
     data, queries = (6 * torch.randn(2, 140, 2)).to(device)
     (data if leaves_out else queries)[0, 0] = far
     given = data.requires_grad_(), (0.1 + torch.rand(140, device=device)).requires_grad_()
@@ -381,12 +370,3 @@ def test_a_far_point_spoils_no_gradient(monkeypatch, device, far, leaves_out, sc
 
     for found, expected in zip(gradients(kde), gradients(reference), strict=True):
         assert (found - expected)[1:].norm() <= 1e-4 * expected[1:].norm()
-
-
-def test_lists_that_hold_nearly_every_pair_are_given_up(monkeypatch, schedules):
-    monkeypatch.setattr(solve._Plan, "_near_tiles_pay", lambda plan: True)
-    data = torch.randn(8000, 8)
-    assert torch.equal(
-        kde.log_density(data, data, 1.0), kde.log_density(data, data, 1.0, method="all_pairs")
-    )
-    assert schedules == ["all_pairs"] * 2

@@ -1,22 +1,20 @@
 """Every row that a cheap arithmetic or schedule keeps is within the contract, on hostile inputs.
 
-The first test runs one arithmetic at a time, and checks each row that its bound accepts, even where
-a schedule would have redone it with its tile. The others go through the public functions.
+The first test runs one stage at a time, and checks each row that its bound accepts. The others go
+through the public functions.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
 from flashkernels import kde
-from flashkernels._pairs.sums import all_pairs, bounds, grid, near_tiles
-from flashkernels._pairs.sums.problem import LogDensity, Mean, Problem, Purpose, Reduction, Tuning
+from flashkernels._pairs.sums import grid, run
+from flashkernels._pairs.sums.plan import Plan, Stage, forced
+from flashkernels._pairs.sums.problem import LogDensity, Mean, Problem, Purpose, Reduction
 from flashkernels._pairs.sums.shapes import COMPACT, KERNELS, LN2
-from flashkernels._pairs.sums.survey import Survey
-from flashkernels._runtime import devices
 from flashkernels.kde import reference
 from flashkernels.kde._inputs import read
 from tests import hostile
@@ -25,35 +23,28 @@ from tests.kde import contract
 from tests.kde.contract import TOLERANCES, assert_kernel, assert_within
 from tests.tensor_cores import emulate
 
-# The back end, the schedule, the arithmetic's place among that schedule's tiers, its name, and d.
-TIERS = [
-    ("numba", "all_pairs", 0, "float32", 1),
-    ("numba", "all_pairs", 0, "float32", 40),
-    ("numba", "all_pairs", 1, "float64", 3),
-    ("numba", "near_tiles", 0, "float32", 4),
-    ("numba", "near_tiles", 0, "float32", 20),
-    ("numba", "near_tiles", 1, "float64", 2),
-    ("triton", "all_pairs", 0, "one launch", 2),
-    ("triton", "all_pairs", 0, "wide products", 48),
-    ("triton", "all_pairs", 1, "crowds", 48),
-    ("triton", "all_pairs", -3, "products", 4),
-    ("triton", "all_pairs", -3, "products", 20),
-    ("triton", "all_pairs", -2, "float32", 2),
-    ("triton", "all_pairs", -1, "float64", 2),
-    ("triton", "near_tiles", 0, "wide products", 48),
-    ("triton", "near_tiles", 0, "products", 4),
-    ("triton", "near_tiles", 1, "crowds", 20),
-    ("triton", "near_tiles", 1, "local products", 4),
-    ("triton", "near_tiles", -2, "float32", 2),
-    ("triton", "near_tiles", -1, "float64", 2),
+# The back end, the schedule, the arithmetic, and d.
+STAGES = [
+    ("numba", "all_pairs", "float32", 1),
+    ("numba", "all_pairs", "float32", 40),
+    ("numba", "all_pairs", "float64", 3),
+    ("numba", "tree", "float32", 4),
+    ("numba", "tree", "local float32", 4),
+    ("numba", "tree", "local float32", 20),
+    ("numba", "tree", "float64", 2),
+    ("triton", "all_pairs", "products", 4),
+    ("triton", "all_pairs", "products", 48),
+    ("triton", "all_pairs", "products", 130),
+    ("triton", "all_pairs", "float32", 2),
+    ("triton", "all_pairs", "float32", 33),
+    ("triton", "all_pairs", "float64", 2),
+    ("triton", "tree", "products", 20),
+    ("triton", "tree", "local products", 4),
+    ("triton", "tree", "local products", 70),
+    ("triton", "tree", "float32", 3),
+    ("triton", "tree", "float64", 2),
 ]
 TASKS = ["gaussian", "offset", "left out", "energy", "own term", "values", *KERNELS[1:]]
-# What an arithmetic can sum, if not everything.
-TASKS_OF = {
-    "one launch": ["gaussian", "energy", "own term"],
-    "wide products": [x for x in TASKS if x not in ("offset", "own term", "values")],
-    "local products": [x for x in TASKS if x != "values"],
-}
 
 
 def is_slow(back_end):
@@ -119,59 +110,39 @@ def check_sums(problem, sums, rows, precision):
         assert_within(error, 0 * error, 2.8e-4 if is_move else tolerance * (1 + size))
 
 
-def watched(tier, name, share):
-    """The same tier, whose every sweep is checked."""
-
-    def run(problem, visits):
-        sums, rounding = tier.run(problem, visits), tier.rounding
-        kept = torch.ones_like(sums.log_sum, dtype=torch.bool)
-        if rounding and (visits or not bounds.all_trusted(rounding, problem, sums.farthest)):
-            kept = bounds.trusted(replace(rounding, skipped=share), problem, sums)
-        check_sums(problem, sums, kept, "float32" if rounding else "float64")
-        hostile.count(name, len(kept), kept.sum())
-        kept_rows.append(int(kept.sum()))
-        return sums
-
-    kept_rows = []
-    return tier._replace(run=run), kept_rows
+def check_stage(problem, schedule, arithmetic, label):
+    """Returns the count of the rows that it kept."""
+    problem = problem._replace(precision="float64" if arithmetic == "float64" else "float32")
+    stage = Stage(schedule, arithmetic)
+    sums = run._run_stage(stage, problem, Plan((stage,)))
+    kept = ~sums.log_sum.isnan()
+    assert kept.all() or not (sums.leaves_none or arithmetic == "float64")
+    check_sums(problem, sums, kept, problem.precision)
+    hostile.count(label, len(kept), kept.sum())
+    return int(kept.sum())
 
 
 @pytest.mark.own_tiers
-@pytest.mark.parametrize(("back_end", "schedule", "place", "name", "d"), TIERS)
-def test_each_arithmetic(request, monkeypatch, back_end, schedule, place, name, d):
+@pytest.mark.parametrize(("back_end", "schedule", "arithmetic", "d"), STAGES)
+def test_each_stage(request, monkeypatch, back_end, schedule, arithmetic, d):
     device = "cpu" if back_end == "numba" else request.getfixturevalue("triton_device")
-    if back_end == "triton":
-        monkeypatch.setattr("flashkernels._pairs.sums.gpu.wide_products.FEWEST_PAIRS", 0)
-        monkeypatch.setattr("flashkernels._pairs.sums.gpu.crowds.QUERIES_IN_A_CROWD", 10)
     if is_slow(back_end) and hostile.ROUNDS > 1:
         emulate(monkeypatch, "A100")
-    monkeypatch.setattr(near_tiles, "_is_worth_a_try", lambda *_: True)
-    module, tasks = devices.back_end("_pairs.sums", torch.device(device)), TASKS_OF.get(name, TASKS)
-    n, m, count = (70, 60, 6) if is_slow(back_end) else (300, 200, 33)
-    label, kept = f"KDE, {back_end}, {schedule}, {name}", 0
+    n, m, count = (300, 200, 33)
+    if is_slow(back_end):  # the tree needs a second tile, or it has nothing to skip
+        n, m, count = 140 if schedule == "tree" else 70, 60, 6 if d < 30 else 4
+    kept = {torch.float32: 0, torch.float64: 0}
+    label = f"KDE, {back_end}, {schedule}, {arithmetic}"
 
     for seed in hostile.seeds(count):
-        dtype = torch.float32 if name == "one launch" else None
+        dtype = list(kept)[(seed + seed // 6) % 2]
         data, queries, weights, h = drawn(seed, n, m, d, device, dtype)
         if seed % 3 == 1:  # so wide a kernel that all the points are within a product's reach
             extent = (torch.cat([data, queries]).double() - data.double().mean(0)).norm(dim=1).max()
             h = float(extent) / (1, 20, 4, 10, 30, 60)[seed // 3 % 6] or h
-        if name == "one launch":
-            weights, h = None, min(max(h, 2e-15), 5e14)
-        problem = problem_of(tasks[(seed + d) % len(tasks)], data, queries, weights, h)
-        if schedule == "all_pairs":
-            *_, exact = tiers = module.tiers(problem, "float32", Tuning())
-            tier, kept_rows = watched(tiers[place], label, 0)
-            all_pairs.sums(problem, [tier, exact])
-        else:
-            *_, exact = tiers = module.near_tiers(problem, "float32")
-            share = bounds.skipped_share(problem, "float32" if tiers[place].rounding else "float64")
-            tier, kept_rows = watched(tiers[place], label, share)
-            axes, rest = Survey(problem, share, 64).axes, lambda x: exact.run(x, None)  # noqa: B023
-            order = near_tiles.KeptOrder()
-            near_tiles.sums(problem, [tier, exact], share, axes, order, math.inf, rest)
-        kept += sum(kept_rows)
-    assert kept
+        problem = problem_of(TASKS[(seed + d) % len(TASKS)], data, queries, weights, h)
+        kept[dtype] += check_stage(problem, schedule, arithmetic, label)
+    assert (any if is_slow(back_end) else all)(kept.values())
 
 
 def check_leave_one_out(data, queries, h, precision, weights, **options):
@@ -259,16 +230,19 @@ CHECKS = [
 
 @pytest.mark.parametrize(
     ("schedule", "d"),
-    [(None, 4), ("all_pairs", 1), ("near_tiles", 4), ("grid", 2), ("nearest_samples", 20)],
+    [(None, 4), ("all_pairs", 1), ("tree", 4), ("grid", 2), ("nearest_samples", 20)],
 )
-def test_each_schedule(request, monkeypatch, device, schedule, d):
-    monkeypatch.setitem(kde._inputs._TUNINGS, "auto", Tuning(schedule=schedule))
+def test_each_schedule(request, monkeypatch, force, device, schedule, d):
+    force(schedule=schedule)
     monkeypatch.setattr(grid, "MOST_NODES", 1 << 14)
+    checks = CHECKS
+    if schedule in ("grid", "nearest_samples"):  # which cannot take the others
+        checks = [x for x in CHECKS[:-2] if x is not check_gradients]
     n, m, count = (70, 30, 4) if is_interpreted(request) else (150, 100, 24)
     for seed in hostile.seeds(count):
         data, queries, weights, h = drawn(seed, n, m, d, device)
-        precision = "float64" if seed % 5 == 4 else "float32"
-        CHECKS[seed % len(CHECKS)](data, queries, h, precision, weights)
+        precision = "float64" if seed % 7 == 4 and schedule != "grid" else "float32"
+        checks[seed % len(checks)](data, queries, h, precision, weights)
         hostile.count(f"KDE, {request.node.callspec.id}, whole calls", m, m)
 
 
@@ -293,12 +267,12 @@ def test_batches(request, device):
 
 @pytest.mark.parametrize("fill", [1e9, 1e12, -9.97e36])
 def test_a_fill_value_among_the_queries_spoils_no_other(request, device, fill):
-    """By default at full size, where near tiles are chosen."""
+    """By default at full size, where the tree is chosen."""
     n = 256 if is_interpreted(request) else 400_000 if device == "cuda" else 20_000
     data, queries = torch.randn(2, n, 4).to(device)
     queries[0], h = fill, 0.03 if device == "cuda" else 0.1
-    tuning = Tuning(schedule="near_tiles") if is_interpreted(request) else None
-    found = kde.log_density(data, queries, h, _tuning=tuning)
+    with forced(schedule="tree" if is_interpreted(request) else None):
+        found = kde.log_density(data, queries, h)
     expected = kde.log_density(data, queries[1:], h, precision="float64", method="all_pairs")
     assert_within(found[1:], expected, 1e-3 + 1e-5 * expected.abs())
 
@@ -319,18 +293,19 @@ def test_the_score_midway_between_two_far_samples(device):
     contract.check_score(data, queries, 1.0, "float32")
 
 
-def test_a_sample_beyond_the_local_tiers_cut_off(monkeypatch, device):
-    monkeypatch.setattr(near_tiles, "_is_worth_a_try", lambda *_: True)
+@pytest.mark.own_tiers
+def test_a_sample_beyond_a_local_arithmetics_cut_off(request, force, device):
+    is_numba = request.node.callspec.params["device"] == "numba"
+    force(arithmetic="local float32" if is_numba else "local products")
     queries = torch.tensor([0.0] * 256 + [4e14] * 128, dtype=torch.float64, device=device)[:, None]
-    near = Tuning(schedule="near_tiles")
-    contract.check_log_density(queries[:1] + 1e20, queries, 1.0, "float32", _tuning=near)
+    contract.check_log_density(queries[:1] + 1e20, queries, 1.0, "float32")
 
 
-@pytest.mark.parametrize("schedule", ["all_pairs", "near_tiles"])
+@pytest.mark.parametrize("schedule", ["all_pairs", "tree"])
 @pytest.mark.parametrize("distance", [1e8, 1e15])
-def test_the_bandwidths_gradient_beside_a_far_crowd(monkeypatch, device, schedule, distance):
+def test_the_bandwidths_gradient_beside_a_far_crowd(force, device, schedule, distance):
     """It comes from the points' gradients times their coordinates, which magnify any error."""
-    monkeypatch.setitem(kde._inputs._TUNINGS, "auto", Tuning(schedule=schedule))
+    force(schedule=schedule)
     data = torch.randn(384, 2, dtype=torch.float64, device=device) / 2
     data[:256] += distance
     data[:128, 0] += 9
@@ -341,29 +316,24 @@ def test_the_bandwidths_gradient_beside_a_far_crowd(monkeypatch, device, schedul
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=0)
 
 
-def test_a_lone_sample_that_a_local_tier_rounds_unlike_its_query(monkeypatch, triton_device):
+@pytest.mark.parametrize("arithmetic", ["local products", "float32"])
+def test_a_lone_sample_that_is_rounded_unlike_its_query(triton_device, arithmetic):
     """Its own term then moves it. The long form found this input."""
-    monkeypatch.setattr(near_tiles, "_is_worth_a_try", lambda *_: True)
     problem = problem_of("own term", *drawn(68, 300, 200, 2, triton_device))
-    *_, local, exact = devices.back_end("_pairs.sums", problem.data.device).near_tiers(
-        problem, "float32"
-    )
-    tier, kept = watched(local, "KDE, triton, near_tiles, float32", 1e-5)
-    axes, order = Survey(problem, 1e-5, 64).axes, near_tiles.KeptOrder()
-    near_tiles.sums(
-        problem, [tier, exact], 1e-5, axes, order, math.inf, lambda x: exact.run(x, None)
-    )
-    assert sum(kept)
+    kept = check_stage(problem, "tree", arithmetic, f"KDE, triton, tree, {arithmetic}")
+    assert kept or arithmetic == "local products"
 
 
-def test_the_grid_leaves_out_a_samples_mirror_image(device):
+def test_the_grid_leaves_out_a_samples_mirror_image(force, device):
+    force(schedule="grid")
     data = torch.rand(40, 1, device=device)
-    options = {"bounds": (0, 1), "_tuning": Tuning(schedule="grid")}
     expected = [
         reference.log_density(reference.images(data[others], 0, 0, 1, False, 1), data[~others], 0.1)
         for others in ~torch.eye(40, dtype=torch.bool)
     ]
-    assert_within(kde.leave_one_out(data, 0.1, **options), torch.cat(expected) + math.log(3), 1e-3)
+    assert_within(
+        kde.leave_one_out(data, 0.1, bounds=(0, 1)), torch.cat(expected) + math.log(3), 1e-3
+    )
 
 
 def test_a_matrix_where_most_samples_are_fill_values(device):

@@ -11,7 +11,6 @@ import sklearn.neighbors
 import torch
 
 from flashkernels import FlashSDKDE, KernelDensity, kde
-from flashkernels._pairs.sums.problem import Tuning
 from flashkernels._pairs.sums.shapes import KERNELS
 from flashkernels.kde import reference
 from flashkernels.kde._spaces import images
@@ -141,11 +140,10 @@ def test_the_sphere(device, kernel, h):
     torch.testing.assert_close(found.cpu(), expected, rtol=1e-11, atol=1e-9)
 
 
-def test_near_tiles_on_the_sphere(device):
-    data, near = torch.cat([places(200, 0.01), places(100)]), Tuning(schedule="near_tiles")
-    found = kde.log_density(
-        data, -data[::3], 0.002, metric="haversine", device=device, _tuning=near
-    )
+def test_the_tree_on_the_sphere(force, device):
+    force(schedule="tree")
+    data = torch.cat([places(200, 0.01), places(100)])
+    found = kde.log_density(data, -data[::3], 0.002, metric="haversine", device=device)
     torch.testing.assert_close(
         found.cpu(), reference.haversine(data, -data[::3], 0.002), rtol=1e-11, atol=1e-9
     )

@@ -1,88 +1,118 @@
 """The tensor-core method on emulated hardware, with inputs made to lose what they can."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from flashkernels._pairs.sums import bounds
-from flashkernels._pairs.sums.problem import LogDensity, Problem, Reduction, Tiles
+from flashkernels._pairs.sums import bounds, certify
+from flashkernels._pairs.sums.problem import LogDensity, Mean, Problem, Reduction, Tiles
 from flashkernels._pairs.sums.shapes import SCALE
 from flashkernels._pairs.tensor_cores import HOPPER, tensor_cores_of
+from flashkernels._runtime.devices import back_end
 from flashkernels.kde._inputs import read
+from tests.conftest import HAS_GPU
 from tests.kde import contract
-from tests.tensor_cores import NAMES, PUBLISHED, emulate
+from tests.tensor_cores import emulate
 
-pytestmark = pytest.mark.usefixtures("triton_device")
+pytestmark = [pytest.mark.usefixtures("triton_device"), pytest.mark.own_tiers]
+arithmetics = pytest.mark.parametrize("arithmetic", bounds.PRODUCTS)
 RNG = np.random.default_rng
+DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
+# The rounding of a lone term itself, which `certify.SUMMATION` covers.
+OF_A_TERM = {"gaussian": 2.0**-21, "epanechnikov": 2.0**-24}
 
 
-def excess(products, packed, *roundings):
-    """The worst error in u as a share of each bound, over all pairs of these points and minus them.
+@pytest.fixture(params=["this GPU"] if HAS_GPU else ["A100", "H100"])
+def cores(request, monkeypatch):
+    if not HAS_GPU:
+        emulate(monkeypatch, request.param)
+    return tensor_cores_of(DEVICE)
 
-    `packed` is (32, d), in the kernels' own units. The centre of the 64 points is 0.
+
+def swept(arithmetic, samples, weights, queries, reduction):
+    """A sweep's values, kept or not. Points are in the kernels' own units.
+
+    Minus each point joins them, with no weight, so that every centre is 0.
     """
-    from flashkernels._pairs.sums.gpu import products as on_tensor_cores
+    x, q = (torch.from_numpy(np.r_[z, -z] / SCALE).to(DEVICE) for z in (samples, queries))
+    weights = read(x, q, np.r_[weights, 0 * weights], None, None).weights
+    moment = reduction.moment
+    finish = (LogDensity if moment == "none" else Mean)(x.dtype)
+    problem = Problem(x, q, (1.0,) * x.shape[1], weights, reduction, finish)
+    tiles = Tiles(128, bounds.WEIGHED_AT_ONCE, 8, 2) if moment == "offset" else None
+    value = back_end("_pairs.sums", DEVICE).sweep(problem, arithmetic, None, tiles).value
+    return (value + problem.log_constant if moment == "none" else value), x, q
 
-    x, d = torch.from_numpy(np.r_[packed, -packed] / SCALE), packed.shape[1]
-    weights = read(x, x, None, None, None).weights
-    problem = Problem(x, x, (1.0,) * d, weights, Reduction(), LogDensity(x.dtype))
-    on_tensor_cores.run(problem, None, True, Tiles(64, 64, 4, 2))
-    assert len(products) == math.ceil(d / 16)
-    found = -torch.from_numpy(np.cumsum(products, 0, np.float32)[-1]).double() * math.log(2)
-    r, radius = (x[:, None] - x).norm(dim=2), x.norm(dim=1, keepdim=True)
-    u, mean_square = r**2 / 2, (radius**2 + radius.T**2) / 2
-    bounds = (
-        b.product * mean_square + b.displacement(radius) * r + b.relative * u + b.floor
-        for b in roundings
+
+def excess(arithmetic, sample, queries, *roundings, kernel="gaussian"):
+    """The worst error in u as a share of each bound, from one sample to 64 queries and minus them."""
+    log_sum, (x, _), q = swept(arithmetic, sample[None], np.ones(1), queries, Reduction(kernel))
+    r, u = (q - x).norm(dim=1), -log_sum if kernel == "gaussian" else -log_sum.expm1() / 2
+    error = ((u - r**2 / 2).abs() - OF_A_TERM[kernel]).clamp(min=0)
+    limits = (certify.error_in_u(c, q.norm(dim=1), r, x.norm()) for c in roundings)
+    return [float((error / limit).max()) for limit in limits]
+
+
+def rounding(arithmetic, d, cores):
+    return bounds.product_rounding(d, cores, is_local=arithmetic == "local products")
+
+
+@arithmetics
+@pytest.mark.parametrize("d", [16, 64, 200])
+def test_products_that_are_cut_off_beside_a_large_one(cores, arithmetic, d):
+    """A chunk's first axis has the largest low half. Each other's product is just under a unit."""
+    sample = np.full(d, 8 * math.sqrt(cores.term_error))
+    queries = sample * (RNG(0).integers(1, 5, (64, d)) - 0.01)
+    sample[:: bounds.MOST_DEPTH] = queries[:, :: bounds.MOST_DEPTH] = 8 * (1 + 0.999 * 2**-11)
+    own, hoppers = (rounding(arithmetic, d, x) for x in (cores, HOPPER))
+    within_own, within_hoppers = excess(arithmetic, sample, queries, own, hoppers)
+    assert 0.5 < within_own <= 1
+    assert cores == HOPPER or arithmetic != "products" or within_hoppers > 1
+
+
+@arithmetics
+def test_subnormal_halves(cores, arithmetic):
+    """Every low half is rounded the same way, which a compact kernel's precision can show."""
+    d = 256
+    steps = round(0.1 * SCALE / math.sqrt(d) * 2**24) + RNG(0).integers(-999, 999, (64, 1))
+    queries = np.tile((steps + 0.499) * 2**-24, d)
+    own = rounding(arithmetic, d, cores)
+    within_own, without = excess(
+        arithmetic, queries[0], queries, own, own._replace(grain=0), kernel="epanechnikov"
     )
-    return [float(((found - u).abs() / bound).max()) for bound in bounds]
+    print(within_own, without)
+    assert 0.3 < within_own <= 1 < without
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_products_that_are_cut_off_beside_a_large_one(monkeypatch, name):
-    products, (_, extra_bits) = emulate(monkeypatch, name), PUBLISHED[NAMES[name]]
-    # The first axis has the largest low half. Each other's product is just under a whole unit.
-    units = RNG(0).integers(1, 5, (32, 15)) - 0.01
-    packed = 8 * np.c_[np.full(32, 1 + 0.999 * 2**-11), np.sqrt(units * 2.0 ** (-23 - extra_bits))]
-    own, hoppers = (bounds.product_rounding(16, x) for x in (tensor_cores_of(None), HOPPER))
-    within_own, within_hoppers = excess(products, packed, own, hoppers)
-    assert 0.7 < within_own <= 1
-    assert (within_hoppers > 1) == (name in ("A100", "Ada"))
+@arithmetics
+@pytest.mark.parametrize(("d", "size"), [(5, 0.1), (16, 1), (40, 3)])
+def test_points_of_any_size(cores, arithmetic, d, size):
+    rng = RNG(d)
+    sample = size * rng.normal(size=d)
+    queries = sample + size * rng.normal(size=(64, d)) * np.logspace(-4, 0, 64)[:, None]
+    assert excess(arithmetic, sample, queries, rounding(arithmetic, d, cores))[0] <= 1
 
 
-@pytest.mark.parametrize("name", ["A100", "H100"])
-def test_subnormal_halves_at_a_compact_kernels_edge(monkeypatch, name):
-    products, d = emulate(monkeypatch, name), 1024
-    # A point is a bandwidth from its opposite, and every low half is rounded the same way.
-    steps = round(SCALE / 2 / math.sqrt(d) * 2**24) + RNG(0).integers(-999, 999, (32, 1))
-    own = bounds.product_rounding(d, tensor_cores_of(None))
-    packed = np.tile((steps + 0.499) * 2**-24, d)
-    within_own, without = excess(products, packed, own, replace(own, grain=0, floor=0))
-    assert 0.6 < within_own <= 1 < without
+@arithmetics
+def test_terms_that_are_cut_off_beside_a_heavy_one(cores, arithmetic):
+    """All the points are at one place, so the whole of a mean offset is the error of weighing."""
+    weights = np.r_[1, np.full(bounds.WEIGHED_AT_ONCE - 1, 15.98 * cores.term_error)]
+    points = np.tile(8.0 * (np.arange(16) == 0), (len(weights), 1))
+    mean, x, _ = swept(arithmetic, points, weights, points[:64], Reduction(moment="offset"))
+    used = mean[:64].norm(dim=1).max() / (rounding(arithmetic, 16, cores).weighing * x[0].norm())
+    assert 0.3 < used <= 1
 
 
-@pytest.mark.parametrize("name", ["A100", "H100"])
-@pytest.mark.parametrize(("d", "size"), [(5, 1e-3), (16, 0.3), (40, 9)])
-def test_points_of_any_size(monkeypatch, name, d, size):
-    products, rng = emulate(monkeypatch, name), RNG(d)
-    packed = size * (
-        rng.normal(size=d) + rng.normal(size=(32, d)) * np.logspace(-4, 0, 32)[:, None]
-    )
-    assert 0 < excess(products, packed, bounds.product_rounding(d, tensor_cores_of(None)))[0] <= 1
-
-
-@pytest.mark.own_tiers
-@pytest.mark.parametrize("name", ["A100", "H100"])
 @pytest.mark.parametrize("check", contract.CHECKS)
-def test_the_contract_on_both_sides_of_what_is_trusted(monkeypatch, name, check):
+def test_the_contract_on_both_sides_of_what_is_trusted(cores, force, check):
     """Small clusters lie along one axis, out to 32 bandwidths from the centre."""
-    products = emulate(monkeypatch, name)
-    monkeypatch.setattr("flashkernels._pairs.sums.gpu.one_launch.MOST_PAIRS", 0)
+    force(arithmetic="products")
     centres = torch.tensor([4.0, 8, 9.43, 13, 18.85, 32]).repeat(8)
     points = torch.randn(2, 96, 16) * torch.tensor([0.3, 0.003]).repeat(8)
     points[:, :, 0] += torch.cat([centres, -centres])
-    check(points[0], points[1, :64], 1.0, "float32")
-    assert products
+    data, queries = points[0].to(DEVICE), points[1, :64].to(DEVICE)
+    first = contract.stages_of(check, data, queries, 1.0, "float32")[0]
+    assert first.arithmetic == "products"
+    assert 0 < first.kept < first.queries

@@ -2,21 +2,25 @@
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+from experiments import fit_profile
 from experiments.baselines import kde as baselines
 from experiments.baselines.kde_gradients import blocked_gradients
 from experiments.baselines.kde_host import kdepy
 from experiments.data import outliers, workloads
 from experiments.data.targets import target
+from experiments.fit_profile import Timing
 from experiments.studies import _kde_oracle, kde_kernels, kde_oracle
 from experiments.studies._kde import PEERS, benchmark
 from experiments.studies._kde_oracle import Oracle, ScoreOracle
 from experiments.studies._kde_sampled_oracle import SampledOracle
 from flashkernels import kde
+from flashkernels._pairs.sums.profiles import CPU, Pace, Profile
 from flashkernels.bench import StudyError, Unsupported
 from flashkernels.kde import reference
 from tests.conftest import HAS_GPU
@@ -188,3 +192,19 @@ def test_the_example_runs(pytestconfig):
     theirs, plain, debiased, _ = (float(line.split()[-1]) for line in printed.splitlines()[1:])
     assert plain == pytest.approx(theirs, rel=0.01)
     assert debiased < plain
+
+
+def test_a_profile_is_fitted_from_made_up_times():
+    def predict(points, pairs, profile):
+        return profile.stage + profile.sorted_point * points + profile.paces[0].pair * pairs
+
+    truth = fit_profile.with_fields(CPU, {"sorted_point": 2e-5, "float32.pair": 7.0})
+    models = [partial(predict, *sizes) for sizes in [(1e3, 1), (1e8, 10), (1e7, 1e5)]]
+    names, timings = ["sorted_point", "float32.pair"], [Timing(x, x(truth)) for x in models]
+    found = fit_profile.fitted(CPU, names, timings)
+    pasted = {"Profile": Profile, "Pace": Pace}
+    exec(fit_profile.table("CPU", found), pasted)
+    assert (pasted["CPU"].sorted_point, pasted["CPU"].paces[0].pair) == (2e-5, 7)
+    assert (found.stage, found.paces[1:]) == (CPU.stage, CPU.paces[1:])
+    too_fast = [Timing(x, CPU.stage / 2) for x in models]
+    assert fit_profile.fitted(CPU, names, too_fast).sorted_point == 0
