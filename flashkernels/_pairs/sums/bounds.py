@@ -78,7 +78,7 @@ def product_rounding(d: int, cores: TensorCores, is_local: bool) -> Rounding:
         query_norm=3 * _ROUNDOFF,
         grain=_ROUNDOFF * math.sqrt(d) / SCALE,
         nearest=PRODUCT_NEAREST,
-        weighing=WEIGHED_AT_ONCE // STEP * cores.step_error + 64 * _ROUNDOFF,
+        weighing=WEIGHED_AT_ONCE // STEP * cores.step_error + 48 * _ROUNDOFF,
     )
     if not is_local:
         return rounding

@@ -167,10 +167,10 @@ def _holds_at_any_depth(c: Any, radius: Any, moved: Any, farthest: Any) -> Any:
     The worst depth is eliminated by: moved r <= moved^2 / (2 slope) + slope u.
     """
     extent = xp.minimum(radius + xp.sqrt(c.log_range * 2 + 2 * DEEPEST_GRADIENT + 50), farthest)
-    slope = SHARE * RELATIVE / c.gain - c.relative
+    slope = xp.maximum(SHARE * RELATIVE / c.gain - c.relative, 0.0)
     room = SHARE * (ABSOLUTE - RELATIVE * c.log_range) / c.gain - SUMMATION - c.skipped
     room -= error_in_u(c, radius, 0.0, extent) + c.weighing * extent
-    return (extent <= c.clip) & (slope > 0) & (2 * slope * room >= moved * moved)
+    return (extent <= c.clip) & (2 * slope * room > moved * moved)
 
 
 def _holds_for_exponential(

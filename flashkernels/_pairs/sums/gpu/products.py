@@ -257,9 +257,8 @@ def _sweep(
                     value_hi, value_lo, _ = _sample_halves(
                         samples, block_rows, share, centre, rests, D, DEPTH, CHUNKS, LOW
                     )
-                if MOMENT == "offset" and SPLIT:  # a mask gives the high half in one instruction
-                    kept = (p.to(tl.int32, bitcast=True) & -(2**13)).to(tl.float32, bitcast=True)
-                    p_hi, p_lo = kept.to(tl.float16), (p - kept).to(tl.float16)
+                if MOMENT == "offset" and SPLIT:
+                    p_hi, p_lo = halved(p)
                     found = _product(p_hi, p_lo, value_hi, value_lo, True)
                 else:  # one half is enough for values, whose contract is relative to their range
                     p_hi = p.to(tl.float16)
