@@ -17,12 +17,12 @@ import numpy as np
 import torch
 from scipy.optimize import nnls
 
-from flashkernels._pairs.sums import grid, plan, progress
+from flashkernels._pairs.sums import grid, near_tiles, plan, progress
 from flashkernels._pairs.sums.bounds import LOCAL, Arithmetic
-from flashkernels._pairs.sums.plan import Plan, Schedule, Stage
+from flashkernels._pairs.sums.plan import Schedule, Stage
 from flashkernels._pairs.sums.problem import LogDensity, Mean, Problem, Reduction, Weights
 from flashkernels._pairs.sums.profiles import Pace, Profile, profile_of
-from flashkernels._pairs.sums.run import _run_stage
+from flashkernels._pairs.sums.run import run_stage
 from flashkernels._pairs.sums.samples import Prepared
 from flashkernels._pairs.sums.survey import Survey
 
@@ -55,7 +55,7 @@ def with_fields(profile: Profile, values: dict[str, Any]) -> Profile:
 def table(name: str, profile: Profile) -> str:
     paces = (f'        Pace("{x[0]}", {x[1]:.3g}, {x[2]:.3g}, {x[3]:.3g}),' for x in profile.paces)
     fields = (
-        f"    {field}={value if isinstance(value, bool) else format(value, '.3g')},"
+        f"    {field}={repr(value) if isinstance(value, bool | str) else format(value, '.3g')},"
         for field, value in zip(Profile._fields[1:], profile[1:], strict=True)
     )
     return "\n".join([f"{name} = Profile(", "    paces=(", *paces, "    ),", *fields, ")"])
@@ -88,8 +88,10 @@ class Measurements:
         return Problem(points[:n], points[n:], (h,) * d, weights, Reduction(moment=moment), finish)
 
     def _call(self, problem: Problem, stage: Stage) -> Callable[[], object]:
-        survey = Survey(problem) if stage.schedule == "tree" else None
-        return partial(_run_stage, stage, problem, Plan((stage,), survey))
+        if stage.schedule != "tree":
+            return partial(run_stage, stage, problem, None, False)
+        survey = Survey(problem)
+        return lambda: run_stage(stage, problem, near_tiles.visits_of(problem, survey), False)
 
     def sweeps(self, arithmetic: Arithmetic, schedule: Schedule) -> Iterator[Timing]:
         n = self._n

@@ -1,5 +1,7 @@
 """Launches that `tests.compile_only` compiles."""
 
+import warnings
+
 import torch
 
 from flashkernels._pairs.sums import cumulative, gpu, grid, near_tiles
@@ -63,7 +65,8 @@ def visits_of(problem):
 
 
 def launch_all(n, m):
-    tree_end(torch.device("cpu")).sort(torch.ones(n + 4096, 5).double())
+    warnings.filterwarnings("ignore", "data has the shape")
+    tree_end(torch.device("cpu")).sort(torch.ones(n + 8192, 5).double())
     for arithmetic, on_tree, *case in CASES:
         problem = problem_of(n, m, *case)
         gpu.sweep(problem, arithmetic, visits_of(problem) if on_tree else None, None)

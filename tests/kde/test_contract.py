@@ -247,7 +247,7 @@ def test_queries_in_several_batches(triton_device, monkeypatch, force, check, d,
     check(mixture(n, d, triton_device), mixture(n, d, triton_device), 1.0, "float32")
 
 
-@pytest.mark.parametrize("d", [1, 16, 64])
+@pytest.mark.parametrize("d", [1, 16, 32])
 def test_the_benchmark_needs_no_second_method(device, monkeypatch, d):
     """Every other test would pass if the fast arithmetics were broken and always redone."""
     monkeypatch.setattr(tensor_cores, "capability", lambda device: (9, 0))

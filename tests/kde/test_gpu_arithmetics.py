@@ -121,7 +121,7 @@ def test_two_clusters_are_debiased_about_one_centre(triton_device, force):
 def test_clusters_in_many_dimensions_are_debiased_about_one_centre(triton_device, force):
     """Samples with neighbours would be too far from the centre, but these have none."""
     force(arithmetic="products")
-    data = 2 * torch.randn(200, 40) + torch.tensor([3.0, -3.0]).repeat(100)[:, None]
+    data = 2 * torch.randn(200, 40) + torch.tensor([2.2, -2.2]).repeat(100)[:, None]
     assert set(arithmetics(debiasing(data.to(triton_device)))) == {"products"}
 
 

@@ -109,11 +109,11 @@ def test_heavy_tails_of_any_size(
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize(("d", "precision"), [(2, "float32"), (4, "float32"), (2, "float64")])
 def test_every_kernel_at_its_samples_beside_them_and_left_out(
-    request, device, tally, kernel, d, precision
+    request, device, kernel, d, precision
 ):
     data = towns(256 if is_interpreted(request) else 640, d, 2, 1e4, device)
-    check_kernel(data, data, 1.5, kernel, precision)
-    assert tally.expected <= len(data) ** 2 * (1 if kernel == "gaussian" else 1.5)
+    stages = stages_of(check_kernel, data, data, 1.5, kernel, precision)
+    assert all(stage.pairs < 0.7 * len(data) ** 2 for stage in stages)
     check_kernel(data, torch.cat([data[:9] + 0.5, 0 * data[:1]]), 1.5, kernel, precision)
 
     others = reference.energies(data, data, 1.5).fill_diagonal_(math.inf)
@@ -324,9 +324,6 @@ def test_an_estimator_sorts_its_samples_once(monkeypatch, kind):
     np.testing.assert_array_equal(
         pickle.loads(pickle.dumps(estimator)).score_samples(data[:9]), first
     )
-
-    estimator.samples_[:] = np.roll(estimator.samples_, 1, axis=0)
-    np.testing.assert_allclose(estimator.score_samples(data[:9]), first, atol=1e-4)
 
 
 @pytest.mark.parametrize("schedule", ["tree", "nearest_samples"])

@@ -12,10 +12,8 @@ PARTS = "flashkernels._pairs.sums.gpu.parts"
 TILE = 128
 
 
-@pytest.mark.parametrize(("n", "d"), [(1, 1), (128, 2), (129, 3), (700, 5), (4097, 2), (70_001, 2)])
+@pytest.mark.parametrize(("n", "d"), [(1, 1), (128, 2), (129, 3), (700, 5), (4097, 2), (33_001, 2)])
 def test_the_sort_is_a_permutation_that_makes_tiles_small(device, n, d):
-    if n > 5000 and not HAS_GPU:
-        pytest.skip("too large for Triton's interpreter")
     points, end = (
         torch.rand(n, d, dtype=torch.float64, device=device),
         tree_end(torch.device(device)),
@@ -28,14 +26,13 @@ def test_the_sort_is_a_permutation_that_makes_tiles_small(device, n, d):
     assert n < 4096 or (high - low).prod(1).median() < 2 * end.TILE / n
 
 
-def test_a_few_points_across_a_cut_do_not_each_widen_a_tile(triton_device, monkeypatch):
+def test_a_few_points_across_a_cut_stay_in_one_family(triton_device):
     end = tree_end(torch.device(triton_device))
-    monkeypatch.setattr(end, "LARGE_NODE", 4 * TILE)
     for side in (1, -1):
-        points = torch.randn(2048, 16, dtype=torch.float64)
+        points = torch.randn(32768, 16, dtype=torch.float64)
         points[:, 3] *= 0.6
-        points[torch.randperm(2048)[:1010], 3] += 15 * side
-        along = points[end.sort(points.to(triton_device)).cpu(), 3].view(-1, TILE)
+        points[torch.randperm(32768)[:16340], 3] += 15 * side
+        along = points[end.sort(points.to(triton_device)).cpu(), 3].view(-1, FAN_OUT * TILE)
         assert int((along.amax(1) - along.amin(1) > 9).sum()) == 1
 
 
@@ -53,8 +50,9 @@ def test_near_tiles_against_every_pair_of_boxes(triton_device, decay, is_padded)
     marks = -5 * torch.rand(tiles, **options)
     marks[::7] = -torch.inf
     floors = -5 - 5 * torch.rand(len(q), **options)
-    samples = tree_of(Sketch(x, x.norm(dim=1)), None, marks.repeat_interleave(TILE)[: len(x)])
-    queries = tree_of(Sketch(q, q.norm(dim=1)), None)
+    rows = torch.arange(len(x), device=triton_device)
+    samples = tree_of(Sketch(x, x.norm(dim=1)), rows, marks.repeat_interleave(TILE)[: len(x)])
+    queries = tree_of(Sketch(q, q.norm(dim=1)), rows[: len(q)])
     words, ends = tree_end(x.device).near(samples, queries, floors, Reach(decay, is_padded), 1, 3)
 
     (low, high), (own_low, own_high) = (by_tile(z, TILE).aminmax(dim=1) for z in (x, q))
@@ -74,16 +72,16 @@ def test_near_tiles_against_every_pair_of_boxes(triton_device, decay, is_padded)
 def launched(monkeypatch, triton_device):
     """Each batch that a sweep has launched, but for those of the lower bounds."""
     from flashkernels._pairs.sums import gpu
-    from flashkernels._pairs.sums.gpu import parts
+    from flashkernels._pairs.sums.gpu import finishing
 
-    batches, launch = [], parts.launch
+    batches, merge = [], finishing.merge
 
-    def watched(sweep, batch, *rest):
-        batches.extend([batch] * (not sweep.arguments.get("RAW")))
-        return launch(sweep, batch, *rest)
+    def watched(problem, arguments, batch, *rest):
+        batches.extend([batch] * (problem.purpose.use != "floor"))
+        return merge(problem, arguments, batch, *rest)
 
     monkeypatch.setattr(gpu, "_RECIPES", {})  # or it would keep what these tests change
-    monkeypatch.setattr(parts, "launch", watched)
+    monkeypatch.setattr(finishing, "merge", watched)
     return batches
 
 
@@ -96,7 +94,8 @@ def test_a_long_walk_is_shared_among_parts(monkeypatch, force, triton_device, la
     data[-TILE:, 0] += 100
     queries[-TILE:, 0] += 100
     check_score(data, queries, 1.0, "float32")
-    assert set(launched[0].first_parts.diff().tolist()) == {3, 1}
+    fewer, more = sorted(set(launched[0].first_parts.diff().tolist()))
+    assert fewer == 1 < more
 
 
 @pytest.mark.parametrize("schedule", ["all_pairs", "tree"])

@@ -39,9 +39,11 @@ _REACH = 6.5  # bounds a kept query's mean distance to its samples, given the fl
 _CANCELLATION = 16  # the most by which taking off a query's own term may shrink its sum
 _CROWDS = 64  # the queries that are tried as the middle of a crowd
 
+Floats = NDArray[np.float64]
+
 
 class Grid(NamedTuple):
-    """A point's place is (x - centre) * scale + shape // 2. `frame` is [centre, scale]."""
+    """A point's place is (x - centre) * scale + shape // 2. `frame` is those two, on the host."""
 
     frame: Tensor
     shape: tuple[int, ...]
@@ -64,39 +66,40 @@ def cost(problem: Problem, profile: Profile, nodes: int) -> float:
     return profile.grid + (n + m) * per_point + nodes * profile.grid_node
 
 
-def placements(problem: Problem, probes: NDArray[np.float64]) -> Iterator[tuple[Grid, float]]:
+def placements(problem: Problem, probes: Floats) -> Iterator[tuple[Grid, float]]:
     """Grids of bounded size around the crowds of these queries, with the share that each serves."""
-    scale, count = 1 / (STEP * np.array(problem.bandwidth)), len(probes)
-    while len(probes):
+    scale, count = 1 / (STEP * np.array(problem.bandwidth))[:, None], len(probes)
+    axes = np.ascontiguousarray(probes.T)  # along which NumPy is many times faster
+    while axes.size:
         with np.errstate(over="ignore", invalid="ignore"):
-            centre, sides = _largest_crowd(probes, scale)
-            is_served: Any = (np.abs(probes - centre) * scale < (sides - WINDOW) / 2).all(1)
-        frame = torch.from_numpy(np.stack([centre, scale]))
-        frame = frame.to(problem.data.device, non_blocking=True)
-        yield Grid(frame, tuple(map(int, sides))), int(is_served.sum()) / count
-        probes = probes[~is_served] if is_served.any() else probes[:0]
+            centre, sides = _largest_crowd(axes, scale)
+            is_served: Any = (np.abs(axes - centre) * scale < (sides - WINDOW) / 2).all(0)
+        frame = torch.from_numpy(np.concatenate([centre, scale]).reshape(2, -1))
+        served = np.count_nonzero(is_served)
+        yield Grid(frame, tuple(map(int, sides[:, 0]))), served / count
+        axes = axes[:, ~is_served] if served else axes[:, :0]
 
 
-def _largest_crowd(
-    probes: NDArray[np.float64], scale: NDArray[np.float64]
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Its middle, and the sides of a grid for it."""
-    crowd, sides = probes, _sides(probes, scale)
+def _largest_crowd(axes: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """Its middle, and the sides of a grid for it. These have a row for each axis."""
+    middle, sides = _around(axes, scale)
     if sides.prod() > MOST_NODES:
         room = float(MOST_NODES)
-        for left, axis in zip(range(len(sides), 0, -1), sides.argsort(), strict=True):
-            sides[axis] = math.floor(min(sides[axis], room ** (1 / left)))
-            room /= sides[axis]
-        apart = np.abs(probes.T[:, :_CROWDS, None] - probes.T[:, None])
-        near = (apart < (sides / 4 / scale)[:, None, None]).all(0)
-        crowd = probes[near[near.sum(1).argmax()]]
-        sides = np.minimum(sides, _sides(crowd, scale))
-    return crowd.max(0) / 2 + crowd.min(0) / 2, sides
+        for left, axis in zip(range(len(sides), 0, -1), sides[:, 0].argsort(), strict=True):
+            sides[axis] = side = math.floor(min(sides[axis, 0], room ** (1 / left)))
+            room /= side
+        reach, some = sides / 4 / scale, axes[:, : 2 * _CROWDS]
+        near = (np.abs(some[:, :_CROWDS, None] - some[:, None]) < reach[..., None]).all(0)
+        is_inside = (np.abs(axes - some[:, near.sum(1).argmax(), None]) <= reach).all(0)
+        middle, needed = _around(axes[:, is_inside], scale)
+        sides = np.minimum(sides, needed)
+    return middle, sides
 
 
-def _sides(probes: NDArray[np.float64], scale: NDArray[np.float64]) -> NDArray[np.float64]:
-    """In nodes. Twice the probes' range holds nearly all of a light-tailed distribution."""
-    return np.floor(2 * (probes.max(0) - probes.min(0)) * scale) + 2 * WINDOW
+def _around(axes: Floats, scale: Floats) -> tuple[Floats, Floats]:
+    """The middle, and sides in nodes. Twice the probes' range holds nearly all of a light tail."""
+    low, high = axes.min(1, keepdims=True), axes.max(1, keepdims=True)
+    return low / 2 + high / 2, np.floor(2 * (high - low) * scale) + 2 * WINDOW
 
 
 def run(problem: Problem, grid: Grid, convolve: Convolve) -> tuple[Tensor, Tensor, Tensor]:

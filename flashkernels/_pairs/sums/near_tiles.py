@@ -10,28 +10,29 @@ else the sum over one sample of each tile, which is the same problem on fewer po
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums import certify
+from flashkernels._pairs.sums import certify, plan
 from flashkernels._pairs.sums.problem import LogDensity, Problem, Purpose, Visits
 from flashkernels._pairs.sums.samples import Prepared, recall
 from flashkernels._pairs.sums.shapes import COMPACT, LN2
-from flashkernels._pairs.sums.survey import Survey
 from flashkernels._pairs.tree.boxes import Reach, Tree, by_tile, sketched, tree_end, tree_of
 from flashkernels._runtime.devices import back_end
 
-_FEWEST_TILES = 4  # no more than these are all visited, for a lower bound
+if TYPE_CHECKING:
+    from flashkernels._pairs.sums.survey import Survey
 
 
-def visits_of(problem: Problem, survey: Survey | None) -> Visits:
+def visits_of(problem: Problem, survey: "Survey | None") -> Visits:
     data, prepared, widths = problem.data, problem.prepared, problem.bandwidth
     if data.device.type == "cpu":  # whose sort needs finite points. A GPU looks as it packs them.
         problem.require_finite()
     sort = tree_end(data.device).sort
     axes = recall(
-        prepared, "axes", widths, lambda: (survey or Survey(problem)).axes.to(data.device)
+        prepared, "axes", widths, lambda: (survey or plan.surveyed(problem)).axes.to(data.device)
     )
 
     def tree_of_samples() -> Tree:
@@ -49,6 +50,15 @@ def visits_of(problem: Problem, survey: Survey | None) -> Visits:
     if problem.purpose.use == "second moment":
         floors -= (certify.leverage(problem) * queries.sketch.lengths).log1p()
     return Visits(samples, queries, floors, _reach(problem), share)
+
+
+def narrowed(visits: Visits, is_left: Tensor) -> tuple[Tensor, Visits]:
+    """The rows of the queries that a stage has left, in the tree's order, and their visits."""
+    order = visits.queries.order
+    places = (is_left if order is None else is_left[order]).nonzero()[:, 0]
+    queries = tree_of(visits.queries.sketch, places)._replace(order=None)
+    rest = visits._replace(queries=queries, floors=visits.floors[places])
+    return places if order is None else order[places], rest
 
 
 def _log_weights(problem: Problem) -> Tensor | None:
@@ -71,9 +81,8 @@ def _least_log_sums(problem: Problem, samples: Tree, queries: Tree) -> Tensor:
         if (marks := _log_weights(problem)) is not None:
             marks = marks if samples.order is None else marks[samples.order]
             places += by_tile(marks, tile).argmax(1)  # the first of equals, and so never padding
-            marks = marks[places]
         rows = places if samples.order is None else samples.order[places]
-        return rows, tree_of(samples.sketch.only(places), None, marks), Prepared()
+        return rows, tree_of(samples.sketch, places, marks)._replace(order=None), Prepared()
 
     rows, tree, prepared = recall(problem.prepared, "few", problem.bandwidth, one_of_each_tile)
     plain = problem.reduction._replace(moment="none", values=None)
@@ -81,8 +90,16 @@ def _least_log_sums(problem: Problem, samples: Tree, queries: Tree) -> Tensor:
     few = few._replace(
         finish=LogDensity(torch.float64), purpose=Purpose("floor"), prepared=prepared
     )
+    if problem.purpose.use == "backward":  # whose weights exceed 1, so that no sum tells its depth
+        few = few._replace(precision="float64")
+    arithmetic, on_tree = plan.for_floors(few)
     visits = None
-    if len(rows) > _FEWEST_TILES * tile:  # a rough sum is enough
+    if on_tree:  # a rough sum is enough
         visits = Visits(tree, queries, _least_log_sums(few, tree, queries) - 1, _reach(few), 0)
-    log_sum: Tensor = back_end("_pairs.sums", device).sweep(few, "float64", visits, None).log_sum
+    log_sum: Tensor = back_end("_pairs.sums", device).sweep(few, arithmetic, visits, None).log_sum
+    if arithmetic != "float64":  # less its tolerance, since u_min is at most log_total - log_sum
+        most = certify.ABSOLUTE + certify.RELATIVE * few.weights.log_total
+        log_sum = (
+            log_sum.mul_(1 + certify.RELATIVE).sub_(most).nan_to_num_(-math.inf, neginf=-math.inf)
+        )
     return log_sum if queries.order is None else log_sum[queries.order]

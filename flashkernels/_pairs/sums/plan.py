@@ -4,25 +4,30 @@ A small problem is planned from its shape alone. A large one is first surveyed, 
 one wait.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from flashkernels._pairs.sums import grid, nearest_samples
 from flashkernels._pairs.sums.bounds import LOCAL, PRODUCTS, Arithmetic, depth_of
 from flashkernels._pairs.sums.problem import Problem, Tiles
-from flashkernels._pairs.sums.profiles import Pace, Profile
+from flashkernels._pairs.sums.profiles import Pace, Profile, profile_of
 from flashkernels._pairs.sums.samples import recall
-from flashkernels._pairs.sums.survey import Survey
 from flashkernels._pairs.tree.boxes import tree_end
+
+if TYPE_CHECKING:
+    from flashkernels._pairs.sums.survey import Survey
 
 Schedule = Literal["all_pairs", "tree", "nearest_samples", "grid"]
 
 _WORTH_A_TRY = 0.75  # the most that an arithmetic may cost, as a share of a surer one's time
 _SURVEYS = 20  # all pairs must take as long as this many surveys, or else twice a sort or a grid
 _LISTED_PER_TERM = 1.25  # the tree visits at least this many pairs for each term that matters
+_FEWEST_TILES = 4  # no more than these are all visited, for a lower bound
 _FEW_TERMS = 0.04  # a survey that finds no larger share of terms to matter tries the search
 
 
@@ -106,6 +111,20 @@ def plan_for(problem: Problem, profile: Profile, tried: Arithmetic | None = None
     return _by_survey(problem, shape, profile, has_grid, has_search)
 
 
+def for_floors(problem: Problem) -> tuple[Arithmetic, bool]:
+    """How to find a lower bound for the tree: the arithmetic, and whether to take the tree again."""
+    shape, profile = _shape_of(problem), _forced[-1].profile or profile_of(problem.data.device)
+    name: Arithmetic = "float64" if shape.is_exact else profile.floors
+    pace = next(x for x in profile.paces if x.arithmetic == name)
+    return name, shape.n > _FEWEST_TILES * shape.tile and _time(pace, shape) > profile.walk
+
+
+def surveyed(problem: Problem, of_samples: bool = False) -> Survey:
+    from flashkernels._pairs.sums.survey import Survey  # and Numba, which few GPU calls need
+
+    return Survey(problem, of_samples)
+
+
 def _shape_of(problem: Problem) -> _Shape:
     (n, d), members = problem.data.shape, problem.members
     return _Shape(
@@ -153,18 +172,22 @@ def _worth_a_try(shape: _Shape, profile: Profile) -> list[Pace]:
     return [x for x in paces if x.arithmetic not in PRODUCTS or _time(x, shape) < most]
 
 
-def _on_tree(paces: list[Pace], shape: _Shape, profile: Profile, listed: float) -> list[Stage]:
+def _on_tree(
+    paces: list[Pace], shape: _Shape, profile: Profile, listed: float, is_first: bool
+) -> list[Stage]:
     """Each arithmetic on the tree, if enough queries are left to repay it, and else on all pairs.
 
     `listed` is the share of pairs that the tree is expected to visit. It visits a larger one for
-    the few queries that a stage leaves, which lie far apart.
+    the few queries that a stage leaves, which lie far apart. If the tree `is_first`, its first
+    stage sorts the points for them all.
     """
-    stages = [Stage("tree", paces[0].arithmetic)]
-    for place, pace in enumerate(paces[1:], 1):
-        plain = next(x for x in paces[place:] if x.arithmetic not in LOCAL)
+    stages = [Stage("tree", paces[0].arithmetic)] * is_first
+    start = profile.walk if is_first else profile.walk + _sorting_time(shape._replace(m=0), profile)
+    for place in range(is_first, len(paces)):
+        pace, plain = paces[place], next(x for x in paces[place:] if x.arithmetic not in LOCAL)
         saved = _time(plain, shape) - math.sqrt(listed) * profile.listed * _time(pace, shape)
         if saved > 0:
-            stages.append(Stage("tree", pace.arithmetic, shape.m * profile.walk / saved))
+            stages.append(Stage("tree", pace.arithmetic, shape.m * start / saved))
         if pace is plain:
             stages.append(Stage("all_pairs", pace.arithmetic))
     return stages
@@ -200,28 +223,29 @@ def _by_survey(
             shape.is_exact,
         )
         survey = recall(
-            problem.prepared, "survey", version, lambda: Survey(problem, of_samples=True)
+            problem.prepared, "survey", version, lambda: surveyed(problem, of_samples=True)
         )
     else:
-        survey = Survey(problem)
+        survey = surveyed(problem)
     paces, over_all = _expected(
         _worth_a_try(shape._replace(has_tree=False), profile), shape, survey
     )
-    plan, best = _over_all(paces, shape, profile), over_all
+    plan, best, listed = _over_all(paces, shape, profile), over_all, None
     if shape.has_tree:
         paces, over_near = _expected(_worth_a_try(shape, profile), shape, survey)
         sorting, each = _sorting_time(shape, profile), profile.listed * over_near
-        # The share of terms is far quicker to tell than that of the near tiles.
-        if sorting + min(_LISTED_PER_TERM * survey.terms, 1) * each < 0.9 * over_all:
-            listed = survey.listed(shape.m, profile.tests_each_query)
-            if (time := sorting + listed * each) < 0.9 * over_all:
-                plan, best = Plan(tuple(_on_tree(paces, shape, profile, listed))), time
+        if sorting + min(_LISTED_PER_TERM * survey.least_listed, 1) * each < 0.9 * over_all:
+            share = survey.listed(shape.m, profile.tests_each_query)
+            if (time := sorting + share * each) < 0.9 * over_all:
+                best, listed = time, share
 
     first = list(_grids(problem, profile, survey, over_all, best)) if has_grid else []
     if has_search and survey.terms <= _FEW_TERMS and nearest_samples.is_worth_a_try(problem):
         entries = shape.n * shape.d * (profile.searched_entry + shape.m * profile.searched_axis)
         if (profile.search + entries) * (1 + shape.columns / shape.d) < 0.8 * best:
             first.append(Stage("nearest_samples", "float64"))
+    if listed is not None:
+        plan = Plan(tuple(_on_tree(paces, shape, profile, listed, is_first=not first)))
     return plan._replace(stages=(*first, *plan.stages), survey=survey)
 
 
@@ -263,7 +287,7 @@ def _as_forced(problem: Problem, shape: _Shape, profile: Profile, choices: Force
     stages = [Stage("tree" if shape.has_tree else "all_pairs", name) for name in names]
     stages[0] = stages[0]._replace(tiles=choices.tiles)
     if schedule == "grid":
-        placed, _ = next(grid.placements(problem, Survey(problem).queries))
+        placed, _ = next(grid.placements(problem, surveyed(problem).queries))
         stages.insert(0, Stage("grid", "float32", placed=placed))
     elif schedule == "nearest_samples":
         stages.insert(0, Stage(schedule, "float64"))

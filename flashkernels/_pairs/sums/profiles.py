@@ -38,9 +38,9 @@ class Profile(NamedTuple):
     grid_axis: float  # for each coordinate of each point
     grid_term: float  # for each node of each point's window
     grid_node: float
-    tests_each_query: (
-        bool  # whether its walk skips the tiles that are near a box, and no query in it
-    )
+    # Whether its walk skips the tiles that are near a box of queries, and near no query in it.
+    tests_each_query: bool
+    floors: Arithmetic  # for the tree's lower bounds: the fastest that holds on data of any width
 
 
 # Of an H100.
@@ -54,6 +54,7 @@ GPU = Profile(
     stage=100, survey=250, sort=1500, walk=700, sorted_point=1.3e-3, sorted_entry=3e-5, listed=1.1,
     search=4000, searched_entry=6e-6, searched_axis=1e-8,
     grid=600, grid_axis=4e-5, grid_term=2.4e-6, grid_node=8e-6, tests_each_query=False,
+    floors="float32",
 )  # fmt: skip
 # Of two cores with AVX-512.
 CPU = Profile(
@@ -65,6 +66,7 @@ CPU = Profile(
     stage=100, survey=300, sort=3750, walk=150, sorted_point=0.375, sorted_entry=6e-3, listed=1.3,
     search=25000, searched_entry=0.0125, searched_axis=1.2e-5,
     grid=1250, grid_axis=0.075, grid_term=5e-4, grid_node=2.5e-3, tests_each_query=True,
+    floors="float64",
 )  # fmt: skip
 
 

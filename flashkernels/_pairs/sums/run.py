@@ -7,7 +7,7 @@ from torch import Tensor
 
 from flashkernels._pairs.sums import grid, near_tiles, nearest_samples, progress
 from flashkernels._pairs.sums.plan import Plan, Stage, plan_for
-from flashkernels._pairs.sums.problem import Problem, Sums
+from flashkernels._pairs.sums.problem import Problem, Sums, Visits
 from flashkernels._pairs.sums.profiles import profile_of
 from flashkernels._pairs.sums.samples import Prepared
 from flashkernels._runtime.devices import back_end, on_device_of
@@ -26,46 +26,46 @@ def solve(problem: Problem) -> Sums:
 
 def run(plan: Plan, problem: Problem) -> Sums:
     whole: Sums | None = None
-    rows, rest, tried = None, problem, None
+    rows, rest, tried, visits = None, problem, None, None
     for stage in plan.stages:
-        if tried and len(rest.queries) >= plan.replanned_from and rows is not None and whole:
-            anew = plan_for(rest, profile_of(rest.data.device), tried)._replace(
-                replanned_from=math.inf
-            )
-            return _with_rows(whole, rows, run(anew, rest))
         count, is_sweep = rest.queries.shape[0], stage.schedule in ("all_pairs", "tree")
+        if tried and count >= plan.replanned_from:
+            anew = plan_for(rest, profile_of(rest.data.device), tried)
+            return _with_rows(whole, rows, run(anew._replace(replanned_from=math.inf), rest))
         if count < stage.fewest_queries or (is_sweep and stage.arithmetic == tried):
             continue
-        if stage.schedule == "tree" and rest.prepared is None:  # later stages need the same tree
-            rest = rest._replace(prepared=Prepared())
-        tried, watcher = stage.arithmetic if is_sweep else tried, progress.current()
-        found = _run_stage(stage, rest, plan)
-        left = None if found.leaves_none else _left(found, rest)
-        if watcher:
+        if stage.schedule != "tree":
+            visits = None
+        elif visits is None:
+            rest = rest._replace(prepared=rest.prepared or Prepared())  # for the later stages
+            visits = near_tiles.visits_of(rest, plan.survey)
+        found = run_stage(stage, rest, visits, plan.is_forced)
+        whole, tried = _with_rows(whole, rows, found), stage.arithmetic if is_sweep else tried
+        left = None
+        if not found.leaves_none and visits is not None:
+            left, visits = near_tiles.narrowed(visits, found.log_sum.isnan())
+        elif not found.leaves_none:
+            left = _left(found, rest)
+        if watcher := progress.current():
             watcher.end_stage(stage, count, count - (0 if left is None else len(left)))
-        whole = found if whole is None or rows is None else _with_rows(whole, rows, found)
         if left is None or not len(left):
             return whole
-        rows, rest = left if rows is None else rows[left], _only(rest, left)
+        rows = left if rows is None else rows[left]
+        rest = _only(rest, left) if visits is None else rest.only(left)
     raise AssertionError("a plan ends in float64, which leaves no query")
 
 
-def _run_stage(stage: Stage, problem: Problem, plan: Plan) -> Sums:
+def run_stage(stage: Stage, problem: Problem, visits: Visits | None, is_forced: bool) -> Sums:
     end = back_end("_pairs.sums", problem.data.device)
-    if stage.schedule == "all_pairs":
-        found: Sums = end.sweep(problem, stage.arithmetic, None, stage.tiles)
-    elif stage.schedule == "tree":
-        visits = near_tiles.visits_of(problem, plan.survey)
-        found = end.sweep(problem, stage.arithmetic, visits, stage.tiles)
+    if stage.schedule in ("all_pairs", "tree"):
+        found: Sums = end.sweep(problem, stage.arithmetic, visits, stage.tiles)
+        return found
+    problem.require_finite()
+    if stage.placed is not None:
+        log_sum, mean, kept = grid.run(problem, stage.placed, end.grid.convolve)
     else:
-        problem.require_finite()
-        if stage.placed is not None:
-            log_sum, mean, kept = grid.run(problem, stage.placed, end.grid.convolve)
-        else:
-            log_sum, mean, kept = nearest_samples.sums(problem, plan.is_forced)
-        value = problem.finished(log_sum, mean)
-        found = Sums(log_sum.where(kept, math.nan), value, leaves_none=False)
-    return found
+        log_sum, mean, kept = nearest_samples.sums(problem, is_forced)
+    return Sums(log_sum.where(kept, math.nan), problem.finished(log_sum, mean), leaves_none=False)
 
 
 def _left(found: Sums, problem: Problem) -> Tensor:
@@ -87,6 +87,8 @@ def _only(problem: Problem, rows: Tensor) -> Problem:
     return problem.only(rows).over(samples.flatten())._replace(members=len(samples))
 
 
-def _with_rows(whole: Sums, rows: Tensor, found: Sums) -> Sums:
+def _with_rows(whole: Sums | None, rows: Tensor | None, found: Sums) -> Sums:
+    if whole is None or rows is None:
+        return found
     whole.log_sum[rows], whole.value[rows] = found.log_sum, found.value
     return whole

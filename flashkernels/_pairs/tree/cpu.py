@@ -1,4 +1,4 @@
-"""Sorting points into tiles, and listing the near ones."""
+"""Sorting points into tiles, boxing those, and listing the near ones."""
 
 import math
 from collections.abc import Iterator
@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
-from flashkernels._pairs.tree.boxes import FAN_OUT, Reach, Tree, by_tile, margins
+from flashkernels._pairs.tree.boxes import FAN_OUT, ROUNDING, Reach, Sketch, Tree, by_tile
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import lowest_lane
@@ -97,6 +98,25 @@ def _partition(keys: Array, order: Array, low: int, high: int, pivot: float) -> 
     return np.int64(end)  # type: ignore[return-value]
 
 
+def boxes(sketch: Sketch, order: Tensor, marks: Tensor | None) -> tuple[Sketch, Tensor, Tensor]:
+    """The fields of a `Tree` after its order."""
+    sketch = Sketch(*(field.index_select(0, order) for field in sketch))
+    (low, high), margin = by_tile(sketch.points, TILE).aminmax(dim=1), _margins(sketch)
+    mark = torch.zeros_like(margin) if marks is None else by_tile(marks[order, None], TILE).amax(1)
+    tiles = _in_runs(torch.cat([margin - low, high + margin, mark], 1))
+    return sketch, tiles, _in_runs(tiles.amax(2))
+
+
+def _margins(sketch: Sketch) -> Tensor:
+    """For each tile, (tiles, 1): how far its points' sketches may be from the true ones."""
+    return by_tile(sketch.lengths, TILE).amax(1, keepdim=True) * ROUNDING
+
+
+def _in_runs(nodes: Tensor) -> Tensor:
+    padded = pad(nodes, (0, 0, 0, -len(nodes) % FAN_OUT), value=-torch.inf)
+    return padded.view(-1, FAN_OUT, nodes.shape[1]).mT.contiguous()
+
+
 def lists(
     samples: Tree, queries: Tree, floors: Tensor, reach: Reach
 ) -> Iterator[tuple[int, Array, Array]]:
@@ -107,7 +127,7 @@ def lists(
     by_query = by_tile(floors, TILE)
     nodes = queries.tiles.mT.flatten(0, 1)[: len(by_query)].clone()
     nodes[:, -1] = -by_query.amin(1)
-    own = nodes, by_tile(queries.sketch.points, TILE), margins(queries.sketch, TILE), by_query
+    own = nodes, by_tile(queries.sketch.points, TILE), _margins(queries.sketch), by_query
     rule = reach.decay == "compact", reach.decay == "exponential", reach.is_padded
 
     def walk(rows: slice, places: Array, listed: Array) -> None:

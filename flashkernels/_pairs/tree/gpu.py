@@ -1,4 +1,4 @@
-"""Sorting points into tiles, and finding the near ones. The host never waits for either.
+"""Sorting points into tiles, boxing those, and finding the near ones. The host never waits.
 
 The tiles near a tile of queries are a row of *words*, one for each family, with a bit for each of
 its tiles. Beside each word is the count of the bits up to its end. So memory follows from the
@@ -12,17 +12,16 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from flashkernels._pairs.tree.boxes import FAN_OUT, Reach, Tree
-from flashkernels._runtime.launch import kernel, next_power_of_2
+from flashkernels._pairs.tree.boxes import FAN_OUT, ROUNDING, Reach, Sketch, Tree
+from flashkernels._runtime.launch import cdiv, kernel, next_power_of_2
 
 TILE = 128
-# A node with this many rows is cut in four, which saves a sort. Later cuts even out its shape.
-LARGE_NODE = 128 * TILE
-
-_SORTED_IN_PLACE = 4096  # torch sorts rows of up to this many keys in a single launch
-_ROWS = tl.constexpr(2 * TILE)  # that one program gives keys to, which all lie in one node
-_PROBED = tl.constexpr(64)  # the points of a node that choose its axis
-_FAN_OUT = tl.constexpr(FAN_OUT)
+_FAMILY = tl.constexpr(
+    FAN_OUT * TILE
+)  # the rows that one program takes, in every kernel but the walk
+_PROBED = tl.constexpr(64)  # the points of a large node that choose its axis
+_TILE, _FAN_OUT, _ROUNDING = map(tl.constexpr, (TILE, FAN_OUT, ROUNDING))
+_LEVELS = tl.constexpr(FAN_OUT.bit_length() - 1)  # of halving, from a family to its tiles
 
 
 class Near(NamedTuple):
@@ -33,23 +32,41 @@ class Near(NamedTuple):
 
 
 def sort(points: Tensor) -> Tensor:
-    """An order in which each aligned run of TILE 2^k rows is cut across its widest axis."""
-    n, axes = points.shape
-    size, depth = next_power_of_2(n), 0
-    order = torch.arange(n + -n % min(size, _SORTED_IN_PLACE), device=points.device)
-    while size > TILE:
-        halvings, is_small = 2 if size >= LARGE_NODE else 1, size <= _SORTED_IN_PLACE
-        keys = torch.empty_like(order, dtype=torch.int16 if is_small else torch.int32)
+    """An order in which each aligned run of TILE 2^k rows is cut across its widest axis.
+
+    Such a run is a *node*. A sort of all rows cuts the nodes that are larger than a family, in four
+    where it can. One program then does all the cuts within a family.
+    """
+    (n, axes), depth = points.shape, 0
+    order, size = torch.arange(n, device=points.device), next_power_of_2(n)
+    grid = cdiv(n, _FAMILY.value), 1
+    while size > _FAMILY.value:
+        keys = torch.empty_like(order, dtype=torch.int32)
         _keys.launch(
-            (len(order) // _ROWS.value, 1),
-            points=points, order=order, keys=keys,
-            n=n, size=size, depth=depth, is_large=halvings - 1,
-            AXES=axes, PADDED_AXES=next_power_of_2(axes),
+            grid, points=points, order=order, keys=keys, n=n, size=size, depth=depth,
+            AXES=axes, PADDED_AXES=next_power_of_2(axes), num_warps=8,
         )  # fmt: skip
-        shape = (-1, size) if is_small else (1, -1)
-        order = order.view(shape).gather(1, keys.view(shape).argsort(stable=True)).view(-1)
+        order = order[keys.argsort(stable=True)]
+        halvings = 2 if size >= 4 * _FAMILY.value else 1
         size, depth = size >> halvings, depth + halvings
-    return order[:n]
+    if n > TILE:
+        _cut_families.launch(grid, points=points, order=order, n=n, axes=axes, num_warps=8)
+    return order
+
+
+def boxes(sketch: Sketch, order: Tensor, marks: Tensor | None) -> tuple[Sketch, Tensor, Tensor]:
+    """The fields of a `Tree` after its order."""
+    n, axes, points = len(order), sketch.points.shape[1], sketch.points
+    count, in_order = cdiv(n, _FAMILY.value), Sketch(points.new_empty(n, axes), points.new_empty(n))
+    tiles = points.new_empty(count, 2 * axes + 1, FAN_OUT)
+    families = points.new_full((cdiv(count, FAN_OUT), 2 * axes + 1, FAN_OUT), -torch.inf)
+    _box_families.launch(
+        (count, 1),
+        points=points, lengths=sketch.lengths, order=order, marks=marks,
+        sorted_points=in_order.points, sorted_lengths=in_order.lengths,
+        tiles=tiles, families=families, n=n, axes=axes, num_warps=8,
+    )  # fmt: skip
+    return in_order, tiles, families
 
 
 def near(
@@ -74,38 +91,105 @@ def _rising_bits(x):
     return bits ^ tl.where(bits >> 31 == 0, 0x80000000, 0xFFFFFFFF).to(tl.uint32)
 
 
-@kernel(sizes="n size depth is_large")
-def _keys(
-    points, order, keys, n, size, depth, is_large, AXES: tl.constexpr, PADDED_AXES: tl.constexpr
-):
-    """A row's key is its node, then the leading bits of its place along the node's widest axis.
+@kernel(sizes="n size depth")
+def _keys(points, order, keys, n, size, depth, AXES: tl.constexpr, PADDED_AXES: tl.constexpr):
+    """A row's key is its node's number, in `depth` bits, then its place along the widest axis.
 
-    A *node* is an aligned run of `size` rows of `order`, and its number takes `depth` bits. Keys of
-    16 bits are sorted node by node, and leave it out. Places are floats that count from the median,
-    so a few bits tell apart the points near a cut. Rows beyond the last point stay at the end.
-
-    A small node's width is its mean deviation, which a few outliers do not decide. A large node's
-    is its variance. The last cut may have left a few points of another cluster at either end, and
-    it is then cut that way again, or each of them would widen a tile of its own.
+    Places are floats that count from the cut, so their leading bits tell apart the points near it.
+    A width is a variance. The last cut may have left a few points of another cluster at either end,
+    and the node is then cut that way again, or each of them would widen a tile of its own.
     """
-    first = tl.program_id(0).to(tl.int64) * _ROWS
-    node = tl.minimum(first, n - 1) // size
+    first = tl.program_id(0).to(tl.int64) * _FAMILY
+    node = first // size
     count = tl.minimum(n - node * size, size)
     probed = tl.load(order + node * size + tl.arange(0, _PROBED) * (count - 1) // (_PROBED - 1))
     axes = tl.arange(0, PADDED_AXES)[None, :]
     probe = tl.load(points + probed[:, None] * AXES + axes, axes < AXES, 0.0)
-    deviation = tl.abs(probe - tl.sum(probe, 0)[None, :] / _PROBED)
-    axis = tl.argmax(tl.sum(tl.where(is_large != 0, deviation * deviation, deviation), 0), 0)
+    deviation = probe - tl.sum(probe, 0)[None, :] / _PROBED
+    axis = tl.argmax(tl.sum(deviation * deviation, 0), 0)
 
     along = tl.load(points + probed * AXES + axis)
     ranks = tl.sum((along[None, :] < along[:, None]).to(tl.int32), 1)
     cut = tl.max(tl.where(ranks <= size // 2 * _PROBED // count, along, -float("inf")))
-    rows = first + tl.arange(0, _ROWS)
+    rows = first + tl.arange(0, _FAMILY)
     places = tl.load(points + tl.load(order + rows, rows < n, 0) * AXES + axis) - cut
-    bits = _rising_bits(places.to(tl.float32)).to(tl.int64)
-    WIDTH: tl.constexpr = keys.dtype.element_ty.primitive_bitwidth
-    key = bits >> 16 if WIDTH == 16 else (node << 32 | bits) >> depth
-    tl.store(keys + rows, tl.where(rows < n, key, 2**WIDTH - 1) - 2 ** (WIDTH - 1))
+    key = (node << 32 | _rising_bits(places.to(tl.float32)).to(tl.int64)) >> depth
+    tl.store(keys + rows, key - 2**31, rows < n)
+
+
+@triton.jit
+def _halve(points, order, count, axes, SIZE: tl.constexpr):
+    """Bring the lower half of each node of SIZE rows to its front, among a family's `count` rows.
+
+    A width here is a mean deviation, which a few outliers do not decide. The median is found bit by
+    bit, among keys that end in their row's place, and so all differ.
+    """
+    NODES: tl.constexpr = _FAMILY // SIZE
+    lanes, firsts = tl.arange(0, SIZE)[None, :], tl.arange(0, NODES)[:, None] * SIZE
+    is_real, sizes = firsts + lanes < count, tl.minimum(tl.maximum(count - firsts, 1), SIZE)
+    rows = tl.load(order + firsts + lanes, is_real, 0)
+    origins = points + tl.load(order + firsts + sizes // 2, firsts < count, 0) * axes
+    widest, places = tl.full((NODES, 1), -1, tl.float32), tl.zeros((NODES, SIZE), tl.float32)
+    for axis in range(axes):
+        x = (tl.load(points + rows * axes + axis) - tl.load(origins + axis)).to(tl.float32)
+        x = tl.where(is_real, tl.minimum(tl.maximum(x, -1e30), 1e30), 0)
+        mean = tl.sum(x, 1, keep_dims=True) / sizes
+        width = tl.sum(tl.where(is_real, tl.abs(x - mean), 0), 1, keep_dims=True)
+        places, widest = tl.where(width > widest, x, places), tl.maximum(widest, width)
+    bits = (_rising_bits(places) >> 1).to(tl.int32)
+    keys = tl.where(is_real, bits, 2**31 - 1) // SIZE * SIZE + lanes
+    median = tl.zeros((NODES, 1), tl.int32)
+    for bit in range(31):
+        higher = median + (2**30 >> bit)
+        below = tl.sum((keys < higher).to(tl.int32), 1, keep_dims=True)
+        median = tl.where(below <= SIZE // 2, higher, median)
+    lower = tl.cumsum((keys < median).to(tl.int32), 1)  # so far
+    tl.debug_barrier()
+    tl.store(
+        order + firsts + tl.where(keys < median, lower - 1, SIZE // 2 + lanes - lower),
+        rows,
+        is_real,
+    )
+    tl.debug_barrier()
+
+
+@kernel(sizes="n axes")
+def _cut_families(points, order, n, axes):
+    first = tl.program_id(0).to(tl.int64) * _FAMILY
+    count = tl.minimum(n - first, _FAMILY).to(tl.int32)
+    for level in tl.static_range(_LEVELS):
+        if count > _FAMILY >> (level + 1):
+            _halve(points, order + first, count, axes, _FAMILY >> level)
+
+
+@triton.jit
+def _store_entry(tiles, families, entry, values, is_real):
+    """One number of each tile of a family, and the largest as the family's own."""
+    values = tl.where(is_real, values, -float("inf"))
+    tl.store(tiles + entry * _FAN_OUT + tl.arange(0, _FAN_OUT), values)
+    tl.store(families + entry * _FAN_OUT, tl.max(values))
+
+
+@kernel(sizes="n axes", unaligned="order marks")
+def _box_families(
+    points, lengths, order, marks, sorted_points, sorted_lengths, tiles, families, n, axes
+):
+    """On blocks (tiles, rows). Copies of the last row fill the last tile."""
+    family, run = tl.program_id(0).to(tl.int64), (2 * axes + 1) * _FAN_OUT
+    firsts = family * _FAMILY + tl.arange(0, _FAN_OUT) * _TILE
+    places = firsts[:, None] + tl.arange(0, _TILE)[None, :]
+    rows, is_real = tl.load(order + tl.minimum(places, n - 1)), firsts < n
+    tiles, families = tiles + family * run, families + family // _FAN_OUT * run + family % _FAN_OUT
+    length = tl.load(lengths + rows)
+    tl.store(sorted_lengths + places, length, places < n)
+    margin = tl.max(length, 1) * _ROUNDING
+    for axis in range(axes):
+        x = tl.load(points + rows * axes + axis)
+        tl.store(sorted_points + places * axes + axis, x, places < n)
+        _store_entry(tiles, families, axis, margin - tl.min(x, 1), is_real)
+        _store_entry(tiles, families, axes + axis, tl.max(x, 1) + margin, is_real)
+    mark = tl.zeros_like(margin) if marks is None else tl.max(tl.load(marks + rows), 1)
+    _store_entry(tiles, families, 2 * axes, mark, is_real)
 
 
 @triton.jit

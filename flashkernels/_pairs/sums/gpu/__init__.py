@@ -46,7 +46,7 @@ def _rounding(arithmetic: Arithmetic, d: int, has_low_parts: bool, cores: Tensor
 
 
 class _Recipe(NamedTuple):
-    """All of a sweep that needs no points. Working it out takes longer than a small sweep runs."""
+    """All of a sweep that follows from shapes and options, and so serves many calls."""
 
     form: packing.Form
     kernel: parts.Kernel
@@ -89,18 +89,19 @@ def _recipe(
     problem: Problem, arithmetic: Arithmetic, skipped: float | None, tiles: Tiles | None
 ) -> _Recipe:
     """`skipped` is None over all pairs."""
-    data, queries, widths, (log2, *totals), reduction, finish, purpose, precision, *_ = problem
+    data, queries, widths, (log2, *totals), reduction, _, purpose, precision, *_ = problem
+    is_round = widths.count(widths[0]) == len(widths)
     key = (
         arithmetic, skipped, tiles, data.shape, queries.shape[0], problem.members, data.dtype,
-        queries.dtype, widths, log2 is None, *totals, reduction[:2], reduction.on_sphere,
-        reduction.includes_own_term, problem.peaks_at_own_term, problem.columns, type(finish),
-        finish, purpose, precision, device := data.device, tensor_cores_of(device),
+        queries.dtype, is_round, log2 is None, *totals, reduction[:2], reduction.on_sphere,
+        reduction.includes_own_term, problem.peaks_at_own_term, problem.columns,
+        purpose, precision, device := data.device, tensor_cores_of(device),
     )  # fmt: skip
     if (recipe := _RECIPES.get(key)) is None:
         limits = None
         if arithmetic != "float64":
             limits = certify.limits_for(problem, rounding(problem, arithmetic), skipped or 0.0)
-        form = packing.form_of(problem, arithmetic, skipped is not None)
+        form = packing.form_of(problem, arithmetic)
         kernel = _MODULES[arithmetic].kernel_for(problem, form, limits, skipped is not None, tiles)
         if len(_RECIPES) >= _MOST_RECIPES:
             _RECIPES.clear()

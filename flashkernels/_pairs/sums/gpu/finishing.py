@@ -14,7 +14,7 @@ from flashkernels._pairs.sums import certify, shapes
 from flashkernels._pairs.sums.certify import Limits
 from flashkernels._pairs.sums.gpu.packing import MOST_PROGRAMS, TILE, Form, Packed, sections
 from flashkernels._pairs.sums.gpu.parts import MOMENTS, PEAK, SPREAD, TOTAL, Batch, Kernel
-from flashkernels._pairs.sums.problem import LogDensity, MovedSample, Problem, per_axis
+from flashkernels._pairs.sums.problem import MovedSample, Problem, per_axis
 from flashkernels._runtime.launch import in_triton, kernel, next_power_of_2
 from flashkernels._runtime.triton_internals import INTERPRETED
 
@@ -23,29 +23,25 @@ _FIELDS = tl.constexpr(len(Limits._fields))
 
 _is_kept = in_triton(certify.is_kept, xp=tl)
 
-Results = tuple[
-    Tensor, Tensor, Tensor | None
-]  # the fields `log_sum`, `value` and `radius` of `Sums`
+# The fields `log_sum`, `value` and `radius` of `Sums`.
+Results = tuple[Tensor, Tensor, Tensor | None]
 
 
 def arguments_for(
     problem: Problem, form: Form, sweep: Kernel, limits: Limits | None, is_listed: bool
 ) -> dict[str, Any]:
     """Those of `merge` that need no points."""
-    finish, columns, device = problem.finish, problem.columns, problem.data.device
-    if isinstance(finish, LogDensity):  # what to take off a log-sum, or multiply a mean by
-        coefficients = per_axis((problem.log_constant,), device, 1.0, 1)
-    else:
-        coefficients = per_axis(finish.step or (1.0,) * columns, device, problem.mean_unit, 1)
+    columns, device = problem.columns, problem.data.device
     # A program's queries, and the parts that it adds side by side. On the tree, most have one part.
     rows, lanes = (128 if columns <= 1 else 32, 2) if is_listed else (16, 16 if columns <= 1 else 8)
     width = min(next_power_of_2(max(columns, 1)), 16)
     if INTERPRETED:  # which takes as long for a small program as for a large one
         rows, lanes, width = 128, 2, next_power_of_2(max(columns, 1))
     return {
-        "limits": limits and per_axis(limits, device, 1.0, 1), "coefficients": coefficients,
+        "limits": limits and per_axis(limits, device, 1.0, 1), "D": len(problem.bandwidth),
         "m": problem.queries.shape[0] // problem.members, "members": problem.members,
         "sample_tiles": form.sample_tiles, "query_tiles": form.query_tiles,
+        "UNIT": problem.mean_unit,
         "RULE": limits and certify.rule_for(problem), "COLUMNS": columns, "WIDTH": width,
         "BM": sweep.tiles.queries, "ROWS": min(rows, sweep.tiles.queries), "LANES": lanes,
         "HAS_SPREAD": sweep.measures_spread, "HAS_ONE_CENTRE": form.arithmetic != "local products",
@@ -70,7 +66,7 @@ def merge(
     _finish.launch(
         (batch.row_tiles * arguments["BM"] // arguments["ROWS"], 1),
         partials=partials, first_parts=batch.first_parts, packed_samples=packed.samples,
-        packed_queries=packed.queries, order=packed.query_order,
+        packed_queries=packed.queries, scales=packed.scales, order=packed.query_order,
         origin=problem.queries if isinstance(problem.finish, MovedSample) else None,
         log_sum=results[0], value=results[1], radius=results[2], report=report,
         first_tile=batch.first_tile, parts=batch.programs // batch.row_tiles, **arguments,
@@ -102,8 +98,9 @@ def _merged(
 
 @kernel(sizes="m members sample_tiles query_tiles first_tile parts", unaligned="origin")
 def _finish(
-    partials, first_parts, packed_samples, packed_queries, order, limits, coefficients, origin,
+    partials, first_parts, packed_samples, packed_queries, order, limits, scales, origin,
     log_sum, value, radius, report, m, members, sample_tiles, query_tiles, first_tile, parts,
+    D: tl.constexpr, UNIT: tl.constexpr,
     RULE: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr, BM: tl.constexpr,
     ROWS: tl.constexpr, LANES: tl.constexpr, HAS_SPREAD: tl.constexpr, HAS_ONE_CENTRE: tl.constexpr,
 ):  # fmt: skip
@@ -134,13 +131,13 @@ def _finish(
     )
     merged, squares = tl.log(total) + top * _LN2, tl.zeros((ROWS,), tl.float64)
     if COLUMNS == 0:
-        tl.store(value + rows, merged - tl.load(coefficients), is_real)
+        tl.store(value + rows, merged - tl.load(scales + 3 * D), is_real)
     for start in range(0, COLUMNS, WIDTH):
         columns = start + tl.arange(0, WIDTH)
         mean = _merged(sums, parts, top, columns + MOMENTS, columns < COLUMNS, SIZE, BM, LANES)
         mean /= total[:, None]
         squares += tl.sum(mean * mean, 1)
-        mean *= tl.load(coefficients + columns, columns < COLUMNS)[None, :]
+        mean *= tl.load(scales + 3 * D + columns, columns < COLUMNS)[None, :] * UNIT
         cells, inside = (
             rows[:, None] * COLUMNS + columns[None, :],
             is_real[:, None] & (columns < COLUMNS)[None, :],

@@ -26,6 +26,7 @@ _WINDOW, _RATE = tl.constexpr(WINDOW), tl.constexpr(-(STEP**2) * math.log2(math.
 def convolve(problem: Problem, grid: Grid) -> Tensor:
     data, queries, count = problem.data, problem.queries, math.prod(grid.shape)
     (n, d), m, (size_x, size_y, size_z) = data.shape, len(queries), (*grid.shape, 1, 1)[:3]
+    frame = grid.frame.to(data.device, non_blocking=True)
     copies = min(max(_COPIED_NODES // count, 1), _MOST_COPIES)
     # A node's sum is at most the total weight, which takes all but one bit of an int64.
     exponent = -math.ceil(problem.weights.log_total / math.log(2) + math.log2(QUANTUM) - 0.99)
@@ -33,7 +34,7 @@ def convolve(problem: Problem, grid: Grid) -> Tensor:
     rows, width = SPREAD_TILES[d]
     _spread.launch(
         (cdiv(n, rows), 1),
-        data=data, frame=grid.frame, log_weights=problem.weights.log2, sums=sums,
+        data=data, frame=frame, log_weights=problem.weights.log2, sums=sums,
         n=n, size_x=size_x, size_y=size_y, size_z=size_z, copies=copies, exponent=exponent,
         D=d, ROWS=rows, WIDTH=width,
     )  # fmt: skip
@@ -43,7 +44,7 @@ def convolve(problem: Problem, grid: Grid) -> Tensor:
     rows, width = GATHER_TILES[d]
     _gather.launch(
         (cdiv(m, rows), 1),
-        queries=queries, frame=grid.frame, nodes=nodes, found=found,
+        queries=queries, frame=frame, nodes=nodes, found=found,
         m=m, size_x=size_x, size_y=size_y, size_z=size_z,
         MOMENT=problem.reduction.moment, D=d, ROWS=rows, WIDTH=width,
     )  # fmt: skip

@@ -11,11 +11,10 @@ of two. So float32 points are exact. Float64 ones are centred, and are then two 
 second of which is the *low part*. Columns in float64 are the points as they are.
 """
 
-import math
-from collections.abc import Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -28,17 +27,15 @@ from flashkernels._pairs.sums.bounds import (
     Arithmetic,
     depth_of,
 )
-from flashkernels._pairs.sums.problem import CENTRE_ROWS, CENTRE_TRIM, Problem, Visits
+from flashkernels._pairs.sums.problem import CENTRE_ROWS, CENTRE_TRIM, LogDensity, Problem, Visits
 from flashkernels._pairs.sums.samples import recall
 from flashkernels._pairs.sums.shapes import SCALE
 from flashkernels._pairs.tree import gpu as tree
 from flashkernels._runtime.launch import cdiv, kernel, next_power_of_2
 
 TILE = tl.constexpr(tree.TILE)
-_PROGRAMS, _AXES = (
-    1024,
-    16,
-)  # the most for the samples or the queries, and the axes packed at a time
+_PROGRAMS = 1024  # the most for the samples, and for the queries
+_AXES = 16  # that are packed at a time
 MOST_PROGRAMS = tl.constexpr(_PROGRAMS)
 ABSENT = tl.constexpr(1e30)  # the squared norm of a row that fills up a tile, or is left out
 # A tile's own centre leaves out more than the one for all, so that it lies in its largest cluster.
@@ -52,6 +49,7 @@ class Packed(NamedTuple):
 
     samples: Tensor
     queries: Tensor
+    scales: Tensor  # see `_scales`
     sample_order: Tensor | None
     query_order: Tensor | None
     left_out: Tensor | None  # as `Reduction` has it, but among the sorted points
@@ -62,77 +60,73 @@ def has_low_parts(problem: Problem) -> bool:
 
 
 class Form(NamedTuple):
-    """All of the packing that needs no points."""
+    """All of the packing that needs neither the points nor the bandwidth."""
 
     arithmetic: Arithmetic
     sample_tiles: int  # of all the members of a batch
     query_tiles: int
     tile_size: int  # in float32s
-    scales: Tensor  # for each axis the scale, then for each the power, then the rest of the scale
     has_low_parts: bool
-    version: Hashable  # of packed samples that are kept
     arguments: dict[str, Any]
 
 
-def form_of(problem: Problem, arithmetic: Arithmetic, is_sorted: bool) -> Form:
-    (n, d), members, device = problem.data.shape, problem.members, problem.data.device
+def form_of(problem: Problem, arithmetic: Arithmetic) -> Form:
+    (n, d), members = problem.data.shape, problem.members
     n, m = n // members, problem.queries.shape[0] // members
     low, split = has_low_parts(problem) and arithmetic != "products", problem.precision != "fast"
     width = d + -d % depth_of(d) if arithmetic in PRODUCTS else d
     per_point = 2 + (width + 1) * (2 if low or arithmetic == "float64" else 1)
-    scales = _scales(problem.bandwidth, problem.unit, device)
     arguments = {
-        "scales": scales, "n": n, "m": m, "members": members, "ARITHMETIC": arithmetic, "D": d,
+        "n": n, "m": m, "members": members, "ARITHMETIC": arithmetic, "D": d,
         "WIDTH": width, "DEPTH": depth_of(d), "AXES": min(next_power_of_2(width), _AXES),
         "LOW": low, "SPLIT": split, "num_warps": 4 if width <= 4 else 8,
     }  # fmt: skip
     sample_tiles, query_tiles = (members * cdiv(count, tree.TILE) for count in (n, m))
-    version = problem.bandwidth, problem.unit, low, split, is_sorted
     return Form(
-        arithmetic,
-        sample_tiles,
-        query_tiles,
-        per_point * tree.TILE + width,
-        scales,
-        low,
-        version,
-        arguments,
+        arithmetic, sample_tiles, query_tiles, per_point * tree.TILE + width, low, arguments
     )
 
 
 def pack(problem: Problem, form: Form, visits: Visits | None) -> Packed:
-    data, prepared, (arithmetic, sample_tiles, query_tiles, size, scales, *_) = (
+    arithmetic, sample_tiles, query_tiles, size, low, arguments = form
+    data, widths, finish, prepared = (
         problem.data,
+        problem.bandwidth,
+        problem.finish,
         problem.prepared,
-        form,
     )
+    last = (problem.log_constant,) if type(finish) is LogDensity else finish.step
+    scales = _scales(widths, problem.unit, last or (1.0,) * problem.columns, data.device)
     orders = (None, None) if visits is None else (visits.samples.order, visits.queries.order)
-    samples = prepared and prepared.find(("packed", arithmetic), form.version)
-    sample_programs, centres, d = 0, None, data.shape[1]
+    samples, sample_programs, centres, d = None, 0, None, len(widths)
+    if prepared:
+        version = widths, problem.unit, low, arguments["SPLIT"], visits is None
+        samples = prepared.find(("packed", arithmetic), version)
     if samples is None:
         sample_programs = min(sample_tiles, _PROGRAMS)
         samples = data.new_empty(2 * _PROGRAMS + sample_tiles * size, dtype=torch.float32)
     queries = samples.new_empty(2 * _PROGRAMS + query_tiles * size)
     if d > _AXES:
-        centres, n = scales.new_empty(problem.members, d), len(data) // problem.members
+        centres = scales.new_empty(problem.members, d)
         _find_centres.launch(
-            (len(centres), cdiv(d, _AXES)), data=data, centres=centres, n=n, D=d, AXES=_AXES
-        )
+            (problem.members, cdiv(d, _AXES)),
+            data=data, centres=centres, n=arguments["n"], D=d, AXES=_AXES,
+        )  # fmt: skip
     _pack.launch(
         (sample_programs + min(query_tiles, _PROGRAMS), 1),
         data=data, queries=problem.queries, centres=centres, log_weights=problem.weights.log2,
-        sample_order=orders[0], query_order=orders[1], packed_samples=samples,
-        packed_queries=queries, sample_programs=sample_programs, **form.arguments,
+        scales=scales, sample_order=orders[0], query_order=orders[1], packed_samples=samples,
+        packed_queries=queries, sample_programs=sample_programs, **arguments,
     )  # fmt: skip
     if prepared and sample_programs:
-        prepared.keep(("packed", arithmetic), form.version, samples)
+        prepared.keep(("packed", arithmetic), version, samples)
 
     left_out, (sample_order, query_order) = problem.reduction.left_out, orders
     if left_out is not None and sample_order is not None:
         left_out = recall(prepared, "places", (), lambda: _places(sample_order))[left_out]
     if left_out is not None and query_order is not None:
         left_out = left_out[query_order]
-    return Packed(samples, queries, sample_order, query_order, left_out)
+    return Packed(samples, queries, scales, sample_order, query_order, left_out)
 
 
 def sorted_values(problem: Problem, packed: Packed) -> Tensor:
@@ -150,11 +144,17 @@ def _places(order: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=64)
-def _scales(bandwidth: tuple[float, ...], unit: float, device: torch.device) -> Tensor:
-    scales = [SCALE / unit / h for h in bandwidth]
-    powers = [math.ldexp(0.5, math.frexp(scale)[1]) for scale in scales]
-    rests = [scale / power for scale, power in zip(scales, powers, strict=True)]
-    on_host = torch.tensor(scales + powers + rests, dtype=torch.float64, device="cpu")
+def _scales(
+    bandwidth: tuple[float, ...], unit: float, last: tuple[float, ...], device: torch.device
+) -> Tensor:
+    """All that depends on the bandwidth, in one copy to the device.
+
+    First comes each axis's scale, then each one's power, and then the rest of each scale. The
+    `last` numbers are what finishes the value: the log of a density's constant, or a mean's steps.
+    """
+    scales = SCALE / unit / np.array(bandwidth)
+    powers = np.ldexp(0.5, np.frexp(scales)[1])
+    on_host = torch.from_numpy(np.concatenate([scales, powers, scales / powers, last]))
     return on_host.to(device, non_blocking=True)
 
 

@@ -62,7 +62,7 @@ class Kernel(NamedTuple):
         """`scratch` is the float64s that a program needs for each query, besides its sums."""
         (n, d), members, columns = problem.data.shape, problem.members, problem.columns
         arguments = own | {
-            "scales": form.scales, "m": problem.queries.shape[0], "members": members,
+            "m": problem.queries.shape[0], "members": members,
             "sample_tiles": form.sample_tiles, "query_tiles": form.query_tiles,
             "COLUMNS": columns, "BM": tiles.queries, "BN": tiles.samples, "D": d,
             "KERNEL": problem.reduction.kernel, "MOMENT": problem.reduction.moment,
@@ -154,9 +154,9 @@ def launch(sweep: Kernel, batch: Batch, packed: Packed, values: Tensor | None) -
     sweep.launcher.launch(
         (programs, sweep.slices),
         partials=partials, packed_samples=packed.samples, packed_queries=packed.queries,
-        left_out=packed.left_out, first_parts=first_parts, words=words, ends=ends, listed=listed,
-        values=values, first_tile=first_tile, row_tiles=row_tiles, parts=programs // row_tiles,
-        families=0 if ends is None else ends.shape[1], **sweep.arguments,
+        scales=packed.scales, left_out=packed.left_out, first_parts=first_parts, words=words,
+        ends=ends, listed=listed, values=values, first_tile=first_tile, row_tiles=row_tiles,
+        parts=programs // row_tiles, families=0 if ends is None else ends.shape[1], **sweep.arguments,
     )  # fmt: skip
     return partials
 

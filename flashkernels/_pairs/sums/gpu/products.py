@@ -56,6 +56,7 @@ from flashkernels._runtime.triton_internals import INTERPRETED
 
 # A tile of queries is given up unswept if the product's error for each is this many tolerances.
 _HOPELESS = 5
+JOIN = True
 _RESIDENT_CHUNKS = tl.constexpr(2)  # up to which the queries stay on the chip
 # A row's largest term is scaled to 2^14, so that float16 keeps those down to 2^-39 of it.
 _HEADROOM = tl.constexpr(14.0)
@@ -78,6 +79,7 @@ def kernel_for(
     own = {
         "DEPTH": depth, "CHUNKS": chunks, "WIDTH": width, "LOCAL": is_local,
         "LOW": form.has_low_parts, "SPLIT": problem.precision != "fast",
+        "JOINED": JOIN and moment == "offset" and depth == 16 and not is_local,
         "WEIGHTED": problem.weights.log2 is not None,
         # In fewer axes the bound does well without it, and a move's does not use it.
         "MEASURES_SPREAD": d > 32 and certify.rule_for(problem) in ("density", "gradient", "offset"),
@@ -159,7 +161,7 @@ def _sweep(
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, D: tl.constexpr, DEPTH: tl.constexpr,
     CHUNKS: tl.constexpr, WIDTH: tl.constexpr, LOCAL: tl.constexpr, LOW: tl.constexpr,
     SPLIT: tl.constexpr, WEIGHTED: tl.constexpr, MEASURES_SPREAD: tl.constexpr,
-    PEAK_IS_KNOWN: tl.constexpr, REACH: tl.constexpr,
+    PEAK_IS_KNOWN: tl.constexpr, REACH: tl.constexpr, JOINED: tl.constexpr,
 ):  # fmt: skip
     """One part's sums, on tiles (queries, samples). A program finds WIDTH columns of the moment.
 
@@ -191,11 +193,16 @@ def _sweep(
         )
     queries, rests, query_norm = halves_at(queries), scales + 2 * D, tl.load(query_norms + rows)
     if CHUNKS <= _RESIDENT_CHUNKS:
+        # The chunk with this program's columns of the offset comes last, and so is still at hand.
+        chunks = (1 - share, share) if MOMENT == "offset" and CHUNKS == 2 else (0, CHUNKS - 1)
         resident = (
-            _load_halves(queries, own_rows, 0, DEPTH, CHUNKS),
-            _load_halves(queries, own_rows, CHUNKS - 1, DEPTH, CHUNKS),
+            _load_halves(queries, own_rows, chunks[0], DEPTH, CHUNKS),
+            _load_halves(queries, own_rows, chunks[1], DEPTH, CHUNKS),
         )
-    if MOMENT == "offset":  # from the query, the sums stay small, and so does their rounding
+    if JOINED:
+        both = tl.arange(0, 2 * DEPTH)[None, :]
+        origin = tl.load(queries + rows[:, None] * (2 * DEPTH) + both).to(tl.float32) / 2
+    elif MOMENT == "offset":  # from the query, the sums stay small, and so does their rounding
         origin_hi, origin_lo = _load_halves(queries, own_rows, share, DEPTH, CHUNKS)
         origin = (origin_hi.to(tl.float32) + origin_lo.to(tl.float32)) / 2
     if left_out is not None:
@@ -207,7 +214,11 @@ def _sweep(
     for first in range(start, tl.maximum(stop, start + 1), SEGMENT):
         steps = begin_segment(listed, words, ends, families, tile, first, stop, BM, BN)
         last_peak, total = peak, tl.zeros((BM,), tl.float32)
-        energy, spread, weighted = total, total, tl.zeros((BM, WIDTH if WIDTH else 1), tl.float32)
+        energy, spread, weighted = (
+            total,
+            total,
+            tl.zeros((BM, (2 * WIDTH if JOINED else WIDTH) if WIDTH else 1), tl.float32),
+        )
         for step in tl.range(steps, flatten=CHUNKS > _RESIDENT_CHUNKS):
             block = block_at(listed, first, step, BN)
             block_rows = (block.to(tl.int64) * BN, lanes)
@@ -217,7 +228,7 @@ def _sweep(
             if CHUNKS <= _RESIDENT_CHUNKS:
                 for chunk in tl.static_range(CHUNKS):
                     hi, lo, more = _sample_halves(
-                        samples, block_rows, chunk, centre, rests, D, DEPTH, CHUNKS, LOW
+                        samples, block_rows, chunks[chunk], centre, rests, D, DEPTH, CHUNKS, LOW
                     )
                     product = _product(*resident[chunk], hi.T, lo.T, SPLIT)
                     negated = product * -1 if chunk == 0 else negated - product  # type: ignore[has-type]  # noqa: F821
@@ -251,13 +262,21 @@ def _sweep(
                     value_hi, value_lo = _load_halves(
                         values, block_rows, share, WIDTH, (COLUMNS + WIDTH - 1) // WIDTH
                     )
-                elif CHUNKS == 1:
+                elif CHUNKS <= _RESIDENT_CHUNKS:
                     value_hi, value_lo = hi, lo
                 else:
                     value_hi, value_lo, _ = _sample_halves(
                         samples, block_rows, share, centre, rests, D, DEPTH, CHUNKS, LOW
                     )
-                if MOMENT == "offset" and SPLIT:
+                if JOINED:
+                    p_hi, p_lo = halved(p)
+                    whole = tl.load(
+                        halves_at(samples)
+                        + block_rows[0] * (2 * DEPTH)
+                        + (lanes[:, None] * (2 * DEPTH) + both)
+                    )
+                    found = tl.dot(p_hi, whole, tl.dot(p_lo, whole))
+                elif MOMENT == "offset" and SPLIT:
                     p_hi, p_lo = halved(p)
                     found = _product(p_hi, p_lo, value_hi, value_lo, True)
                 else:  # one half is enough for values, whose contract is relative to their range
@@ -280,6 +299,8 @@ def _sweep(
             add_to_part(sums + SPREAD * BM, spread, factor, is_first, share == 0)
         if MOMENT == "energy":
             add_to_part(sums + MOMENTS * BM, energy, factor, is_first, share == 0)
+        if JOINED:
+            weighted = tl.sum(weighted.reshape(BM, 2, WIDTH), 1)
         if WIDTH:
             columns = share * WIDTH + tl.arange(0, WIDTH)[None, :]
             at = sums[:, None] + (MOMENTS + columns) * BM
