@@ -95,7 +95,7 @@ class Measurements:
 
     def sweeps(self, arithmetic: Arithmetic, schedule: Schedule) -> Iterator[Timing]:
         n = self._n
-        shapes = [(n, n, 4, "none"), (n, n // 2, 64, "none"), (n, n // 4, 64, "offset")]
+        shapes = [(n, n, 4, "none"), (n, n // 4, 256, "none"), (n, n // 4, 64, "offset")]
         for shape in [(256, 128, 4, "none")] * (schedule == "all_pairs") + shapes:
             yield self._sweep(self._problem(*shape[:3], 1.0, shape[3]), Stage(schedule, arithmetic))
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 Schedule = Literal["all_pairs", "tree", "nearest_samples", "grid"]
 
 _WORTH_A_TRY = 0.75  # the most that an arithmetic may cost, as a share of a surer one's time
+_TREE_SHARE, _SEARCH_SHARE = 0.9, 0.8  # likewise for the tree, and for the nearest samples
 _SURVEYS = 20  # all pairs must take as long as this many surveys, or else twice a sort or a grid
 _LISTED_PER_TERM = 1.25  # the tree visits at least this many pairs for each term that matters
 _FEWEST_TILES = 4  # no more than these are all visited, for a lower bound
@@ -230,20 +231,21 @@ def _by_survey(
     paces, over_all = _expected(
         _worth_a_try(shape._replace(has_tree=False), profile), shape, survey
     )
-    plan, best, listed = _over_all(paces, shape, profile), over_all, None
+    plan, search, listed = _over_all(paces, shape, profile), math.inf, None
+    if has_search and survey.terms <= _FEW_TERMS and nearest_samples.is_worth_a_try(problem):
+        entries = shape.n * shape.d * (profile.searched_entry + shape.m * profile.searched_axis)
+        search = (profile.search + entries) * (1 + shape.columns / shape.d) / _SEARCH_SHARE
+    best, to_beat = over_all, min(_TREE_SHARE * over_all, search)
     if shape.has_tree:
         paces, over_near = _expected(_worth_a_try(shape, profile), shape, survey)
         sorting, each = _sorting_time(shape, profile), profile.listed * over_near
-        if sorting + min(_LISTED_PER_TERM * survey.least_listed, 1) * each < 0.9 * over_all:
+        if sorting + min(_LISTED_PER_TERM * survey.least_listed, 1) * each < to_beat:
             share = survey.listed(shape.m, profile.tests_each_query)
-            if (time := sorting + share * each) < 0.9 * over_all:
+            if (time := sorting + share * each) < to_beat:
                 best, listed = time, share
 
     first = list(_grids(problem, profile, survey, over_all, best)) if has_grid else []
-    if has_search and survey.terms <= _FEW_TERMS and nearest_samples.is_worth_a_try(problem):
-        entries = shape.n * shape.d * (profile.searched_entry + shape.m * profile.searched_axis)
-        if (profile.search + entries) * (1 + shape.columns / shape.d) < 0.8 * best:
-            first.append(Stage("nearest_samples", "float64"))
+    first += [Stage("nearest_samples", "float64")] * (search < best)
     if listed is not None:
         plan = Plan(tuple(_on_tree(paces, shape, profile, listed, is_first=not first)))
     return plan._replace(stages=(*first, *plan.stages), survey=survey)

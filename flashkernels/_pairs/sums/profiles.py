@@ -46,14 +46,14 @@ class Profile(NamedTuple):
 # Of an H100.
 GPU = Profile(
     paces=(
-        Pace("products", 0.25, 0.01, 0.011),
-        Pace("local products", 0.35, 0.018, 0.011),
-        Pace("float32", 0.25, 0.09, 0.11),
-        Pace("float64", 1.5, 0.3, 0.3),
+        Pace("products", 0.26, 0.01, 0.013),
+        Pace("local products", 0.35, 0.018, 0.023),
+        Pace("float32", 0.13, 0.11, 0.38),
+        Pace("float64", 2.3, 0.29, 0.75),
     ),
-    stage=100, survey=250, sort=1500, walk=700, sorted_point=1.3e-3, sorted_entry=3e-5, listed=1.1,
-    search=4000, searched_entry=6e-6, searched_axis=1e-8,
-    grid=600, grid_axis=4e-5, grid_term=2.4e-6, grid_node=8e-6, tests_each_query=False,
+    stage=80, survey=250, sort=1400, walk=800, sorted_point=4e-4, sorted_entry=3e-5, listed=1.05,
+    search=3000, searched_entry=4.5e-6, searched_axis=9e-9,
+    grid=500, grid_axis=4.9e-5, grid_term=2e-6, grid_node=8e-6, tests_each_query=False,
     floors="float32",
 )  # fmt: skip
 # Of two cores with AVX-512.

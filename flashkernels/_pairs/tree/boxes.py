@@ -18,7 +18,7 @@ FAN_OUT = 32
 MOST_AXES = 16
 FARTHEST = 1e100  # coordinates are cut off here, which brings no two points farther apart
 ROUNDING = 2.0**-38  # of a point's length: more than float64 can have moved its sketch by
-_BLOCK_ENTRIES = 1 << 24
+_BLOCK_ENTRIES = {"cpu": 1 << 17, "cuda": 1 << 24}  # sketched at a time: a CPU's fit its cache
 
 
 class Axes(NamedTuple):
@@ -65,7 +65,7 @@ def tree_end(device: torch.device) -> Any:
 
 def sketched(points: Tensor, axes: Axes) -> Sketch:
     parts = []
-    for block in points.split(_BLOCK_ENTRIES // points.shape[1] + 1):
+    for block in points.split(_BLOCK_ENTRIES[points.device.type] // points.shape[1] + 1):
         z = (block - axes.centre).mul_(axes.scale).clamp_(-FARTHEST, FARTHEST)
         parts.append((z if axes.basis is None else z @ axes.basis, z.norm(dim=1)))
     return Sketch(*(parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))))

@@ -94,7 +94,7 @@ def _recipe(
     key = (
         arithmetic, skipped, tiles, data.shape, queries.shape[0], problem.members, data.dtype,
         queries.dtype, is_round, log2 is None, *totals, reduction[:2], reduction.on_sphere,
-        reduction.includes_own_term, problem.peaks_at_own_term, problem.columns,
+        reduction.includes_own_term, queries is data, problem.peaks_at_own_term, problem.columns,
         purpose, precision, device := data.device, tensor_cores_of(device),
     )  # fmt: skip
     if (recipe := _RECIPES.get(key)) is None:

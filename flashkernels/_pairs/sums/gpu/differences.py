@@ -26,7 +26,7 @@ from flashkernels._runtime.triton_internals import INTERPRETED
 
 # Triton's interpreter takes as long for a small step as for a large one.
 _STEP = 128 if INTERPRETED else 16
-TILES = {"float32": Tiles(128, _STEP, 1, 1), "float64": Tiles(128, _STEP, 2, 1)}
+_MANY_AXES = 32  # beyond which a thread takes one query, and loads many axes ahead
 
 _GROUP = tl.constexpr(AXIS_GROUP)
 
@@ -35,12 +35,15 @@ def kernel_for(
     problem: Problem, form: Form, limits: Limits | None, is_listed: bool, tiles: Tiles | None
 ) -> parts.Kernel:
     reduction, widths, is_raw = problem.reduction, problem.bandwidth, limits is None
+    d = len(widths)
     own = {
+        "UNROLL": d if d <= 4 else 2 if d <= _MANY_AXES else 4 if is_raw else 8,
         "RAW": is_raw, "LOW": form.has_low_parts and not is_raw, "ON_SPHERE": reduction.on_sphere,
-        "ROUND": not is_raw and widths.count(widths[0]) == len(widths),
+        "ROUND": not is_raw and widths.count(widths[0]) == d,
     }  # fmt: skip
     scratch = problem.columns if reduction.moment in ("offset", "values") else 0
-    return parts.Kernel.of(_sweep, problem, form, tiles or TILES[form.arithmetic], own, 1, scratch)
+    tiles = tiles or Tiles(128, _STEP, 4 if d > _MANY_AXES else 2 if is_raw else 1, 1)
+    return parts.Kernel.of(_sweep, problem, form, tiles, own, 1, scratch)
 
 
 def laid_out(values: Tensor, arithmetic: Arithmetic) -> Tensor:
@@ -66,6 +69,7 @@ def _sweep(
     COLUMNS: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr,
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, D: tl.constexpr, RAW: tl.constexpr,
     LOW: tl.constexpr, ROUND: tl.constexpr, PEAK_IS_KNOWN: tl.constexpr, ON_SPHERE: tl.constexpr,
+    UNROLL: tl.constexpr,
 ):  # fmt: skip
     """One part's sums, on tiles (samples, queries): a thread owns whole queries.
 
@@ -76,7 +80,6 @@ def _sweep(
     """
     dtype: tl.constexpr = tl.float64 if RAW else tl.float32
     HEIGHT: tl.constexpr = 2 * D if LOW else D
-    UNROLL: tl.constexpr = D if D <= 4 else 2
     IN_MEMORY: tl.constexpr = MOMENT == "offset" or MOMENT == "values"
     tile, start, stop = assignment(
         first_parts, ends, sample_tiles, query_tiles, first_tile, row_tiles, parts, families,

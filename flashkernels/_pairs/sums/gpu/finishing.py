@@ -33,7 +33,8 @@ def arguments_for(
     """Those of `merge` that need no points."""
     columns, device = problem.columns, problem.data.device
     # A program's queries, and the parts that it adds side by side. On the tree, most have one part.
-    rows, lanes = (128 if columns <= 1 else 32, 2) if is_listed else (16, 16 if columns <= 1 else 8)
+    has_few = is_listed or sweep.programs < 8 * sweep.height
+    rows, lanes = (128 if columns <= 1 else 32, 2) if has_few else (16, 16 if columns <= 1 else 8)
     width = min(next_power_of_2(max(columns, 1)), 16)
     if INTERPRETED:  # which takes as long for a small program as for a large one
         rows, lanes, width = 128, 2, next_power_of_2(max(columns, 1))

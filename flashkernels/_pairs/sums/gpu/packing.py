@@ -9,6 +9,10 @@
 Rows and columns in float32 hold y = x * power, where `power` is the scale rounded down to a power
 of two. So float32 points are exact. Float64 ones are centred, and are then two float32s each, the
 second of which is the *low part*. Columns in float64 are the points as they are.
+
+Debiasing about one centre rounds each term to a single float16. Copies of a sample would all round
+the same way, and their errors would add up. So each sample has a scattered factor f from 1 to 2,
+its *dither*. Its halves are those of f z, and its term is divided by f before it is rounded.
 """
 
 from functools import lru_cache
@@ -40,6 +44,7 @@ MOST_PROGRAMS = tl.constexpr(_PROGRAMS)
 ABSENT = tl.constexpr(1e30)  # the squared norm of a row that fills up a tile, or is left out
 # A tile's own centre leaves out more than the one for all, so that it lies in its largest cluster.
 _LOCAL_TRIM = tl.constexpr(1.1)
+DITHER_COPIES = tl.constexpr(8)  # of each sample's, since a product has at least as many columns
 _CENTRE_ROWS, _CENTRE_TRIM = tl.constexpr(CENTRE_ROWS), tl.constexpr(CENTRE_TRIM)
 _SCALE, _CLIP, _PRODUCT_CLIP = map(tl.constexpr, (SCALE, DIFFERENCE_CLIP, PRODUCT_CLIP))
 
@@ -59,6 +64,10 @@ def has_low_parts(problem: Problem) -> bool:
     return problem.data.dtype is torch.float64 or problem.queries.dtype is torch.float64
 
 
+def moves_its_own_samples(problem: Problem) -> bool:
+    return problem.reduction.includes_own_term and problem.queries is problem.data
+
+
 class Form(NamedTuple):
     """All of the packing that needs neither the points nor the bandwidth."""
 
@@ -76,10 +85,13 @@ def form_of(problem: Problem, arithmetic: Arithmetic) -> Form:
     low, split = has_low_parts(problem) and arithmetic != "products", problem.precision != "fast"
     width = d + -d % depth_of(d) if arithmetic in PRODUCTS else d
     per_point = 2 + (width + 1) * (2 if low or arithmetic == "float64" else 1)
+    # A query's own term stays exact only if it has that sample's place.
+    is_dithered = arithmetic == "products" and split and moves_its_own_samples(problem)
+    per_point += is_dithered * DITHER_COPIES.value // 2
     arguments = {
         "n": n, "m": m, "members": members, "ARITHMETIC": arithmetic, "D": d,
         "WIDTH": width, "DEPTH": depth_of(d), "AXES": min(next_power_of_2(width), _AXES),
-        "LOW": low, "SPLIT": split, "num_warps": 4 if width <= 4 else 8,
+        "LOW": low, "SPLIT": split, "DITHERED": is_dithered, "num_warps": 4 if width <= 4 else 8,
     }  # fmt: skip
     sample_tiles, query_tiles = (members * cdiv(count, tree.TILE) for count in (n, m))
     return Form(
@@ -100,12 +112,20 @@ def pack(problem: Problem, form: Form, visits: Visits | None) -> Packed:
     orders = (None, None) if visits is None else (visits.samples.order, visits.queries.order)
     samples, sample_programs, centres, d = None, 0, None, len(widths)
     if prepared:
-        version = widths, problem.unit, low, arguments["SPLIT"], visits is None
+        version = (
+            widths,
+            problem.unit,
+            low,
+            arguments["SPLIT"],
+            arguments["DITHERED"],
+            visits is None,
+        )
         samples = prepared.find(("packed", arithmetic), version)
     if samples is None:
         sample_programs = min(sample_tiles, _PROGRAMS)
         samples = data.new_empty(2 * _PROGRAMS + sample_tiles * size, dtype=torch.float32)
-    queries = samples.new_empty(2 * _PROGRAMS + query_tiles * size)
+    # A sweep that takes two tiles of queries at a time may read one beyond the last.
+    queries = samples.new_empty(2 * _PROGRAMS + (query_tiles + 1) * size)
     if d > _AXES:
         centres = scales.new_empty(problem.members, d)
         _find_centres.launch(
@@ -160,7 +180,7 @@ def _scales(
 
 @triton.jit
 def sections(packed, tiles):
-    """One side's squared norms, its log2 w or radii, and its coordinates.
+    """One side's squared norms, its *extras* (log2 w, 1 / f or radii), and its coordinates.
 
     Before them, each packing program has left its points' largest distance from the centre, and
     then each that from the origin.
@@ -175,8 +195,8 @@ def halves_at(coordinates):
 
 
 @triton.jit
-def centres_at(coordinates, tiles, WIDTH: tl.constexpr):
-    """For local products, the centre of each tile of queries, in the units of y."""
+def after_halves(coordinates, tiles, WIDTH: tl.constexpr):
+    """The samples' dithers, or for local products each tile of queries' centre, in y's units."""
     return coordinates + tiles.to(tl.int64) * (TILE * WIDTH)
 
 
@@ -222,6 +242,7 @@ def _pack_side(
     points, order, count, packed, program, programs, data, n, members, centres, log_weights, scales,
     IS_QUERY: tl.constexpr, ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr,
     DEPTH: tl.constexpr, AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr,
+    DITHERED: tl.constexpr,
 ):  # fmt: skip
     """A member's last tile is filled up by going through its points again.
 
@@ -245,6 +266,9 @@ def _pack_side(
         # Squared lengths: from the centre, from the tile's own, and of z as it is stored.
         radius, of_centre = tl.zeros((TILE,), tl.float64), tl.zeros((), tl.float64)
         local_radius, norm = radius, radius
+        if DITHERED:  # by Fibonacci hashing, and exact in float16
+            dither = 1 + (places * 2654435769 >> 22 & 1023).to(tl.float64) / 1024
+            inverse = (1 / dither).to(tl.float32)
         for first in range(0, WIDTH, AXES):
             axes = first + tl.arange(0, AXES)[None, :]
             is_axis = (axes < D) | (D % AXES == 0 and D == WIDTH)
@@ -260,13 +284,14 @@ def _pack_side(
             of_centre += tl.sum(centre * scale * (centre * scale))
             if LOCAL and IS_QUERY:
                 middle = _trimmed_mean(y, _LOCAL_TRIM).to(tl.float32)
-                at = centres_at(coordinates, members * own_tiles, WIDTH) + tile * WIDTH + axes
+                at = after_halves(coordinates, members * own_tiles, WIDTH) + tile * WIDTH + axes
                 tl.store(at, middle)
                 z = (y - middle) * tl.load(scales + 2 * D + axes, is_axis, 0)
                 local_radius += tl.sum(z * z, 1)
 
             if HALVES:
                 z = _clipped(z, _PRODUCT_CLIP)
+                z = z / inverse[:, None] if DITHERED else z
                 hi = z.to(tl.float32).to(tl.float16)
                 lo = (z - hi.to(tl.float64) if SPLIT else 0 * z).to(tl.float32).to(tl.float16)
                 stored = hi.to(tl.float64) + lo.to(tl.float64)
@@ -299,9 +324,13 @@ def _pack_side(
         else:
             log_weight = 0.0 if log_weights is None else tl.load(log_weights + rows)
             log_weight = tl.where(is_real, log_weight, -float("inf"))
+            if DITHERED:
+                norm = norm * inverse * inverse + tl.log2(dither)
+                at = halves_at(after_halves(coordinates, own_tiles, WIDTH)) + places * DITHER_COPIES
+                tl.store(at[:, None] + tl.arange(0, DITHER_COPIES), dither.to(tl.float32)[:, None])
             if HALVES or LOCAL:
                 tl.store(norms + places, tl.where(is_real, norm, ABSENT))
-                tl.store(extras + places, log_weight)
+                tl.store(extras + places, inverse if DITHERED else log_weight)
             else:
                 tl.store(columns + (tile * HEIGHT + HEIGHT - 1) * TILE + lanes, log_weight)
         widest, longest = _largest(widest, radius), _largest(longest, from_origin)
@@ -314,7 +343,7 @@ def _pack(
     data, queries, centres, log_weights, scales, sample_order, query_order,
     packed_samples, packed_queries, n, m, members, sample_programs,
     ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
-    AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr,
+    AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr, DITHERED: tl.constexpr,
 ):  # fmt: skip
     """The first programs take the samples, unless those were kept, and the others the queries."""
     program = tl.program_id(0)
@@ -322,10 +351,12 @@ def _pack(
         _pack_side(
             data, sample_order, n, packed_samples, program, sample_programs, data, n, members,
             centres, log_weights, scales, False, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
+            DITHERED,
         )  # fmt: skip
     else:
         _pack_side(
             queries, query_order, m, packed_queries,
             program - sample_programs, tl.num_programs(0) - sample_programs, data, n, members,
             centres, log_weights, scales, True, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
+            False,
         )  # fmt: skip

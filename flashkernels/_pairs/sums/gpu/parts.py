@@ -29,7 +29,7 @@ PEAK, TOTAL, SPREAD, MOMENTS = map(tl.constexpr, range(4))  # the rows of a part
 BATCH_BYTES = 256 << 20
 
 _WARPS_PER_SM = 96  # in all of a sweep's programs: several times what runs at once, for balance
-# Past these, merging costs more than it saves. The most parts are for each 16 axes.
+# Past these, merging costs more than it saves. Both are for 16 axes, and scale with d.
 _MOST_PARTS, _FEWEST_STEPS = 1024, 4
 _WATCHED_PAIRS = 1 << 36  # in a batch, if there is a progress bar to move
 _SHARED_OUT = tl.constexpr(1024)  # tiles of queries at a time
@@ -70,7 +70,8 @@ class Kernel(NamedTuple):
             "num_warps": tiles.warps, "num_stages": tiles.stages,
         }  # fmt: skip
         programs = _processors(problem.data.device) * _WARPS_PER_SM // (tiles.warps * slices)
-        most_parts = min(n // members // (_FEWEST_STEPS * tiles.samples), _MOST_PARTS * cdiv(d, 16))
+        fewest_samples = cdiv(_FEWEST_STEPS, cdiv(d, 16)) * tiles.samples
+        most_parts = min(n // members // fewest_samples, _MOST_PARTS * cdiv(d, 16))
         return Kernel(
             launcher, tiles, n // members, cdiv(form.query_tiles * tree.TILE, tiles.queries),
             (MOMENTS.value + columns + scratch) * tiles.queries, slices, max(programs, 1),
@@ -169,7 +170,7 @@ def _share_out(ends, first_parts, rows, families, spare, each):
         total += tl.sum(
             _listed(ends, families, (lanes + first) // each, lanes + first < rows).to(tl.int64)
         )
-    length, found = tl.maximum(tl.cdiv(total, spare), 2).to(tl.int32), tl.zeros((), tl.int32)
+    length, found = tl.maximum(tl.cdiv(total, spare), 1).to(tl.int32), tl.zeros((), tl.int32)
     for first in range(0, rows, _SHARED_OUT):
         own = _listed(ends, families, (lanes + first) // each, lanes + first < rows)
         own = tl.where(first + lanes < rows, tl.maximum(tl.cdiv(own, length), 1), 0)

@@ -30,9 +30,10 @@ from flashkernels._pairs.sums.certify import ABSOLUTE, Limits
 from flashkernels._pairs.sums.gpu import parts
 from flashkernels._pairs.sums.gpu.packing import (
     ABSENT,
+    DITHER_COPIES,
     TILE,
     Form,
-    centres_at,
+    after_halves,
     halves_at,
     sections,
 )
@@ -56,7 +57,6 @@ from flashkernels._runtime.triton_internals import INTERPRETED
 
 # A tile of queries is given up unswept if the product's error for each is this many tolerances.
 _HOPELESS = 5
-JOIN = True
 _RESIDENT_CHUNKS = tl.constexpr(2)  # up to which the queries stay on the chip
 # A row's largest term is scaled to 2^14, so that float16 keeps those down to 2^-39 of it.
 _HEADROOM = tl.constexpr(14.0)
@@ -71,16 +71,12 @@ def kernel_for(
     depth, is_local = depth_of(d), form.arithmetic == "local products"
     chunks, width = cdiv(d, depth), depth_of(columns) if moment in ("offset", "values") else 0
     if tiles is None:
-        has_room = tensor_cores.capability(problem.data.device) in ((9, 0), (10, 0), (10, 3))
-        tiles = _tiles_for(depth * chunks, width, is_local, has_room)
-        if is_listed and not is_local and chunks == 1:  # a list takes as many stages again to load
-            tiles = tiles._replace(stages=2 * tiles.stages - 1)
+        tiles = _tiles_for(problem, form, depth * chunks, width, is_listed)
     assert tiles.samples <= WEIGHED_AT_ONCE
     own = {
         "DEPTH": depth, "CHUNKS": chunks, "WIDTH": width, "LOCAL": is_local,
         "LOW": form.has_low_parts, "SPLIT": problem.precision != "fast",
-        "JOINED": JOIN and moment == "offset" and depth == 16 and not is_local,
-        "WEIGHTED": problem.weights.log2 is not None,
+        "WEIGHTED": problem.weights.log2 is not None, "DITHERED": form.arguments["DITHERED"],
         # In fewer axes the bound does well without it, and a move's does not use it.
         "MEASURES_SPREAD": d > 32 and certify.rule_for(problem) in ("density", "gradient", "offset"),
         "REACH": math.ceil(min(math.sqrt(_HOPELESS * ABSOLUTE / limits.product), limits.clip)),
@@ -88,7 +84,7 @@ def kernel_for(
     return parts.Kernel.of(_sweep, problem, form, tiles, own, cdiv(columns, width) if width else 1)
 
 
-def _tiles_for(axes: int, width: int, is_local: bool, has_room: bool) -> Tiles:
+def _tiles_for(problem: Problem, form: Form, axes: int, width: int, is_listed: bool) -> Tiles:
     """Measured on an H100. Without its room, they fit the 99 KB of shared memory of consumer GPUs.
 
     Keep two stages or more: in a loop that is not pipelined, ptxas 12.8 can leave the second
@@ -96,15 +92,19 @@ def _tiles_for(axes: int, width: int, is_local: bool, has_room: bool) -> Tiles:
     """
     if INTERPRETED:  # which takes as long for a small tile as for a large one
         return Tiles(128, 128, 4, 2)
+    is_local = form.arithmetic == "local products"
+    stages = 5 if is_listed and not is_local and axes <= 64 else 3  # a list takes more to load
     if max(axes, width) == 16 and not is_local:
-        return Tiles(64, 128, 4, 3)
+        return Tiles(64, 128, 4, stages)
     if max(axes, width) <= 32:
-        return Tiles(128, 64, 4, 3)
-    if not has_room:
+        return Tiles(128, 64, 4, stages)
+    if tensor_cores.capability(problem.data.device) not in ((9, 0), (10, 0), (10, 3)):
         return Tiles(64, 32, 4, 2)
     if axes > 128 and not width:
         return Tiles(128, 128, 8, 3)
-    return Tiles(128, 32 if is_local and axes == 128 else 64, 8, 3)
+    if not (width or is_listed or problem.members > 1):  # which have no tiles beyond the tree's
+        return Tiles(256, 64, 8, 2 if axes == 64 else 3)
+    return Tiles(128, 32 if form.has_low_parts and axes == 128 else 64, 8, stages)
 
 
 def laid_out(values: Tensor, arithmetic: Arithmetic) -> Tensor:
@@ -161,7 +161,7 @@ def _sweep(
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, D: tl.constexpr, DEPTH: tl.constexpr,
     CHUNKS: tl.constexpr, WIDTH: tl.constexpr, LOCAL: tl.constexpr, LOW: tl.constexpr,
     SPLIT: tl.constexpr, WEIGHTED: tl.constexpr, MEASURES_SPREAD: tl.constexpr,
-    PEAK_IS_KNOWN: tl.constexpr, REACH: tl.constexpr, JOINED: tl.constexpr,
+    DITHERED: tl.constexpr, PEAK_IS_KNOWN: tl.constexpr, REACH: tl.constexpr,
 ):  # fmt: skip
     """One part's sums, on tiles (queries, samples). A program finds WIDTH columns of the moment.
 
@@ -179,7 +179,7 @@ def _sweep(
     own_rows, lanes = ((first_tile + tile).to(tl.int64) * BM, tl.arange(0, BM)), tl.arange(0, BN)
     rows, share = own_rows[0] + own_rows[1], tl.program_id(1)
     sums = partials + tl.program_id(0).to(tl.int64) * ((MOMENTS + COLUMNS) * BM) + own_rows[1]
-    sample_norms, log_weights, samples = sections(packed_samples, sample_tiles)
+    sample_norms, extras, samples = sections(packed_samples, sample_tiles)
     query_norms, radii, queries = sections(packed_queries, query_tiles)
     if tl.min(tl.load(radii + rows)) > REACH:
         tl.store(sums + PEAK * BM, 0.0)
@@ -188,9 +188,8 @@ def _sweep(
 
     centre = None
     if LOCAL:
-        centre = centres_at(queries, query_tiles, CHUNKS * DEPTH) + own_rows[0] // TILE * (
-            CHUNKS * DEPTH
-        )
+        centre = after_halves(queries, query_tiles, CHUNKS * DEPTH)
+        centre += own_rows[0] // TILE * (CHUNKS * DEPTH)
     queries, rests, query_norm = halves_at(queries), scales + 2 * D, tl.load(query_norms + rows)
     if CHUNKS <= _RESIDENT_CHUNKS:
         # The chunk with this program's columns of the offset comes last, and so is still at hand.
@@ -199,10 +198,7 @@ def _sweep(
             _load_halves(queries, own_rows, chunks[0], DEPTH, CHUNKS),
             _load_halves(queries, own_rows, chunks[1], DEPTH, CHUNKS),
         )
-    if JOINED:
-        both = tl.arange(0, 2 * DEPTH)[None, :]
-        origin = tl.load(queries + rows[:, None] * (2 * DEPTH) + both).to(tl.float32) / 2
-    elif MOMENT == "offset":  # from the query, the sums stay small, and so does their rounding
+    if MOMENT == "offset":  # from the query, the sums stay small, and so does their rounding
         origin_hi, origin_lo = _load_halves(queries, own_rows, share, DEPTH, CHUNKS)
         origin = (origin_hi.to(tl.float32) + origin_lo.to(tl.float32)) / 2
     if left_out is not None:
@@ -210,15 +206,15 @@ def _sweep(
     peak = tl.full((BM,), -ABSENT / 10, tl.float32)
     if PEAK_IS_KNOWN:
         peak = (0 * query_norm if NEEDS_U else query_norm) - _HEADROOM
+    if DITHERED:  # the query's own factor makes its own term a power of two
+        peak += tl.log2(tl.load(extras + rows))
+        factors = halves_at(after_halves(samples, sample_tiles, CHUNKS * DEPTH))
+        copies = lanes[:, None] * DITHER_COPIES + tl.arange(0, DITHER_COPIES)[None, :]
 
     for first in range(start, tl.maximum(stop, start + 1), SEGMENT):
         steps = begin_segment(listed, words, ends, families, tile, first, stop, BM, BN)
         last_peak, total = peak, tl.zeros((BM,), tl.float32)
-        energy, spread, weighted = (
-            total,
-            total,
-            tl.zeros((BM, (2 * WIDTH if JOINED else WIDTH) if WIDTH else 1), tl.float32),
-        )
+        energy, spread, weighted = total, total, tl.zeros((BM, WIDTH if WIDTH else 1), tl.float32)
         for step in tl.range(steps, flatten=CHUNKS > _RESIDENT_CHUNKS):
             block = block_at(listed, first, step, BN)
             block_rows = (block.to(tl.int64) * BN, lanes)
@@ -243,17 +239,17 @@ def _sweep(
                     negated -= _product(left_hi, left_lo, hi.T, lo.T, SPLIT)
                     norm = norm + more if LOCAL else norm
 
+            if DITHERED:
+                negated *= tl.load(extras + block_rows[0] + lanes)[None, :]
             u = negated + norm[None, :]
             if left_out is not None:
                 u = tl.where(is_left_out(own, block, 1, BN), ABSENT, u)
             if NEEDS_U:
                 u += query_norm[:, None]
             decay, shape = decay_and_shape(u, KERNEL, _NEAREST)
-            exponent = (
-                tl.load(log_weights + block_rows[0] + lanes)[None, :] - decay
-                if WEIGHTED
-                else decay * -1
-            )
+            exponent = decay * -1
+            if WEIGHTED:
+                exponent += tl.load(extras + block_rows[0] + lanes)[None, :]
             p, peak, factor = about_peak(exponent, peak, 1, _HEADROOM, PEAK_IS_KNOWN)
             p *= shape
 
@@ -268,21 +264,16 @@ def _sweep(
                     value_hi, value_lo, _ = _sample_halves(
                         samples, block_rows, share, centre, rests, D, DEPTH, CHUNKS, LOW
                     )
-                if JOINED:
-                    p_hi, p_lo = halved(p)
-                    whole = tl.load(
-                        halves_at(samples)
-                        + block_rows[0] * (2 * DEPTH)
-                        + (lanes[:, None] * (2 * DEPTH) + both)
-                    )
-                    found = tl.dot(p_hi, whole, tl.dot(p_lo, whole))
-                elif MOMENT == "offset" and SPLIT:
-                    p_hi, p_lo = halved(p)
+                p_hi, p_lo = halved(p)
+                if MOMENT == "offset" and SPLIT and not DITHERED:
                     found = _product(p_hi, p_lo, value_hi, value_lo, True)
-                else:  # one half is enough for values, whose contract is relative to their range
-                    p_hi = p.to(tl.float16)
+                else:  # one half is enough for values too, whose contract is relative to their range
                     p, found = p_hi.to(tl.float32), tl.dot(p_hi, value_hi, tl.dot(p_hi, value_lo))
-            mass = tl.sum(p, 1)
+            if DITHERED:
+                own_factors = tl.load(factors + block_rows[0] * DITHER_COPIES + copies)
+                mass = tl.max(tl.dot(p_hi, own_factors), 1)  # of equal columns
+            else:
+                mass = tl.sum(p, 1)
             total = total * factor + mass
             if WIDTH:
                 if MOMENT == "offset":
@@ -299,8 +290,6 @@ def _sweep(
             add_to_part(sums + SPREAD * BM, spread, factor, is_first, share == 0)
         if MOMENT == "energy":
             add_to_part(sums + MOMENTS * BM, energy, factor, is_first, share == 0)
-        if JOINED:
-            weighted = tl.sum(weighted.reshape(BM, 2, WIDTH), 1)
         if WIDTH:
             columns = share * WIDTH + tl.arange(0, WIDTH)[None, :]
             at = sums[:, None] + (MOMENTS + columns) * BM
