@@ -41,7 +41,7 @@ class Weights(NamedTuple):
     log_total: float
     log_range: float  # log(total / smallest positive weight)
 
-    def only(self, rows: Tensor) -> "Weights":
+    def only(self, rows: Tensor | slice) -> "Weights":
         """Those of some samples. The total and the range stay, as bounds."""
         return self if self.log2 is None else self._replace(log2=self.log2[rows])
 
