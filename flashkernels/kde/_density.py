@@ -7,12 +7,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import LogDensity, Mean, Moment, Problem, Reduction
+from flashkernels._pairs.sums.problem import (
+    Finish,
+    LogDensity,
+    Mean,
+    Moment,
+    Precision,
+    Problem,
+    Reduction,
+)
 from flashkernels._pairs.sums.shapes import KERNELS, Kernel
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels.kde._bandwidth.forms import Frame
-from flashkernels.kde._inputs import Inputs
+from flashkernels.kde._inputs import Inputs, weights_of
 
 # A weight under 2 to this power of the largest is lost in float64 sums of weights.
 _LEAST_LOG2_WEIGHT = -1000
@@ -48,6 +56,16 @@ def problem_of(
     reduction = Reduction(estimate.kernel, moment, left_out)
     finish = LogDensity(dtype) if moment == "none" else Mean(dtype)
     return Problem(data, queries, frame.widths, inputs.weights, reduction, finish)
+
+
+def batch_of(
+    data: Tensor, queries: Tensor, widths: tuple[float, ...], weights: Tensor | None,
+    reduction: Reduction, finish: Finish, precision: Precision,
+) -> Problem:  # fmt: skip
+    """From checked arguments that are not empty: (b, n, d), (b, m, d), and weights (b, n)."""
+    x, q = (points.detach().flatten(0, 1).contiguous() for points in (data, queries))
+    w = weights_of(None if weights is None else weights.detach(), data.shape[1])
+    return Problem(x, q, widths, w, reduction, finish, precision=precision, members=len(data))
 
 
 def signed_log(

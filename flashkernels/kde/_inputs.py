@@ -43,11 +43,14 @@ class Inputs(NamedTuple):
     prepared: Prepared | None
     space: Space | None = None  # or else the open plane
 
-    def solve(self, problem: Problem) -> Sums:
+    def completed(self, problem: Problem) -> Problem:
+        """With this call's options."""
         self.require_resolved(problem.bandwidth)
         is_own = problem.data is self.data and problem.weights is self.weights
-        prepared = self.prepared if is_own else None
-        problem = Problem(*problem[:7], self.precision, self.method, prepared)
+        return Problem(*problem[:7], self.precision, self.method, self.prepared if is_own else None)
+
+    def solve(self, problem: Problem) -> Sums:
+        problem = self.completed(problem)
         if self.space is None:
             return solve(problem)
         if isinstance(self.space, Sphere):
@@ -138,7 +141,9 @@ def read(
     if space is not None:
         space.require_inside("data", x)
         q = x if points is samples else placed(space, q, points.dtype)
-    w = _weights(weights, x)
+    w = weights_of(
+        None if weights is None else checked_weights("weights", weights, n).to(x.device), n
+    )
     return Inputs(x, q, w, precision, dtype, home, flat, shift, method, prepared, space)
 
 
@@ -186,12 +191,25 @@ def checked_weights(name: str, weights: Array, n: int) -> Tensor:
             f"{name} must have shape ({n},) to match the samples, not {tuple(values.shape)}"
         )
     values = values.to(compute_device(values.device)).double()
-    require_finite(name, values)
-    if values.min() < 0:
+    low, high = torch.stack(values.aminmax()).tolist()
+    if not math.isfinite(high - low):
+        require_finite(name, values)
+    if low < 0:
         raise ValueError(f"{name} must not be negative, but entry {int(values.argmin())} is")
-    if values.max() == 0:
+    if high == 0:
         raise ValueError(f"{name} must not be all zero")
     return values
+
+
+def weights_of(values: Tensor | None, n: int) -> Weights:
+    """From checked weights in float64, (n,), or (b, n) for a batch."""
+    if values is None:
+        return Weights(None, math.log(n), math.log(n))
+    log2 = values.log2().contiguous()
+    log2 -= log2.amax(-1, keepdim=True)
+    ends = log2.exp2().sum(-1).max(), log2.nan_to_num(neginf=0).min()
+    total, smallest = torch.stack(ends).tolist()
+    return Weights(log2.flatten(), math.log(total), math.log(total) - smallest * math.log(2))
 
 
 def _on_sphere(problem: Problem) -> Problem:
@@ -224,14 +242,3 @@ def _matrix(name: str, points: Tensor, device: torch.device) -> Tensor:
     if points.dtype != dtype or points.device != device:
         points = points.to(device).to(dtype)  # in this order, since the source may have no float64
     return (points[:, None] if points.ndim == 1 else points).contiguous()
-
-
-def _weights(weights: Array | None, data: Tensor) -> Weights:
-    n = data.shape[0]
-    if weights is None:
-        return Weights(None, math.log(n), math.log(n))
-    log2 = checked_weights("weights", weights, n).to(data.device).log2().contiguous()
-    log2 -= log2.max()
-    log_total = math.log(log2.exp2().sum())
-    smallest = float(log2.nan_to_num(neginf=0).min())
-    return Weights(log2, log_total, log_total - smallest * math.log(2))

@@ -1,18 +1,30 @@
 """The torch operations of a call. On a GPU, the host's time for a small call is mostly theirs."""
 
+import sys
+
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
 class Operations(TorchDispatchMode):
-    def __init__(self):
+    """`in_sweeps` counts those that a sweep makes for itself, which differ between the back ends."""
+
+    def __init__(self, in_sweeps=True):
         super().__init__()
-        self.names = []
+        self.names, self._in_sweeps = [], in_sweeps
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.names.append(function.overloadpacket.__name__)
+        if self._in_sweeps or not _is_in_a_sweep():
+            self.names.append(function.overloadpacket.__name__)
         return function(*args, **(kwargs or {}))
 
     @property
     def waits(self):
         """Those that make the host wait for a value, other than by a copy."""
         return [name for name in self.names if name in ("_local_scalar_dense", "nonzero")]
+
+
+def _is_in_a_sweep():
+    frame = sys._getframe()
+    while frame and frame.f_code.co_name != "sweep":
+        frame = frame.f_back
+    return frame is not None

@@ -1,14 +1,12 @@
 """A batch of problems against the reference for each."""
 
-from types import SimpleNamespace
-
 import pandas as pd
 import pytest
 import torch
 
 from flashkernels import kde
-from flashkernels._pairs.sums import progress
-from flashkernels.kde import _batches, reference
+from flashkernels._pairs.sums import batches
+from flashkernels.kde import reference
 from tests.kde.contract import assert_within, tolerance
 
 
@@ -36,13 +34,19 @@ def test_sizes(device, n, m, d, precision):
     check(*problems(2, n, m, d, device), 0.7, precision=precision)
 
 
-@pytest.mark.parametrize(("apart", "is_centred"), [(0, False), (40, True), (1e6, True)])
-def test_a_gpu_centres_only_problems_that_lie_apart(triton_device, monkeypatch, apart, is_centred):
-    calls, centred = [], _batches._centred
-    monkeypatch.setattr(_batches, "_centred", lambda *x: calls.append(x) or centred(*x))
+@pytest.mark.parametrize("apart", [0, 40, 1e6])
+def test_each_problem_has_its_own_centre(device, apart):
     points = 500 + torch.randn(3, 30, 5) + apart * torch.arange(3)[:, None, None]
-    check(*points.to(triton_device).split([21, 9], 1), 0.6)
-    assert bool(calls) == is_centred
+    data, queries = points.to(device).split([21, 9], 1)
+    check(data, queries, 0.6)
+    assert [stage.kept for stage in kde.explain(data, queries, 0.6).stages] == [27]
+
+
+def test_a_large_batch_is_summed_in_parts(device, monkeypatch):
+    monkeypatch.setattr(batches, "PADDED_ENTRIES", 400)
+    (data, queries), weights = problems(5, 4, 3, 1, device), torch.rand(5, 4).to(device)
+    check(data, queries, 0.7, weights=weights)
+    assert len(kde.explain(data, queries, 0.7).stages) > 1
 
 
 def test_weights_far_queries_and_other_kernels(device):
@@ -120,12 +124,21 @@ def test_gradients(device, shape):
         assert (ours - theirs).norm() <= 1e-3 * theirs.norm()
 
 
+def test_a_query_at_any_distance_has_gradients(device):
+    data, queries = (x.double().requires_grad_() for x in problems(3, 6, 4, 2, device))
+    far = queries + queries.new_tensor([0, 1e6, 0])[:, None, None] * (torch.arange(4) == 2)[
+        :, None
+    ].to(device)
+    found = torch.autograd.grad(
+        kde.log_density(data, far, 1.0).sum(), (data, queries), retain_graph=True
+    )
+    exact = sum(reference.log_density(x, q, 1.0).sum() for x, q in zip(data, far, strict=True))
+    torch.testing.assert_close(found, torch.autograd.grad(exact, (data, queries)))
+
+
 def test_one_sweep_serves_any_number_of_problems():
     data, queries = problems(50, 64, 64, 3)
-    sweeps = []
-    with progress.watched_by(SimpleNamespace(expect=sweeps.append, advance=lambda _: None)):
-        kde.log_density(data, queries, "scott")
-    assert sweeps == [50 * 64 * 64]
+    assert [stage.pairs for stage in kde.explain(data, queries, "scott").stages] == [50 * 64 * 64]
 
 
 def test_a_compiled_function_may_hold_a_batch():

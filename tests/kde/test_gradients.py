@@ -7,10 +7,11 @@ from torch.autograd import forward_ad
 from torch.autograd.functional import hessian, hvp, jvp
 
 from flashkernels import kde
-from flashkernels._runtime import devices
 from flashkernels.kde import reference
+from flashkernels.kde._explain import explained
 from tests.conftest import HAS_GPU
 from tests.kde.contract import mixture
+from tests.kde.operations import Operations
 
 NAMES = ("data", "queries", "bandwidth", "weights")
 
@@ -119,19 +120,42 @@ def test_an_incoming_gradient_that_overflowed_shows(device, value):
     assert not any(gradient.isfinite().all() for gradient in found)
 
 
-def test_the_benchmark_takes_two_sweeps_of_the_first_method(device, monkeypatch):
-    back_end, used = devices.back_end("_pairs.sums", torch.device(device)), []
-    tiers = back_end.tiers
+def stages(arguments, incoming):
+    return explained(lambda: gradients(kde.log_density, arguments, NAMES, incoming)).stages
 
-    def counted(*arguments):
-        return [
-            tier._replace(run=lambda *x, run=tier.run, t=index: used.append(t) or run(*x))
-            for index, tier in enumerate(tiers(*arguments))
-        ]
 
-    monkeypatch.setattr(back_end, "tiers", counted)
-    gradients(kde.log_density, benchmark(16, device), NAMES, torch.ones(70))
-    assert used == [0, 0]
+def test_the_benchmark_takes_two_sweeps(device):
+    forward, backward = stages(benchmark(16, device), torch.ones(70))
+    assert (forward.kept, backward.kept) == (70, 140)
+    assert forward.arithmetic == backward.arithmetic != "float64"
+
+
+@pytest.mark.own_tiers
+@pytest.mark.parametrize("distance", [50, 1e4])
+def test_one_far_query_leaves_the_others_in_float32(device, distance):
+    arguments = benchmark(4, device)
+    arguments["queries"][0] += distance
+    arguments["data"][0] += distance  # so that the query is far from the centre, but not deep
+    backward = [x for x in stages(arguments, torch.ones(70)) if x.queries == 140]
+    assert backward[0].arithmetic != "float64"
+    assert backward[0].kept >= 139
+    check(arguments, NAMES, "float32", torch.ones(70))
+
+
+@pytest.mark.own_tiers
+@pytest.mark.parametrize(("wanted", "most"), [(NAMES[:3], 38), (NAMES[:1], 26), (NAMES[1:2], 17)])
+def test_a_small_call_takes_few_operations(device, wanted, most):
+    given = benchmark(8, device)
+    leaves = [given[name].requires_grad_(name in wanted) for name in NAMES[:3]]
+
+    def call():
+        torch.autograd.grad(kde.log_density(*leaves).sum(), [given[name] for name in wanted])
+
+    call()
+    with Operations(in_sweeps=False) as seen:
+        call()
+    assert len(seen.names) <= most, seen.names
+    assert len(seen.waits) <= 1  # for the bandwidth
 
 
 def test_under_the_compiler():

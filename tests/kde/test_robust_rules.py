@@ -268,5 +268,5 @@ def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule
     assert kde.select_bandwidth(points, rule) == pytest.approx(spread.mean() * 2001 ** (-1 / 7))
     with Operations() as seen:
         kde.select_bandwidth(points, rule)
-    assert len(seen.names) <= 20
+    assert len(seen.names) <= 10
     assert not seen.waits

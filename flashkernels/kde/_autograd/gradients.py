@@ -21,25 +21,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.certify import DEEPEST_GRADIENT
-from flashkernels._pairs.sums.problem import (
-    Mean,
-    Moment,
-    Problem,
-    Purpose,
-    Reduction,
-    per_axis,
-)
-from flashkernels._pairs.sums.run import solve
+from flashkernels._pairs.sums import batches, certify
+from flashkernels._pairs.sums.problem import Mean, Moment, Problem, Purpose, Reduction, per_axis
+from flashkernels._pairs.sums.shapes import LN2
 from flashkernels.kde._bandwidth.forms import Frame
-from flashkernels.kde._inputs import Inputs
 
-# The ways back for a query: a sweep at the call's precision, one in float64, or term by term.
-_SWEPT, _SWEPT_IN_FLOAT64, _BY_SHARES = range(3)
+# The ways back for a query: a sweep at the call's precision, one in float64, term by term, or none.
+_SWEPT, _SWEPT_IN_FLOAT64, _BY_SHARES, _OVERFLOWED = range(4)
 # Deeper than this, not even float64 cancels a pull's weight against its term.
 _DEEPEST_IN_FLOAT64 = 1e10
-# The same for a query's distance from the origin times that from its samples, in the second moment.
+# A query's *lever* is its distance from the second moment's origin. The same limit holds for that
+# times its distance from its samples.
 _LONGEST_LEVER = 1e10
+# Float32 cannot take much more than a lever that magnifies its errors by this.
+_MOST_GAIN = 6
 _BLOCK_ENTRIES = 1 << 22
 
 
@@ -51,175 +46,212 @@ class Needs(NamedTuple):
     bandwidth: bool
     weights: bool
 
-    def moment(self, bandwidth: Tensor) -> Moment:
+    def moment(self, bandwidth: Tensor | float) -> Moment:
         """What the forward sweep must find."""
-        if self.queries or (self.bandwidth and bandwidth.numel() > 1):
+        is_several = isinstance(bandwidth, Tensor) and bandwidth.numel() > 1
+        if self.queries or (self.bandwidth and is_several):
             return "offset"
         return "energy" if self.bandwidth else "none"
 
 
 class Saved(NamedTuple):
-    """What the forward sweep leaves, for each query."""
+    """What the forward sweep leaves."""
 
-    log_sum: Tensor
-    mean: Tensor  # (m, columns): the moment, in bandwidths
-    radius: Tensor  # from the centre of the samples, if a second moment will need it
-
-
-class Gradients(NamedTuple):
-    """In float64, and empty where they are not needed."""
-
-    data: Tensor
-    queries: Tensor
-    bandwidth: Tensor
-    weights: Tensor  # for weights whose largest is 1
+    log_sum: Tensor  # (m,)
+    mean: Tensor  # (m, columns): the mean energy, or the mean offset divided by the widths
+    origin: Tensor  # (1, d) for a second moment, and otherwise (0, d)
 
 
-def forward(problem: Problem, inputs: Inputs, needs: Needs) -> Saved:
-    is_second = needs.bandwidth and problem.reduction.moment == "offset"
-    sums = inputs.solve(
-        problem._replace(purpose=Purpose("second moment" if is_second else "gradient"))
-    )
-    m = len(sums.log_sum)
-    radius = sums.log_sum.new_zeros(m, dtype=torch.float32) if sums.radius is None else sums.radius
-    # Where every u overflows the mean is NaN, and the log-density a constant -inf.
-    mean = sums.value.nan_to_num_(nan=0) if problem.columns else sums.value.new_empty(m, 0)
-    return Saved(sums.log_sum, mean, radius.float())
+class _Group(NamedTuple):
+    """Queries that go back together."""
+
+    way: int
+    sign: float  # of their g
+    rows: Tensor | None  # None for all
+    lever: float  # their longest
+
+
+def for_gradients(problem: Problem, needs: Needs) -> Problem:
+    """The forward sweep of a problem that has the moment which `needs` names."""
+    if problem.reduction.moment != "offset":
+        return problem._replace(purpose=Purpose("gradient"))
+    purpose = Purpose("second moment" if needs.bandwidth else "gradient")
+    return problem._replace(finish=_per_width(problem.bandwidth, 1.0), purpose=purpose)
+
+
+def forward(problem: Problem) -> Saved:
+    log_sum, value, _, _, radius = batches.solve(problem)
+    if radius is not None and len(radius):
+        # The gradients sum to 0, so any origin will do. A central one loses the fewest digits.
+        origin = problem.queries.index_select(0, radius.argmin()).double()
+    else:
+        is_second = problem.purpose.use == "second moment"
+        origin = log_sum.new_empty(int(is_second), len(problem.bandwidth))
+    return Saved(log_sum, value if problem.columns else log_sum.new_empty(len(value), 0), origin)
 
 
 def backward(
-    problem: Problem,
-    needs: Needs,
-    frame: Frame,
-    form: int,
-    saved: Saved,
-    g: Tensor,
-) -> Gradients:
-    """`form` is the bandwidth's number of dimensions."""
-    d, nothing = len(frame.widths), g.new_empty(0)
-    scale = per_axis(frame.widths, g.device, 1.0, -1)
-    g = g.masked_fill(saved.log_sum == -math.inf, 0)
-    second_moment = needs.bandwidth and problem.reduction.moment == "offset"
-    dx = dq = dh = dw = nothing
-    levers, depth = None, problem.weights.log_total - saved.log_sum
-    way = (depth > DEEPEST_GRADIENT).char().masked_fill_(depth > _DEEPEST_IN_FLOAT64, _BY_SHARES)
-    far_rows: list[Tensor] = []
-    if second_moment:
-        # The gradients sum to 0, so any origin will do. A central one loses the fewest digits.
-        origin = problem.queries[saved.radius.argmin(0, keepdim=True)].double() if len(g) else 0
-        q, x = ((points - origin) * scale for points in (problem.queries, problem.data))
-        levers = q.norm(dim=1)
-        is_far = levers * (depth + 1).sqrt() > _LONGEST_LEVER
-        way.masked_fill_(is_far, _BY_SHARES)
-    if needs.data or needs.weights or second_moment:
-        dx, dw, far_rows = _pulls(problem, saved, way, g, levers, needs.weights)
-    if problem.reduction.moment == "offset":
-        dq = g[:, None] * saved.mean
+    problem: Problem, frame: Frame, needs: Needs, form: int, saved: Saved, g: Tensor
+) -> list[Tensor | None]:
+    """The four gradients in float64, or None. There must be a query.
 
-    def products(left: Tensor, right: Tensor) -> Tensor:
-        """The sum of the rows' outer products, or only its diagonal where that is enough."""
-        return left.T @ right if form == 2 else (left * right).sum(0)
+    `form` is the bandwidth's number of dimensions, and its gradient has an entry for each axis if
+    the moment is the offset. That of the weights is (members, n), for a largest weight of 1.
+    """
+    (log_sum, mean, origin), widths = saved, problem.bandwidth
+    scale, is_second = per_axis(widths, g.device, 1.0, -1), problem.purpose.use == "second moment"
+    q = problem.queries - origin if is_second else None
+    levers = None if q is None else torch.linalg.vector_norm(q * scale, dim=1)
+    groups = None
+    if needs.data or needs.weights or is_second:
+        groups = _one_group(problem, g, log_sum, levers)
+    if not groups:  # where every u overflows, the mean is NaN and the log-density a constant
+        g, mean = g.masked_fill(log_sum == -math.inf, 0), mean.nan_to_num(nan=0)
+    g_column, dx, dh, dw, far = g.unsqueeze(1), None, None, None, None
+    dq = g_column * mean if problem.reduction.moment == "offset" else None
+    if groups is not None:
+        groups = groups or list(_groups(problem, g, log_sum, levers))
+        dx, dw = _pulls(problem, groups, log_sum, g, needs.weights)
+        far = next((group.rows for group in groups if group.way == _BY_SHARES), None)
 
-    if second_moment:
-        swept = dq.masked_fill((way == _BY_SHARES)[:, None], 0) if far_rows else dq
-        moment = -(products(q, swept) + products(x, dx))
-    for offsets, pulls, weight_pulls in _direct_terms(problem, g, far_rows):
-        dx += pulls.sum(0)
-        if needs.weights:
-            dw += weight_pulls.sum(0)
-        if second_moment:
-            moment += products(pulls.flatten(0, 1), offsets.flatten(0, 1))
+    if q is not None and dq is not None and dx is not None:
+        swept, x = dq if far is None else dq.index_fill(0, far, 0), problem.data - origin
+        if form == 2:  # I sum g - M, or else its diagonal
+            deficit = (q.T @ swept + x.T @ dx) * scale[:, None] / scale
+            deficit += g.sum().expand(len(widths)).diag()
+        else:
+            deficit = torch.cat([torch.addcmul(g_column, q, swept), x.mul_(dx)]).sum(0)
+    for own, offsets, pulls, weight_pulls in () if far is None else _direct_terms(problem, g, far):
+        assert dx is not None
+        dx[own] += pulls.sum(0) * scale
+        if dw is not None:
+            dw[own] += weight_pulls.sum(0)
+        if is_second:
+            left, right = pulls.flatten(0, 1), offsets.flatten(0, 1)
+            deficit -= left.T @ right if form == 2 else (left * right).sum(0)
 
-    if second_moment and form == 2:
-        excess, whitener = moment - g.sum().expand(d).diag(), frame.whitener(g.device)
-        dh = whitener @ (excess + excess.T) @ whitener.T / 4
-    elif second_moment:
-        dh = (moment - g.sum()) * scale
+    if is_second and form == 2:
+        whitener = frame.whitener(g.device)
+        dh = whitener @ (deficit + deficit.T) @ whitener.T / -4
+    elif is_second:
+        dh = deficit.mul_(per_axis(widths, g.device, -1.0, -1))
     elif needs.bandwidth:
-        dh = g @ (2 * saved.mean[:, 0] - d) * scale[0]
-        dh = dh * scale[0] / 2 if form == 2 else dh  # a 1 x 1 matrix holds h^2
+        dh = g @ (2 * mean[:, 0] - len(widths)) / widths[0]
+        dh = dh / (2 * widths[0]) if form == 2 else dh  # a 1 x 1 matrix holds h^2
+    if dw is not None:
+        g_sums = g.view(problem.members, -1).sum(1, keepdim=True)
+        dw = dw.view(problem.members, -1) - g_sums / batches.total_weights(problem)
+    if frame.shear is not None:
+        dx, dq = (None if x is None else x @ frame.shear.T for x in (dx, dq))
+    return [dx, dq, dh, dw]
 
-    def on_users_axes(gradient: Tensor) -> Tensor:
-        return gradient * scale if frame.shear is None else gradient * scale @ frame.shear.T
 
-    return Gradients(
-        on_users_axes(dx) if needs.data else nothing,
-        on_users_axes(dq) if needs.queries else nothing,
-        dh,
-        dw - g.sum() * math.exp(-problem.weights.log_total) if needs.weights else nothing,
-    )
+def _per_width(widths: tuple[float, ...], factor: float) -> Mean:
+    return Mean(torch.float64, tuple(factor / width for width in widths))
+
+
+def _one_group(problem: Problem, g: Tensor, log_sum: Tensor, levers: Tensor | None) -> list[_Group]:
+    """All the queries, if one wait shows that they can take one sweep. Otherwise no group."""
+    measured = torch.stack([g, log_sum] if levers is None else [g, log_sum, levers])
+    (low, least, *_), (high, _, *longest) = torch.stack(measured.aminmax(dim=1)).tolist()
+    lever, depth = max(longest, default=0.0), problem.weights.log_total - least
+    is_near = depth <= certify.DEEPEST_GRADIENT and lever * certify.leverage(problem) <= _MOST_GAIN
+    has_one_sign = (low > 0 or high < 0) and math.isfinite(high - low)
+    return [_Group(_SWEPT, math.copysign(1, low), None, lever)] if is_near and has_one_sign else []
+
+
+def _groups(
+    problem: Problem, g: Tensor, log_sum: Tensor, levers: Tensor | None
+) -> Iterator[_Group]:
+    """By their ways and signs, so that a few far queries cost the others nothing."""
+    if not g.isfinite().all():  # loss scaling expects to see that in the result
+        yield _Group(_OVERFLOWED, math.nan, None, 0.0)
+        return
+    depth = problem.weights.log_total - log_sum
+    is_wide, is_direct = depth > certify.DEEPEST_GRADIENT, depth > _DEEPEST_IN_FLOAT64
+    if levers is not None:
+        is_wide |= levers * certify.leverage(problem) > _MOST_GAIN
+        is_direct |= levers * (depth + 1).sqrt() > _LONGEST_LEVER
+    # Twice the way, plus 1 for a sweep's negative g. Queries with a g of 0 pull nothing.
+    kinds = (2 * is_wide + (g < 0)).masked_fill_(is_direct, 2 * _BY_SHARES)
+    kinds.masked_fill_(g == 0, -1)
+    for kind in kinds.unique().tolist():
+        if kind >= 0:
+            rows = (kinds == kind).nonzero()[:, 0]
+            lever = 0.0 if levers is None else float(levers[rows].max())
+            yield _Group(kind // 2, -1.0 if kind % 2 else 1.0, rows, lever)
 
 
 def _pulls(
-    problem: Problem, saved: Saved, way: Tensor, g: Tensor,
-    levers: Tensor | None, for_weights: bool,
-) -> tuple[Tensor, Tensor, list[Tensor]]:  # fmt: skip
-    """dx and, if asked for, sum_i g_i P_ij / w_j. Then the queries that no sweep could take.
+    problem: Problem, groups: list[_Group], log_sum: Tensor, g: Tensor, for_weights: bool
+) -> tuple[Tensor, Tensor | None]:
+    """dx and, if asked for, sum_i g_i P_ij / w_j, from the groups that a sweep can take."""
+    # These are not scaled to a largest of 1: one far query would cost the rest their digits.
+    log2 = g.abs().log2_().sub_(log_sum, alpha=1 / LN2)
+    dx, log2_weights = None, problem.weights.log2
+    dw = g.new_zeros(len(problem.data)) if for_weights else None
+    for group in groups:
+        if group.way == _OVERFLOWED:
+            return g.new_full(problem.data.shape, math.nan), None if dw is None else dw + math.nan
+        if group.way == _BY_SHARES:
+            continue
+        log_pull, mean = _swept_back(problem, group, log2)
+        if dw is not None:
+            dw.add_(log_pull.exp(), alpha=group.sign)
+        if log2_weights is not None:
+            log_pull.add_(log2_weights, alpha=LN2)
+        pulls = mean.nan_to_num_(nan=0).mul_(log_pull.exp_().unsqueeze(1))
+        dx = pulls if dx is None else dx.add_(pulls)
+    return g.new_zeros(problem.data.shape) if dx is None else dx, dw
 
-    `levers` are the queries' distances from the origin of a second moment, if one will be found.
+
+def _swept_back(problem: Problem, group: _Group, log2: Tensor) -> tuple[Tensor, Tensor]:
+    """For each sample, the log-sum over a group, and its mean offset per width times its sign.
+
     The weights keep the forward sums' range, which bounds the depth of any term that matters.
     """
-    data, log2_weights = problem.data, problem.weights.log2
-    dx, dw = g.new_zeros(data.shape), g.new_zeros(len(data) if for_weights else 0)
-    # These are not scaled to a largest of 1: one far query would cost the rest their digits.
-    log2 = g.abs().log2_().sub_(saved.log_sum, alpha=1 / math.log(2))
-    far_rows = []
-    for own_way, sign, rows in _groups(g, way):
-        if own_way == _BY_SHARES:
-            far_rows.append(torch.arange(len(g), device=g.device)[rows])
-            continue
-        left_out = problem.reduction.left_out
-        if left_out is not None and isinstance(rows, Tensor):
+    (way, sign, rows, lever), members = group, problem.members
+    queries, left_out, takes_part = problem.queries, problem.reduction.left_out, None
+    if rows is not None and members > 1:  # members keep their size, and each needs some weight
+        log2 = torch.full_like(log2, -math.inf).index_copy_(0, rows, log2[rows]).view(members, -1)
+        takes_part = log2.amax(1, keepdim=True) > -math.inf
+        log2 = log2.where(takes_part, 0).flatten()
+    elif rows is not None:
+        queries, log2 = queries[rows], log2[rows]
+        if left_out is not None:
             left_out = torch.full_like(left_out, -1).index_put_((rows,), left_out[: len(rows)])
-        weights = problem.weights._replace(log2=log2[rows])
-        purpose = Purpose("backward", 1.0 if levers is None else 1 + float(levers[rows].max()))
-        sums = solve(
-            Problem(
-                problem.queries[rows], data, problem.bandwidth, weights,
-                Reduction(moment="offset", left_out=left_out), Mean(torch.float64), purpose,
-                problem.precision if own_way == _SWEPT else "float64", problem.method,
-            )
-        )  # fmt: skip
-        log_share = sums.log_sum
-        if log2_weights is not None:
-            log_share = log_share + log2_weights * math.log(2)
-        dx.addcmul_(log_share.exp()[:, None], sums.value.nan_to_num_(nan=0), value=sign)
-        if for_weights:
-            dw.add_(sums.log_sum.exp(), alpha=sign)
-    return dx, dw, far_rows
+    # It is rounded up to one of a few values, since a GPU keeps a sweep's recipe for each.
+    gain = 2 ** (math.ceil(8 * math.log2(1 + lever)) / 8)
+    log_sum, mean, *_ = batches.solve(
+        Problem(
+            queries, problem.data, problem.bandwidth, problem.weights._replace(log2=log2),
+            Reduction(moment="offset", left_out=left_out), _per_width(problem.bandwidth, sign),
+            Purpose("backward", gain), problem.precision if way == _SWEPT else "float64",
+            problem.method, members=members,
+        )
+    )  # fmt: skip
+    if takes_part is not None:
+        log_sum = log_sum.view(members, -1).where(takes_part, -math.inf).flatten()
+    return log_sum, mean
 
 
 def _direct_terms(
-    problem: Problem, g: Tensor, rows: list[Tensor]
-) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """For blocks of a few far queries: q_i - x_j, that times g_i P_ij, and g_i P_ij / w_j."""
-    log2, left_out = problem.weights.log2, problem.reduction.left_out
-    scale = per_axis(problem.bandwidth, g.device, 1.0, -1)
-    for block in torch.cat(rows).split(_BLOCK_ENTRIES // problem.data.numel() + 1) if rows else ():
-        offsets = (problem.queries[block, None].double() - problem.data) * scale
-        exponents = offsets.square().sum(2) / -2
-        if left_out is not None:
-            exponents.scatter_(1, left_out[block, None], -math.inf)
-        log_weights = 0 if log2 is None else log2 * math.log(2)
-        for _ in range(2):  # the first time, rounding may lose the weights beside the distances
-            exponents -= (exponents + log_weights).logsumexp(1, keepdim=True)
-        pulls = g[block, None] * (exponents + log_weights).exp()
-        offsets.nan_to_num_()
-        yield offsets, offsets * pulls[:, :, None], g[block, None] * exponents.exp()
-
-
-def _groups(g: Tensor, way: Tensor) -> Iterator[tuple[int, float, Tensor | slice]]:
-    """Queries that share a way and a sign of g: the way, the sign and their rows."""
-    if not len(g):
-        return
-    low, high, first, last = torch.stack([*g.aminmax(), *way.aminmax()]).tolist()
-    if not math.isfinite(high - low):  # loss scaling expects to see that in the result
-        yield 0, math.nan, slice(None)
-        return
-    if first == last and (low > 0 or high < 0):
-        yield int(first), math.copysign(1, low), slice(None)
-        return
-    for own in range(int(first), int(last) + 1):
-        for sign in (-1, 1):
-            if len(rows := ((way == own) & (g * sign > 0)).nonzero()[:, 0]):
-                yield own, sign, rows
+    problem: Problem, g: Tensor, rows: Tensor
+) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+    """For a few queries at a time: their samples, q_i - x_j, g_i P_ij times that, and over w_j."""
+    left_out, scale = problem.reduction.left_out, per_axis(problem.bandwidth, g.device, 1.0, -1)
+    n, owners = len(problem.data) // problem.members, rows // (len(g) // problem.members)
+    for member in owners.unique().tolist():
+        own = slice(member * n, (member + 1) * n)
+        data, log2 = problem.data[own], problem.weights.only(own).log2
+        log_weights = 0 if log2 is None else log2 * LN2
+        for block in rows[owners == member].split(_BLOCK_ENTRIES // data.numel() + 1):
+            offsets = (problem.queries[block, None].double() - data) * scale
+            exponents = offsets.square().sum(2) / -2
+            if left_out is not None:
+                exponents.scatter_(1, left_out[block, None], -math.inf)
+            for _ in range(2):  # the first time, rounding may lose the weights beside the distances
+                exponents -= (exponents + log_weights).logsumexp(1, keepdim=True)
+            pulls = g[block, None] * (exponents + log_weights).exp()
+            offsets.nan_to_num_()
+            yield own, offsets, offsets * pulls[:, :, None], g[block, None] * exponents.exp()

@@ -7,15 +7,17 @@ as a small sweep.
 
 from collections.abc import Callable
 from functools import wraps
+from itertools import compress
 from typing import Any, NoReturn, ParamSpec, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums.problem import Method, Precision
+from flashkernels._pairs.sums import batches
+from flashkernels._pairs.sums.problem import LogDensity, Mean, Method, Precision, Problem, Reduction
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, real_tensor
-from flashkernels._runtime.devices import Device, float64_device, home_device
+from flashkernels._runtime.devices import Device, delivered, float64_device, home_device
 from flashkernels._runtime.integers import ALL_EXACT, remainders
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
@@ -24,8 +26,8 @@ from flashkernels.kde._autograd import gradients
 from flashkernels.kde._autograd.gradients import Needs, Saved
 from flashkernels.kde._bandwidth import rules
 from flashkernels.kde._bandwidth.forms import Bandwidth, Frame, frame_of, require_unambiguous
-from flashkernels.kde._density import Estimate, problem_of, require_held, signed_log
-from flashkernels.kde._inputs import SUBTRACT, Inputs, checked_weights, read, types_of
+from flashkernels.kde._density import Estimate, batch_of, problem_of, require_held, signed_log
+from flashkernels.kde._inputs import SUBTRACT, Inputs, read, types_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -70,12 +72,15 @@ def recorded_signed_log(
     x, q = tensor("data", data).to(place), tensor("queries", queries).to(place)
     w = None if weights is None else tensor("weights", weights)
     precision, dtype = types_of(x.dtype, q.dtype, precision)
+    h: Any
     if isinstance(bandwidth, str):
         h = _select(
             x.detach(), None if w is None else w.detach(), bandwidth, estimate.kernel, method
         )
     elif isinstance(bandwidth, float):
-        h = torch.ones((), dtype=torch.float64, device="cpu") * bandwidth  # which may stay symbolic
+        h = bandwidth
+        if torch.compiler.is_compiling():  # as a product, it may stay symbolic
+            h = torch.ones((), dtype=torch.float64, device="cpu") * bandwidth
     else:
         require_unambiguous("bandwidth", bandwidth, _width(x))
         h = tensor("bandwidth", bandwidth)
@@ -86,13 +91,13 @@ def recorded_signed_log(
             _require_negligible(given, points, h)
         elif hasattr(given, "columns") or _has_a_large_integer(given):
             torch.compiler.disable(_require_negligible)(given, points, h)
-    needs = [_needs_gradient(argument) for argument in (x, q, h, w)]
+    needs = [needs_gradient(argument) for argument in (x, q, h, w)]
     if any(needs) and (estimate.laplace or estimate.kernel != "gaussian"):
         raise NotImplementedError(f"gradients need kernel='gaussian' and laplace=False: {REMEDY}")
     if any(needs):
         q = q.view_as(q) if q is x else q  # the compiler refuses one tensor in two places
         options = precision, method, estimate.leave_one_out, estimate.held_in, needs
-        return _LogDensity.apply(x, q, h, w, *options), None, home, dtype
+        return LogDensities.apply(x, q, h, w, *options), None, home, dtype
     size, sign = _signed_log(x, q, h, w, precision, method, *estimate)
     return size, sign, home, dtype
 
@@ -123,7 +128,7 @@ def tensor(name: str, value: Array) -> Tensor:
     return real_tensor(name, value)
 
 
-def _needs_gradient(argument: object) -> bool:
+def needs_gradient(argument: object) -> bool:
     return isinstance(argument, Tensor) and argument.requires_grad and torch.is_grad_enabled()
 
 
@@ -137,13 +142,13 @@ def _any_needs_gradient(arguments: tuple[object, ...]) -> bool:
                 "KDE supports neither forward-mode derivatives nor torch.func's transforms: use "
                 "backward() or torch.autograd.grad, or kde.score for the queries' gradient"
             )
-    return any(map(_needs_gradient, arguments))
+    return any(map(needs_gradient, arguments))
 
 
 def _read(
     data: Tensor,
     queries: Tensor,
-    bandwidth: Tensor,
+    bandwidth: Tensor | float,
     weights: Tensor | None,
     precision: str,
     method: str,
@@ -201,11 +206,60 @@ def _signed_log(
     return [x.to(inputs.home) for x in (size, torch.ones_like(size) if sign is None else sign)]
 
 
+def _problem(
+    data: Tensor, queries: Tensor, bandwidth: Tensor | float, weights: Tensor | None,
+    precision: str, method: str, leave_one_out: bool, needs: list[bool],
+) -> tuple[Problem, Frame]:  # fmt: skip
+    """The forward sweep. A batch comes checked, with widths that need no gradient."""
+    wanted = Needs(*needs)
+    moment = wanted.moment(bandwidth)
+    if data.ndim == 3 and not leave_one_out:
+        frame = frame_of("bandwidth", bandwidth, data[0])
+        finish = (LogDensity if moment == "none" else Mean)(_WIDE)
+        options = Reduction(moment=moment), finish, cast(Precision, precision)
+        problem = batch_of(data, queries, frame.widths, weights, *options)
+    else:
+        inputs, frame = _read(data, queries, bandwidth, weights, precision, method)
+        estimate = Estimate(leave_one_out=leave_one_out)
+        problem = inputs.completed(problem_of(inputs, frame, estimate, moment, _WIDE))
+    return gradients.for_gradients(problem, wanted), frame
+
+
+def _log_density(problem: Problem, held_in: torch.dtype | None) -> list[Tensor]:
+    """That, and then the fields of `Saved`."""
+    saved = gradients.forward(problem)
+    log_density = batches.log_densities(problem, saved.log_sum)
+    require_held(log_density, problem.log_height, problem.data.shape, held_in)
+    return [log_density, *saved]
+
+
+def _gradients(
+    problem: Problem, frame: Frame, g: Tensor, saved: list[Tensor], arguments: list[Any],
+    needs: list[bool],
+) -> list[Tensor]:  # fmt: skip
+    """Those that are needed, in the shapes of the `arguments` and otherwise like `g`."""
+    wanted, (*_, bandwidth, weights) = Needs(*needs), arguments
+    if not g.numel():
+        return [g.new_zeros(x.shape) for x in compress(arguments, needs)]
+    incoming, *kept = (delivered(x, problem.data.device) for x in (g, *saved))
+    form = bandwidth.ndim if wanted.bandwidth else 0
+    dx, dq, dh, dw = gradients.backward(problem, frame, wanted, form, Saved(*kept), incoming)
+    if dh is not None and bandwidth.numel() < dh.numel():
+        dh = dh.sum()
+    if dw is not None:
+        dw = dw / weights.to(dw.device).double().amax(-1, keepdim=True)
+    pairs: Any = compress(zip((dx, dq, dh, dw), arguments, strict=True), needs)
+    return [
+        delivered(x if x.shape == of.shape else x.reshape(of.shape), g.device) for x, of in pairs
+    ]
+
+
 def _fake_forward(data: Tensor, queries: Tensor, bandwidth: Tensor, *rest: Any) -> list[Tensor]:
-    columns = {"none": 0, "energy": 1, "offset": _width(data)}[Needs(*rest[-1]).moment(bandwidth)]
-    shapes, types = [(), (), (columns,), ()], [_WIDE, _WIDE, _WIDE, torch.float32]
-    fields = zip(shapes, types, strict=True)
-    return [queries.new_empty((queries.shape[0], *shape), dtype=dtype) for shape, dtype in fields]
+    m, d, needs = queries.shape[0], _width(data), Needs(*rest[-1])
+    moment = needs.moment(bandwidth)
+    columns = {"none": 0, "energy": 1, "offset": d}[moment]
+    shapes = (m,), (m,), (m, columns), (int(needs.bandwidth and moment == "offset"), d)
+    return [queries.new_empty(shape, dtype=_WIDE) for shape in shapes]
 
 
 @_operator(_fake_forward)
@@ -214,18 +268,14 @@ def _forward(
     precision: str, method: str, leave_one_out: bool, held_in: torch.dtype | None,
     needs: list[bool],
 ) -> list[Tensor]:  # fmt: skip
-    """The log-density, and then the fields of `Saved`."""
-    inputs, frame = _read(data, queries, bandwidth, weights, precision, method)
-    wanted, estimate = Needs(*needs), Estimate(leave_one_out=leave_one_out)
-    problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
-    saved = gradients.forward(problem, inputs, wanted)
-    log_density = saved.log_sum - problem.log_constant
-    require_held(log_density, problem.log_height, problem.data.shape, held_in)
-    return [x.to(inputs.home) for x in (log_density, *saved)]
+    problem, _ = _problem(
+        data, queries, bandwidth, weights, precision, method, leave_one_out, needs
+    )
+    return [x.to(data.device) for x in _log_density(problem, held_in)]
 
 
 def _fake_backward(g: Tensor, saved: list[Tensor], *rest: Any) -> list[Tensor]:
-    return [g.new_empty(x.shape) for x, needed in zip(rest[:4], rest[-1], strict=True) if needed]
+    return [g.new_empty(x.shape) for x in compress(rest[:4], rest[-1])]
 
 
 @_operator(_fake_backward)
@@ -234,64 +284,61 @@ def _backward(
     data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
     precision: str, method: str, leave_one_out: bool, needs: list[bool],
 ) -> list[Tensor]:  # fmt: skip
-    """The gradients that are needed, in their arguments' shapes and otherwise like `g`."""
-    inputs, frame = _read(data, queries, bandwidth, weights, precision, method)
-    wanted, estimate = Needs(*needs), Estimate(leave_one_out=leave_one_out)
-    problem = problem_of(inputs, frame, estimate, wanted.moment(bandwidth), _WIDE)
-    incoming, *kept = (x.to(inputs.data.device) for x in (g, *saved))
-    dx, dq, dh, dw = gradients.backward(
-        problem._replace(precision=inputs.precision, method=inputs.method),
-        wanted,
-        frame,
-        bandwidth.ndim,
-        Saved(*kept),
-        incoming,
-    )
-    if wanted.bandwidth and bandwidth.numel() < dh.numel():
-        dh = dh.sum()
-    if wanted.weights and weights is not None:
-        dw = dw / checked_weights("weights", weights, len(dw)).max().to(dw.device)
-    triples = zip((dx, dq, dh, dw), (data, queries, bandwidth, weights), needs, strict=True)
-    return [
-        gradient.reshape(x.shape).to(g.device).contiguous()
-        for gradient, x, needed in triples
-        if needed and x is not None
-    ]
+    arguments: list[Any] = [data, queries, bandwidth, weights]
+    sweep = _problem(data, queries, bandwidth, weights, precision, method, leave_one_out, needs)
+    return [x.contiguous() for x in _gradients(*sweep, g, saved, arguments, needs)]
 
 
-class _LogDensity(torch.autograd.Function):
+class LogDensities(torch.autograd.Function):
+    """In float64, and flat for a batch too.
+
+    The compiler's operators can hand on nothing but tensors, so each reads the arguments. Without
+    it, the backward pass takes over the forward's problem.
+    """
+
     @staticmethod
     def forward(
-        ctx: Any, data: Tensor, queries: Tensor, bandwidth: Tensor, weights: Tensor | None,
+        ctx: Any, data: Tensor, queries: Tensor, bandwidth: Any, weights: Tensor | None,
         precision: str, method: str, leave_one_out: bool, held_in: torch.dtype | None,
         needs: list[bool],
     ) -> Tensor:  # fmt: skip
-        ctx.options = precision, method, leave_one_out, needs
-        on_host = bandwidth.cpu()  # kept, or the backward pass would wait for the device to read it
-        log_density, *saved = _forward(
-            data, queries, on_host, weights, precision, method, leave_one_out, held_in, needs
-        )
-        ctx.save_for_backward(data, queries, bandwidth, weights, on_host, *saved)
+        ctx.options, ctx.sweep = (precision, method, leave_one_out, needs), None
+        if torch.compiler.is_compiling():
+            on_host = bandwidth.cpu()  # or the backward pass would wait for the device to read it
+            log_density, *saved = _forward(
+                data, queries, on_host, weights, precision, method, leave_one_out, held_in, needs
+            )
+            saved.append(on_host)
+        else:
+            problem, frame = _problem(data, queries, bandwidth, weights, *ctx.options)
+            log_density, *saved = _log_density(problem, held_in)
+            log_density = delivered(log_density, data.device)
+            saved += problem[:2]  # where autograd can free or offload them
+            ctx.sweep = problem[2:], frame
+        ctx.save_for_backward(data, queries, bandwidth if needs[2] else None, weights, *saved)
         return log_density
 
     @staticmethod
+    @keeps_subnormals
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
-        data, queries, bandwidth, weights, on_host, *saved = ctx.saved_tensors
-        needs, arguments = ctx.options[-1], (data, queries, bandwidth, weights)
+        data, queries, bandwidth, weights, *saved = ctx.saved_tensors
+        needs, arguments = ctx.options[-1], [data, queries, bandwidth, weights]
         with torch.no_grad():
-            found = _backward(g, saved, data, queries, on_host, weights, *ctx.options)
-            wanted = [x for x, needed in zip(arguments, needs, strict=True) if needed]
-            found = [
-                x.to(like.dtype).to(like.device) for x, like in zip(found, wanted, strict=True)
-            ]
-        found = [first_derivative(x, g, *wanted) for x in found]
+            if ctx.sweep is None:
+                found = _backward(g, saved[:3], data, queries, saved[3], weights, *ctx.options)
+            else:
+                problem, frame = Problem(saved[3], saved[4], *ctx.sweep[0]), ctx.sweep[1]
+                found = _gradients(problem, frame, g, saved[:3], arguments, needs)
+        wanted = [x for x, needed in zip(arguments, needs, strict=True) if needed]
+        for place, like in enumerate(
+            wanted
+        ):  # autograd itself gives a gradient its argument's type
+            if like.device != g.device:
+                found[place] = found[place].to(like.dtype).to(like.device)
+        if torch.is_grad_enabled():  # as with create_graph=True
+            found = [_FirstDerivative.apply(x, g, *wanted) for x in found]
         gradients = [found[sum(needs[:i])] if needs[i] else None for i in range(4)]
         return *gradients, None, None, None, None, None
-
-
-def first_derivative(gradient: Tensor, *sources: Tensor) -> Tensor:
-    """With `create_graph=True`, a gradient that refuses to be derived again."""
-    return _FirstDerivative.apply(gradient, *sources) if torch.is_grad_enabled() else gradient
 
 
 class _FirstDerivative(torch.autograd.Function):

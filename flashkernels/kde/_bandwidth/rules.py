@@ -1,6 +1,7 @@
 """Bandwidths that are chosen from the data."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -76,11 +77,11 @@ def select(
     return float(_rule_of_thumb(found, sample.size, d)[0])
 
 
-def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Kernel) -> Tensor:
+def select_each(rule: str, data: Tensor, weights: Tensor | None, kernel: Kernel) -> Tensor:
     """(b,), for a finite batch (b, n, d). A rule of thumb takes all problems' axes at once."""
     require_choice("a batch's bandwidth", rule, [x for x in RULES if x not in MATRIX_RULES])
     (b, _, d), device = data.shape, data.device
-    if b and log_weights is None and rule in ("silverman", "scott"):
+    if b and weights is None and rule in ("silverman", "scott"):
         axes = data.transpose(0, 1).flatten(1)
         # With fewer queries than rows, a few rows of many axes are not taken for SciPy's layout.
         sample = _sample(read(axes, axes[1:], None, None, None), None)
@@ -89,9 +90,9 @@ def select_each(rule: str, data: Tensor, log_weights: Tensor | None, kernel: Ker
             return torch.from_numpy(_rule_of_thumb(found, sample.size, d)).to(device)
     widths = []
     for number, x in enumerate(data):
-        weights = None if log_weights is None else log_weights[number].detach().exp()
+        w = None if weights is None else weights[number]
         widths.append(
-            select(f"in problem {number}, bandwidth", rule, read(x, x, weights, None, None), kernel)
+            select(f"in problem {number}, bandwidth", rule, read(x, x, w, None, None), kernel)
         )
     return torch.tensor(widths, dtype=torch.float64, device=device)
 
@@ -100,16 +101,24 @@ def _sample(inputs: Inputs, sample_size: float | None) -> Sample:
     data, log2 = inputs.data, inputs.weights.log2
     n = data.shape[0]
     if log2 is None:
-        w = data.new_full((n,), 1 / n, dtype=torch.float64)
+        w, ones = _equal_weights(n, data.device)
     else:
         w = log2.exp2()
         data, w = data[w > 0], w[w > 0] / w.sum()
+        ones = torch.ones_like(w)
     if sample_size is None:
-        return Sample(data, w, torch.ones_like(w), n if log2 is None else ties.effective_size(w))
+        return Sample(data, w, ones, n if log2 is None else ties.effective_size(w))
     size = real_tensor("sample_size", sample_size)
     if size.ndim or not 2 <= float(size) < math.inf:
         raise ValueError(f"sample_size must be a finite number of 2 or more, not {sample_size!r}")
     return Sample(data, w, w * float(size), float(size))
+
+
+@lru_cache(maxsize=16)
+def _equal_weights(n: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """n shares and n ones, which take no memory. Most calls never read them."""
+    share, one = torch.tensor([1 / n, 1], dtype=torch.float64, device="cpu").to(device)
+    return share.expand(n), one.expand(n)
 
 
 def _cut_open(sample: Sample, box: Box, is_robust: bool) -> Sample:
@@ -135,11 +144,9 @@ def _cut_open(sample: Sample, box: Box, is_robust: bool) -> Sample:
 
 def _rule_of_thumb(found: Spreads, size: float, d: int) -> NDArray[np.float64]:
     """The width for each problem, whose `d` axes lie side by side among those measured."""
-    varies, lengths, kept = (x.reshape(-1, d) for x in found)
-    shares = kept / kept.sum(1, keepdims=True)
-    widths: NDArray[np.float64] = (lengths * varies * (size * kept) ** (-1 / (d + 4)) * shares).sum(
-        1
-    )
+    varies, lengths, kept = found
+    terms = (lengths * varies * kept * (size * kept) ** (-1 / (d + 4))).reshape(-1, d)
+    widths: NDArray[np.float64] = (terms / kept.reshape(-1, d).sum(1, keepdims=True)).sum(1)
     return widths
 
 

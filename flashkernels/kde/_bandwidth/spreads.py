@@ -33,45 +33,59 @@ class Spreads(NamedTuple):
 @np.errstate(all="ignore")
 def measure(sample: Sample, is_plain: bool, is_robust: bool) -> Spreads:
     """`is_plain` says that each row is one observation, and that all weigh the same."""
-    data, n = sample.data, sample.data.shape[0]
-    heavy = sample if is_plain else sample.rows(sample.w > _NO_WEIGHT / n)
+    data, (n, d) = sample.data, sample.data.shape
+    if not is_robust:
+        return Spreads(*_plain_spreads(sample, is_plain), np.ones(d))
+    values, order = _sorted_axes(data, is_plain)
+    numbers = values.index_select(1, _telling_ranks(n, data.device))
     if is_plain:
-        deviations = (data - data[0].double()).std(0, correction=0)
+        numbers = torch.cat([numbers, _unweighted_deviations(values, 1)], 1)
+    on_host, kept = numbers.double().cpu().numpy(), np.ones(d)
+    quartiles, probes = on_host[:, :4], on_host[:, 4 : -1 if is_plain else None]
+    tied = (probes[:, 1:] - probes[:, :-1] <= ties.widest_run(np.abs(probes[:, 1:]))).any(1)
+    has_ties, lengths = tied.any(), on_host[:, -1]
+    # Probes that lie apart show that an axis varies, and a finite deviation that all is finite.
+    if is_plain and n > 1 and not has_ties and lengths.max() < _SAFE_SPAN:
+        varies = ~tied
     else:
-        deviations = _standard_deviations(data, sample.w)
-    numbers = torch.stack([*heavy.data.aminmax(dim=0), deviations], 1)
-    if is_robust:
-        values, order = _sorted_axes(data, is_plain)
-        numbers = torch.cat([numbers, values.index_select(1, _telling_ranks(n, data.device))], 1)
-    on_host = numbers.cpu().numpy()
-    (low, high, lengths), kept = on_host[:, :3].T, np.ones(len(on_host))
-    if not np.isfinite(on_host[:, :2]).all():
-        require_finite("data", data)
+        varies, lengths = _plain_spreads(sample, is_plain)
+        if not varies.any():
+            return Spreads(varies, lengths, kept)
 
-    varies, span = low < high, high - low
-    if (doubtful := varies & (span <= ties.widest_run(np.maximum(high, -low)))).any():
-        merged, _ = ties.sorted_axes(heavy.data[:, doubtful], heavy)
-        varies[doubtful] = (merged[:, 0] < merged[:, -1]).cpu().numpy()
-    if is_plain and (low < high)[(span < 1 / _SAFE_SPAN) | (span > _SAFE_SPAN)].any():
-        lengths = _standard_deviations(data, sample.w).cpu().numpy()
-    if not (is_robust and varies.any()):
-        return Spreads(varies, lengths, kept)
-
-    below, above, probes = on_host[:, 3:5], on_host[:, 5:7], on_host[:, 7:]
-    tied = (np.diff(probes) <= ties.widest_run(np.abs(probes[:, 1:]))).any(1)
     if order is None:
-        ranges = np.diff(below + (above - below) * (_QUARTILES * (n - 1) % 1))[:, 0]
+        below = quartiles[:, :2]
+        ends = below + (quartiles[:, 2:] - below) * ((n - 1) / 4 % 1, 3 * (n - 1) / 4 % 1)
+        ranges = ends[:, 1] - ends[:, 0]
     elif sample.copies.max() > 1:
-        ranges, tied = np.empty_like(kept), np.ones_like(tied)
+        ranges, tied, has_ties = np.empty(d), np.ones_like(tied), True
     else:
         w = sample.w[order]
         ranges = _interquartile_ranges(values.double(), w, w).cpu().numpy()
-    if tied.any():
+    if has_ties:
         rows = torch.arange(n, device=data.device)[None] if order is None else order[tied]
         found = _despite_ties(values[tied].double(), rows.expand(int(tied.sum()), n), sample)
         lengths[tied], ranges[tied], kept[tied] = found.cpu().numpy()
-    lengths = np.where(ranges > 0, np.minimum(lengths, ranges / 1.34), lengths)
+    lengths = np.minimum(lengths, ranges / 1.34, out=lengths, where=ranges > 0)
     return Spreads(varies, 0.9 * lengths, kept)
+
+
+def _plain_spreads(sample: Sample, is_plain: bool) -> tuple[NDArray[np.bool_], NDArray[Any]]:
+    """Whether each axis varies, and its standard deviation."""
+    data, w = sample.data, sample.w
+    heavy = sample if is_plain else sample.rows(w > _NO_WEIGHT / len(w))
+    deviations = _unweighted_deviations(data, 0)[0] if is_plain else _standard_deviations(data, w)
+    low, high, lengths = on_host = (
+        torch.stack([*heavy.data.aminmax(dim=0), deviations]).cpu().numpy()
+    )
+    if not np.isfinite(on_host[:2]).all():
+        require_finite("data", data)
+    varies, span = low < high, high - low
+    if is_plain and varies[(span < 1 / _SAFE_SPAN) | (span > _SAFE_SPAN)].any():
+        lengths = _standard_deviations(data, w).cpu().numpy()
+    if (doubtful := varies & (span <= ties.widest_run(np.maximum(high, -low)))).any():
+        merged, _ = ties.sorted_axes(heavy.data[:, doubtful], heavy)
+        varies[doubtful] = (merged[:, 0] < merged[:, -1]).cpu().numpy()
+    return varies, lengths
 
 
 def deviations_from_mean(data: Tensor, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,6 +103,12 @@ def _sorted_axes(data: Tensor, is_plain: bool) -> tuple[Tensor, Tensor | None]:
         return torch.from_numpy(np.sort(np.ascontiguousarray(data.numpy().T))), None
     values, order = data.T.contiguous().sort(stable=True)
     return values, None if is_plain else order
+
+
+def _unweighted_deviations(values: Tensor, dim: int) -> Tensor:
+    """Standard deviations. Float64 has no digits to spare for an offset, so that comes off first."""
+    wide = values - values.narrow(dim, 0, 1) if values.dtype == torch.float64 else values.double()
+    return wide.std(dim, correction=0, keepdim=True)
 
 
 @lru_cache(maxsize=16)
