@@ -6,7 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 
 class Operations(TorchDispatchMode):
-    """`in_sweeps` counts those that a sweep makes for itself, which differ between the back ends."""
+    """`in_sweeps` counts those that a sweep makes for itself, which differ by back end."""
 
     def __init__(self, in_sweeps=True):
         super().__init__()

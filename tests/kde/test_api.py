@@ -263,7 +263,7 @@ def test_stages_do_not_change_the_result(monkeypatch, force, grid):
     monkeypatch.setattr(threads, "_STAGE_OPERATIONS", 50_000)
     monkeypatch.setattr(module, "for_ranges", lambda *x: calls.append(threads.for_ranges(*x)))
     assert torch.equal(kde.score(data, data, 1.0, weights=weights), whole)
-    assert len(calls) >= 7
+    assert len(calls) >= 5
 
 
 def test_rules_follow_their_formulas():

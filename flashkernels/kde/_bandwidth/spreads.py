@@ -106,7 +106,7 @@ def _sorted_axes(data: Tensor, is_plain: bool) -> tuple[Tensor, Tensor | None]:
 
 
 def _unweighted_deviations(values: Tensor, dim: int) -> Tensor:
-    """Standard deviations. Float64 has no digits to spare for an offset, so that comes off first."""
+    """Standard deviations. Float64 has no digits to spare, so any offset comes off first."""
     wide = values - values.narrow(dim, 0, 1) if values.dtype == torch.float64 else values.double()
     return wide.std(dim, correction=0, keepdim=True)
 

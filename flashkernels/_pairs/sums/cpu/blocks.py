@@ -19,6 +19,7 @@ from flashkernels._pairs.sums.shapes import (
     EDGE,
     EXPONENTIAL_UNIT,
     KERNELS,
+    LN2,
     SCALE,
     TOPHAT_EDGE,
     WIDE_EDGE,
@@ -164,31 +165,39 @@ def sum_blocks(
     queries: Floats, samples: Floats, log_weights: Floats, values: Floats,
     left_out: NDArray[np.int64], unpacked: Floats, centres: Floats, scale: Floats,
     peak: Floats, total: Floats, moment: Floats,
-    kernel: int, energy: bool, offset: bool, on_sphere: bool, is_sorted: bool,
-    listed: NDArray[np.int32], firsts: NDArray[np.int64], lasts: NDArray[np.int64],
-    terms: Floats, shapes: Floats, scratch: Floats, start: int, stop: int,
-) -> None:  # fmt: skip
+    kernel: int, energy: bool, offset: bool, on_sphere: bool, is_sorted: bool, m: int,
+    first: int, listed: NDArray[np.int32], starts: NDArray[np.int64], stops: NDArray[np.int64],
+    begin: int, end: int, scratch: Floats, start: int, stop: int,
+) -> int:  # fmt: skip
     """total = sum p, for p = w exp2(-u - peak), and moment = sum p times u, the offset or values.
 
     `peak` is each query's running maximum of log2(w) - u, so the largest p is 1 and nothing that
     matters underflows. Sums within a block are in the working type, and across blocks in float64.
 
-    Block b of the queries visits `listed[firsts[b] : lasts[b]]`. If the samples are `unpacked`, it
-    is packed about `centres[b]`, and each block of samples is brought there, in `scratch`.
-    `terms` holds u and then p, and `shapes` a compact kernel's, for a vector of queries.
-    A block that `is_sorted` is small, so a compact kernel leaves out the vectors beyond its reach.
+    Block `first + i` of the queries visits the stretch from `begin` to `end` of its list, which is
+    `listed[starts[i] : stops[i]]`, and the result is the number of such visits. A member has `m`
+    queries. If the samples are `unpacked`, each block of them is brought to the centre of the
+    block of queries. A block that `is_sorted` is small, so a compact kernel leaves out the vectors
+    beyond its reach.
     """
     width, compact = lanes(queries), kernel != _GAUSSIAN and kernel != _EXPONENTIAL
-    zero, lowest = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min)
-    for block in range(start, stop):
+    # For a vector of queries, `terms` holds u and then p, and `shapes` a compact kernel's.
+    terms, shapes = scratch[: BLOCK * width], scratch[BLOCK * width : 2 * BLOCK * width]
+    moved = scratch[2 * BLOCK * width :].reshape(len(scale), BLOCK)
+    zero, lowest, visited = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min), 0
+    for block in range(first + start, first + stop):
         q, sums = queries[block], moment[block]
-        for tile in listed[firsts[block] : lasts[block]]:
+        filled = min(m - block % ((m + BLOCK - 1) // BLOCK) * BLOCK, BLOCK)
+        if begin == 0:
+            peak[block] = np.finfo(terms.dtype).min
+        for tile in listed[starts[block - first] : stops[block - first]][begin:end]:
+            visited += 1
             if len(unpacked):
-                _move(unpacked[tile], centres[block], scale, scratch)
-            x, log_weight = scratch if len(unpacked) else samples[tile], log_weights[tile]
+                _move(unpacked[tile], centres[block], scale, moved)
+            x, log_weight = moved if len(unpacked) else samples[tile], log_weights[tile]
             needs_no_exponential = compact and not log_weight.any()
             near = _within_reach(q, x, scale, terms) if compact and is_sorted else -1
-            for lane in range(0, BLOCK, width):
+            for lane in range(0, filled, width):
                 if not (near >> lane) << (BLOCK - width):  # which leaves only this vector's bits
                     continue
                 _fill_energies(terms, q, lane, x, scale)
@@ -244,3 +253,20 @@ def sum_blocks(
                         even += load(terms, j * width) * splat(terms, given[j])
                         odd += load(terms, (j + 1) * width) * splat(terms, given[j + 1])
                     rescale_add(sums, column * BLOCK + lane, rescale, even + odd)
+    return visited
+
+
+@cached_kernel()
+def unpack_sums(
+    peak: Floats, total: Floats, moment: Floats, order: NDArray[np.int64], members: int,
+    unit: float, log_sum: Floats, mean: Floats,
+) -> None:  # fmt: skip
+    """Each query's log-sum, and its means times `unit`, in the order that it came in."""
+    m, each = len(log_sum) // members, len(peak) // members
+    for member in range(members):
+        for place in range(m):
+            block, lane = member * each + place // BLOCK, place % BLOCK
+            row = order[place] if len(order) else member * m + place
+            log_sum[row] = (math.log2(total[block, lane]) + peak[block, lane]) * LN2
+            for column in range(mean.shape[1]):
+                mean[row, column] = moment[block, column, lane] / total[block, lane] * unit
