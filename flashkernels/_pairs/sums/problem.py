@@ -2,11 +2,9 @@
 
 import math
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels._pairs.sums.samples import Prepared, recall
@@ -224,13 +222,3 @@ def per_axis(values: tuple[float, ...], device: torch.device, factor: float, pow
     """`factor * values ** power` on `device`. Cached: a copy to a GPU outlasts a small kernel."""
     on_host = torch.tensor([factor * v**power for v in values], dtype=torch.float64, device="cpu")
     return on_host.to(device, non_blocking=True)
-
-
-def centre_of(points: NDArray[Any]) -> NDArray[np.float64]:
-    """Of (..., rows, d). A GPU's packing kernel finds the same."""
-    rows = np.arange(CENTRE_ROWS) * points.shape[-2] // CENTRE_ROWS
-    probe = points[..., rows, :].astype(np.float64, copy=False)
-    with np.errstate(all="ignore"):
-        deviation = np.abs(probe - probe.mean(-2, keepdims=True))
-        kept = deviation <= CENTRE_TRIM * deviation.mean(-2, keepdims=True)
-        return np.where(kept, probe, 0).sum(-2) / kept.sum(-2)

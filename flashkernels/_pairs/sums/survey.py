@@ -136,7 +136,7 @@ class Survey:
 def _measure(
     probes: Floats, scale: Floats, z: Floats, sums: Floats, radii: Floats, squares: Floats
 ) -> None:
-    """Each point's distance from `centre_of` the samples, and each query's squared one from them.
+    """Each point's distance from the centre of the samples, and each query's squared one from them.
 
     NaN and infinity, which a sweep will refuse, are made 0. `z` and `sums` are for working in.
     """

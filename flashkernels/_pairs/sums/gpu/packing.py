@@ -202,7 +202,7 @@ def _largest(before, lengths):
 
 @triton.jit
 def _centre(data, n, member, axes, D: tl.constexpr):
-    """`problem.centre_of` a member's samples."""
+    """Of a member's samples, as `CENTRE_ROWS` describes it."""
     rows = member * n + tl.arange(0, _CENTRE_ROWS).to(tl.int64) * n // _CENTRE_ROWS
     probe = tl.load(data + rows[:, None] * D + axes, axes < D, 0)
     return _trimmed_mean(probe.to(tl.float64), _CENTRE_TRIM)
