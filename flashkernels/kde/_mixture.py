@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flashkernels._runtime.arrays import real_tensor, require_finite
-from flashkernels.kde._bandwidth.forms import INDEPENDENT
+from flashkernels.kde._bandwidth.forms import cholesky
 from flashkernels.kde._fitted import Fitted
 
 Floats = NDArray[np.floating[Any]]
@@ -64,12 +64,7 @@ def log_size(lower: Floats) -> float:
     return sum(map(math.log, lower.diagonal().tolist()))
 
 
-def cholesky(matrix: Floats, complaint: str) -> Floats:
-    """The lower factor, of a matrix that is positive definite by more than rounding."""
-    try:
-        lower = np.linalg.cholesky(matrix)
-        if (lower.diagonal() > INDEPENDENT * np.sqrt(matrix.diagonal())).all():
-            return lower
-    except np.linalg.LinAlgError:
-        pass
-    raise np.linalg.LinAlgError(complaint)
+def lower_factor(matrix: Floats, complaint: str) -> Floats:
+    if (lower := cholesky(matrix)) is None:
+        raise np.linalg.LinAlgError(complaint)
+    return lower

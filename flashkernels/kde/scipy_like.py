@@ -20,7 +20,14 @@ from flashkernels._runtime.options import require_choice, require_known_format
 from flashkernels.kde._bandwidth.forms import require_covariance
 from flashkernels.kde._fitted import frozen
 from flashkernels.kde._inputs import checked_weights
-from flashkernels.kde._mixture import Floats, Mixture, cholesky, covariance_of, difference, log_size
+from flashkernels.kde._mixture import (
+    Floats,
+    Mixture,
+    covariance_of,
+    difference,
+    log_size,
+    lower_factor,
+)
 
 BandwidthMethod = str | float | Callable[[Any], float] | None
 
@@ -277,7 +284,7 @@ class gaussian_kde:
         self.factor = factor
 
     def _take(self, covariance: Floats, complaint: str) -> None:
-        lower = cholesky(covariance, complaint)
+        lower = lower_factor(covariance, complaint)
         self._covariance, self._cho_cov, self._mixture = frozen(covariance), frozen(lower), None
         self.log_det = 2 * log_size(lower) + self.d * math.log(2 * math.pi)
 
@@ -307,7 +314,7 @@ class gaussian_kde:
 
     def _blurred(self, covariance: Floats, name: str, points: NDArray[Any]) -> Floats:
         """The density at `points` once the estimate is convolved with another Gaussian."""
-        lower = cholesky(self.covariance + covariance, "cov is not positive definite")
+        lower = lower_factor(self.covariance + covariance, "cov is not positive definite")
         mixture = Mixture(self.dataset, self._weights, lower)
         return np.exp(mixture.log_density(name, points, **self._options()))
 
@@ -332,7 +339,7 @@ class gaussian_kde:
 
     def _symmetric(self, name: str, value: ArrayLike) -> Floats:
         matrix = self._matrix(name, value)
-        require_covariance(name, torch.from_numpy(matrix))
+        require_covariance(name, matrix)
         return matrix
 
 

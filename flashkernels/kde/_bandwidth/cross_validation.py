@@ -69,13 +69,16 @@ def best_width(name: str, sample: ties.Sample, kernel: Kernel, given: Inputs) ->
             return None
         return scores - sum(excess(h) for excess in excesses)
 
+    @lru_cache(1)
+    def background_of(scores: Tensor) -> Tensor:
+        return scores[probes].kthvalue(_PROBES // 10).values - _FAINTNESS * math.log(size)
+
     def loss(halvings: float, rival: float) -> float:
         """Two widths are compared over one background, which is that of the best so far."""
         known, scores = scores_at(width(rival)), scores_at(width(halvings))
         if scores is None:  # then any narrower width is better
             return _WORST * (1 + math.exp2(-halvings))
-        decile = (scores if known is None else known)[probes].kthvalue(_PROBES // 10).values
-        background = decile - _FAINTNESS * math.log(size)
+        background = background_of(scores if known is None else known)
         # Finite, for Brent's parabolas, where many samples have no other within a compact kernel.
         return min(-float(scores.logaddexp(background) @ votes), _WORST)
 

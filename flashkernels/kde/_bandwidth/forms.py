@@ -1,9 +1,10 @@
 """A bandwidth in any of its forms, as a change of coordinates and one width for each axis."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
@@ -17,7 +18,7 @@ Bandwidth = float | str | Array
 # Keeps 1 / h, and small multiples of h, normal float64 numbers.
 _SMALLEST, _LARGEST = 1e-300, 1e300
 # In correlations: the most that a matrix may be skew, and the least of each axis that is its own.
-_SKEW, INDEPENDENT = 1e-5, 1e-7
+_SKEW, _INDEPENDENT = 1e-5, 1e-7
 
 
 class Frame(NamedTuple):
@@ -74,14 +75,15 @@ def frame_of(name: str, value: Bandwidth, data: Tensor) -> Frame:
     if given.ndim < 2:
         widths = _checked(name, given.tolist() if given.ndim else [given.item()])
         return Frame(widths * (d // len(widths)))
-    factor = cholesky(name, given.cpu().double())
-    if factor is None:
+    matrix = given.cpu().double().numpy()
+    require_covariance(name, matrix)
+    if (factor := cholesky(matrix / 2 + matrix.T / 2)) is None:
         raise ValueError(f"{name} must be positive definite, as a matrix")
-    widths = _checked(name, factor.diag().tolist())
-    if not factor.tril(-1).any():
+    widths = _checked(name, factor.diagonal().tolist())
+    if np.count_nonzero(factor) == d:
         return Frame(widths)
-    identity = torch.eye(d, dtype=factor.dtype, device=factor.device)
-    inverse = torch.linalg.solve_triangular(factor / factor.diag(), identity, upper=False)
+    unit, identity = torch.from_numpy(factor / factor.diagonal()), torch.from_numpy(np.eye(d))
+    inverse = torch.linalg.solve_triangular(unit, identity, upper=False)
     return Frame(widths, inverse.T.to(data.device))
 
 
@@ -94,18 +96,22 @@ def require_unambiguous(name: str, value: Bandwidth, d: int) -> None:
         )
 
 
-def require_covariance(name: str, matrix: Tensor) -> None:
-    require_finite(name, matrix)
-    spread = matrix.diag().sqrt()
-    if ((matrix - matrix.T).abs() > _SKEW * spread.outer(spread)).any():
+@np.errstate(all="ignore")
+def require_covariance(name: str, matrix: NDArray[Any]) -> None:
+    if not np.isfinite(matrix).all():
+        require_finite(name, real_tensor(name, matrix))
+    spread = np.sqrt(matrix.diagonal())
+    if (abs(matrix - matrix.T) > _SKEW * spread[:, None] * spread).any():
         raise ValueError(f"{name} must be symmetric, as a matrix: it is the kernel's covariance")
 
 
-def cholesky(name: str, matrix: Tensor) -> Tensor | None:
+def cholesky(matrix: NDArray[Any]) -> NDArray[Any] | None:
     """The lower factor, or None unless the matrix is positive definite by more than rounding."""
-    require_covariance(name, matrix)
-    factor, failure = torch.linalg.cholesky_ex(matrix / 2 + matrix.T / 2)
-    return None if failure or (factor.diag() < INDEPENDENT * matrix.diag().sqrt()).any() else factor
+    try:
+        lower = np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        return None
+    return lower if (lower.diagonal() > _INDEPENDENT * np.sqrt(matrix.diagonal())).all() else None
 
 
 def _checked(name: str, widths: list[float]) -> tuple[float, ...]:

@@ -154,11 +154,12 @@ def _covariance_rule(rule: str, sample: Sample) -> Tensor | None:
     """SciPy's matrix, on the CPU. None if the other axes explain one to within its rounding."""
     data, w, _, count = sample
     (deviations, units), d = spreads.deviations_from_mean(data, w), data.shape[1]
-    covariance = ((deviations.T * w) @ deviations / (1 - 1 / count)).cpu()
-    covariance = (covariance + covariance.T) / 2
-    factor = cholesky("the covariance", covariance) if covariance.isfinite().all() else None
-    last_bits = sample.eps * (w @ (data / units).abs()).cpu()
-    if factor is None or (factor.diag() <= last_bits).any():
+    last_bits = sample.eps * (w @ (data / units).abs())
+    numbers = torch.vstack([(deviations.T * w) @ deviations / (1 - 1 / count), last_bits, units])
+    moments, (least, unit) = np.split(numbers.cpu().numpy(), [d])
+    covariance = (moments + moments.T) / 2
+    if (factor := cholesky(covariance)) is None or (factor.diagonal() <= least).any():
         return None
     count *= (d + 2) / 4 if rule == "covariance_silverman" else 1
-    return covariance * count ** (-2 / (d + 4)) * units.outer(units).cpu()
+    with np.errstate(all="ignore"):
+        return torch.from_numpy(covariance * count ** (-2 / (d + 4)) * np.outer(unit, unit))

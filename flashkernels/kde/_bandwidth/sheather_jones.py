@@ -8,6 +8,7 @@ smoothed derivative is a sum over the cosine transform.
 
 import math
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -42,21 +43,22 @@ def width(asked: str, sample: ties.Sample) -> float:
     while True:
         length = 2 * float(samples.max())  # with half of the span on either side
         places = (samples / length + 0.25) * _CELLS
-        cells, upper = places.astype(np.int64), places % 1
-        masses = np.bincount(cells, w * (1 - upper), _CELLS) + np.bincount(
-            cells + 1, w * upper, _CELLS
-        )
+        cells = places.astype(np.int64)
+        upper = w * (places - cells)
+        masses = np.bincount(cells, w - upper, _CELLS) + np.bincount(cells + 1, upper, _CELLS)
         h = _fixed_point(masses, count, max(step / 2 / length, 1 / _CELLS))
         if h is None:
             raise ValueError(
                 f"{asked} finds no bandwidth for these samples (n_samples={len(sample.w)}), "
                 "as happens when they are few or flat: use 'silverman'"
             )
-        # If the grid is too coarse, close up its long gaps, across which no kernel reaches.
+        if h * _CELLS > 4:
+            return h * length * unit
+        # The grid is too coarse, so close up its long gaps, across which no kernel reaches.
         filled = np.flatnonzero(masses)
         closed = np.zeros(_CELLS)
         closed[filled[1:]] = np.maximum(np.diff(filled) - _LONGEST_GAP, 0)
-        if h * _CELLS > 4 or closed.sum() < _CELLS / 4:
+        if closed.sum() < _CELLS / 4:
             return h * length * unit
         samples = samples - closed.cumsum()[cells] * (length / _CELLS)
 
@@ -64,7 +66,7 @@ def width(asked: str, sample: ties.Sample) -> float:
 def _fixed_point(masses: NDArray[Any], count: float, finest: float) -> float | None:
     """The narrowest from `finest` up, in lengths of the grid."""
     squares, k2 = dct(masses)[1:] ** 2 / 2, (np.pi * np.arange(1, _CELLS)) ** 2
-    spectra = {s: squares * k2**s for s in range(2, _LAST_DERIVATIVE + 1)}
+    spectra = list(accumulate([k2] * _LAST_DERIVATIVE, np.multiply, initial=squares))  # times k2^s
 
     def roughness(s: int, t: float) -> float:
         terms = k2.searchsorted(100 / t)  # the rest are smoothed away

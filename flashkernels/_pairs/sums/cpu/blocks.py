@@ -67,7 +67,7 @@ def _fill_energies(u: Floats, queries: Floats, lane: int, samples: Floats, scale
     """u[j] = |query - sample j|^2 for one vector of queries, four samples at a time."""
     width, d = lanes(u), len(scale)
     for first in range(0, d, AXIS_GROUP):
-        for j in range(0, BLOCK, 4):
+        for j in range(0, len(u) // width, 4):
             u0 = u1 = u2 = u3 = splat(u, 0)
             for k in range(first, min(first + AXIS_GROUP, d)):
                 axis, at = np.uint64(k), np.uint64(j)  # unsigned indices need no wrap-around test
@@ -165,7 +165,7 @@ def sum_blocks(
     queries: Floats, samples: Floats, log_weights: Floats, values: Floats,
     left_out: NDArray[np.int64], unpacked: Floats, centres: Floats, scale: Floats,
     peak: Floats, total: Floats, moment: Floats,
-    kernel: int, energy: bool, offset: bool, on_sphere: bool, is_sorted: bool, m: int,
+    kernel: int, energy: bool, offset: bool, on_sphere: bool, is_sorted: bool, n: int, m: int,
     first: int, listed: NDArray[np.int32], starts: NDArray[np.int64], stops: NDArray[np.int64],
     begin: int, end: int, scratch: Floats, start: int, stop: int,
 ) -> int:  # fmt: skip
@@ -175,14 +175,15 @@ def sum_blocks(
     matters underflows. Sums within a block are in the working type, and across blocks in float64.
 
     Block `first + i` of the queries visits the stretch from `begin` to `end` of its list, which is
-    `listed[starts[i] : stops[i]]`, and the result is the number of such visits. A member has `m`
-    queries. If the samples are `unpacked`, each block of them is brought to the centre of the
-    block of queries. A block that `is_sorted` is small, so a compact kernel leaves out the vectors
-    beyond its reach.
+    `listed[starts[i] : stops[i]]`, and the result is the number of such visits. A member has `n`
+    samples and `m` queries. If the samples are `unpacked`, each block of them is brought to the
+    centre of the block of queries. A block that `is_sorted` is small, so a compact kernel leaves
+    out the vectors beyond its reach.
     """
     width, compact = lanes(queries), kernel != _GAUSSIAN and kernel != _EXPONENTIAL
+    size = min((n + 3) // 4 * 4, BLOCK)  # the samples of a block, short of most of its padding
     # For a vector of queries, `terms` holds u and then p, and `shapes` a compact kernel's.
-    terms, shapes = scratch[: BLOCK * width], scratch[BLOCK * width : 2 * BLOCK * width]
+    terms, shapes = scratch[: size * width], scratch[BLOCK * width : 2 * BLOCK * width]
     moved = scratch[2 * BLOCK * width :].reshape(len(scale), BLOCK)
     zero, lowest, visited = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min), 0
     for block in range(first + start, first + stop):
@@ -195,8 +196,8 @@ def sum_blocks(
             if len(unpacked):
                 _move(unpacked[tile], centres[block], scale, moved)
             x, log_weight = moved if len(unpacked) else samples[tile], log_weights[tile]
-            needs_no_exponential = compact and not log_weight.any()
-            near = _within_reach(q, x, scale, terms) if compact and is_sorted else -1
+            needs_no_exponential = compact and not log_weight[:size].any()
+            near = _within_reach(q, x, scale, shapes) if compact and is_sorted else -1
             for lane in range(0, filled, width):
                 if not (near >> lane) << (BLOCK - width):  # which leaves only this vector's bits
                     continue
@@ -213,19 +214,19 @@ def sum_blocks(
                 top = last_top = load(peak, row)
                 if needs_no_exponential:  # every weight is 1, the largest
                     p_sum = zero
-                    for j in range(BLOCK):
+                    for j in range(size):
                         p_sum += load(shapes, j * width)
                     top = where_above(p_sum, zero, zero, last_top)
                     store(peak, row, top)
                     rescale_add(total, row, exp2(last_top - top), p_sum)
                     continue
-                for j in range(BLOCK):
+                for j in range(size):
                     top = maximum(splat(terms, log_weight[j]) - load(terms, j * width), top)
                 store(peak, row, top)
                 rescale = exp2(last_top - top)
 
                 p_sum = pu_sum = zero
-                for j in range(BLOCK):
+                for j in range(size):
                     u = load(terms, j * width)
                     p = exp2(splat(terms, log_weight[j]) - u - top)
                     if compact:
@@ -241,7 +242,7 @@ def sum_blocks(
                 for axis in range(len(scale) if offset else 0):
                     at, along = axis * BLOCK + lane, x[axis]
                     origin, even, odd = load(q, at), zero, zero
-                    for j in range(0, BLOCK, 2):
+                    for j in range(0, size, 2):
                         even += load(terms, j * width) * (splat(terms, along[j]) - origin)
                         odd += load(terms, (j + 1) * width) * (splat(terms, along[j + 1]) - origin)
                     unit = splat(terms, scale[axis] if _is_float64(terms) else 1.0)
@@ -249,7 +250,7 @@ def sum_blocks(
 
                 for column in range(values.shape[1]):
                     given, even, odd = values[tile, column], zero, zero
-                    for j in range(0, BLOCK, 2):
+                    for j in range(0, size, 2):
                         even += load(terms, j * width) * splat(terms, given[j])
                         odd += load(terms, (j + 1) * width) * splat(terms, given[j + 1])
                     rescale_add(sums, column * BLOCK + lane, rescale, even + odd)

@@ -124,7 +124,8 @@ def _swept(
         sum_blocks, queries, packed, samples.log_weights, values, _left_out(problem, *orders),
         unpacked, centres, scale, peak, total, moment,
         KERNELS.index(reduction.kernel), reduction.moment == "energy", reduction.moment == "offset",
-        reduction.on_sphere, visits is not None, problem.queries.shape[0] // problem.members,
+        reduction.on_sphere, visits is not None,
+        problem.data.shape[0] // problem.members, problem.queries.shape[0] // problem.members,
     )  # fmt: skip
 
     def task(lists: _Lists, begin: int, end: int, start: int, stop: int) -> None:

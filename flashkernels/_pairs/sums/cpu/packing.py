@@ -83,26 +83,32 @@ def _packed(
     return blocks, radius
 
 
-@cached_kernel()
+@cached_kernel(allocates=True)
 def _find_centres(points: Floats, scale: Floats, centres: Floats) -> float:
     """As `CENTRE_ROWS` describes them. It returns the farthest one's distance from the origin."""
-    n, farthest = points.shape[1], 0.0
-    count = min(n, CENTRE_ROWS)
-    for member in range(len(points)):
-        own, square = points[member], 0.0
-        for axis in range(len(scale)):
-            mean = deviation = total = kept = 0.0
-            for k in range(count):
-                mean += own[k * n // count, axis]
-            mean /= count
-            for k in range(count):
-                deviation += abs(own[k * n // count, axis] - mean)
-            for k in range(count):
-                x = own[k * n // count, axis]
-                if abs(x - mean) <= CENTRE_TRIM * deviation / count:
-                    total, kept = total + x, kept + 1
-            centres[member, axis] = total / kept
-            square += (total / kept * scale[axis]) ** 2
+    (members, n, d), farthest = points.shape, 0.0
+    count, sums = min(n, CENTRE_ROWS), np.empty((4, d))
+    mean, deviation, total, kept = sums[0], sums[1], sums[2], sums[3]
+    for member in range(members):
+        sums[:], square = 0, 0.0
+        for k in range(count):
+            row = k * n // count
+            for axis in range(d):
+                mean[axis] += points[member, row, axis] / count
+        for k in range(count):
+            row = k * n // count
+            for axis in range(d):
+                deviation[axis] += abs(points[member, row, axis] - mean[axis]) / count
+        for k in range(count):
+            row = k * n // count
+            for axis in range(d):
+                x = points[member, row, axis]
+                is_kept = abs(x - mean[axis]) <= CENTRE_TRIM * deviation[axis]
+                total[axis] += x if is_kept else 0.0
+                kept[axis] += is_kept
+        for axis in range(d):
+            centres[member, axis] = total[axis] / kept[axis]
+            square += (centres[member, axis] * scale[axis]) ** 2
         farthest = max(farthest, square)
     return math.sqrt(farthest) / SCALE
 
@@ -132,7 +138,9 @@ def _pack(
         rows = order[first : first + count]
         if is_local:
             _find_middle(own if len(order) else own[first : first + count], rows, centre)
-        blocks[block, :, count:] = 0
+        for axis in range(own.shape[1] if count < BLOCK else 0):
+            for lane in range(BLOCK):
+                blocks[block, axis, lane] = 0
         for lane in range(count):
             row, square = rows[lane] if len(order) else first + lane, 0.0
             for axis in range(own.shape[1]):
