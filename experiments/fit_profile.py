@@ -100,7 +100,7 @@ class Measurements:
             yield self._sweep(self._problem(*shape[:3], 1.0, shape[3]), Stage(schedule, arithmetic))
 
     def trees(self) -> Iterator[Timing]:
-        """So narrow a kernel that most of the time goes to sorting, and then one that skips none."""
+        """Kernels so narrow that most of the time goes to sorting, and one that skips none."""
         n = self._n
         for points, d in [(n // 4, 4), (16 * n, 4), (n // 4, 16), (4 * n, 16)]:
             problem = self._problem(points, points, d, 1e-3)

@@ -8,7 +8,8 @@ one dictionary look-up, and only a variant's first launch is an ordinary one.
 import inspect
 from collections.abc import Callable, Hashable
 from functools import partial
-from types import FunctionType
+from itertools import count
+from types import CodeType, FunctionType
 from typing import Any
 
 import triton
@@ -25,14 +26,16 @@ from flashkernels._runtime.triton_internals import (
 # A kernel's `launch` is written out for its own parameters, as a dataclass's `__init__` is. Loops
 # over the arguments would take as long as the launch itself.
 _LAUNCH = """
-def launch(_grid, /, *, num_warps=4, num_stages=3, {names}):
+def launch(_grid, /, *, {parameters}):
     _device = {first}.get_device()
-    _key = (_device, num_warps, num_stages, {variant})
+    _key = (_device, _fixed, {variant})
     if _direct := _variants.get(_key):
         _direct(_grid, _device, ({values},))
     else:
         _ordinary_launch(_key, _grid, ({names},), num_warps=num_warps, num_stages=num_stages)
 """
+_OPTIONS = {"num_warps": 4, "num_stages": 3}
+_COUNTER = count()
 
 
 class Launcher:
@@ -58,20 +61,38 @@ class Launcher:
             function, do_not_specialize=sizes, do_not_specialize_on_alignment=unaligned
         )
         self._variants: dict[Hashable, DirectLaunch | None] = {}
-        types = [f"None if {name} is None else {name}.dtype" for name in pointers]
-        addresses = [f"None if {name} is None else {name}.data_ptr()" for name in pointers]
+        self._names, self._pointers, self._sizes = names, pointers, sizes
+        self._code: dict[frozenset[str], CodeType] = {}
+        self._numbers: dict[Hashable, int] = {}  # for each variant of the fixed arguments
+        self.launch = self.fixing()
+
+    def fixing(self, **fixed: Any) -> Callable[..., None]:
+        """A `launch` that takes only the other arguments, and so less time. No pointer is fixed."""
+        if (names := frozenset(fixed)) not in self._code:
+            self._code[names] = self._written_without(names)
+        variant = frozenset((x, y >> 31 if x in self._sizes else y) for x, y in fixed.items())
+        scope = fixed | {"_variants": self._variants, "_ordinary_launch": self._ordinary_launch}
+        scope["_fixed"] = self._numbers.setdefault(variant, next(_COUNTER))
+        exec(self._code[names], scope)
+        launch: Callable[..., None] = scope["launch"]
+        return launch
+
+    def _written_without(self, fixed: frozenset[str]) -> CodeType:
+        def as_key(name: str) -> str:
+            if name in self._pointers:
+                return f"None if {name} is None else {name}.dtype"
+            return f"{name} >> 31" if name in self._sizes else name
+
+        free = [name for name in (*self._names, *_OPTIONS) if name not in fixed]
+        addresses = [f"None if {name} is None else {name}.data_ptr()" for name in self._pointers]
         source = _LAUNCH.format(
-            names=", ".join(names),
-            first=names[0],
-            variant=", ".join([*types, *(f"{size} >> 31" for size in sizes), *constexprs]),
-            values=", ".join(addresses + sizes + constexprs),
+            parameters=", ".join(f"{x}={_OPTIONS[x]}" if x in _OPTIONS else x for x in free),
+            names=", ".join(self._names),
+            first=self._names[0],
+            variant=", ".join(map(as_key, free)),
+            values=", ".join(addresses + self._names[len(addresses) :]),
         )
-        scope: dict[str, Any] = {
-            "_variants": self._variants,
-            "_ordinary_launch": self._ordinary_launch,
-        }
-        exec(source, scope)
-        self.launch = scope["launch"]
+        return compile(source, "<launch>", "exec")
 
     def _ordinary_launch(
         self, key: Hashable, grid: tuple[int, int], arguments: tuple[Any, ...], **options: int
@@ -97,8 +118,8 @@ def kernel(sizes: str, unaligned: str = "") -> Callable[[Any], Launcher]:
 def in_triton(function: Any, **replaced: Any) -> Any:
     """A plain function's source as a Triton one, with those of its module that it calls.
 
-    The module's numbers become constexprs, as does any parameter with a name in capitals. Its only annotation may be `Any`. Other
-    globals can be `replaced`.
+    The module's numbers become constexprs, as does any parameter with a name in capitals. Its only
+    annotation may be `Any`. Other globals can be `replaced`.
     """
     scope = (
         function.__globals__
@@ -117,11 +138,11 @@ def in_triton(function: Any, **replaced: Any) -> Any:
     return scope[function.__name__]
 
 
-def cdiv(count: int, size: int) -> int:
+def cdiv(total: int, size: int) -> int:
     """For the host, where `triton.cdiv` takes almost as long as a launch."""
-    return -(-count // size)
+    return -(-total // size)
 
 
-def next_power_of_2(count: int) -> int:
+def next_power_of_2(total: int) -> int:
     """Likewise."""
-    return 1 << (count - 1).bit_length()
+    return 1 << (total - 1).bit_length()

@@ -29,9 +29,9 @@ def pytest_pyfunc_call(pyfuncitem):
 
     def watched(problem, profile, *tried):
         chosen = plan_for(problem, profile, *tried)
-        if profile is profiles.GPU and not (chosen.survey or tried or changed):
-            if plan_for(problem, AS_IF_LARGE).stages[0][:2] != chosen.stages[0][:2]:
-                changed.append(chosen)
+        is_by_shape = profile is profiles.GPU and not (chosen.survey or tried or changed)
+        if is_by_shape and plan_for(problem, AS_IF_LARGE).stages[0][:2] != chosen.stages[0][:2]:
+            changed.append(chosen)
         return chosen
 
     with mock.patch.object(run, "plan_for", watched):

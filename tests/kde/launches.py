@@ -24,6 +24,7 @@ CASES = [
     ("float32", False, 40, "values", True, "float32", "result", False),
     ("float64", False, 3, "energy", True, "float64", "second moment", True),
     ("products", False, 16, "gaussian", False, "fast", "result", False),
+    ("products", False, 16, "offset", False, "float32", "move", False),
     ("products", True, 32, "offset", True, "float32", "backward", True),
     ("products", False, 64, "energy", True, "float32", "gradient", False),
     ("products", True, 128, "offset", False, "float32", "move", False),

@@ -5,6 +5,7 @@ import torch
 
 from flashkernels import kde
 from flashkernels._pairs import tensor_cores
+from flashkernels._pairs.sums.problem import Tiles
 from flashkernels.kde import reference
 from flashkernels.kde._explain import explained
 from tests.conftest import HAS_GPU
@@ -79,6 +80,13 @@ def test_products_in_many_dimensions(triton_device, force, check, d):
     data, weights = mixture(140, d, triton_device), torch.rand(140, device=triton_device) + 0.1
     stages = stages_of(check, data, data[:9] + 0.1, 0.25 * d**0.5, "float32", weights)
     assert arithmetics(stages) == ["products"]
+
+
+@pytest.mark.parametrize("m", [9, 300])
+def test_a_sweep_may_take_two_tiles_of_queries_at_a_time(triton_device, force, m):
+    force(arithmetic="products", tiles=Tiles(256, 64, 8, 2))
+    data, queries = (torch.randn(rows, 64, device=triton_device) for rows in (100, m))
+    assert arithmetics(stages_of(check_log_density, data, queries, 2.0, "float32")) == ["products"]
 
 
 @pytest.mark.parametrize("check", [check_log_density, check_laplace, check_score])

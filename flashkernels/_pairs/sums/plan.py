@@ -113,7 +113,7 @@ def plan_for(problem: Problem, profile: Profile, tried: Arithmetic | None = None
 
 
 def for_floors(problem: Problem) -> tuple[Arithmetic, bool]:
-    """How to find a lower bound for the tree: the arithmetic, and whether to take the tree again."""
+    """For the tree's lower bounds: the arithmetic, and whether to take the tree again."""
     shape, profile = _shape_of(problem), _forced[-1].profile or profile_of(problem.data.device)
     name: Arithmetic = "float64" if shape.is_exact else profile.floors
     pace = next(x for x in profile.paces if x.arithmetic == name)

@@ -173,7 +173,7 @@ class Problem(NamedTuple):
         return self._replace(finish=(Mean if self.columns else LogDensity)(torch.float64))
 
     def finished(self, log_sum: Tensor, mean: Tensor) -> Tensor:
-        """The caller's value, from float64 means in bandwidths. A GPU's last kernel does the same."""
+        """The caller's value, from float64 means in bandwidths. A GPU's last kernel does this."""
         finish = self.finish
         if isinstance(finish, LogDensity):
             return (log_sum - self.log_constant).to(finish.dtype)

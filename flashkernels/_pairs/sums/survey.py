@@ -197,7 +197,7 @@ def _rows(size: int, count: int, seed: int, device: torch.device) -> Tensor:
 
 
 def _tile_widths(spans: Floats, tiles: float) -> Floats:
-    """Of a typical tile along each axis. The sort cuts the widest, so all that it cuts end equal."""
+    """Of a typical tile along each axis. The sort cuts the widest, so those that it cuts tie."""
     logs = sorted((math.log(span) for span in spans.tolist() if span), reverse=True)
     volumes = enumerate(accumulate(logs), 1)
     width = max(((volume - math.log(max(tiles, 1))) / k for k, volume in volumes), default=0)

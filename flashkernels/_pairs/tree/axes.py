@@ -40,7 +40,7 @@ def _start(d: int) -> Floats:
 
 @cached_kernel(fastmath=True)
 def _iterate(z: Floats, weights: Floats, basis: Floats, sketch: Floats, steps: int) -> None:
-    """Orthogonal iteration on weighted points. `z`, `basis` and `sketch` have a row for each axis."""
+    """Orthogonal iteration on weighted points. Each matrix has a row for each axis."""
     for step in range(steps + 1):
         for k in range(len(basis)):
             for _ in range(2):  # the second time for the rounding of the first

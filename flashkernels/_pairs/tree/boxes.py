@@ -48,7 +48,7 @@ class Tree(NamedTuple):
 
 
 class Reach(NamedTuple):
-    """When a tile of samples is *near* a query: `decay` at their gap is under its mark less a floor.
+    """A tile of samples is *near* a query if `decay` at their gap is under its mark less a floor.
 
     With g for the gap, the decay is g^2 / 2 for "gaussian" and g for "exponential". If `is_padded`,
     log(1 + decay) comes off it. A "compact" reach is every gap under 1.
@@ -79,5 +79,5 @@ def by_tile(rows: Tensor, tile: int) -> Tensor:
 
 
 def tree_of(sketch: Sketch, order: Tensor, marks: Tensor | None = None) -> Tree:
-    """Of these rows, in this order. A tile is marked with the largest of its points' marks, or 0."""
+    """Of these rows, in this order. A tile's mark is the largest of its points' marks, or 0."""
     return Tree(order, *tree_end(order.device).boxes(sketch, order, marks))

@@ -50,14 +50,14 @@ class _Recipe(NamedTuple):
 
     form: packing.Form
     kernel: parts.Kernel
-    finish: dict[str, Any]
+    finisher: finishing.Finisher
 
 
 def sweep(
     problem: Problem, arithmetic: Arithmetic, visits: Visits | None, tiles: Tiles | None
 ) -> Sums:
     """Over the near tiles if there are `visits`, and else over all pairs."""
-    form, kernel, finish = _recipe(problem, arithmetic, visits and visits.skipped, tiles)
+    form, kernel, finisher = _recipe(problem, arithmetic, visits and visits.skipped, tiles)
     packed = packing.pack(problem, form, visits)
     values = None
     if problem.reduction.values is not None:
@@ -68,7 +68,7 @@ def sweep(
     for batch in parts.batches(kernel, visits, watcher is not None):
         partials = parts.launch(kernel, batch, packed, values)
         results = results or finishing.new_results(problem)
-        finishing.merge(problem, finish, batch, packed, partials, results, report.tensor)
+        finishing.merge(problem, finisher, batch, packed, partials, results, report.tensor)
         del partials  # before the next batch's are made
         if watcher:
             watcher.expect(pairs := batch.pairs())
@@ -105,6 +105,6 @@ def _recipe(
         kernel = _MODULES[arithmetic].kernel_for(problem, form, limits, skipped is not None, tiles)
         if len(_RECIPES) >= _MOST_RECIPES:
             _RECIPES.clear()
-        finishes = finishing.arguments_for(problem, form, kernel, limits, skipped is not None)
-        recipe = _RECIPES[key] = _Recipe(form, kernel, finishes)
+        finisher = finishing.finisher_for(problem, form, kernel, limits, skipped is not None)
+        recipe = _RECIPES[key] = _Recipe(form, kernel, finisher)
     return recipe

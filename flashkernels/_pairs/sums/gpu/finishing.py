@@ -3,7 +3,8 @@
 The merge is in float64 and in a fixed order, so results are the same from run to run.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 import triton
@@ -27,10 +28,17 @@ _is_kept = in_triton(certify.is_kept, xp=tl)
 Results = tuple[Tensor, Tensor, Tensor | None]
 
 
-def arguments_for(
+class Finisher(NamedTuple):
+    """All of `merge` that needs no points."""
+
+    launch: Callable[..., None]
+    programs: int  # for each tile of queries
+    limits: Tensor | None
+
+
+def finisher_for(
     problem: Problem, form: Form, sweep: Kernel, limits: Limits | None, is_listed: bool
-) -> dict[str, Any]:
-    """Those of `merge` that need no points."""
+) -> Finisher:
     columns, device = problem.columns, problem.data.device
     # A program's queries, and the parts that it adds side by side. On the tree, most have one part.
     has_few = is_listed or sweep.programs < 8 * sweep.height
@@ -38,15 +46,17 @@ def arguments_for(
     width = min(next_power_of_2(max(columns, 1)), 16)
     if INTERPRETED:  # which takes as long for a small program as for a large one
         rows, lanes, width = 128, 2, next_power_of_2(max(columns, 1))
-    return {
-        "limits": limits and per_axis(limits, device, 1.0, 1), "D": len(problem.bandwidth),
-        "m": problem.queries.shape[0] // problem.members, "members": problem.members,
-        "sample_tiles": form.sample_tiles, "query_tiles": form.query_tiles,
-        "UNIT": problem.mean_unit,
-        "RULE": limits and certify.rule_for(problem), "COLUMNS": columns, "WIDTH": width,
-        "BM": sweep.tiles.queries, "ROWS": min(rows, sweep.tiles.queries), "LANES": lanes,
-        "HAS_SPREAD": sweep.measures_spread, "HAS_ONE_CENTRE": form.arithmetic != "local products",
-    }  # fmt: skip
+    rows = min(rows, sweep.tiles.queries)
+    launch = _finish.fixing(
+        m=problem.queries.shape[0] // problem.members, members=problem.members,
+        sample_tiles=form.sample_tiles, query_tiles=form.query_tiles, D=len(problem.bandwidth),
+        UNIT=problem.mean_unit, RULE=limits and certify.rule_for(problem), COLUMNS=columns,
+        WIDTH=width, BM=sweep.tiles.queries, ROWS=rows, LANES=lanes,
+        HAS_SPREAD=sweep.measures_spread, HAS_ONE_CENTRE=form.arithmetic != "local products",
+    )  # fmt: skip
+    return Finisher(
+        launch, sweep.tiles.queries // rows, limits and per_axis(limits, device, 1.0, 1)
+    )
 
 
 def new_results(problem: Problem) -> Results:
@@ -60,17 +70,17 @@ def new_results(problem: Problem) -> Results:
 
 
 def merge(
-    problem: Problem, arguments: dict[str, Any], batch: Batch, packed: Packed, partials: Tensor,
+    problem: Problem, finisher: Finisher, batch: Batch, packed: Packed, partials: Tensor,
     results: Results, report: Tensor,
 ) -> None:  # fmt: skip
     """The `report` gets a 1 if any query is left, and then the extent."""
-    _finish.launch(
-        (batch.row_tiles * arguments["BM"] // arguments["ROWS"], 1),
+    finisher.launch(
+        (batch.row_tiles * finisher.programs, 1),
         partials=partials, first_parts=batch.first_parts, packed_samples=packed.samples,
         packed_queries=packed.queries, scales=packed.scales, order=packed.query_order,
         origin=problem.queries if isinstance(problem.finish, MovedSample) else None,
         log_sum=results[0], value=results[1], radius=results[2], report=report,
-        first_tile=batch.first_tile, parts=batch.programs // batch.row_tiles, **arguments,
+        first_tile=batch.first_tile, parts=batch.programs // batch.row_tiles, limits=finisher.limits,
     )  # fmt: skip
 
 

@@ -15,8 +15,9 @@ the same way, and their errors would add up. So each sample has a scattered fact
 its *dither*. Its halves are those of f z, and its term is divided by f before it is rounded.
 """
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -76,7 +77,8 @@ class Form(NamedTuple):
     query_tiles: int
     tile_size: int  # in float32s
     has_low_parts: bool
-    arguments: dict[str, Any]
+    is_dithered: bool
+    launch: Callable[..., None]
 
 
 def form_of(problem: Problem, arithmetic: Arithmetic) -> Form:
@@ -88,19 +90,18 @@ def form_of(problem: Problem, arithmetic: Arithmetic) -> Form:
     # A query's own term stays exact only if it has that sample's place.
     is_dithered = arithmetic == "products" and split and moves_its_own_samples(problem)
     per_point += is_dithered * DITHER_COPIES.value // 2
-    arguments = {
-        "n": n, "m": m, "members": members, "ARITHMETIC": arithmetic, "D": d,
-        "WIDTH": width, "DEPTH": depth_of(d), "AXES": min(next_power_of_2(width), _AXES),
-        "LOW": low, "SPLIT": split, "DITHERED": is_dithered, "num_warps": 4 if width <= 4 else 8,
-    }  # fmt: skip
+    launch = _pack.fixing(
+        n=n, m=m, members=members, ARITHMETIC=arithmetic, D=d, WIDTH=width, DEPTH=depth_of(d),
+        AXES=min(next_power_of_2(width), _AXES), LOW=low, SPLIT=split, DITHERED=is_dithered,
+        num_warps=4 if width <= 4 else 8,
+    )  # fmt: skip
     sample_tiles, query_tiles = (members * cdiv(count, tree.TILE) for count in (n, m))
-    return Form(
-        arithmetic, sample_tiles, query_tiles, per_point * tree.TILE + width, low, arguments
-    )
+    size = per_point * tree.TILE + width
+    return Form(arithmetic, sample_tiles, query_tiles, size, low, is_dithered, launch)
 
 
 def pack(problem: Problem, form: Form, visits: Visits | None) -> Packed:
-    arithmetic, sample_tiles, query_tiles, size, low, arguments = form
+    arithmetic, sample_tiles, query_tiles, size, low, is_dithered, launch = form
     data, widths, finish, prepared = (
         problem.data,
         problem.bandwidth,
@@ -116,8 +117,8 @@ def pack(problem: Problem, form: Form, visits: Visits | None) -> Packed:
             widths,
             problem.unit,
             low,
-            arguments["SPLIT"],
-            arguments["DITHERED"],
+            problem.precision == "fast",
+            is_dithered,
             visits is None,
         )
         samples = prepared.find(("packed", arithmetic), version)
@@ -130,13 +131,13 @@ def pack(problem: Problem, form: Form, visits: Visits | None) -> Packed:
         centres = scales.new_empty(problem.members, d)
         _find_centres.launch(
             (problem.members, cdiv(d, _AXES)),
-            data=data, centres=centres, n=arguments["n"], D=d, AXES=_AXES,
+            data=data, centres=centres, n=len(data) // problem.members, D=d, AXES=_AXES,
         )  # fmt: skip
-    _pack.launch(
+    launch(
         (sample_programs + min(query_tiles, _PROGRAMS), 1),
         data=data, queries=problem.queries, centres=centres, log_weights=problem.weights.log2,
         scales=scales, sample_order=orders[0], query_order=orders[1], packed_samples=samples,
-        packed_queries=queries, sample_programs=sample_programs, **arguments,
+        packed_queries=queries, sample_programs=sample_programs,
     )  # fmt: skip
     if prepared and sample_programs:
         prepared.keep(("packed", arithmetic), version, samples)

@@ -8,7 +8,7 @@ For each query a part leaves a `peak`, the `total` of p = w exp2(-u - peak), and
 the samples' squared norms and times each column of the moment: (parts, 3 + columns, queries).
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -43,7 +43,7 @@ sweep_kernel = kernel(
 class Kernel(NamedTuple):
     """A sweep kernel with all of its arguments that need no points."""
 
-    launcher: Launcher
+    launch: Callable[..., None]
     tiles: Tiles
     n: int  # of each member
     height: int  # the tiles of queries
@@ -52,7 +52,6 @@ class Kernel(NamedTuple):
     programs: int  # that fill the device
     most_parts: int
     measures_spread: bool
-    arguments: dict[str, Any]
 
     @staticmethod
     def of(
@@ -73,10 +72,11 @@ class Kernel(NamedTuple):
         fewest_samples = cdiv(_FEWEST_STEPS, cdiv(d, 16)) * tiles.samples
         most_parts = min(n // members // fewest_samples, _MOST_PARTS * cdiv(d, 16))
         return Kernel(
-            launcher, tiles, n // members, cdiv(form.query_tiles * tree.TILE, tiles.queries),
+            launcher.fixing(**arguments), tiles, n // members,
+            cdiv(form.query_tiles * tree.TILE, tiles.queries),
             (MOMENTS.value + columns + scratch) * tiles.queries, slices, max(programs, 1),
             max(most_parts, 1),
-            own.get("MEASURES_SPREAD", False), arguments,
+            own.get("MEASURES_SPREAD", False),
         )  # fmt: skip
 
 
@@ -152,12 +152,12 @@ def launch(sweep: Kernel, batch: Batch, packed: Packed, values: Tensor | None) -
     words = ends = listed = None
     if near is not None:
         (words, ends), listed = near, near.ends.new_empty(programs * sweep.slices * SEGMENT.value)
-    sweep.launcher.launch(
+    sweep.launch(
         (programs, sweep.slices),
         partials=partials, packed_samples=packed.samples, packed_queries=packed.queries,
         scales=packed.scales, left_out=packed.left_out, first_parts=first_parts, words=words,
         ends=ends, listed=listed, values=values, first_tile=first_tile, row_tiles=row_tiles,
-        parts=programs // row_tiles, families=0 if ends is None else ends.shape[1], **sweep.arguments,
+        parts=programs // row_tiles, families=0 if ends is None else ends.shape[1],
     )  # fmt: skip
     return partials
 

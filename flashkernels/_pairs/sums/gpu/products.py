@@ -73,12 +73,13 @@ def kernel_for(
     if tiles is None:
         tiles = _tiles_for(problem, form, depth * chunks, width, is_listed)
     assert tiles.samples <= WEIGHED_AT_ONCE
+    rule = certify.rule_for(problem)
     own = {
         "DEPTH": depth, "CHUNKS": chunks, "WIDTH": width, "LOCAL": is_local,
         "LOW": form.has_low_parts, "SPLIT": problem.precision != "fast",
-        "WEIGHTED": problem.weights.log2 is not None, "DITHERED": form.arguments["DITHERED"],
-        # In fewer axes the bound does well without it, and a move's does not use it.
-        "MEASURES_SPREAD": d > 32 and certify.rule_for(problem) in ("density", "gradient", "offset"),
+        "WEIGHTED": problem.weights.log2 is not None, "DITHERED": form.is_dithered,
+        # In fewer axes the bound does well without it, and a move's has no use for it.
+        "MEASURES_SPREAD": d > 32 and rule in ("density", "gradient", "offset"),
         "REACH": math.ceil(min(math.sqrt(_HOPELESS * ABSOLUTE / limits.product), limits.clip)),
     }  # fmt: skip
     return parts.Kernel.of(_sweep, problem, form, tiles, own, cdiv(columns, width) if width else 1)
@@ -95,7 +96,7 @@ def _tiles_for(problem: Problem, form: Form, axes: int, width: int, is_listed: b
     is_local = form.arithmetic == "local products"
     stages = 5 if is_listed and not is_local and axes <= 64 else 3  # a list takes more to load
     if max(axes, width) == 16 and not is_local:
-        return Tiles(64, 128, 4, stages)
+        return Tiles(64, 64 if form.is_dithered else 128, 4, stages)  # in 128 registers
     if max(axes, width) <= 32:
         return Tiles(128, 64, 4, stages)
     if tensor_cores.capability(problem.data.device) not in ((9, 0), (10, 0), (10, 3)):
@@ -267,7 +268,7 @@ def _sweep(
                 p_hi, p_lo = halved(p)
                 if MOMENT == "offset" and SPLIT and not DITHERED:
                     found = _product(p_hi, p_lo, value_hi, value_lo, True)
-                else:  # one half is enough for values too, whose contract is relative to their range
+                else:  # one half serves values too, whose contract is relative to their range
                     p, found = p_hi.to(tl.float32), tl.dot(p_hi, value_hi, tl.dot(p_hi, value_lo))
             if DITHERED:
                 own_factors = tl.load(factors + block_rows[0] * DITHER_COPIES + copies)
