@@ -1,5 +1,5 @@
 #import sys.inputs.bench: plot
-#import "prelude.typ": say
+#import "prelude.typ": checked, say
 
 = When does exactness matter?
 
@@ -16,6 +16,7 @@ A user who wants only such a map, or such a bulk, loses little to an inexact ker
 *It matters where the answer is in the tails, or is an identity.* Outlier detection and likelihoods read a
 density where it is smallest, and data is seldom centred for a kernel's convenience (@kde_accuracy-figure).
 #say("On shifted data and far queries, the worst peer’s 99th-percentile error is {hard_peer}, and ours is at most {hard_ours}.")
+#checked("kde-error")
 Ground truth for an approximate index, a search for duplicates and a regression test all ask for the very same
 indices. A proof is simply invalid with one wrong bit.
 

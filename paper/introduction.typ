@@ -38,4 +38,4 @@ We contribute:
 - *Exact kernels for two further workloads* (@exact), a prover's column evaluations and a recommender's
   jagged tensors, which need no bound and gain by leaving out work.
 - *A reproduction of four published speed-ups* (@reproduced), with an executable check for each claim, on
-  a harness that stores an error beside every time. It reports our losses as it does our wins.
+  a harness that stores an error beside every time. It lists every point at which a peer is faster (@losses).

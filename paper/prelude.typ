@@ -13,6 +13,22 @@
   }
 }
 
+// The claims of conf/claims.yaml by name, each with this run's figure and verdict.
+#let claims = facts("claims").claims
+
+// The names of the claims that check a statement, unless they are about another kind of device.
+#let checked(..names) = {
+  let here = names.pos().filter(name => name in claims and not claims.at(name).elsewhere)
+  if here.len() > 0 {
+    link(<claims>, text(size: 7.5pt, fill: luma(90), hyphenate: false)[\[#here.map(box).join(", ")\]])
+  }
+}
+
+// A sentence with a claim's {figure} in it. It is left out if the run has no such figure.
+#let say-claim(name, sentence) = if name in claims and claims.at(name).is_measured [
+  #sentence.replace("{figure}", claims.at(name).figure) #checked(name)
+]
+
 // Numbered lines, each with its depth of indentation.
 #let algorithm(caption, ..lines) = figure(
   kind: "algorithm",

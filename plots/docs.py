@@ -6,17 +6,16 @@ put the docs out of date.
 
 import json
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from flashkernels.bench import StudyError, claims_file, results, tables, text
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import report
-from plots import OURS
-from plots._comparing import compared, in_words
+from flashkernels.bench.reporting import claims, losses, report
+from plots._comparing import against, in_words, peers
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = Project(ROOT)
@@ -47,9 +46,12 @@ def studies_by_figure() -> list[str]:
 def _block(name: str) -> str:
     """A block is named `run/study`, or is one of these."""
     named = {"headlines": _headlines, "verdicts": _verdicts, "figures": _figures}
+    of_a_run = {"claims": _own_claims, "losses": _losses}
     if name in named:
         return named[name]()
     run, study = name.split("/")
+    if study in of_a_run:
+        return of_a_run[study](run)
     if study in PROJECT.overviews:
         return (ROOT / "results" / run / "tables" / f"{study}.md").read_text(encoding="utf-8")
     if (rows := _rows(run, study)) is None:
@@ -67,20 +69,19 @@ def _headlines() -> str:
 
 
 def _headline(claim: claims_file.Claim) -> dict[str, str] | None:
-    run, study = RUNS[str(claim.device)], str(claim.study)
+    """Against the fastest peer at the claim's point, whether or not the claim names it."""
+    run, study = RUNS.get(str(claim.device), RUNS["cuda"]), str(claim.study)
     if (rows := _rows(run, study)) is None:
         return None
     point = results.at(results.first_seed(rows), pd.Series(claim.at))
-    sides = [list(np.atleast_1d(side)) for side in (claim.of or OURS, claim.over)]
-    (ours,), named = sorted(sides, key=lambda side: not side[0].startswith((OURS, "KernelDensity")))
-    theirs = results.fastest(point[point["method"].isin(named)])
-    found = theirs and compared(point, theirs.method, ours)
+    named = {*claims_file.listed(claim.of), *claims_file.listed(claim.over)}
     is_stale = _facts(run, study)["stale"]
-    if is_stale and not {ours, *named} <= set(point["method"]):  # the claim is newer than the run
+    if is_stale and not named <= set(point["method"]):  # the claim is newer than the run
         return None
-    if found is None or point["config"].nunique() != 1:
-        raise StudyError(f"{run}/{study} has no one time of {named} at {claim.at}")
-    own = results.find(point, ours)
+    (ours,) = named & set(results.ours(point)["method"])
+    if point["config"].nunique() != 1 or not (found := against(point, peers(point), ours)):
+        raise StudyError(f"{run}/{study} has no one time of a peer at {claim.at}")
+    own, theirs = (results.find(point, method) for method in (ours, found.rival))
     if "error_p99" in rows:
         errors = (
             f"{text.error(own.error_p99)} against {text.error(theirs.error_p99)} in the log-density"
@@ -111,13 +112,28 @@ def _verdicts() -> str:
             for package in ("torch", "triton" if device == "cuda" else "numba")
             if (version := facts["versions"][package].partition("+")[0])
         ]
-        devices = sorted(
-            {x["device_name"].iloc[0] for x in results.read_run(ROOT / "results" / run).values()}
-        )
+        devices = sorted({rows["device_name"].iloc[0] for rows in _run(run).values()})
         where = f"on {text.series(devices)}, with {text.series(used)}"
-        summary = _facts(run, "claims")["summary"]
+        summary = " ".join(claims.summary(_judged(run), ours) for ours in (True, False))
         lines.append(f"- [{name}](../results/{run}/tables/claims.md), {where}. {summary}\n")
     return "".join(lines)
+
+
+def _own_claims(run: str) -> str:
+    lines = [
+        (x.claim.name, x.claim.sentence, x.finding.measured, x.verdict, x.claim.shown_in)
+        for x in _judged(run)
+        if x.source.ours and not x.is_elsewhere
+    ]
+    columns = ["name", "claim", "measured", "verdict", "figure and table"]
+    return tables.markdown(pd.DataFrame(lines, columns=columns))
+
+
+def _losses(run: str) -> str:
+    found = losses.standings(_run(run), claims_file.contest(PROJECT))
+    stale = " The code has changed since." * any(x.study in _stale(run) for x in found)
+    table = tables.markdown(losses.worst_table(found))
+    return f"{losses.phrases(found)['finding']}{stale}\n\n{table}"
 
 
 def _figures() -> str:
@@ -139,9 +155,22 @@ def _figures() -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+@cache
+def _run(run: str) -> dict[str, pd.DataFrame]:
+    return results.read_run(ROOT / "results" / run)
+
+
+@cache
+def _judged(run: str) -> list[claims.Judged]:
+    return claims.judge_all(_run(run), claims_file.load(PROJECT), _stale(run))
+
+
+def _stale(run: str) -> set[str]:
+    return {study for study in _run(run) if _facts(run, study)["stale"]}
+
+
 def _rows(run: str, study: str) -> pd.DataFrame | None:
-    path = ROOT / "results" / run / f"{study}.parquet"
-    return results.read(path) if path.exists() else None
+    return _run(run).get(study)
 
 
 def _facts(run: str, name: str) -> Any:

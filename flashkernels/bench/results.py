@@ -170,6 +170,12 @@ def find(point: pd.DataFrame, method: str) -> Any:
     return SimpleNamespace(**point.iloc[found.argmax()].to_dict()) if found.any() else None
 
 
+def each(rows: pd.DataFrame) -> list[Any]:
+    """The rows, with their columns as attributes. For a few wide rows `itertuples` is slow."""
+    names = list(rows.columns)
+    return [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in rows.to_numpy(object)]
+
+
 def fastest(point: pd.DataFrame) -> Any:
     """The row with the least time, or None if none has one."""
     return min(timed(point).itertuples(), key=lambda row: row.time_ms, default=None)

@@ -5,11 +5,12 @@
 *Needs.* Linux, Python 3.11 or later, and make. A GPU is optional, and must be NVIDIA's with compute
 capability 8.0 or more. No data is downloaded apart from the Python packages. The licence is MIT.
 
-*Steps.* In a clone, the first of these commands creates `.venv`, which holds the last three.
+*Steps.* In a clone, the first of these commands creates `.venv`, which holds the last four.
 
 ```
 make reference-papers                 # typeset the committed results; needs no GPU
 make reproduce                        # measure this machine, and print the claims
+flashkernels verify                   # measure only what our claims need
 flashkernels doctor                   # devices, versions and missing peers
 flashkernels compare reference paper  # or: compare reference-cpu cpu
 snakemake --report                    # every figure on one HTML page

@@ -16,6 +16,10 @@ from plots.overviews import _points
 from plots.overviews._points import Run, at_ends, rows_of
 
 Findings = Iterator[tuple[str, str]]
+_IN_PROSE = {
+    "torch, joined": "one joined embedding bag in torch",
+    "torch int64": "our own version in int64 torch",
+}
 
 
 def findings(run: Run) -> dict[str, str]:
@@ -43,7 +47,7 @@ def _standing(
     if isinstance(rivals, str):
         rivals = point[point["method"] == rivals]
     if found := against(point, peers(point) if rivals is None else rivals, ours):
-        yield name, in_words(found)
+        yield name, in_words(found, _IN_PROSE.get(found.rival))
 
 
 def _multiple(name: str, point: pd.DataFrame, method: str, over: str) -> Findings:
@@ -65,10 +69,12 @@ def _kde(run: Run) -> Findings:
     if len(point := _points.sd_kde(run)):
         yield from _sizes(point, kde_n="n", kde_d="d")
         yield from _standing("kde", point)
-        if against(point, accurate_peers(point)) != against(point, peers(point)):
-            yield from _standing("kde_accurate", point, accurate_peers(point))
         yield "kde_error", text.error(find(point, OURS).error_p99)
         yield from (("kde_peer_error", text.error(x)) for x in _fastest_peers(point, "error_p99"))
+    # At the largest size, the fastest of the accurate peers may have been skipped as too slow.
+    if len(full := _points.sd_kde_with_most_peers(run)):
+        yield from _sizes(full, kde_accurate_n="n")
+        yield from _standing("kde_accurate", full, accurate_peers(full))
     small = _points.sd_kde(run, "min")
     yield from (*_sizes(small, kde_small_n="n"), *_standing("kde_small", small))
 
@@ -109,13 +115,13 @@ def _search(run: Run) -> Findings:
 
 
 def _matching(run: Run) -> Findings:
-    point = _points.matching(run)
+    point, new = _points.matching(run), f"{OURS}, new matcher"
     yield from _sizes(point, voxels="voxels")
-    yield from _standing("match", point, ours=f"{OURS}, new matcher")
+    yield from _standing("match", point, ours=new)
     if found := compared(point, "torch topk", "torch max"):
         yield "published_topk", in_words(found, "topk")
     long = at_ends(rows_of(run, "matching_scaling"), rank="max", atoms="max", voxels="max")
-    yield from (*_sizes(long, long_rank="rank"), *_standing("long", long))
+    yield from (*_sizes(long, long_rank="rank"), *_standing("long", long, ours=new))
     yield from (("long_wrong", _share(x)) for x in _fastest_peers(long, "error_share"))
 
 
@@ -150,8 +156,10 @@ def _logup(run: Run) -> Findings:
 def _bags(run: Run) -> Findings:
     point = at_ends(rows_of(run, "embedding_bags", task="forward"), keys="max")
     yield from (*_sizes(point, bag_keys="keys"), *_standing("bags", point, "TorchRec"))
+    yield from _standing("bags_joined", point, "torch, joined")
     step = at_ends(rows_of(run, "embedding_bags", task="training"), keys="max")
     yield from _standing("bags_training", step, "TorchRec")
+    yield from _standing("bags_training_joined", step, "torch, joined")
 
 
 def _exactness(run: Run) -> Findings:

@@ -55,7 +55,7 @@ def _one_metric(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def gkr(run: Run) -> pd.DataFrame:
-    """The core shard, on which the claims rest."""
+    """The core shard."""
     return at_ends(rows_of(run, "gkr_eval", layout="core"), bytes="max")
 
 

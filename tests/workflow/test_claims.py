@@ -1,11 +1,13 @@
 import itertools
+import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from flashkernels.bench import StudyError, results
-from flashkernels.bench.claims_file import Claim, Source, load
+from flashkernels.bench import StudyError, claims_file, results
+from flashkernels.bench.claims_file import Claim, load
 from flashkernels.bench.measuring import config
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import claims
@@ -16,8 +18,10 @@ from flashkernels.bench.reporting.claims import (
     NOT_TESTABLE,
     REPRODUCED,
 )
-from flashkernels.bench.text import TIMES
-from tests.workflow.runs import CPU, point
+from flashkernels.bench.text import LONE as ONE_SAMPLE
+from flashkernels.bench.text import NOTHING, TIMES
+from plots._comparing import LIMITS
+from tests.workflow.runs import CPU, point, save
 
 PROJECT, OURS = Project.bundled(), [1.0] * 6
 LONE = "; one sample: peer"
@@ -33,7 +37,8 @@ def against(peer, **options):
 
 
 def judge(claim, *points):
-    return claims.judge(claim, {"kde_runtime": pd.concat(points, ignore_index=True)})
+    """The verdict, and the words for what was measured."""
+    return claims.judge(claim, {"kde_runtime": pd.concat(points, ignore_index=True)})[:2]
 
 
 @pytest.mark.parametrize(
@@ -46,7 +51,7 @@ def judge(claim, *points):
         ([4.6], {}, REPRODUCED, f"4.60{TIMES}{LONE}"),
         ([4.4], {}, INCONCLUSIVE, f"4.40{TIMES}{LONE}"),
         ([1.9], {}, NOT_REPRODUCED, f"1.90{TIMES}{LONE}"),
-        ([9, 9, 9], {"device": CPU}, NOT_TESTABLE, "needs a GPU"),
+        ([9, 9, 9], {"device": CPU}, NOT_TESTABLE, "about a GPU, which this run did not measure"),
         ("missing", {}, NOT_TESTABLE, "peer: missing"),
         ("skipped", {}, INCONCLUSIVE, "peer: skipped"),
         ([9], {"scale": "smoke"}, INCONCLUSIVE, f"9.00{TIMES}, at smoke scale{LONE}"),
@@ -63,7 +68,7 @@ def test_the_worst_point_decides_and_a_listed_one_must_be_there():
         NOT_REPRODUCED,
         f"2.00{TIMES} (2.00 to 2.00), worst of 2, n = 1 to 2",
     )
-    assert judge(claim(at={"n": 1}), *points).verdict == REPRODUCED
+    assert judge(claim(at={"n": 1}), *points)[0] == REPRODUCED
     assert judge(claim(at={"n": [1, 4]}), *points) == (INCONCLUSIVE, "this run lacks n = 4")
     assert judge(claim(study="kde_tiles"), *points) == (INCONCLUSIVE, "this run lacks kde_tiles")
 
@@ -87,7 +92,7 @@ def test_every_method_of_a_claim_is_in_its_study():
 
 @pytest.mark.parametrize("peer", [[9, 9, 9], [1, 1, 1]])
 def test_our_program_in_the_authors_place_decides_nothing(peer):
-    assert judge(claim(stand_in=True), against(peer)).verdict == NOT_COMPARABLE
+    assert judge(claim(stand_in=True), against(peer))[0] == NOT_COMPARABLE
 
 
 def test_a_ratio_between_points_joins_the_far_ends():
@@ -108,21 +113,116 @@ def test_a_metric_has_students_interval_over_seeds():
 )
 def test_an_error_is_taken_as_it_is(share, verdict):
     exact = claim(column="error_share", over=None, at_least=None, at_most=0)
-    assert judge(exact, against(OURS, error_share=share)).verdict == verdict
+    assert judge(exact, against(OURS, error_share=share))[0] == verdict
 
 
-def test_published_claims_and_ours_are_counted_apart():
-    sources = [Source("A paper", "a GPU", claims=[claim()])]
-    sources.append(Source("We", ours=True, claims=[claim(), claim(at_least=99)]))
-    run = {"kde_runtime": against([9, 9, 9])}
-    assert claims.summary(verdicts := claims.table(run, sources, set())) == (
-        "Of 1 published claim: 1 reproduced. "
-        "Of 2 claims of our own: 1 reproduced and 1 not reproduced."
+def test_a_geometric_mean_is_against_each_points_fastest_peer():
+    points = [
+        point({"flashkernels": OURS, "a": [1, 4] * 2 + [2, 2], "b": [50] * 6}, n=1),
+        point({"flashkernels": OURS, "a": [50] * 6, "b": [4, 16] * 2 + [8, 8]}, n=2),
+    ]
+    mean = {"of": ["a", "b"], "across": "geomean", "tolerance": 0}
+    words = f"4.00{TIMES} (2.00 to 8.00), geometric mean of 2, n = 1 to 2"
+    for bound, verdict in [(1.9, REPRODUCED), (3, INCONCLUSIVE), (8.1, NOT_REPRODUCED)]:
+        assert judge(claim(at_least=bound, **mean), *points) == (verdict, words)
+
+
+def test_a_geometric_mean_allows_for_a_lone_sample_and_refuses_a_zero():
+    mean = claim(across="geomean", at_least=1)
+    _, words = judge(mean, against([4] * 6), against([9], n=2))
+    assert words.startswith(
+        f"6.00{TIMES} ({(4 * 9 / 1.5) ** 0.5:.2f} to {(4 * 9 * 1.5) ** 0.5:.2f})"
     )
-    assert list(verdicts["source"].unique()) == ["A paper (a GPU)", "We (measured on NVIDIA H100)"]
-    old = claims.table(run, sources[:1], {"kde_runtime"})
-    assert list(old["verdict"]) == ["reproduced (stale)"]
-    assert "Stale" in claims.summary(old)
+    errors = claim(across="geomean", column="error_max", over=None, at_least=None, at_most=1)
+    points = against(OURS, error_max=0.0), against(OURS, n=2, error_max=1e9)
+    assert judge(errors, *points)[0] == INCONCLUSIVE
+
+
+def test_the_best_point_needs_a_wider_interval_and_must_beat_every_peer():
+    best, lucky = claim(across="best", tolerance=0), against([4.1, 6.1, 5, 5, 5, 5])
+    others = [against(OURS, n=n) for n in range(2, 6)]
+    assert judge(best, lucky)[0] == REPRODUCED
+    # Five intervals at once need 2.576 standard deviations in place of 1.960.
+    low, high = (5 * (end / 5) ** (2.576 / 1.960) for end in (4.1, 6.1))
+    words = f"5.00{TIMES} ({low:.2f} to {high:.2f}), best of 5, n = 1 to 5"
+    assert judge(best, lucky, *others) == (INCONCLUSIVE, words)
+    assert judge(best, against([9] * 6), *others)[0] == REPRODUCED
+    both = point({"flashkernels": OURS, "slow": [9] * 6, "fast": [2] * 6})
+    assert judge(claim(across="best", of=["slow", "fast"]), both)[0] == NOT_REPRODUCED
+
+
+@pytest.fixture
+def judged(folder, monkeypatch):
+    """Make a project with one run, in which the peer takes 9 times as long, and these claims."""
+    folder.write("conf/study/kde_runtime.yaml", "")
+    folder.write("conf/study/other.yaml", "")
+    monkeypatch.setattr(results, "staleness", lambda rows, run: None)
+
+    def make(own, published=(), peer=(9,) * 6, **options):
+        base = {"text": "A sentence", "study": "kde_runtime", "of": "peer", "over": "flashkernels"}
+        base |= {"at_least": 2}
+        sources = [
+            {"name": "A paper", "hardware": "a V100", "claims": [base | x for x in published]},
+            {"name": "We", "ours": True, "claims": [base | x for x in own]},
+        ]
+        folder.write("conf/claims.yaml", json.dumps({"sources": sources}))
+        return save(folder.root / "results/r", against(list(peer), **options))
+
+    return make
+
+
+def test_a_reader_gets_our_claims_first_and_one_line_for_another_device(judged, capsys):
+    own = [{"name": "fast"}, *({"name": f"cpu{i}", "device": "cpu"} for i in range(3))]
+    run = judged(own, [{"name": "holds"}, {"name": "fails", "at_least": 99}])
+    assert claims.main([str(run)]) == 0
+    printed = capsys.readouterr().out
+    assert re.findall(r"^  (\S+):", printed, re.M) == ["fast", "fails"]
+    assert printed.splitlines()[-3:] == [
+        "Of 1 claim of our own: 1 reproduced.",
+        "Of 2 published claims: 1 reproduced and 1 not reproduced.",
+        "Left out, as about a CPU, which this run did not measure: 3 claims of our own.",
+    ]
+    claims.main([str(run), "--all"])
+    assert capsys.readouterr().out.count("flashkernels verify --claim ") == 6
+    claims.write(run)
+    _, first, *rest = json.loads((run / "tables/claims.json").read_text())["table"]
+    assert len(rest) == 2
+    assert first[1] == (
+        "fast: A sentence. See figures/kde_runtime.pdf. Check: flashkernels verify --claim fast"
+    )
+
+
+@pytest.mark.parametrize(
+    ("own", "options", "status"),
+    [
+        ([{}, {"device": "cpu", "at_least": 99}], {}, 0),
+        ([{}, {"at_least": 99}, {"study": "other"}], {}, 1),
+        ([{}, {"study": "other"}], {}, 2),
+        ([{}], {"peer": [1, 9] * 3}, 2),
+        ([{}], {"scale": "smoke"}, 2),
+        ([{"device": "cpu"}], {}, 2),
+        ([], {}, 2),
+    ],
+)
+def test_the_gate_passes_only_if_our_claims_are_shown_to_hold(judged, own, options, status):
+    run = judged(own, [{"at_least": 99}], **options)
+    assert claims.main([str(run), "--strict"]) == status
+
+
+def test_a_stale_claim_fails_the_gate(judged, monkeypatch, capsys):
+    run = judged([{"name": "fast"}])
+    monkeypatch.setattr(results, "staleness", lambda rows, run: "kernel.py has changed")
+    assert claims.main([str(run), "--strict"]) == 1
+    assert "fast: reproduced (stale)" in capsys.readouterr().out
+
+
+def test_claims_without_names_get_them_and_each_has_a_figure(judged):
+    own = [{}, {"name": "kde_runtime-1", "device": "cpu"}, {"study": "other"}]
+    assert claims.figures(judged(own, peer=[9])) == {
+        "kde_runtime-2": f"9.00{TIMES}{ONE_SAMPLE}",
+        "kde_runtime-1": NOTHING,
+        "other-1": NOTHING,
+    }
 
 
 @pytest.mark.parametrize(
@@ -133,6 +233,11 @@ def test_published_claims_and_ours_are_counted_apart():
         ("study: kde_runtime, at_lest: 2", "at_lest"),
         ("study: kde_runtim, over: torch, at_least: 2", "kde_runtime"),
         ("device: tpu", "cuda, cpu or any"),
+        ("note: n, name: a b", "a name of letters"),
+        ("note: n, name: a}, {text: d, note: n, name: a", "shares the name a"),
+        ("note: n, figure: lead", "one of the figures kde_runtime"),
+        ("study: kde_runtime, over: a, at_least: 1, across: mean", "best or geomean"),
+        ("study: kde_runtime, over: [a, b], at_least: 1, at_most: 2, across: best", "only two"),
     ],
 )
 def test_a_bad_claim_is_refused(tmp_path, keys, message):
@@ -142,6 +247,21 @@ def test_a_bad_claim_is_refused(tmp_path, keys, message):
     path.write_text(f"sources: [{{name: a, hardware: b, claims: [{{text: c, {keys}}}]}}]")
     with pytest.raises(StudyError, match=message):
         load(Project(tmp_path))
+
+
+def test_our_claims_are_those_that_the_paper_cites_and_state_their_bounds():
+    paper = "".join(path.read_text() for path in PROJECT.root.glob("paper/*.typ"))
+    calls = re.findall(r'#checked\((.*?)\)|#say-claim\((".*?")', paper)
+    own = [x for source in load(PROJECT) if source.ours for x in source.claims]
+    assert {x.name for x in own} == set(re.findall(r'"(.*?)"', "".join(map("".join, calls))))
+    for each in own:
+        words = each.text.replace("twice", "2")
+        for side, bound in [("least", each.at_least), ("most", each.at_most)]:
+            assert not bound or re.search(rf"at {side} {bound:g}( |$)", words), each.name
+
+
+def test_the_losses_and_the_plots_agree_on_what_is_no_peer():
+    assert set(claims_file.contest(PROJECT).not_peers) == set(LIMITS)
 
 
 def test_every_claim_is_about_points_that_its_scale_measures():

@@ -169,6 +169,7 @@ def _record(judged: Judged) -> dict[str, Any]:
         "command": claim.command,
         "claimed": claimed(claim),
         "figure": finding.figure,
+        "is_measured": finding.value is not None,
         "measured": finding.measured,
         "verdict": judged.verdict,
         "elsewhere": judged.is_elsewhere,

@@ -10,6 +10,7 @@ import pandas as pd
 from flashkernels.bench import records, results, statistics, tables, text
 from flashkernels.bench.claims_file import Contest
 from flashkernels.bench.statistics import Ratio
+from flashkernels.bench.study import OWN
 
 # The first of these that both rows have is shown: its column, its format, and its name.
 _ERRORS = (
@@ -20,8 +21,8 @@ _ERRORS = (
 _COLUMNS = ["peer", "our time over its", "our error", "its error"]
 
 
-class Loss(NamedTuple):
-    """At one point, against the peer that is furthest ahead."""
+class Race(NamedTuple):
+    """One of our methods against one peer, at one point. It is a loss if its size is above 1."""
 
     point: dict[str, Any]
     ours: Any  # a row, as is the peer
@@ -37,8 +38,8 @@ class Standing(NamedTuple):
     """Of one study."""
 
     study: str
-    raced: int  # the points at which ours can be compared with a peer
-    losses: list[Loss]  # the worst first
+    raced: int  # the number of points at which ours can be compared with a peer
+    losses: list[Race]  # each point's worst, and the worst point first
     leader: str
     varying: list[str]  # the axes that tell its points apart
 
@@ -56,20 +57,22 @@ def standing(rows: pd.DataFrame, contest: Contest) -> Standing:
     return Standing(rows["study"].iloc[0], raced, losses, leader, varying)
 
 
-def _races(point: pd.DataFrame, leader: str, contest: Contest) -> list[Loss]:
+def _races(point: pd.DataFrame, leader: str, contest: Contest) -> list[Race]:
     """Each of ours against each peer. Times are the first seed's, and a failure counts at any."""
-    axes, races = records.axes(json.loads(point["config"].iloc[0])), []
-    for seed, rows in point.groupby("seed"):
-        rivals = results.others(results.timed(rows))
-        peers = list(rivals[~rivals["method"].isin([leader, *contest.not_peers])].itertuples())
+    every, races = results.each(point), []
+    axes, seeds = records.axes(json.loads(every[0].config)), sorted({row.seed for row in every})
+    for seed in seeds:
+        rows = [row for row in every if row.seed == seed]
+        rivals = (row for row in rows if row.role != OWN and row.status == "ok")
+        peers = [row for row in rivals if row.method not in (leader, *contest.not_peers)]
         peers.sort(key=lambda peer: peer.time_ms)
-        for ours in rows[rows["method"].isin([leader, *contest.also_ours])].itertuples():
+        for ours in (row for row in rows if row.method in (leader, *contest.also_ours)):
             if ours.status != "ok":
                 if ours.method == leader or ours.status != "unsupported":
-                    races += [Loss(axes, ours, peer, None) for peer in peers[:1]]
-            elif seed == point["seed"].min() and pd.notna(ours.time_ms):
+                    races += [Race(axes, ours, peer, None) for peer in peers[:1]]
+            elif seed == seeds[0] and pd.notna(ours.time_ms):
                 races += [
-                    Loss(
+                    Race(
                         axes, ours, peer, statistics.paired_ratio(ours.samples_ms, peer.samples_ms)
                     )
                     for peer in peers
@@ -84,7 +87,7 @@ def standings(run: dict[str, pd.DataFrame], contest: Contest) -> list[Standing]:
     return [each for each in found if each.raced]
 
 
-def _errors(loss: Loss) -> list[str]:
+def _errors(loss: Race) -> list[str]:
     for column, words, name in _ERRORS:
         ours, theirs = (getattr(row, column, math.nan) for row in (loss.ours, loss.peer))
         if pd.notna(ours if loss.ratio else theirs):
@@ -92,9 +95,10 @@ def _errors(loss: Loss) -> list[str]:
     return [text.NOTHING] * 2
 
 
-def _cells(own: Standing, loss: Loss, interval: bool) -> list[str]:
+def _cells(own: Standing, loss: Race, interval: bool) -> list[str]:
     """The point, and then `_COLUMNS`."""
-    where = text.point({axis: loss.point[axis] for axis in own.varying})
+    values = {axis: loss.point[axis] for axis in own.varying}
+    where = text.point({x: str(y).lower() if isinstance(y, bool) else y for x, y in values.items()})
     where += f" ({loss.ours.method})" * (loss.ours.method != own.leader)
     if loss.ratio:
         behind = text.ratio(loss.ratio, interval, text.marks(loss.ours, loss.peer))

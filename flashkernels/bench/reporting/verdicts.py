@@ -213,7 +213,7 @@ def _estimates(claim: Claim, rows: pd.DataFrame) -> list[_Estimate]:
 
 
 def _rows(point: pd.DataFrame, method: str | None) -> list[Any]:
-    return list(results.timed(point[point["method"] == method]).itertuples())
+    return [row for row in results.each(point) if (row.method, row.status) == (method, "ok")]
 
 
 def _at(rows: pd.DataFrame, where: dict[str, Any]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from flashkernels.bench import records, text
-from flashkernels.bench.claims_file import Claim, ClaimedTimes, Source
+from flashkernels.bench.claims_file import Claim, ClaimedTimes
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import claims
 from flashkernels.bench.reporting.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
@@ -23,9 +23,9 @@ def rows(ours=STEADY, peer=(9,) * 6, **columns):
 
 def judged(*points, ours=True, **keys):
     fields = {"study": "kde_runtime", "device": "cuda", "of": "peer", "over": "flashkernels"}
-    source = Source("a", ours=ours, claims=[Claim("t", **fields | {"at_least": 2} | keys)])
-    line = claims.table({"kde_runtime": pd.concat(points)}, [source], set()).iloc[0]
-    return line["verdict"], line["measured"].partition("; ")[2]
+    claim = Claim("t", **fields | {"at_least": 2} | keys)
+    found = claims.judge(claim, {"kde_runtime": pd.concat(points)}, ours)
+    return found.verdict, found.measured.partition("; ")[2]
 
 
 @pytest.mark.parametrize(
