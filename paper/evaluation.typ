@@ -131,7 +131,8 @@ take their magnitudes and read them again. A fused kernel stores none.
 *`to_dict` without offsets.* TorchRec lets a caller skip each key's offsets (@to_dict_offsets-figure).
 #say("For {keys} keys, creating the dictionary that way is {published_offsets}.")
 The saving is only a delay if the model goes on to read them.
-#say("When every key is read, it is {published_offsets_read}, and our container is {jagged}.") #checked("jagged-speed")
+#say("When every key is read, it is {published_offsets_read}.")
+#say("With the reading of every key, our container is {jagged}.") #checked("jagged-speed")
 A model gains more from not splitting the batch at all (@embedding_bags-figure).
 #say("With {bag_keys} keys, pooling them in one launch is {bags}, and {bags_joined}.")
 #say-claim("bags-speed", "Over three shapes, it is {figure} as fast as the faster of the two, in the geometric mean.")
