@@ -13,8 +13,11 @@ from types import ModuleType
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from flashkernels.bench import layout
+from flashkernels.bench.layout import Layout
 from flashkernels.bench.study import StudyError
 
 LIBRARY = Path(__file__).resolve().parents[1]
@@ -62,6 +65,10 @@ class Project:
         return list(self._settings.get("shared_imports", []))
 
     @property
+    def layout(self) -> Layout:
+        return self._settings.get("layout", Layout())
+
+    @property
     def overviews(self) -> list[str]:
         """The names of the figures that draw on several studies."""
         return sorted(path.stem for path in self.root.glob("plots/overviews/[!_]*.py"))
@@ -100,8 +107,24 @@ class Project:
             sys.path.remove(str(self.root))
 
     @property
-    def _settings(self) -> Any:
-        return read_yaml(self.settings_file) if self.settings_file.exists() else {}
+    def _settings(self) -> dict[str, Any]:
+        if not self.settings_file.exists():
+            return {}
+        settings = read_yaml(self.settings_file)
+        try:
+            return _checked(OmegaConf.to_container(settings, resolve=True))
+        except (StudyError, OmegaConfBaseException) as error:
+            raise StudyError(f"{self.settings_file}: {error}") from None
+
+
+def _checked(settings: Any) -> dict[str, Any]:
+    layout.require_keys("the file", settings, ("layout", "committed", "shared_imports"))
+    settings = {key: value for key, value in settings.items() if value is not None}
+    if not isinstance(settings.get("committed", {}), dict):
+        raise StudyError("committed must give each run's scale, as in {reference: paper}")
+    if not isinstance(settings.get("shared_imports", []), list):
+        raise StudyError("shared_imports must be a list of modules, as in [scipy.ndimage]")
+    return settings | {"layout": layout.parse(settings.get("layout", {}))}
 
 
 def read_yaml(path: Path) -> Any:

@@ -3,10 +3,10 @@
 import colorsys
 import itertools
 import math
-import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
 import seaborn as sns
@@ -14,15 +14,17 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, to_hex
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont
 from matplotlib.text import Text
 from matplotlib.ticker import NullFormatter, NullLocator, PercentFormatter
 
-from flashkernels.bench import labels, text
+from flashkernels.bench import labels, margins, text
+from flashkernels.bench.layout import Layout
 from flashkernels.bench.rates import with_rates
 from flashkernels.bench.results import leader, methods_that_ran, ours, require_one_point, speedup
 from flashkernels.bench.study import StudyError
 
-WIDTH = 6.6  # of the paper's text, in inches
+WIDTH = Layout.width  # of a figure, in inches, which `use` sets
 
 _LARGEST_RATIO = 64  # on an axis of ratios, so that a factor of 2 stays visible
 # Colour-blind safe: Okabe and Ito's palette, then Paul Tol's.
@@ -31,7 +33,6 @@ _COLOURS = (
     *("#882255", "#332288", "#999933", "#EE3377", "#44AA99"),
 )
 _MARKERS = "oDvXs^P<>d"
-_NOTE_WIDTH = 118  # characters in a line under a figure
 _QUANTITIES = {
     "gbps": "GB/s",
     "tflops": "TFLOP/s",
@@ -41,6 +42,7 @@ _QUANTITIES = {
 }
 _CEILINGS = {"ceiling_tflops": ("float32", "-"), "ceiling_half_tflops": ("float16", "--")}
 
+_layout = Layout()
 _fixed: dict[str, tuple[str, str]] = {}
 _chosen: dict[str, tuple[str, str]] = {}  # for the present figure
 _in_front: set[str] = set()
@@ -48,7 +50,7 @@ _in_front: set[str] = set()
 sns.set_theme(
     context="paper",
     style="whitegrid",
-    font="DejaVu Sans",  # which Matplotlib ships, so that a figure has the same bytes everywhere
+    font=Layout.font,
     rc={
         **dict.fromkeys(["font.size", "axes.labelsize", "legend.fontsize"], 8),
         **dict.fromkeys(["xtick.labelsize", "ytick.labelsize"], 7.5),
@@ -64,6 +66,27 @@ sns.set_theme(
         "text.hinting": "no_hinting",  # so that text is as wide in a PDF as it was laid out
     },
 )
+
+
+def use(layout: Layout) -> None:
+    """Give the figures that follow this width, font and footer."""
+    global WIDTH, _layout
+    if layout.font != _layout.font:
+        try:
+            findfont(FontProperties(family=[layout.font]), fallback_to_default=False)
+        except ValueError:
+            raise StudyError(
+                f"conf/project.yaml asks for the font {layout.font!r}, which Matplotlib cannot "
+                "find. Every machine has DejaVu Sans, DejaVu Serif and STIXGeneral"
+            ) from None
+        # The default font supplies the characters that another lacks.
+        mpl.rcParams["font.family"] = list(dict.fromkeys([layout.font, Layout.font]))
+    WIDTH, _layout = layout.width, layout
+
+
+def shrinkage() -> float:
+    """By how much to scale a panel's height, so that it keeps its shape in a narrow figure."""
+    return min(1, max(0.6, WIDTH / Layout.width))
 
 
 def fix_looks(looks: Mapping[str, tuple[str, str]]) -> None:
@@ -100,8 +123,8 @@ def _endless_colours() -> Iterator[str]:
 
 
 def panels(rows: int, columns: int, height: float = 2.3, **shared: Any) -> tuple[Figure, Any]:
-    """A figure as wide as the paper's text, and its (rows, columns) axes."""
-    figure = Figure(figsize=(WIDTH, 0.6 + rows * height), layout="constrained")
+    """A figure of the project's width, and its (rows, columns) axes."""
+    figure = Figure(figsize=(WIDTH, 0.6 + rows * height * shrinkage()), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
@@ -260,7 +283,7 @@ def roofline(axes: Axes, rows: pd.DataFrame) -> None:
     axes.set_ylim(top=2 * axes.get_ylim()[1])  # room for the highest ceiling's name
     axes.set(xlabel="operations per byte", ylabel="TFLOP/s")
     copy = text.digits(best["ceiling_gbps"])
-    axes.set_title(f"Roofline: the slope is a large copy's {copy} GB/s", loc="left")
+    axes.set_title(f"Roofline: the slope is a large copy's {copy} GB/s", loc="left", wrap=True)
 
 
 def ratio_axis(axis: Axis, low: float, high: float, cut_off: float = math.inf) -> None:
@@ -303,29 +326,27 @@ def ticks(axes: Axes, values: Sequence[int]) -> None:
     axes.xaxis.set_minor_locator(NullLocator())
 
 
-def finish(figure: Figure, note: str) -> None:
-    """Settle the log axes, and add one legend, the marks' key, and a note on the results."""
+def finish(figure: Figure, note: str, warnings: str | None = None) -> None:
+    """Settle the log axes, and add one legend, the marks' key, and a note on the results.
+
+    `warnings` is the part of the note that a short footer keeps. By default that is all of it.
+    """
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         if axes.get_yscale() == "log" and axes.yaxis.get_gid() != "ratio":
             _show_two_powers_of_ten(axes)
         handles, names = axes.get_legend_handles_labels()
         entries.update(zip(names, handles, strict=True))
-    columns = len(entries) if len(entries) <= 5 else 4 if len(entries) <= 8 else 3
     if entries:
-        legend = figure.legend(
-            entries.values(), entries.keys(), loc="outside upper center", ncols=columns
-        )
-        for label in legend.get_texts():
-            label.set_parse_math(False)
+        margins.add_legend(figure, entries)
+    if _layout.footer == "warnings" and warnings is not None:
+        note = warnings
     written = [x.get_text() for x in figure.findobj(Text)]
     note = "; ".join(filter(None, [note, *text.key(written, note)]))
-    lines = textwrap.wrap(note, _NOTE_WIDTH, break_on_hyphens=False)
-    # The figure grows by the further lines, so that names placed beside its points stay apart.
-    figure.set_figheight(figure.get_figheight() + 0.115 * len(lines[1:]))
-    figure.supxlabel(
-        "\n".join(lines), x=0.995, ha="right", fontsize=7, color="#555555", parse_math=False
-    )
+    if note and _layout.footer != "none":
+        margins.add_footer(figure, note)
+    if figure.get_figwidth() < Layout.width:
+        margins.make_room(figure)
 
 
 def _show_two_powers_of_ten(axes: Axes) -> None:

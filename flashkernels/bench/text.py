@@ -67,6 +67,11 @@ def key(shown: Iterable[object], note: str = "") -> list[str]:
     return [f"{mark} {meaning}" for mark, meaning in MEANINGS.items() if mark in unexplained]
 
 
+def on_one_line(words: str) -> str:
+    """With a space for each control character."""
+    return "".join(character if character.isprintable() else " " for character in words)
+
+
 def digits(value: float) -> str:
     """Three significant digits, or all of the whole part."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"

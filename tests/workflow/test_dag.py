@@ -22,6 +22,7 @@ def test_a_study_reruns_only_when_its_own_code_or_sweep_changes(toy):
     toy.run(SNAKEMAKE)
     assert toy.visits() == [1, 2]
     assert (toy.root / "results/smoke/figures/toy.png").exists()
+    assert "{phrase/toy/device}" in toy.read("results/smoke/tables/numbers.tex")
 
     toy.append("kernel.py", "unused = 1\n")
     toy.append("experiments/studies/toy.py", "# a comment\n")
@@ -38,10 +39,13 @@ def test_a_study_reruns_only_when_its_own_code_or_sweep_changes(toy):
 
 
 def test_a_rehearsal_comes_first_and_survives_a_crash(toy):
+    """And a project needs no paper."""
+    shutil.rmtree(toy.root / "paper")
     toy.replace("conf/study/toy.yaml", "[1, 2]", "[2, 3, 4]")
     toy.replace("conf/study/toy.yaml", "  sweep:", "  rehearsal: {smoke: {n: 3}}\n  sweep:")
     toy.write("crash-once", "")
-    assert "Compiling ahead" in toy.run(SNAKEMAKE)
+    assert "Compiling ahead" in toy.run("snakemake --config scale=smoke")
+    assert "{phrase/losses/lost}" in toy.read("results/smoke/tables/numbers.tex")
     assert (sorted(toy.visits()[:3]), toy.visits()[3:]) == ([2, 3, 3], [2, 3, 4])
 
 

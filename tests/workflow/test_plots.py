@@ -3,7 +3,7 @@ import sys
 
 import pandas as pd
 
-from flashkernels.bench import results, style, tables, text
+from flashkernels.bench import latex, results, style, tables, text
 from flashkernels.bench.reporting import report
 from tests.workflow import runs
 from tests.workflow.conftest import OURS
@@ -61,12 +61,13 @@ def test_tables_keep_their_text():
         r"| \[50%] \| \<x> | \$1 \& \\input |",
         r"\*b\*",
     ]
-    _, _, header, _, row, _, note, _ = tables.latex(table, "a\n\\b").splitlines()
-    assert header == r"a\_b & c \\"
-    assert note == r"\multicolumn{2}{l}{\footnotesize a \textbackslash{}b} \\"
-    assert row == (
-        r"{[}50\%] \textbar{} \textless{}x\textgreater{} & \$1 \& \textbackslash{}input \\"
+    written = latex.table(tables.cells(table), ["a\n\\b"], 229)
+    assert r"a\_b & c \\" in written
+    assert (
+        r"{[}50\%] \textbar{} \ensuremath{<}x\ensuremath{>} & \$1 \& {\textbackslash}input"
+        in written
     )
+    assert r"a {\textbackslash}b" in written
 
 
 def test_plots_need_no_torch(pytestconfig):

@@ -16,7 +16,7 @@ _INSTALL = (
     "  brew install --cask mactex-no-gui                         # macOS\n"
     "or make the figures, tables and numbers alone, with the targets `figures` and `claims`"
 )
-# The PDF then holds no date, no path and no random identifier, so the same run gives the same bytes.
+# The PDF then holds no date, path or random identifier, so the same run gives the same bytes.
 _REPRODUCIBLY = (
     r"\ifdefined\pdftrailerid\pdftrailerid{}\pdfinfoomitdate=1\pdfsuppressptexinfo=-1\fi"
 )

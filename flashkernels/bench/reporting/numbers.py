@@ -1,21 +1,65 @@
 """tables/numbers.tex, which gives a LaTeX paper a run's phrases and its claims' figures."""
 
 import json
+import re
 from pathlib import Path
+from typing import Any
 
-from flashkernels.bench import files, tables
+from flashkernels.bench import claims_file, files, latex, results, text
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import report
+from flashkernels.bench.reporting import claims, report
+
+_MACROS = Path(__file__).with_suffix(".tex")
+_SMOKE = (
+    "This run only shows that the workflow works. Its problems are too small to support a claim."
+)
 
 
 def write(run: Path, is_complete: bool = False) -> None:
-    """From the run's tables. The overviews are drawn first, if the run has all that they need."""
-    project = Project.of_run(run)
-    if project.overviews and is_complete:
+    """From whatever tables the run has.
+
+    The overviews are drawn first, if the run `is_complete`, has every study, or had them before.
+    """
+    project, studies = Project.of_run(run), {path.stem for path in results.files(run)}
+    had_overviews = any((run / "tables" / f"{x}.json").exists() for x in project.overviews)
+    if project.overviews and (is_complete or had_overviews or studies >= {*project.names("study")}):
         report.write_overviews(run)
-    lines = [
-        rf"\expandafter\def\csname result/{path.stem}/{name}\endcsname{{{tables._escaped(phrase, tables._LATEX)}}}"
+    current = {*studies, *project.overviews, "claims", "losses"}
+    facts = {
+        path.stem: json.loads(path.read_bytes())
         for path in sorted(run.glob("tables/*.json"))
-        for name, phrase in json.loads(path.read_bytes()).get("phrases", {}).items()
-    ]
-    files.write(run / "tables" / "numbers.tex", "\n".join([*lines, ""]))
+        if path.stem.removesuffix(".standard") in current
+    }
+    figures = claims.figures(run)
+    quoted = list(figures.values())
+    marks = {name: r"\stalemark{}" for name, own in facts.items() if own.get("stale")}
+    definitions = {
+        f"claim/{claim.name}": latex.escaped(figures[claim.name]) + marks.get(str(claim.study), "")
+        for source in claims_file.load(Project.of_run(run, min(studies, default=None)))
+        for claim in source.claims
+    }
+    for name, own in facts.items():
+        general = {key: own[key] for key in ("device", "summary") if key in own}
+        definitions |= {f"phrase/{name}/{x}": latex.escaped(y) for x, y in general.items()}
+        for key, phrase in own.get("phrases", {}).items():
+            definitions[f"phrase/{name}/{key}"] = latex.escaped(str(phrase)) + marks.get(name, "")
+            quoted.append(phrase)
+    definitions["caveats"] = _caveats({x: facts[x] for x in facts if x in studies}, quoted)
+    lines = "".join(f"\\result@set{{{_as_typed(x)}}}{{{y}}}\n" for x, y in definitions.items())
+    macros = _MACROS.read_text(encoding="utf-8")
+    files.write(run / "tables" / "numbers.tex", f"{macros}{lines}\\resultrestore\n")
+
+
+def _as_typed(name: str) -> str:
+    """A name is never typeset, so only what would upset TeX's reading of it needs a backslash."""
+    return re.sub(r"[%#{}\\]", r"\\\g<0>", text.on_one_line(name))
+
+
+def _caveats(studies: dict[str, Any], quoted: list[str]) -> str:
+    warnings = [_SMOKE] if any(facts["scale"] == "smoke" for facts in studies.values()) else []
+    if stale := [name for name, facts in studies.items() if facts["stale"]]:
+        warnings.append(f"The code has changed since these were measured: {text.series(stale)}.")
+    sentences = [rf"\textbf{{{latex.escaped(warning)}}}" for warning in warnings]
+    if key := text.key(quoted):
+        sentences.append(latex.escaped(f"Marks on measured numbers: {'; '.join(key)}."))
+    return " ".join(sentences)

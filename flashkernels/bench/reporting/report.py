@@ -5,6 +5,7 @@ import io
 import json
 import traceback
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -17,7 +18,10 @@ from omegaconf import ListConfig
 from flashkernels.bench import files, results, style, tables, text
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import sweeps
+from flashkernels.bench.reporting.phrases import standard_phrases
 from flashkernels.bench.study import EXTRAS, StudyError
+
+_RESERVED = ("claims", "losses", "numbers")  # the names of a run's other tables
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,8 @@ def _own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
 
 def _standard(project: Project, rows: pd.DataFrame) -> Report:
     rows, show = results.first_seed(_begun(rows)), _extras(project, rows["study"].iloc[0])
-    return Report(sweeps.figure_of_times(rows, show), sweeps.table_of_rows(rows, "rates" in show))
+    figure, table = sweeps.figure_of_times(rows, show), sweeps.table_of_rows(rows, "rates" in show)
+    return Report(figure, table, standard_phrases(rows))
 
 
 def _begun(rows: pd.DataFrame) -> pd.DataFrame:
@@ -99,17 +104,18 @@ def write(parquet: Path) -> None:
     rows, run, name = results.read(parquet), parquet.parent, parquet.stem
     study = rows["study"].iloc[0]
     project = Project.of_run(run, study)
+    style.use(Project.of_run(run).layout)
     report = build(project, rows)
     device, change = rows["device_name"].iloc[0], results.staleness(rows, run)
     notes = [*rows.get("data_file", pd.Series())[:1], device, *conditions(rows)]
+    warnings = []
     if left_out := len(_too_large(rows)):
-        notes.append(f"points left out for lack of memory: {left_out}")
-    notes += _faults(rows)
+        warnings.append(f"points left out for lack of memory: {left_out}")
+    warnings += _faults(rows)
     if change:
-        notes.append(f"stale: {change}")
+        warnings.append(f"stale: {change}")
 
     facts = {
-        "phrases": report.phrases,
         "device": device,
         "conditions": conditions(rows),
         "scale": results.scale(rows),
@@ -117,9 +123,9 @@ def write(parquet: Path) -> None:
         "stale": change is not None,
         "noisy": int(rows["noisy"].eq(True).sum()),
     }
-    _write(run, name, report, notes, facts)
+    _write(run, name, report, notes, facts, warnings)
     if _extras(project, study) and _own_plot(project, rows):
-        _write(run, f"{name}.standard", _standard(project, rows), notes, facts | {"phrases": {}})
+        _write(run, f"{name}.standard", _standard(project, rows), notes, facts, warnings)
     else:  # those of earlier results would pass for these
         for folder in ("figures", "tables"):
             for path in (run / folder).glob(f"{glob.escape(name)}.standard.*"):
@@ -163,24 +169,36 @@ def write_overviews(run: Path) -> None:
     notes = list(dict.fromkeys(rows["device_name"].iloc[0] for rows in studies.values()))
     if on_device := [x for x, rows in studies.items() if text.time_name(rows) != "time"]:
         notes.append(f"timed by device time: {', '.join(on_device)}")
-    if stale := sum(results.staleness(rows, run) is not None for rows in studies.values()):
-        notes.append(f"stale: {stale} of the run's {len(studies)} studies")
+    stale = sum(results.staleness(rows, run) is not None for rows in studies.values())
+    warnings = [f"stale: {stale} of the run's {len(studies)} studies"] if stale else []
+    style.use(Project.of_run(run).layout)
     for name in project.overviews:
         module = project.load(f"plots.overviews.{name}")
         style.begin(pd.concat(rows[["method", "role"]] for rows in studies.values()))
         report = module.report(studies)
-        _write(run, name, report, notes, {"phrases": report.phrases})
+        _write(run, name, report, notes, {"stale": stale > 0}, warnings)
 
 
-def _write(run: Path, name: str, report: Report, notes: list[str], facts: dict[str, Any]) -> None:
-    style.finish(report.figure, "; ".join(notes))
+def _write(
+    run: Path,
+    name: str,
+    report: Report,
+    notes: list[str],
+    facts: dict[str, Any],
+    warnings: Sequence[str] = (),
+) -> None:
+    """The notes say how it was measured, and the warnings what is amiss."""
+    if name in _RESERVED:
+        raise StudyError(f"tables/{name}.tex is the harness's own: give {name} another name")
+    note = "; ".join([*notes, *warnings])
+    style.finish(report.figure, note, "; ".join(warnings))
     report.figure.draw_without_rendering()
     report.figure.set_layout_engine("none")  # or each format would be laid out again
     for suffix, metadata in (("png", None), ("pdf", {"CreationDate": None})):
         image = io.BytesIO()
         report.figure.savefig(image, format=suffix, metadata=metadata)
         files.write(run / "figures" / f"{name}.{suffix}", image.getvalue())
-    tables.write(run, name, report.table, "; ".join(notes), facts)
+    tables.write(run, name, report.table, note, {"phrases": report.phrases} | facts)
 
 
 def _too_large(rows: pd.DataFrame) -> set[str]:

@@ -1,17 +1,20 @@
 """Tables and figures that suit any study."""
 
 import math
+import textwrap
 from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
 
-from flashkernels.bench import results, style, text
+from flashkernels.bench import records, results, style, text
 from flashkernels.bench.rates import with_rates
 from flashkernels.bench.results import find, leader, methods_that_ran
 
 _MOST_PANELS = 6
+_NARROWEST_PANEL = 1.4  # in inches
+_CHARACTERS_PER_INCH = 13  # of a title or a point's name
 
 
 def sweep_table(
@@ -36,10 +39,7 @@ def sweep_table(
     lines = []
     for values, point in rows.groupby(axes, sort=False):
         results.require_one_point(point)
-        line = {
-            axis: f"{v:,}" if pd.api.types.is_integer(v) else v
-            for axis, v in zip(axes, values, strict=True)
-        }
+        line = dict(zip(axes, map(_axis_cell, values), strict=True))
         line |= {method: text.time_cell(point, method) for method in methods}
         if own := find(point, leader(point)):
             if "error_p99" in rows:
@@ -58,14 +58,17 @@ def sweep_table(
 def table_of_rows(rows: pd.DataFrame, rates: bool = False) -> pd.DataFrame:
     """A line for each point and method: its time, its ratio to the leader's, and its errors."""
     rows = with_rates(rows) if rates else rows
-    lines, time = [], text.time_name(rows)
-    for label, point in rows.groupby(results.points(rows), sort=False):
+    lines, time, has_peers = [], text.time_name(rows), rows["method"].nunique() > 1
+    for _, point in rows.groupby(results.points(rows), sort=False):
+        # An axis may have the name of another column, so its own gets a space that no format shows.
+        place = {f"{x} ": _axis_cell(y) for x, y in records.axes(results.settings(point)).items()}
         for row in point.itertuples():
             ran, first = row.status == "ok", leader(point)
-            line = {"point": label, "method": row.method}
+            line = place | {"method": row.method}
             line[time] = text.time(row) if ran else row.status.replace("_", " ")
-            if ran and row.method != first:
-                line[f"over {first}"] = text.multiple(point, row.method)
+            if has_peers:
+                is_raced = ran and row.method != first
+                line[f"over {first}"] = text.multiple(point, row.method) if is_raced else None
             if ran and rates:
                 line |= _rates(row)
             if ran and "error_max" in rows:
@@ -75,7 +78,11 @@ def table_of_rows(rows: pd.DataFrame, rates: bool = False) -> pd.DataFrame:
             if pd.notna(excess := getattr(row, "error_contract", math.nan)):
                 line["contract"] = "within" if excess <= 1 else "OUTSIDE"
             lines.append(line)
-    return pd.DataFrame(lines).fillna(text.NOTHING)
+    return pd.DataFrame(lines).fillna(text.NOTHING).rename(columns=str.rstrip)
+
+
+def _axis_cell(value: Any) -> Any:
+    return f"{value:,}" if pd.api.types.is_integer(value) else value
 
 
 def _rates(row: Any) -> dict[str, str]:
@@ -107,14 +114,13 @@ def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
     series = list(rows.groupby(fixed, sort=False)) if fixed else [((), rows)]
     is_size = pd.api.types.is_integer_dtype(rows[last]) and (rows[last] > 0).all()
     if not is_size or len(series) > _MOST_PANELS or min(x[last].nunique() for _, x in series) < 2:
-        figure, part = _figure(rows, 0.8 + 0.25 * results.points(rows).nunique(), show)
-        _by_point(part, rows, columns)
-        return figure
+        return _by_point(rows, columns, show)
 
     count = len(series) * len(columns)
-    across = 3 if len(columns) == 3 else min(count, 2)
+    across = min(3 if len(columns) == 3 else min(count, 2), int(style.WIDTH / _NARROWEST_PANEL))
     down = -(-count // across)
-    figure, part = _figure(rows, down * (2.3 if len(columns) == 1 else 1.7), show)
+    height = max(1.6, (2.3 if len(columns) == 1 else 1.7) * style.shrinkage())
+    figure, part = _figure(rows, down * height, show)
     grid = part.subplots(down, across, squeeze=False).flat
     for values, own in series:
         for column in columns:
@@ -122,6 +128,8 @@ def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
             axes.tick_params("x", labelrotation=90 * (across * own[last].nunique() > 14))
             if column == "time_ms":
                 title = text.point(dict(zip(fixed, values, strict=True)))
+                if len(title) > (room := int(_CHARACTERS_PER_INCH * style.WIDTH / across)):
+                    title = "\n".join(textwrap.fill(part, room) for part in title.split(", "))
                 axes.set_title(title, loc="left", parse_math=False)
     for spare in grid:
         spare.remove()
@@ -130,7 +138,7 @@ def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
 
 def _figure(rows: pd.DataFrame, height: float, show: Collection[str]) -> tuple[Figure, SubFigure]:
     """A figure with any roofline drawn, and the part of it that is left, of this height."""
-    heights = [height, *[2.4] * ("roofline" in show)]
+    heights = [height, *[2.4 * style.shrinkage()] * ("roofline" in show)]
     figure = Figure(figsize=(style.WIDTH, 0.6 + sum(heights)), layout="constrained")
     top, *below = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False).flat
     for part in below:
@@ -138,10 +146,20 @@ def _figure(rows: pd.DataFrame, height: float, show: Collection[str]) -> tuple[F
     return figure, top
 
 
-def _by_point(part: SubFigure, rows: pd.DataFrame, columns: list[str]) -> None:
+def _by_point(rows: pd.DataFrame, columns: list[str], show: Collection[str]) -> Figure:
+    """A panel for each column. The points' names take at most half of the width."""
     places, labels = pd.factorize(results.points(rows))
-    (grid,) = part.subplots(1, len(columns), sharey=True, squeeze=False)
-    for axes, column in zip(grid, columns, strict=True):
+    names = [textwrap.fill(x, int(_CHARACTERS_PER_INCH * style.WIDTH / 2)) for x in labels]
+    line = max(0.25, 0.125 * max(name.count("\n") + 1 for name in names))
+    across = min(len(columns), max(1, int(style.WIDTH / _NARROWEST_PANEL - 0.5)))
+    down = -(-len(columns) // across)
+    figure, part = _figure(rows, down * (0.8 * style.shrinkage() + line * len(names)), show)
+    grid = part.subplots(down, across, sharey=True, squeeze=False)
+    for axes, column in zip(grid.flat, columns, strict=False):
         style.draw(axes, rows.assign(place=places), column, "place", linestyle="")
         style.measure_axis(axes.xaxis, rows, column)
-    style.name_points(grid[0], list(labels))
+    for spare in grid.flat[len(columns) :]:
+        spare.remove()
+    for axes in grid[:, 0]:
+        style.name_points(axes, names)
+    return figure

@@ -62,14 +62,15 @@ def test_a_time_has_its_rows_marks_and_a_ratio_those_of_both(fault):
 
 
 @each_fault
-def test_every_format_of_a_table_has_a_visible_key(fault, capsys):
+def test_every_format_of_a_table_has_a_visible_key(fault, capsys, tmp_path):
     rows, (_, _, mark, words) = rows_with(fault), FAULTS[fault]
     for shown, has_key in ((rows, True), (rows[rows["n"] == 1], False)):
         table = sweep_table(shown, ["n"])
         tables.show(table, "title")
-        latex = tables.latex(table)
+        tables.write(tmp_path, "name", table, "", {})
+        latex = (tmp_path / "tables/name.tex").read_text()
         assert latex.isascii()
-        assert "%" not in latex
+        assert not re.search(r"%.", latex)  # nothing is in a comment
         for written in (tables.markdown(table), latex, capsys.readouterr().out):
             assert (words in written) == has_key
     assert get_font(findfont("DejaVu Sans")).get_char_index(ord(mark))

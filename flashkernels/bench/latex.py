@@ -1,0 +1,133 @@
+"""Text and tables as LaTeX, which needs no package but booktabs."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+from pylatexenc import latexencode
+
+from flashkernels.bench import fitting, text
+from flashkernels.bench.fitting import Block
+
+_TALLEST = 500  # of a table's part, in points, which leaves room for a caption on most pages
+_RULES = 22  # the height that a block's rules and the space above it take
+_ROW_SPACE = 5  # that of booktabs' \addlinespace
+_NOTE_SIZE, _NOTE_WIDTH = 7, 220  # the latter is the least, under a narrow table
+# In LaTeX's default font encoding, these accents and letters are errors.
+_NEEDS_T1 = re.compile(r"\\(k|dh|DH|dj|DJ|ng|NG|th|TH|guil\w+|quote\w+base)\b")
+_KNOWN = latexencode.get_builtin_uni2latex_dict()
+_OWN = {
+    # As mathematics, since a small TeX Live has only bitmaps of the text symbols.
+    text.TIMES: r"\ensuremath{\times}",
+    text.NOISY: r"\ensuremath{\dagger}",
+    text.LONE: r"\ensuremath{\ddagger}",
+    text.WRONG: r"\ensuremath{\mathsection}",
+    text.DOUBTED: r"\ensuremath{\mathparagraph}",
+    "\N{MICRO SIGN}": r"\ensuremath{\mu}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "[": "{[}",  # or a `\\` before these two would take them for its options
+    "*": "{*}",
+}
+_SPELLINGS = (
+    dict(_KNOWN)
+    | {
+        x: rf"{{\fontencoding{{T1}}\selectfont{y}}}"
+        for x, y in _KNOWN.items()
+        if _NEEDS_T1.match(y)
+    }
+    | {ord(character): spelling for character, spelling in _OWN.items()}
+)
+_ENCODER = latexencode.UnicodeToLatexEncoder(
+    conversion_rules=[latexencode.UnicodeToLatexConversionRule(latexencode.RULE_DICT, _SPELLINGS)],
+    unknown_char_warning=False,  # it stays as it is, for the engines that have it
+)
+_LIGATURE = re.compile(r"(?<=-)(?=-)|(?<=')(?=')|(?<=[`!?])(?=`)|(?<=,)(?=,)")
+
+# `\resulttable`, of numbers.tex, defines these two macros anew, to give each part its own float.
+_FRAME = r"""\begingroup
+\providecommand{\resultpart}[1]{#1}%
+\providecommand{\resultparts}[1]{\setbox0\vbox{#1}%
+  \ifdim\ht0>\textheight\PackageError{flashkernels}{This table is taller than the page.
+    Use \string\resulttable\space from numbers.tex, which continues it}{}\fi
+  \leavevmode\box0}%
+\resultparts{%
+PARTS}%
+\endgroup
+"""
+
+
+def escaped(words: str) -> str:
+    """Whatever the text holds, it prints as it stands, on one line."""
+    return _LIGATURE.sub("{}", _ENCODER.unicode_to_latex(text.on_one_line(words)))
+
+
+def table(rows: Sequence[Sequence[str]], notes: Sequence[str], width: float) -> str:
+    """The header and the rows, as a box of at most this many points' width.
+
+    It consists of parts that each fit on a page, and each have the notes under them.
+    """
+    blocks = fitting.fit(rows, width) if rows[0] else []
+    if len(blocks) > 1:
+        rows, said = fitting.without_constants(rows)
+        blocks, notes = fitting.fit(rows, width), [*said, *notes]
+    room = min(width, max([_NOTE_WIDTH, *(block.width for block in blocks)]))
+    lines = [line for note in notes for line in fitting.wrap(note, _NOTE_SIZE, room)]
+    below = _box(_NOTE_SIZE, 0, _stacked(lines, "l")) if lines else ""
+    tallest = max(_TALLEST - fitting.LINE * len(lines), _TALLEST / 2)
+    parts, used = [""], 0.0
+    for piece in (piece for block in blocks for piece in _cut(block, tallest)):
+        if parts[-1] and used + _height(piece.rows) > tallest:
+            parts, used = [*parts, ""], 0
+        parts[-1] += _box(piece.size, piece.gap, _tabular(piece))
+        used += _height(piece.rows)
+    return _FRAME.replace("PARTS", "".join(f"\\resultpart{{%\n{x}{below}}}%\n" for x in parts))
+
+
+def _height(rows: list[list[list[str]]]) -> float:
+    lines = sum(max(map(len, row)) for row in rows)
+    return _RULES + fitting.LINE * lines + _ROW_SPACE * len(rows) * _has_tall_rows(rows)
+
+
+def _has_tall_rows(rows: list[list[list[str]]]) -> bool:
+    """Such rows need space between them."""
+    return any(len(cell) > 2 for row in rows[1:] for cell in row)
+
+
+def _cut(block: Block, tallest: float) -> Iterator[Block]:
+    """Between rows, into pieces that each have the header."""
+    header, *body = block.rows
+    rows = [header]
+    for row in body:
+        if len(rows) > 1 and _height([*rows, row]) > tallest:
+            yield block._replace(rows=rows)
+            rows = [header]
+        rows.append(row)
+    yield block._replace(rows=rows)
+
+
+def _box(size: int, gap: float, content: str) -> str:
+    font = rf"\normalfont\fontsize{{{size}}}{{{fitting.LINE}}}\selectfont"
+    return f"\\kern3pt\\hbox{{{font}\\tabcolsep={int(gap * 50) / 100}pt\n{content}}}%\n"
+
+
+def _tabular(block: Block) -> str:
+    header, *body = (
+        [_cell(lines, side) for lines, side in zip(row, block.alignments, strict=True)]
+        for row in block.rows
+    )
+    for cells in body[1:] if _has_tall_rows(block.rows) else ():
+        cells[0] = rf"\addlinespace{{}}{cells[0]}"
+    styled = pd.DataFrame(body, columns=header).style.hide()
+    styled = styled if any(header) else styled.hide(axis="columns")
+    written = styled.to_latex(column_format=f"@{{}}{block.alignments}@{{}}", hrules=True)
+    return written.replace("\\toprule\n\\midrule", "\\toprule").strip()
+
+
+def _cell(lines: list[str], side: str) -> str:
+    return escaped(lines[0]) if len(lines) == 1 else _stacked(lines, side)
+
+
+def _stacked(lines: list[str], side: str) -> str:
+    joined = r"\\".join(map(escaped, lines))
+    return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}{joined}\end{{tabular}}"
