@@ -2,7 +2,7 @@
 
 import argparse
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,10 +42,9 @@ def changes(first: pd.DataFrame, second: pd.DataFrame, threshold: float) -> list
     found = []
     for point in (point for point in results.points(first).unique() if point in after):
         a, b = results.first_seed(before[point]), results.first_seed(after[point])
-        comparable = (a, b) if _timer(a) == _timer(b) else (_by_the_wall(a), _by_the_wall(b))
         wrong = _newly_wrong(before[point], after[point])
         found += [Change(point, name, None, WRONG, name in ours) for name in wrong]
-        for methods, ratio in ratios(*comparable):
+        for methods, ratio in ratios(*on_one_clock([a, b])):
             if ratio and not any(name in wrong for name in methods):
                 marks = text.marks(*(results.find(rows, x) for rows in (a, b) for x in methods))
                 # Across devices the ratios are paired by round, so noise affects both sides.
@@ -62,11 +61,19 @@ def _timer(rows: pd.DataFrame) -> str:
     return rows["timer"].iloc[0]
 
 
+def on_one_clock(runs: Iterable[pd.DataFrame]) -> list[pd.DataFrame]:
+    """The rows of each run as they are or, if their timers differ, with their wall times."""
+    runs = list(runs)
+    return runs if len(set(map(_timer, runs))) == 1 else list(map(_by_the_wall, runs))
+
+
 def _by_the_wall(rows: pd.DataFrame) -> pd.DataFrame:
     """Where the device was the timer, only the median wall time is known."""
     if _timer(rows) == "wall":
         return rows
-    return rows.assign(time_ms=rows["wall_ms"], samples_ms=rows["wall_ms"].map(lambda ms: [ms]))
+    samples = rows["wall_ms"].map(lambda ms: [ms], na_action="ignore")
+    interval = dict.fromkeys(["time_ms_lo", "time_ms_hi"], float("nan"))
+    return rows.assign(timer="wall", time_ms=rows["wall_ms"], samples_ms=samples, **interval)
 
 
 def _newly_wrong(before: pd.DataFrame, after: pd.DataFrame) -> list[str]:
@@ -186,18 +193,22 @@ def _counts(found: list[Change]) -> dict[str, str]:
     return {"ours": counted(True), "peers": counted(False)}
 
 
-def main(words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
-        "flashkernels compare", description="Say what is faster or slower in B than in A."
-    )
-    for name in ("A", "B"):
-        parser.add_argument(name, type=commands.run_path, help=f"{commands.RUN}, or RUN/history")
+def add_threshold(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         type=commands.share,
         default=0.1,
         help="the least change that counts (default: 0.1)",
     )
+
+
+def main(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(
+        "flashkernels compare", description="Say what is faster or slower in B than in A."
+    )
+    for name in ("A", "B"):
+        parser.add_argument(name, type=commands.run_path, help=f"{commands.RUN}, or RUN/history")
+    add_threshold(parser)
     parser.add_argument("--all", action="store_true", help="list every point, changed or not")
     parser.add_argument(
         "--fail-on-regression",
