@@ -307,6 +307,7 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _print(words: str, indent: int = 0) -> None:
-    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - indent
-    lines = textwrap.wrap(words, max(width, 20), break_on_hyphens=False, break_long_words=False)
+    width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - indent, 20)
+    plain = text.on_one_line(words)
+    lines = textwrap.wrap(plain, width, break_on_hyphens=False, break_long_words=False)
     print(*(" " * indent + line for line in lines), sep="\n")

@@ -69,7 +69,7 @@ def test_labels_stay_text_in_the_paper_and_the_report(toy):
     toy.replace("experiments/studies/toy.py", 'Method("tuned"', f"Method({label!r}")
     toy.replace("conf/study/toy.yaml", "  sweep:", f"  caption: '{label}'\n  sweep:")
     (toy.root / "conf/claims.yaml").write_text(
-        f"sources: [{{name: '{label}', hardware: h, claims: [{{text: '{label}', note: n}}]}}]"
+        f"sources: [{{name: '{label}', ours: true, claims: [{{text: '{label}', note: n}}]}}]"
     )
     assert label in toy.run("snakemake --config scale=smoke")
 

@@ -17,6 +17,9 @@ def test_a_run_shows_progress_and_failures_and_logs_the_rest(toy):
     assert "toy 2/2 trouble=none n=2" in toy.read("results/smoke/logs/toy.log")
     assert "toy 2/2" not in printed
 
+    printed = toy.run("snakemake measure --config scale=smoke")
+    assert re.search(r"Nothing to be done.*1 inconclusive", printed, re.DOTALL)
+
 
 def test_a_dry_run_lists_its_jobs(toy):
     assert "rule study:" in toy.run("snakemake toy --dry-run --config scale=smoke")

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import snakemake
-from snakemake.common import NOTHING_TO_BE_DONE_MSG
-from snakemake.logging import logger
+import snakemake  # type: ignore[import-untyped]
+from snakemake.common import NOTHING_TO_BE_DONE_MSG  # type: ignore[import-untyped]
+from snakemake.logging import logger  # type: ignore[import-untyped]
 from snakemake_interface_logger_plugins.common import LogEvent
 
 _SNAKEMAKE = Path(snakemake.__file__).parent

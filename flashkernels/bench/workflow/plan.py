@@ -39,8 +39,8 @@ class Plan:
         if unknown := sorted(options.keys() - {"run", "scale", "force"}):
             raise StudyError(f"--config takes run, scale and force, not {', '.join(unknown)}")
         committed, scales = project.committed_runs, project.names("scale")
-        self.scale = committed.get(options.get("run", "")) or options.get("scale")
-        self.scale = self.scale or config.default_scale()
+        named = committed.get(options.get("run", "")) or options.get("scale")
+        self.scale: str = named or config.default_scale()
         if self.scale not in scales:
             raise StudyError(f"scale must be one of {', '.join(scales)}, not {self.scale!r}")
         self.project, self.run = project, _run_name(options.get("run", self.scale), words)
