@@ -48,6 +48,7 @@ def make_room(figure: Figure) -> None:
         axes.xaxis.label.set_wrap(True)
     figure.draw_without_rendering()
     for axes in figure.axes:
-        boxes = [x.get_window_extent().padded(1) for x in axes.get_xticklabels() if x.get_text()]
-        if any(a.overlaps(b) for a, b in itertools.pairwise(boxes)):
-            axes.tick_params("x", labelrotation=90)
+        labels = [x for x in axes.get_xticklabels(which="both") if x.get_text()]
+        boxes = [label.get_window_extent().padded(1) for label in labels]
+        if any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2)):
+            axes.tick_params("x", which="both", labelrotation=90)

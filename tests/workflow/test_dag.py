@@ -80,7 +80,7 @@ def test_committed_results_are_typeset_and_never_redone(toy):
     committed = contents()
     printed = toy.run("snakemake --config run=reference")
     assert str(directory / "paper.pdf") in printed
-    assert "(stale)" in printed
+    assert "Stale, because the code has changed" in printed
     built = contents()
     assert built.items() > committed.items()
     assert json.loads(built[directory / "tables/toy.json"])["stale"]

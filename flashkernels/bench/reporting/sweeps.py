@@ -14,7 +14,7 @@ from flashkernels.bench.results import find, leader, methods_that_ran
 
 _MOST_PANELS = 6
 _NARROWEST_PANEL = 1.4  # in inches
-_CHARACTERS_PER_INCH = 13  # of a title or a point's name
+_CHARACTERS_PER_INCH = 15  # of a title or a point's name
 
 
 def sweep_table(
@@ -119,7 +119,7 @@ def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
     count = len(series) * len(columns)
     across = min(3 if len(columns) == 3 else min(count, 2), int(style.WIDTH / _NARROWEST_PANEL))
     down = -(-count // across)
-    height = max(1.6, (2.3 if len(columns) == 1 else 1.7) * style.shrinkage())
+    height = max(1.7, (2.3 if len(columns) == 1 else 1.7) * style.shrinkage())
     figure, part = _figure(rows, down * height, show)
     grid = part.subplots(down, across, squeeze=False).flat
     for values, own in series:
@@ -128,7 +128,7 @@ def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
             axes.tick_params("x", labelrotation=90 * (across * own[last].nunique() > 14))
             if column == "time_ms":
                 title = text.point(dict(zip(fixed, values, strict=True)))
-                if len(title) > (room := int(_CHARACTERS_PER_INCH * style.WIDTH / across)):
+                if len(title) > (room := int(_CHARACTERS_PER_INCH * (style.WIDTH / across - 0.2))):
                     title = "\n".join(textwrap.fill(part, room) for part in title.split(", "))
                 axes.set_title(title, loc="left", parse_math=False)
     for spare in grid:
@@ -150,10 +150,10 @@ def _by_point(rows: pd.DataFrame, columns: list[str], show: Collection[str]) -> 
     """A panel for each column. The points' names take at most half of the width."""
     places, labels = pd.factorize(results.points(rows))
     names = [textwrap.fill(x, int(_CHARACTERS_PER_INCH * style.WIDTH / 2)) for x in labels]
-    line = max(0.25, 0.125 * max(name.count("\n") + 1 for name in names))
+    line = max(0.25, 0.17 * max(name.count("\n") + 1 for name in names))
     across = min(len(columns), max(1, int(style.WIDTH / _NARROWEST_PANEL - 0.5)))
     down = -(-len(columns) // across)
-    figure, part = _figure(rows, down * (0.8 * style.shrinkage() + line * len(names)), show)
+    figure, part = _figure(rows, down * (0.8 + line * len(names)), show)
     grid = part.subplots(down, across, sharey=True, squeeze=False)
     for axes, column in zip(grid.flat, columns, strict=False):
         style.draw(axes, rows.assign(place=places), column, "place", linestyle="")
