@@ -232,7 +232,9 @@ def _along(
     looks: Looks,
 ) -> tuple[Figure, Axes]:
     across = min(len(panels), 2 if style.WIDTH > 4.5 else 1)
-    made, grid = style.panels(-(-len(panels) // across), across, 2.6, sharey=True)
+    made, grid = style.panels(
+        -(-len(panels) // across), across, 2.6 if style.WIDTH > 4.5 else 3, sharey=True
+    )
     for axes, (title, rows) in zip(grid.flat, panels, strict=False):
         _draw(axes, rows, axis, column, looks)
         axes.set(xscale="log", xlabel=axis)
@@ -246,18 +248,18 @@ def _along(
 
 
 def _by_point(rows: pd.DataFrame, column: str, looks: Looks) -> tuple[Figure, Axes]:
-    """The runs that have a point share its line of the y axis, one below the other."""
+    """The runs share each point's line of the y axis, one below the other."""
     places, labels = pd.factorize(rows["point "])
     names = [wrapped(label, style.WIDTH / 2) for label in labels]
     order = rows["run "].map({name: index for index, name in enumerate(looks)})
-    rank = order.groupby(places).rank(method="dense")
-    count = rank.groupby(places).transform("max")
-    rows = rows.assign(**{"place ": places + 0.8 * ((rank - 0.5) / count - 0.5)})
-    line = max(0.05 + 0.1 * count.max(), 0.125 * max(name.count("\n") + 1 for name in names))
+    rows = rows.assign(**{"place ": places + 0.8 * ((order + 0.5) / len(looks) - 0.5)})
+    line = 0.06 + max(0.1 * len(looks), 0.115 * max(name.count("\n") + 1 for name in names))
     made = Figure(figsize=(style.WIDTH, 1.4 + line * len(names)), layout="constrained")
     _draw(axes := made.subplots(), rows, column, "place ", looks, linestyle="")
     style.measure_axis(axes.xaxis, rows, column)
     style.name_points(axes, names)
+    for name in axes.get_yticklabels():
+        name.set_linespacing(1.1)  # some fonts' own would make neighbouring names overlap
     axes.grid(visible=False, axis="y")
     for place in range(0, len(names), 2):
         axes.axhspan(place - 0.5, place + 0.5, color="#F4F4F4", zorder=0)

@@ -32,7 +32,7 @@ def remove(repository: Path, tree: Path) -> None:
 
 
 if __name__ == "__main__":
-    *_, last = ["0", *sys.stdin]
-    if int(last):
-        kill(int(last))
+    groups = [0, *map(int, sys.stdin)]
+    if groups[-1]:
+        kill(groups[-1])
     remove(*map(Path, sys.argv[1:]))
