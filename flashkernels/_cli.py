@@ -16,7 +16,9 @@ _HARNESS_COMMANDS = {
         "measuring.command:profile",
         "print one row's kernels or functions, and trace them",
     ),
-    "plot": ("reporting.plotting:main", "write the figures and tables of a run"),
+    "verify": ("verifying:main", "measure only what this device's claims need, and judge them"),
+    "track": ("tracking:main", "measure each commit of a project, and draw the history"),
+    "plot": ("reporting.plotting:main", "write the figures and tables of a run, or of several"),
     "claims": ("reporting.claims:main", "print each claim's verdict on a run"),
     "compare": (
         "reporting.compare:main",
