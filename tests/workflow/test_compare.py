@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from flashkernels.bench.reporting import compare
@@ -56,6 +58,27 @@ def test_a_lost_method_is_a_regression_if_it_is_ours():
     assert regressions({"TorchRec": STEADY}) == ["flashkernels"]
     assert regressions({"flashkernels": "out_of_memory"}, device=CPU) == ["flashkernels"]
     assert regressions({"flashkernels": "unsupported"}, device=CPU) == []
+
+
+@pytest.mark.parametrize(
+    ("only", "is_lost"),
+    [
+        (["flashkernels"], False),
+        (["flashkernels", "fused"], True),
+        ([{"at": {}, "methods": [], "timed": True}], False),
+        ([{"at": {"n": [2]}, "methods": ["fused"], "timed": True}], False),
+        ([{"at": {"n": [1]}, "methods": ["fused"], "timed": True}], True),
+    ],
+)
+def test_a_method_that_was_left_out_on_purpose_is_no_change(only, is_lost):
+    def narrowed(methods):
+        rows = point({"flashkernels": STEADY} | methods)
+        return rows.assign(config=json.dumps(json.loads(rows["config"][0]) | {"only": only}))
+
+    whole = point({"flashkernels": STEADY, "fused": STEADY}, role="ours")
+    assert verdicts(whole, narrowed({})).get("fused") == ("no longer runs" if is_lost else None)
+    assert verdicts(narrowed({}), whole).get("fused") == ("now runs" if is_lost else None)
+    assert verdicts(whole, narrowed({"fused": "out_of_memory"}))["fused"] == "no longer runs"
 
 
 def test_only_a_regression_of_ours_fails_and_only_on_request(folder):

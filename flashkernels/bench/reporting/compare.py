@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from flashkernels.bench import results, tables, text
+from flashkernels.bench.measuring.needs import Need
 from flashkernels.bench.reporting import commands
 from flashkernels.bench.statistics import Ratio
 from flashkernels.bench.study import ADDED, OWN, StudyError
@@ -102,7 +103,16 @@ def _only(has: pd.DataFrame, lacks: pd.DataFrame, same_device: bool) -> list[str
     """The methods that ran in one alone. Another device need not have or support a method."""
     statuses = lacks.set_index("method")["status"]
     excused = {"ok"} if same_device else {"ok", "unsupported", None}
-    return [name for name in results.timed(has)["method"] if statuses.get(name) not in excused]
+    names = [name for name in results.timed(has)["method"] if statuses.get(name) not in excused]
+    return [name for name in names if name in statuses or _was_asked_for(lacks, name)]
+
+
+def _was_asked_for(point: pd.DataFrame, method: str) -> bool:
+    """A run with `only` leaves methods out on purpose. It holds names, or the needs of `verify`."""
+    settings = results.settings(point)
+    only = settings.get("only", [method])
+    needs = [Need(**x) for x in only if isinstance(x, dict)]
+    return method in only or any(x.covers(settings) and method in x.methods for x in needs)
 
 
 def _verdict(ratio: Ratio, threshold: float, is_noisy: bool) -> str:
