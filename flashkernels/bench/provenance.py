@@ -186,12 +186,18 @@ def package_version(name: str) -> str | None:
 
 
 def commit(project: Project) -> str | None:
-    """The project's commit, with "-dirty" if it has edits, or None outside a checkout."""
-    if not (project.root / ".git").exists():
-        return None
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
-    try:
-        found = subprocess.check_output(command, cwd=project.root, stderr=subprocess.DEVNULL)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return found.decode().strip()
+    """That of the repository which holds the project, with "-dirty" if it has edits, or None.
+
+    A repository that only lies around it, as one may around an installed package, does not count.
+    """
+
+    def git(*words: str) -> str:
+        found = subprocess.check_output(
+            ["git", *words], cwd=project.root, stderr=subprocess.DEVNULL
+        )
+        return found.decode(errors="replace").strip()
+
+    with suppress(OSError, subprocess.CalledProcessError):
+        if (project.root / ".git").exists() or git("ls-files", "conf/study"):
+            return git("describe", "--always", "--dirty", "--abbrev=12", "--exclude=*")
+    return None

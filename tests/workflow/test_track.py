@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flashkernels.bench import StudyError, migration
+from flashkernels.bench import StudyError, migration, provenance
+from flashkernels.bench.project import Project
 from flashkernels.bench.provenance import Provenance
 from flashkernels.bench.tracking import imports, reports
 from flashkernels.bench.tracking.findings import History
@@ -79,6 +80,15 @@ def repository(folder, monkeypatch):
     folder.replace("bench/conf/scale/smoke.yaml", "auto", "cpu")
     monkeypatch.chdir("bench")
     return Repository.around(Path())
+
+
+def test_a_project_has_the_commit_of_the_repository_that_holds_it(folder, repository):
+    sha, project = commit()[:12], Project(folder.root / "bench")
+    assert provenance.commit(project) == sha
+    folder.write("installed/conf/study/s.yaml", SWEEP)
+    assert provenance.commit(Project(folder.root / "installed")) is None
+    folder.append(".gitignore", "edited\n")
+    assert provenance.commit(project) == f"{sha}-dirty"
 
 
 def test_each_commit_s_own_code_is_measured_once(folder, repository, tmp_path, monkeypatch):
