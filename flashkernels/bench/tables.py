@@ -4,6 +4,8 @@ In each format, a key under the table explains the marks in its cells.
 """
 
 import json
+import shutil
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from flashkernels.bench import files, latex, text
 from flashkernels.bench.layout import POINTS_PER_INCH
 from flashkernels.bench.project import Project
 
+_WIDEST = 100  # in characters, of a sentence's lines on the terminal
 _MARKDOWN = str.maketrans({character: f"\\{character}" for character in "\\|*_<`[&$~"})
 # No cell is padded, so that a change to one number changes one line of a committed file.
 _ROW = DataRow("| ", " | ", " |")
@@ -58,6 +61,14 @@ def show(table: pd.DataFrame, title: str) -> None:
     if not console.is_terminal:
         console.width = 160
     console.print(shown, *map(Text, _below(table)))
+
+
+def say(words: str, indent: int = 0) -> None:
+    """Print them wrapped, and without control characters."""
+    width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - indent, 20)
+    plain = text.on_one_line(words)
+    lines = textwrap.wrap(plain, width, break_on_hyphens=False, break_long_words=False)
+    print(*(" " * indent + line for line in lines), sep="\n")
 
 
 def key(table: pd.DataFrame, note: str = "") -> list[str]:

@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import shutil
 import sys
-import textwrap
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -16,7 +14,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from flashkernels.bench import claims_file, peers, records, results, text
+from flashkernels.bench import claims_file, peers, records, results, tables, text
 from flashkernels.bench.claims_file import Claim, listed
 from flashkernels.bench.measuring import config, processes, rehearsal, supervisor
 from flashkernels.bench.measuring.config import Job
@@ -29,7 +27,6 @@ from flashkernels.bench.reporting.verdicts import NOT_REPRODUCED, REPRODUCED, Fi
 from flashkernels.bench.study import StudyError
 
 _FROM_ASSESS = ("error_", "metric_")  # the columns that one untimed call gives
-_WIDEST = 100  # in characters, of a line on the terminal
 
 
 class _Chosen(NamedTuple):
@@ -116,14 +113,14 @@ def _verify(project: Project, arguments: argparse.Namespace) -> int:
         _show_origins(committed, measured, arguments.directory / run)
     print(*missing, sep="\n", end="\n" * bool(missing))
     for failure in measured.failures.values():
-        _print(f"Failed: {failure}")
+        tables.say(f"Failed: {failure}")
     if others := [x.claim for x in chosen if x not in here]:
         kind = verdicts.DEVICES[str(others[0].device)]
-        _print(f"Left out, as about {kind}: {_counted(len(others), 'claim')}.")
+        tables.say(f"Left out, as about {kind}: {_counted(len(others), 'claim')}.")
     counts = Counter(finding.verdict for finding in findings.values())
     parts = text.series([f"{counts[x]} {x}" for x in verdicts.VERDICTS if counts[x]])
     summary = f"Of {_counted(len(here), 'claim')}: {parts}." if here else "Nothing was measured."
-    _print(f"{summary} It took {time.monotonic() - started:.0f} s." if jobs else summary)
+    tables.say(f"{summary} It took {time.monotonic() - started:.0f} s." if jobs else summary)
     if counts[NOT_REPRODUCED] or measured.failures:
         return 1
     return 0 if counts[REPRODUCED] else 2
@@ -270,12 +267,12 @@ def _show_claims(
     print(header, "-" * (sum(widths) + 2 * len(widths) - 2), sep="\n")
     for claim, line in zip(shown, lines, strict=True):
         print(line)
-        _print(claim.sentence, indent=4)
+        tables.say(claim.sentence, indent=4)
         if findings[claim.name].verdict != REPRODUCED:
-            _print(f"Here: {findings[claim.name].measured}", indent=4)
+            tables.say(f"Here: {findings[claim.name].measured}", indent=4)
     print()
     if key := text.key(cell for row in table for cell in row[2:4]):
-        _print("; ".join(key))
+        tables.say("; ".join(key))
 
 
 def _show_origins(committed: dict[str, _Committed | None], measured: _Measured, run: Path) -> None:
@@ -285,17 +282,21 @@ def _show_origins(committed: dict[str, _Committed | None], measured: _Measured, 
         if then:
             origins.setdefault(then.origin, []).append(name)
     for origin, names in origins.items():
-        _print(f"Committed: {origin}" + f", for {text.series(names)}" * (len(origins) > 1) + ".")
+        tables.say(
+            f"Committed: {origin}" + f", for {text.series(names)}" * (len(origins) > 1) + "."
+        )
     if not origins:
-        _print("No committed results are here for these claims. Any come with the project's clone.")
+        tables.say(
+            "No committed results are here for these claims. Any come with the project's clone."
+        )
     if any(then and then.is_stale for then in committed.values()):
-        _print("A stale figure was measured with code that has changed since.")
+        tables.say("A stale figure was measured with code that has changed since.")
     for device in dict.fromkeys(rows["device_name"].iloc[0] for rows in measured.rows.values()):
-        _print(f"Here: {run}, on {device}.")
+        tables.say(f"Here: {run}, on {device}.")
     if resumed := measured.resumed.values():
         total = sum(rows["config"].nunique() for rows in measured.rows.values())
         since = datetime.fromtimestamp(min(x.since for x in resumed))
-        _print(
+        tables.say(
             f"Not measured now: {sum(x.points for x in resumed)} of {_counted(total, 'point')}, "
             f"kept from an earlier verify with the same code, the oldest from "
             f"{since:%Y-%m-%d %H:%M}. --force measures them again."
@@ -304,10 +305,3 @@ def _show_origins(committed: dict[str, _Committed | None], measured: _Measured, 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + "s" * (count != 1)
-
-
-def _print(words: str, indent: int = 0) -> None:
-    width = max(min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - indent, 20)
-    plain = text.on_one_line(words)
-    lines = textwrap.wrap(plain, width, break_on_hyphens=False, break_long_words=False)
-    print(*(" " * indent + line for line in lines), sep="\n")

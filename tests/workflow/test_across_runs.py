@@ -27,7 +27,7 @@ def drawn(monkeypatch):
     def keep(out, name, made_report, notes, facts, warnings):
         made.append((out.as_posix(), made_report, "; ".join([*notes, *warnings])))
 
-    monkeypatch.setattr(report, "_write", keep)
+    monkeypatch.setattr(report, "save", keep)
     return made
 
 

@@ -2,8 +2,6 @@
 
 import argparse
 import shlex
-import shutil
-import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,7 +42,6 @@ __all__ = [
 ]
 
 Run = dict[str, pd.DataFrame]
-_WIDEST = 120  # in characters, of a line on the terminal
 
 
 class Judged(NamedTuple):
@@ -191,21 +188,13 @@ def write(directory: Path) -> None:
     losses.write(folder, run, contest(project), stale)
 
 
-def _print(words: str, indent: str = "") -> None:
-    """Wrapped, and without control characters."""
-    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST)
-    plain = "".join(c if c.isprintable() else " " for c in words)
-    options: dict[str, Any] = {"break_on_hyphens": False, "break_long_words": False}
-    print(textwrap.fill(plain, width, initial_indent=indent, subsequent_indent=indent, **options))
-
-
 def _show_claim(judged: Judged, in_full: bool) -> None:
     claim = judged.claim
     stated = f"; claimed: {claimed(claim)}" if claim.study else ""
-    _print(f"{claim.name}: {judged.verdict}. {judged.finding.measured}{stated}", "  ")
+    tables.say(f"{claim.name}: {judged.verdict}. {judged.finding.measured}{stated}", indent=2)
     words = [claim.sentence, claim.note * in_full]
     words += [f"[figures/{claim.shown_in}.pdf]"] if claim.shown_in else []
-    _print(" ".join(filter(None, words)), " " * 6)
+    tables.say(" ".join(filter(None, words)), indent=6)
     if in_full and claim.command:
         print(" " * 6 + claim.command)
 
@@ -225,12 +214,12 @@ def show(judged: list[Judged], run: Run, directory: Path, everything: bool) -> N
         heading = "Our own claims" if each.source.ours else f"{published}: {_source(each.source)}"
         if heading != last:
             print("\n" * (last is not None), end="")
-            _print(last := heading)
+            tables.say(last := heading)
         _show_claim(each, everything)
     print("\n" * bool(shown), end="")
     needed = {x.claim.study for x in judged if x.claim.study and not x.is_elsewhere}
     if lacking := needed - run.keys():
-        _print(f"The run lacks these studies of claims: {', '.join(sorted(lacking))}.")
+        tables.say(f"The run lacks these studies of claims: {', '.join(sorted(lacking))}.")
     if len(shown) < len(judged):
         print(f"`flashkernels claims {shlex.quote(str(directory))} --all` lists every claim.")
     if not everything and any(x.claim.command for x in shown):
@@ -289,5 +278,5 @@ def main(words: Sequence[str]) -> int:
     if not arguments.strict:
         return 0
     status, reason = gate(judged)
-    _print(reason)
+    tables.say(reason)
     return status

@@ -43,7 +43,7 @@ def build(project: Project, rows: pd.DataFrame) -> Report:
     report is one that shows any.
     """
     study = rows["study"].iloc[0]
-    if (module := _own_plot(project, rows)) is None:
+    if (module := own_plot(project, rows)) is None:
         return _standard(project, rows)
     rows = _begun(rows)
     report = module.report
@@ -61,7 +61,7 @@ def build(project: Project, rows: pd.DataFrame) -> Report:
         ) from error
 
 
-def _own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
+def own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
     """The study's module, if it has one that suits these rows."""
     study = rows["study"].iloc[0]
     has_own = study.isidentifier() and (project.root / f"plots/studies/{study}.py").exists()
@@ -111,7 +111,7 @@ def write(parquet: Path) -> None:
     warnings = []
     if left_out := len(_too_large(rows)):
         warnings.append(f"points left out for lack of memory: {left_out}")
-    warnings += _faults(rows)
+    warnings += faults(rows)
     if change:
         warnings.append(f"stale: {change}")
 
@@ -123,9 +123,9 @@ def write(parquet: Path) -> None:
         "stale": change is not None,
         "noisy": int(rows["noisy"].eq(True).sum()),
     }
-    _write(run, name, report, notes, facts, warnings)
-    if _extras(project, study) and _own_plot(project, rows):
-        _write(run, f"{name}.standard", _standard(project, rows), notes, facts, warnings)
+    save(run, name, report, notes, facts, warnings)
+    if _extras(project, study) and own_plot(project, rows):
+        save(run, f"{name}.standard", _standard(project, rows), notes, facts, warnings)
     else:  # those of earlier results would pass for these
         for folder in ("figures", "tables"):
             for path in (run / folder).glob(f"{glob.escape(name)}.standard.*"):
@@ -144,7 +144,7 @@ def conditions(rows: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _faults(rows: pd.DataFrame) -> list[str]:
+def faults(rows: pd.DataFrame) -> list[str]:
     """Notes on what failed or is marked, which reach even a figure that shows no marks."""
     notes, marks = [], "".join(text.marks_of_each(rows))
     for label, mark in (("noisy times", text.NOISY), ("times from one sample", text.LONE)):
@@ -176,10 +176,10 @@ def write_overviews(run: Path) -> None:
         module = project.load(f"plots.overviews.{name}")
         style.begin(pd.concat(rows[["method", "role"]] for rows in studies.values()))
         report = module.report(studies)
-        _write(run, name, report, notes, {"stale": stale > 0}, warnings)
+        save(run, name, report, notes, {"stale": stale > 0}, warnings)
 
 
-def _write(
+def save(
     run: Path,
     name: str,
     report: Report,
@@ -187,7 +187,7 @@ def _write(
     facts: dict[str, Any],
     warnings: Sequence[str] = (),
 ) -> None:
-    """The notes say how it was measured, and the warnings what is amiss."""
+    """Write its files. The notes say how it was measured, and the warnings what is amiss."""
     if name in _RESERVED:
         raise StudyError(f"tables/{name}.tex is the harness's own: give {name} another name")
     note = "; ".join([*notes, *warnings])

@@ -7,7 +7,6 @@ times has the unpaired interval of `results.quotient`.
 import itertools
 import os
 import re
-import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,6 @@ _RUN_LOOKS = (
     ("-", "full"), ("--", "none"), (":", "left"), ("-.", "right"),
     ((0, (6, 1)), "top"), ((0, (3, 1, 1, 1, 1, 1)), "bottom"),
 )  # fmt: skip
-_MOST_PANELS = 6
 _LONGEST_NAME = 100  # of the directory that is named after the runs
 
 
@@ -57,7 +55,7 @@ def write(paths: Sequence[Path], out: Path | None) -> None:
         if len(own) < 2:
             continue
         first = next(iter(own))
-        report._own_plot(Project.of_run(folders[first], study), own[first])  # for its colours
+        report.own_plot(Project.of_run(folders[first], study), own[first])  # for its colours
         looks = {name: look for name, look in zip(runs, _RUN_LOOKS, strict=False) if name in own}
         if (column := _column(own)) is None:
             print(f"{study} has neither a time nor an error to draw")
@@ -68,7 +66,7 @@ def write(paths: Sequence[Path], out: Path | None) -> None:
         notes, warnings = _notes(own, folders)
         warnings += [f"{name} does not have this study" for name in runs if name not in own]
         made = report.Report(figure(shown, column, looks), table(shown, column))
-        report._write(out, study, made, notes, {}, warnings)
+        report.save(out, study, made, notes, {}, warnings)
         print(f"Wrote {out / 'figures' / study}.pdf, .png and its tables")
     for name in runs:
         if alone := [study for study, own in having.items() if list(own) == [name]]:
@@ -129,7 +127,7 @@ def _notes(runs: Runs, folders: Mapping[str, Path]) -> tuple[list[str], list[str
         facts = [*rows.get("data_file", pd.Series())[:1], rows["device_name"].iloc[0], *commits]
         notes.append(f"{name}: {', '.join([*facts, *report.conditions(rows)])}")
         change = results.staleness(rows, folders[name])
-        if faults := [*report._faults(rows), *[f"stale: {change}"] * bool(change)]:
+        if faults := [*report.faults(rows), *[f"stale: {change}"] * bool(change)]:
             warnings.append(f"{name}: {', '.join(faults)}")
     if len({text.time_name(rows) for rows in runs.values()}) > 1:
         warnings.append("the timers differ, so wall times are shown, and some have no interval")
@@ -164,7 +162,7 @@ def axis_cells(point: pd.DataFrame) -> dict[str, Any]:
     """The cells that name a point in a table."""
     settings = results.settings(point)
     file = {"file": settings["data"]["name"]} if "data" in settings else {}
-    return file | {axis: sweeps._axis_cell(x) for axis, x in records.axes(settings).items()}
+    return file | {axis: sweeps.axis_cell(x) for axis, x in records.axes(settings).items()}
 
 
 def _cell(point: pd.DataFrame, method: str, column: str) -> str:
@@ -192,7 +190,7 @@ def figure(runs: Runs, column: str, looks: Looks) -> Figure:
     style.begin(rows)
     (*fixed, last), *others = (results.axes(own) for own in runs.values())
     is_alike = all(axes == [*fixed, last] for axes in others) and "data_file" not in rows
-    panels = _panels(rows, fixed, last) if is_alike else []
+    panels = sweeps.panels(rows, fixed, last, "run ") if is_alike else []
     made, axes = _along(panels, last, column, looks) if panels else _by_point(rows, column, looks)
     for name, (line, filling) in looks.items():
         axes.plot(
@@ -200,21 +198,6 @@ def figure(runs: Runs, column: str, looks: Looks) -> Figure:
             color="#555555", label=f"run {name}",
         )  # fmt: skip
     return made
-
-
-def _panels(rows: pd.DataFrame, fixed: list[str], last: str) -> list[tuple[str, pd.DataFrame]]:
-    """The title and the rows of each, or none if lines along the last axis would not suit."""
-    series = list(rows.groupby(fixed, sort=False, dropna=False)) if fixed else [((), rows)]
-    is_size = pd.api.types.is_integer_dtype(rows[last]) and (rows[last] > 0).all()
-    has_lines = all(x.groupby("run ")[last].nunique().max() > 1 for _, x in series)
-    if not is_size or not has_lines or len(series) > _MOST_PANELS:
-        return []
-    return [(text.point(dict(zip(fixed, values, strict=True))), own) for values, own in series]
-
-
-def wrapped(words: str, inches: float) -> str:
-    """A point's name or a title, in lines of about this width."""
-    return textwrap.fill(words, int(sweeps._CHARACTERS_PER_INCH * inches))
 
 
 def _draw(axes: Axes, rows: pd.DataFrame, x: str, y: str, looks: Looks, **more: Any) -> None:
@@ -238,7 +221,7 @@ def _along(
     for axes, (title, rows) in zip(grid.flat, panels, strict=False):
         _draw(axes, rows, axis, column, looks)
         axes.set(xscale="log", xlabel=axis)
-        axes.set_title(wrapped(title, style.WIDTH / across), loc="left", parse_math=False)
+        axes.set_title(sweeps.wrapped(title, style.WIDTH / across), loc="left", parse_math=False)
         style.measure_axis(axes.yaxis, rows, column)
         style.ticks(axes, sizes := sorted(set(rows[axis])))
         axes.tick_params("x", labelrotation=90 * (len(sizes) > 1.8 * style.WIDTH / across))
@@ -250,7 +233,7 @@ def _along(
 def _by_point(rows: pd.DataFrame, column: str, looks: Looks) -> tuple[Figure, Axes]:
     """The runs share each point's line of the y axis, one below the other."""
     places, labels = pd.factorize(rows["point "])
-    names = [wrapped(label, style.WIDTH / 2) for label in labels]
+    names = [sweeps.wrapped(label, style.WIDTH / 2) for label in labels]
     order = rows["run "].map({name: index for index, name in enumerate(looks)})
     rows = rows.assign(**{"place ": places + 0.8 * ((order + 0.5) / len(looks) - 0.5)})
     line = 0.06 + max(0.1 * len(looks), 0.115 * max(name.count("\n") + 1 for name in names))

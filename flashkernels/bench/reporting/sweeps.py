@@ -39,7 +39,7 @@ def sweep_table(
     lines = []
     for values, point in rows.groupby(axes, sort=False):
         results.require_one_point(point)
-        line = dict(zip(axes, map(_axis_cell, values), strict=True))
+        line = dict(zip(axes, map(axis_cell, values), strict=True))
         line |= {method: text.time_cell(point, method) for method in methods}
         if own := find(point, leader(point)):
             if "error_p99" in rows:
@@ -61,7 +61,7 @@ def table_of_rows(rows: pd.DataFrame, rates: bool = False) -> pd.DataFrame:
     lines, time, has_peers = [], text.time_name(rows), rows["method"].nunique() > 1
     for _, point in rows.groupby(results.points(rows), sort=False):
         # An axis may have the name of another column, so its own gets a space that no format shows.
-        place = {f"{x} ": _axis_cell(y) for x, y in records.axes(results.settings(point)).items()}
+        place = {f"{x} ": axis_cell(y) for x, y in records.axes(results.settings(point)).items()}
         for row in point.itertuples():
             ran, first = row.status == "ok", leader(point)
             line = place | {"method": row.method}
@@ -81,7 +81,8 @@ def table_of_rows(rows: pd.DataFrame, rates: bool = False) -> pd.DataFrame:
     return pd.DataFrame(lines).fillna(text.NOTHING).rename(columns=str.rstrip)
 
 
-def _axis_cell(value: Any) -> Any:
+def axis_cell(value: Any) -> Any:
+    """An axis's value, as a table shows it."""
     return f"{value:,}" if pd.api.types.is_integer(value) else value
 
 
@@ -111,9 +112,7 @@ def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
         rows = with_rates(rows)
         columns += [name for name in ("gbps", "tflops", "host_share") if rows[name].notna().any()]
     *fixed, last = results.axes(rows)
-    series = list(rows.groupby(fixed, sort=False)) if fixed else [((), rows)]
-    is_size = pd.api.types.is_integer_dtype(rows[last]) and (rows[last] > 0).all()
-    if not is_size or len(series) > _MOST_PANELS or min(x[last].nunique() for _, x in series) < 2:
+    if not (series := panels(rows, fixed, last)):
         return _by_point(rows, columns, show)
 
     count = len(series) * len(columns)
@@ -122,18 +121,41 @@ def figure_of_times(rows: pd.DataFrame, show: Collection[str] = ()) -> Figure:
     height = max(1.7, (2.3 if len(columns) == 1 else 1.7) * style.shrinkage())
     figure, part = _figure(rows, down * height, show)
     grid = part.subplots(down, across, squeeze=False).flat
-    for values, own in series:
+    for title, own in series:
         for column in columns:
             style.sweep(axes := next(grid), own, last, last, column)
             axes.tick_params("x", labelrotation=90 * (across * own[last].nunique() > 14))
             if column == "time_ms":
-                title = text.point(dict(zip(fixed, values, strict=True)))
-                if len(title) > (room := int(_CHARACTERS_PER_INCH * (style.WIDTH / across - 0.2))):
-                    title = "\n".join(textwrap.fill(part, room) for part in title.split(", "))
-                axes.set_title(title, loc="left", parse_math=False)
+                room = style.WIDTH / across - 0.2
+                parts = title.split(", ") if "\n" in wrapped(title, room) else [title]
+                lines = "\n".join(wrapped(part, room) for part in parts)
+                axes.set_title(lines, loc="left", parse_math=False)
     for spare in grid:
         spare.remove()
     return figure
+
+
+def panels(
+    rows: pd.DataFrame, fixed: list[str], last: str, run: str | None = None
+) -> list[tuple[str, pd.DataFrame]]:
+    """The title and the rows of each, or none if lines along the last axis would not suit.
+
+    If the rows are of several runs, `run` is the column that tells them apart.
+    """
+
+    def has_a_line(own: pd.DataFrame) -> bool:
+        return (own.groupby(run)[last].nunique().max() if run else own[last].nunique()) > 1
+
+    series = list(rows.groupby(fixed, sort=False, dropna=False)) if fixed else [((), rows)]
+    is_size = pd.api.types.is_integer_dtype(rows[last]) and (rows[last] > 0).all()
+    if not is_size or len(series) > _MOST_PANELS or not all(has_a_line(x) for _, x in series):
+        return []
+    return [(text.point(dict(zip(fixed, values, strict=True))), own) for values, own in series]
+
+
+def wrapped(words: str, inches: float) -> str:
+    """A point's name or a title, in lines of about this width."""
+    return textwrap.fill(words, int(_CHARACTERS_PER_INCH * inches))
 
 
 def _figure(rows: pd.DataFrame, height: float, show: Collection[str]) -> tuple[Figure, SubFigure]:
@@ -149,7 +171,7 @@ def _figure(rows: pd.DataFrame, height: float, show: Collection[str]) -> tuple[F
 def _by_point(rows: pd.DataFrame, columns: list[str], show: Collection[str]) -> Figure:
     """A panel for each column. The points' names take at most half of the width."""
     places, labels = pd.factorize(results.points(rows))
-    names = [textwrap.fill(x, int(_CHARACTERS_PER_INCH * style.WIDTH / 2)) for x in labels]
+    names = [wrapped(x, style.WIDTH / 2) for x in labels]
     line = max(0.25, 0.17 * max(name.count("\n") + 1 for name in names))
     across = min(len(columns), max(1, int(style.WIDTH / _NARROWEST_PANEL - 0.5)))
     down = -(-len(columns) // across)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from flashkernels.bench import results, style, tables, text
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import compare, report, several_runs
+from flashkernels.bench.reporting import compare, report, several_runs, sweeps
 from flashkernels.bench.tracking.findings import Finding, History
 from flashkernels.bench.tracking.measurements import Outcome
 
@@ -25,16 +25,16 @@ def write(run: Path, study: str, history: History) -> None:
     project = Project.of_run(run, study)
     style.use(project.layout)
     rows = _rows(history)
-    report._own_plot(project, rows)  # for its colours
+    report.own_plot(project, rows)  # for its colours
     style.begin(rows)
     notes = [*rows["device_name"].unique(), *report.conditions(rows)]
     if history.findings:
         notes.append(f"first change: {_where(history.findings[0], history)}")
-    warnings = report._faults(rows)
+    warnings = report.faults(rows)
     if failed := [x.commit.short for x in history.outcomes if x.log]:
         warnings.append(f"no result at {', '.join(failed)}")
     made = report.Report(figure(rows, history), _table(rows, history))
-    report._write(run, study, made, notes, {}, warnings)
+    report.save(run, study, made, notes, {}, warnings)
 
 
 def _rows(history: History) -> pd.DataFrame:
@@ -54,7 +54,7 @@ def figure(rows: pd.DataFrame, history: History) -> Figure:
     most = int(style.WIDTH / max(_NARROWEST_PANEL, min(count / _TICKS_PER_INCH, 3)))
     down = -(-len(points) // max(1, most))
     across = -(-len(points) // down)
-    titles = [several_runs.wrapped(str(x), style.WIDTH / across - 0.3) for x, _ in points]
+    titles = [sweeps.wrapped(str(x), style.WIDTH / across - 0.3) for x, _ in points]
     height = (2 if across == 1 else 1.4) * style.shrinkage()
     height += 0.55 + 0.13 * max(title.count("\n") for title in titles)
     made = Figure(figsize=(style.WIDTH, 0.6 + down * height), layout="constrained")

@@ -128,7 +128,7 @@
     cells.push(if verdict.starts-with("not reproduced") { strong(verdict) } else { verdict })
     rows += cells.map(cell => table.cell(breakable: false, cell))
   }
-  let header = ("Claim", "Reported", "Measured", "Verdict")
+  let header = ("Claim", "Claimed", "Measured", "Verdict")
   let body = ruled(header, rows, columns: (2.5fr, 1.05fr, 1.4fr, 1.35fr), align: left)
   show figure: set block(breakable: true)
   [#figure(body + notes("claims"), kind: table, caption: caption) <claims-table>]

@@ -33,7 +33,7 @@ FIGURE = f"{OUT}/figures/{{study}}"
 TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")]
 # A clone has a committed run's tables, but no record of what they were made from. It lacks JUDGED.
 JUDGED = f"{OUT}/shards/claims.judged"
-CLAIMS = [*expand(TABLES, study="claims"), JUDGED]
+CLAIMS = [*expand(TABLES, study=["claims", "losses", "losses.points"]), JUDGED]
 NUMBERS = f"{OUT}/tables/numbers.tex"
 PAPER = [f"{OUT}/paper.pdf"] if PLAN.project.paper else []
 
@@ -131,7 +131,7 @@ rule paper:
 
 
 rule claims:
-    """The table of claims and verdicts."""
+    """The tables of claims and of losses."""
     input:
         CLAIMS,
         expand(MEASURED, study=STUDIES),
