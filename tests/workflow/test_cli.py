@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from importlib import metadata
 
 import torch
@@ -9,7 +10,9 @@ from pypdf import PdfReader
 
 import flashkernels
 from flashkernels import _cli
+from flashkernels.bench import text
 from tests.workflow.conftest import OURS
+from tests.workflow.test_latex import needs_latexmk, squeezed
 
 HOSTILE = "$(touch hacked) `touch hacked`; <b>&\"'#{x}*"
 
@@ -87,34 +90,62 @@ def test_labels_stay_text_in_the_paper_and_the_report(toy):
 
 
 def follow(page, folder, capsys):
-    """Save each block that has a file's name above it, and run the others. What each printed."""
+    """Save or patch each file that is named above a block, and run the other blocks.
+
+    It yields what each Python block and each of our commands printed.
+    """
     blocks = re.findall(r"(?:^`([\w/.]+)`\n\n)?^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M)
+    names = {}
     for path, language, code in blocks:
-        if path:
+        if language == "diff":
+            folder.replace(path, *(line[1:] for line in code.splitlines()))
+        elif path:
             folder.write(path, code)
         elif language == "python":
-            exec(code, {})
+            exec(code, names)
             yield capsys.readouterr().out
         elif language == "sh":
-            commands = [shlex.split(line, comments=True) for line in code.splitlines()]
-            for name, *words in (words for words in commands if words[0] != "pip"):
-                if name == "flashkernels" and words[0] != "reproduce":
-                    yield folder.call(words)
-                else:
-                    yield folder.run([name, *words])
+            for line in code.splitlines():
+                name, *words = shlex.split(line, comments=True)
+                status = int("# exits with 1" in line)
+                if name == "rm":
+                    subprocess.run(line, shell=True, check=True)
+                elif name == "flashkernels" and words[0] != "reproduce":
+                    yield folder.call(words, status)
+                elif name != "pip":
+                    yield folder.run([name, *words], status)
 
 
-def test_the_tutorial_can_be_followed(folder, capsys):
+@needs_latexmk
+def test_the_tutorial_can_be_followed(folder, capsys, monkeypatch):
+    """Only its last two commands rest on the clock, and there the kernel is many times as slow."""
+    monkeypatch.syspath_prepend(folder.root)  # as in a notebook
     printed = follow(OURS.root / "docs/your-kernel.md", folder, capsys)
-    raced, with_fresh, added, _, _, built, *_ = printed
-    assert with_fresh == "['sort']\n"
-    assert re.search(r"time_ms .* error_max", raced, re.DOTALL)
+    *races, _, built, _, compared, gated = printed
+    assert len(races) == 2
+    for raced in races:
+        errors = dict(re.findall(r"^(fused|torch) .* (\S+)$", raced, re.MULTILINE))
+        assert errors.keys() == {"fused", "torch"}
+        assert all(0 < float(error) < 1e-3 for error in errors.values())
+    assert "Of 1 claim of our own" in built
+
+    run = folder.root / "results/before"
+    assert [path.stem for path in run.glob("*.parquet")] == ["rmsnorm"]
+    assert not re.findall(r".*(?:Overfull|undefined).*", (run / "logs/paper.log").read_text())
+    (page,) = PdfReader(run / "paper.pdf").pages
+    times = folder.rows("before/rmsnorm").query("method == 'fused'")["time_ms"]
+    assert squeezed(f"backward passes take {text.duration(times.iloc[-1])}") in squeezed(
+        page.extract_text()
+    )
+
+    assert re.search(r"fused .* slower", compared)
+    assert "Claims not reproduced: fused-speed" in gated
+
+
+def test_a_function_can_be_raced_as_the_reference_says(folder, capsys):
+    added, _ = follow(OURS.root / "docs/bench.md", folder, capsys)
     assert re.search(r"mine.py:density .*within the contract", added)
     assert "| mine.py:density |" in folder.read("results/adhoc/tables/kde_runtime.md")
-    assert "Of 1 claim of our own" in built
-    assert [path.stem for path in folder.root.glob("*/results/smoke/*.parquet")] == ["distances"]
-    (paper,) = folder.root.glob("*/results/smoke/paper.pdf")
-    assert "differences takes" in " ".join(PdfReader(paper).pages[0].extract_text().split())
 
 
 def test_the_page_on_new_studies_can_be_followed(toy, capsys):
