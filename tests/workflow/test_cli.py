@@ -132,11 +132,9 @@ def test_the_tutorial_can_be_followed(folder, capsys, monkeypatch):
     run = folder.root / "results/before"
     assert [path.stem for path in run.glob("*.parquet")] == ["rmsnorm"]
     assert not re.findall(r".*(?:Overfull|undefined).*", (run / "logs/paper.log").read_text())
-    (page,) = PdfReader(run / "paper.pdf").pages
+    words = squeezed(PdfReader(run / "paper.pdf").pages[0].extract_text())
     times = folder.rows("before/rmsnorm").query("method == 'fused'")["time_ms"]
-    assert squeezed(f"backward passes take {text.duration(times.iloc[-1])}") in squeezed(
-        page.extract_text()
-    )
+    assert squeezed(f"backward passes take {text.duration(times.iloc[-1])}") in words
 
     assert re.search(r"fused .* slower", compared)
     assert "Claims not reproduced: fused-speed" in gated

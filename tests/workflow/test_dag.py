@@ -14,28 +14,46 @@ from flashkernels.bench.workflow.plan import Plan
 from plots import docs
 from plots.overviews._findings import findings
 from tests.workflow.conftest import OURS
+from tests.workflow.test_faults import contents
 
-SNAKEMAKE = "snakemake toys --config scale=smoke"
+MEASURE = "snakemake measure --config scale=smoke"
 
 
-def test_a_study_reruns_only_when_its_own_code_or_sweep_changes(toy):
-    toy.run(SNAKEMAKE)
+def test_a_study_reruns_only_when_it_must_and_a_fault_costs_no_result(toy):
+    """In one story, since each start of Snakemake takes seconds."""
+    toy.run(with_figures := "snakemake toys --config scale=smoke")
     assert toy.visits() == [1, 2]
     assert (toy.root / "results/smoke/figures/toy.png").exists()
     assert "{phrase/toy/device}" in toy.read("results/smoke/tables/numbers.tex")
 
     toy.append("kernel.py", "unused = 1\n")
     toy.append("experiments/studies/toy.py", "# a comment\n")
-    assert "Nothing to be done" in toy.run(SNAKEMAKE)
+    assert "Nothing to be done" in toy.run(with_figures)
 
+    # The sweep grows while the disk is full.
+    earlier = contents(toy.root)
     toy.replace("conf/study/toy.yaml", "[1, 2]", "[1, 2, 3]")
-    toy.run(SNAKEMAKE)
-    assert toy.visits() == [1, 2, 3]
+    (toy.root / "full").touch()
+    printed = toy.run(MEASURE, status=1)
+    assert "cannot write results/smoke/shards/toy/" in printed
+    assert "Finished points are kept" in printed
+    assert contents(toy.root) == earlier
+    assert not list(toy.root.glob("results/**/*.tmp"))
+    (toy.root / "full").unlink()
+    toy.run(MEASURE)
+    assert toy.visits() == [1, 2, 3, 3]
+
+    # A file that is cut short is joined again from its shards.
+    whole = (joined := toy.root / "results/smoke/toy.parquet").read_bytes()
+    joined.write_bytes(whole[:-100])
+    toy.run(MEASURE)
+    assert (joined.read_bytes(), toy.visits()) == (whole, [1, 2, 3, 3])
 
     toy.append("experiments/studies/toy.py", "an_edit = 1\n")
-    toy.run(SNAKEMAKE)
-    assert toy.visits() == [1, 2, 3, 1, 2, 3]
+    toy.run(with_figures)
+    assert toy.visits()[4:] == [1, 2, 3]
     assert len(toy.rows("smoke/toy")) == 6
+    assert "| 3 | tuned |" in toy.read("results/smoke/tables/toy.md")
 
 
 def test_a_rehearsal_comes_first_and_survives_a_crash(toy):
@@ -74,19 +92,19 @@ def test_committed_results_are_typeset_and_never_redone(toy):
     shutil.copy("results/adhoc/toy.parquet", directory)
     toy.append("experiments/studies/toy.py", "makes_it_stale = 1\n")
 
-    def contents():
+    def written():
         return {path: path.read_bytes() for path in directory.rglob("*.*")}
 
-    committed = contents()
+    committed = written()
     printed = toy.run("snakemake --config run=reference")
     assert str(directory / "paper.pdf") in printed
     assert "Stale, because the code has changed" in printed
-    built = contents()
+    built = written()
     assert built.items() > committed.items()
     assert json.loads(built[directory / "tables/toy.json"])["stale"]
     assert "code has changed" in PdfReader(directory / "paper.pdf").pages[0].extract_text()
     toy.run("snakemake --forceall --config run=reference")
-    assert contents() == built
+    assert written() == built
 
 
 def test_the_committed_gpu_paper_can_be_built(tmp_path):
@@ -133,4 +151,4 @@ def test_the_docs_show_the_committed_results():
 def test_commands_from_many_threads_each_get_their_exit_code(toy):
     plan = Plan(Project(toy.root), {"scale": "smoke"}, [])
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(lambda _: plan.command("plot", "--help"), range(40))) == [None] * 40
+        assert list(pool.map(lambda _: plan.command("compare", "--help"), range(40))) == [None] * 40

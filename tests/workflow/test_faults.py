@@ -17,7 +17,7 @@ from tests.workflow import runs
 from tests.workflow.conftest import OURS
 
 TOY = "study study=toy scale=smoke"
-SNAKEMAKE = "snakemake toy --config scale=smoke"
+SNAKEMAKE = "snakemake measure --config scale=smoke"
 
 
 def contents(root):
@@ -49,22 +49,6 @@ def test_a_killed_job_resumes_where_it_stopped(toy, command, run, ending):
     assert list(toy.rows(f"{run}/toy")["n"].unique()) == [1, 2, 3]
 
 
-def test_a_full_disk_damages_no_earlier_result(toy):
-    toy.run(SNAKEMAKE)
-    earlier = contents(toy.root)
-    toy.replace("conf/study/toy.yaml", "[1, 2]", "[1, 2, 3]")
-    (toy.root / "full").touch()
-    printed = toy.run(SNAKEMAKE, status=1)
-    assert "cannot write results/smoke/shards/toy/" in printed
-    assert "Finished points are kept" in printed
-    assert contents(toy.root) == earlier
-    assert not list(toy.root.glob("results/**/*.tmp"))
-
-    (toy.root / "full").unlink()
-    toy.run(SNAKEMAKE)
-    assert toy.visits() == [1, 2, 3, 3]
-
-
 def test_a_full_disk_leaves_a_table_as_it_was(tmp_path, monkeypatch):
     def fail(descriptor):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -77,17 +61,17 @@ def test_a_full_disk_leaves_a_table_as_it_was(tmp_path, monkeypatch):
 
 
 def test_a_truncated_file_is_named_and_its_remedy_works(toy):
-    toy.run(SNAKEMAKE)
-    joined = toy.root / "results/smoke/toy.parquet"
+    toy.call(TOY)
+    joined = toy.root / "results/adhoc/toy.parquet"
     whole = joined.read_bytes()
     joined.write_bytes(whole[:-100])
-    assert "results/smoke/toy.parquet is cut short" in toy.call("plot smoke", status=2)
-    toy.run(SNAKEMAKE)
+    assert "results/adhoc/toy.parquet is cut short" in toy.call("plot adhoc", status=2)
+    toy.call(TOY)
     assert (joined.read_bytes(), toy.visits()) == (whole, [1, 2])
 
-    shard = next(toy.root.glob("results/smoke/shards/toy/*/*.parquet"))
+    shard = next(toy.root.glob("results/adhoc/shards/toy/*/*.parquet"))
     shard.write_bytes(shard.read_bytes()[:100])
-    assert f"{shard.name} is cut short" in toy.call(f"{TOY} run=smoke", status=1)
+    assert f"{shard.name} is cut short" in toy.call(TOY, status=1)
     assert joined.read_bytes() == whole
 
 
@@ -147,7 +131,7 @@ def test_a_newer_format_is_refused_by_name_and_kept(toy):
     ("path", "command", "status"),
     [
         ("conf/study/toy.yaml", TOY, 1),
-        ("conf/study/toy.yaml", "snakemake toy --config scale=smoke", 1),
+        ("conf/study/toy.yaml", "snakemake measure --config scale=smoke", 1),
         ("conf/claims.yaml", "claims toy.parquet", 2),
     ],
 )
