@@ -198,11 +198,14 @@ def test_the_working_tree_s_code_and_installed_copies_are_refused(folder, reposi
     monkeypatch.syspath_prepend(site)
     tree = Worktree(repository, "flashkernels-test-")
     tree.close()
-    library = folder.root / "build/kernel.so"
+    library = folder.root / "build/kernel.bin"
     used = Provenance({"kernel.py": "", os.path.relpath(library, tree.project): ""}, {}, {})
-    with pytest.raises(Failure, match=r"kernel\.so, which is the working tree's"):
+    with pytest.raises(Failure, match=r"kernel\.bin, which is the working tree's"):
         imports.require_own_code(used, repository, tree, [])
     imports.require_own_code(used, repository, tree, [library.parent])
+    used.sources[os.path.relpath(library.with_suffix(".py"), tree.project)] = ""
+    with pytest.raises(StudyError, match=r"the same .*kernel\.py, which is code"):
+        imports.require_own_code(used, repository, tree, [library.parent])
     with pytest.raises(StudyError, match="an installed copy of mine"):
         imports.require_own_code(Provenance({}, {"mine": "1"}, {}), repository, tree, [])
 
@@ -242,6 +245,8 @@ def test_a_range_follows_first_parents_from_where_it_branched_off(repository):
 
 def test_what_is_refused(folder, repository, tmp_path, monkeypatch):
     commit(), commit()
+    folder.write("bench/lib/kernel.so.1", "")
+    Path("program").symlink_to(sys.executable)
     for words, message in {
         "HEAD": "give the commits as START..END",
         "HEAD~...HEAD": "give the commits as START..END",
@@ -250,6 +255,8 @@ def test_what_is_refused(folder, repository, tmp_path, monkeypatch):
         "HEAD~.. --study t": "has no study 't', only s",
         "HEAD~.. --scale huge": "has no scale 'huge', only smoke",
         "HEAD~.. --scale smoke --link absent": "--link takes a file or folder",
+        "HEAD~.. --scale smoke --link lib": "kernel.so.1, which is code",
+        "HEAD~.. --scale smoke --link program": "program, which is code",
         "HEAD~.. --scale smoke run=x": "write --run=x",
     }.items():
         assert message in folder.call(f"track {words}", status=2)

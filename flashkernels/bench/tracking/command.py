@@ -10,7 +10,7 @@ from flashkernels.bench.measuring import config
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import compare
 from flashkernels.bench.study import StudyError
-from flashkernels.bench.tracking import reports
+from flashkernels.bench.tracking import imports, reports
 from flashkernels.bench.tracking.findings import History
 from flashkernels.bench.tracking.measurements import Measurements, Options
 from flashkernels.bench.tracking.repository import Commit, Repository
@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
         type=Path,
         action="append",
         default=[],
-        help="a file or folder that git does not hold, for every commit to use; may be repeated",
+        help="data that git does not hold, for every commit to use; may be repeated",
     )
     add("--timeout", metavar="SECONDS", type=_seconds, help="give up a build or a study after this")
     add("--retry", action="store_true", help="try again the commits that have failed")
@@ -122,6 +122,7 @@ def _options(arguments: argparse.Namespace, repository: Repository, last: Commit
             raise StudyError(
                 f"--link takes a file or folder in {repository.top}, and {link} is none"
             )
+        imports.require_no_binary(link)
     limits = arguments.timeout, arguments.retry
     return Options(run, scale, arguments.overrides, arguments.build, links, *limits)
 

@@ -1,6 +1,8 @@
 """Makes a worker import the commit's code and not the working tree's, and checks that it did."""
 
 import json
+import os
+import re
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -10,9 +12,18 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from flashkernels.bench.measuring import native
 from flashkernels.bench.provenance import Provenance
 from flashkernels.bench.study import StudyError
 from flashkernels.bench.tracking.repository import Failure, Repository, Worktree
+
+_COMPILED = re.compile(r".*\.(so(\.\d+)*|dylib|dll|pyd|o|a|cubin|fatbin)")
+_PROGRAM_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")  # on Linux and on macOS
+_LINKED_CODE = (
+    "--link would lend every commit the same {path}, which is code, so no change to it would show. "
+    "Make it at each commit, as with `--build make`, and link only data. If it is another's and "
+    "never changes, copy it in that command"
+)
 
 
 def search_path(repository: Repository, tree: Worktree) -> list[Path]:
@@ -49,20 +60,36 @@ def _installed_from(top: Path) -> dict[str, metadata.Distribution]:
     return found
 
 
+def require_no_binary(link: Path) -> None:
+    """Before any build, which would write through the link into the working tree."""
+    for path in filter(Path.is_file, [link, *link.rglob("*")]):
+        if _COMPILED.fullmatch(path.name) or _is_program(path):
+            raise StudyError(_LINKED_CODE.format(path=path))
+
+
+def _is_program(path: Path) -> bool:
+    if not os.access(path, os.R_OK | os.X_OK):
+        return False
+    with path.open("rb") as file:
+        return file.read(4) in _PROGRAM_STARTS
+
+
 def require_own_code(
     used: Provenance, repository: Repository, tree: Worktree, links: Sequence[Path]
 ) -> None:
-    """Refuse a measurement that used the working tree's files, other than those that are linked."""
+    """Refuse a measurement that used the working tree's files, other than data that is linked."""
     if copies := sorted(used.versions.keys() & _installed_from(repository.top).keys()):
         raise StudyError(
             f"the study imports an installed copy of {copies[0]}, which would be the same at every "
             "commit. Install it with `pip install -e`, or put its folder on PYTHONPATH"
         )
-    allowed = [tree.top, *(link.resolve() for link in links)]
     for name in used.sources:
         path = (tree.project / Path(name).expanduser()).resolve()
-        if path.is_relative_to(repository.top) and not any(map(path.is_relative_to, allowed)):
+        is_linked = any(path.is_relative_to(link.resolve()) for link in links)
+        if is_linked and path.suffix in (".py", ".sh", *native.SOURCES):
+            raise StudyError(_LINKED_CODE.format(path=path))
+        if path.is_relative_to(repository.top) and not (is_linked or path.is_relative_to(tree.top)):
             raise Failure(
                 f"it used {path}, which is the working tree's and not the commit's. Name that file "
-                "by a path relative to the study, or give it to --link"
+                "by a path relative to the study, or give it to --link if it is data"
             )
