@@ -1,5 +1,6 @@
 """Text and tables as LaTeX, which needs no package but booktabs."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +8,7 @@ import pandas as pd
 from pylatexenc import latexencode
 
 from flashkernels.bench import fitting, text
-from flashkernels.bench.fitting import Block
+from flashkernels.bench.fitting import Block, without_constants
 
 _TALLEST = 500  # of a table's part, in points, which leaves room for a caption on most pages
 _RULES = 22  # the height that a block's rules and the space above it take
@@ -16,14 +17,30 @@ _NOTE_SIZE, _NOTE_WIDTH = 7, 220  # the latter is the least, under a narrow tabl
 # In LaTeX's default font encoding, these accents and letters are errors.
 _NEEDS_T1 = re.compile(r"\\(k|dh|DH|dj|DJ|ng|NG|th|TH|guil\w+|quote\w+base)\b")
 _KNOWN = latexencode.get_builtin_uni2latex_dict()
-_OWN = {
-    # As mathematics, since a small TeX Live has only bitmaps of the text symbols.
-    text.TIMES: r"\ensuremath{\times}",
-    text.NOISY: r"\ensuremath{\dagger}",
-    text.LONE: r"\ensuremath{\ddagger}",
-    text.WRONG: r"\ensuremath{\mathsection}",
-    text.DOUBTED: r"\ensuremath{\mathparagraph}",
-    "\N{MICRO SIGN}": r"\ensuremath{\mu}",
+# As mathematics, since a small TeX Live has only bitmaps of the text symbols, which microtype
+# refuses to stretch.
+_AS_MATHEMATICS = {
+    text.TIMES: r"\times",
+    text.NOISY: r"\dagger",
+    text.LONE: r"\ddagger",
+    text.WRONG: r"\mathsection",
+    text.DOUBTED: r"\mathparagraph",
+    "$": r"\mathdollar",
+    "\N{MICRO SIGN}": r"\mu",
+    "\N{DEGREE SIGN}": r"{}^\circ",
+    "\N{SUPERSCRIPT ONE}": "{}^1",
+    "\N{SUPERSCRIPT TWO}": "{}^2",
+    "\N{SUPERSCRIPT THREE}": "{}^3",
+    "\N{MIDDLE DOT}": r"\cdot",
+    "\N{BULLET}": r"\bullet",
+    "\N{DIVISION SIGN}": r"\div",
+    "\N{NOT SIGN}": r"\neg",
+    "\N{LEFTWARDS ARROW}": r"\leftarrow",
+    "\N{RIGHTWARDS ARROW}": r"\rightarrow",
+    "\N{UPWARDS ARROW}": r"\uparrow",
+    "\N{DOWNWARDS ARROW}": r"\downarrow",
+}
+_OWN = {character: rf"\ensuremath{{{x}}}" for character, x in _AS_MATHEMATICS.items()} | {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "[": "{[}",  # or a `\\` before these two would take them for its options
@@ -62,15 +79,13 @@ def escaped(words: str) -> str:
     return _LIGATURE.sub("{}", _ENCODER.unicode_to_latex(text.on_one_line(words)))
 
 
-def table(rows: Sequence[Sequence[str]], notes: Sequence[str], width: float) -> str:
-    """The header and the rows, as a box of at most this many points' width.
+def table(rows: Sequence[Sequence[str]], notes: Sequence[str], widths: Sequence[float]) -> str:
+    """The header and the rows, as a box within the first width that suits them, or the last.
 
     It consists of parts that each fit on a page, and each have the notes under them.
     """
-    blocks = fitting.fit(rows, width) if rows[0] else []
-    if len(blocks) > 1:
-        rows, said = fitting.without_constants(rows)
-        blocks, notes = fitting.fit(rows, width), [*said, *notes]
+    width, blocks, said = _best_fit(rows, widths)
+    notes = [*said, *notes]
     room = min(width, max([_NOTE_WIDTH, *(block.width for block in blocks)]))
     lines = [line for note in notes for line in fitting.wrap(note, _NOTE_SIZE, room)]
     below = _box(_NOTE_SIZE, 0, _stacked(lines, "l")) if lines else ""
@@ -84,9 +99,28 @@ def table(rows: Sequence[Sequence[str]], notes: Sequence[str], width: float) -> 
     return _FRAME.replace("PARTS", "".join(f"\\resultpart{{%\n{x}{below}}}%\n" for x in parts))
 
 
+def _best_fit(
+    rows: Sequence[Sequence[str]], widths: Sequence[float]
+) -> tuple[float, list[Block], list[str]]:
+    """A width, the blocks, and notes on any columns that were taken out of them."""
+    tried = []
+    for width, (kept, said) in itertools.product(widths, [(rows, []), without_constants(rows)]):
+        blocks = fitting.fit(kept, width) if rows[0] else []
+        tried.append((width, blocks, said))
+        if len(blocks) < 2 and not any(map(_is_cramped, blocks)):
+            return tried[-1]
+    return min(tried[-2:], key=lambda fit: len(fit[1]))
+
+
 def _height(rows: list[list[list[str]]]) -> float:
     lines = sum(max(map(len, row)) for row in rows)
     return _RULES + fitting.LINE * lines + _ROW_SPACE * len(rows) * _has_tall_rows(rows)
+
+
+def _is_cramped(block: Block) -> bool:
+    """It has cells of three lines, or it outgrows the page because its cells wrap."""
+    wraps = any(len(cell) > 1 for row in block.rows[1:] for cell in row)
+    return _has_tall_rows(block.rows) or (wraps and _height(block.rows) > _TALLEST)
 
 
 def _has_tall_rows(rows: list[list[list[str]]]) -> bool:

@@ -10,6 +10,7 @@ from flashkernels.bench.study import StudyError
 POINTS_PER_INCH = 72.27  # TeX's, in which `\the\columnwidth` prints
 _PER_INCH = {"in": 1, "pt": POINTS_PER_INCH, "cm": 2.54, "mm": 25.4}
 _NARROWEST, _WIDEST = 2, 20  # in inches
+_COLUMN_GAP = 10  # in points
 _FOOTERS = ("full", "warnings", "none")
 
 
@@ -18,20 +19,28 @@ class Layout:
     """How a project's figures and tables look.
 
     Attributes:
-        width: That of a figure, and the most that a LaTeX table takes, in inches.
+        width: That of a figure and of the paper's columns, in inches.
         font: The figures'. Those that Matplotlib ships give the same bytes on every machine.
         footer: What stands under a figure. "warnings" leaves out the device and its clock.
+        columns: The paper's. A LaTeX table that is cramped in one spans them all.
     """
 
     width: float = 6.6
     font: str = "DejaVu Sans"
     footer: str = "full"
+    columns: int = 1
+
+    @property
+    def table_widths(self) -> list[float]:
+        """In points: that of a column, and of any two with the least usual gap between them."""
+        width = self.width * POINTS_PER_INCH
+        return [width, 2 * width + _COLUMN_GAP][: self.columns]
 
 
+# The widths are those of LaTeX's `article`. Most conferences' are a little greater.
 PRESETS = {
-    "one-column": Layout(5.5, "STIXGeneral", "warnings"),
-    # A column of LaTeX's `article` is 229.5 pt wide, and those of most conferences a little wider.
-    "two-column": Layout(229 / POINTS_PER_INCH, "STIXGeneral", "warnings"),
+    "one-column": Layout(345 / POINTS_PER_INCH, "STIXGeneral", "warnings"),
+    "two-column": Layout(229 / POINTS_PER_INCH, "STIXGeneral", "warnings", columns=2),
 }
 
 

@@ -17,7 +17,6 @@ from rich.text import Text
 from tabulate import DataRow, TableFormat, tabulate
 
 from flashkernels.bench import files, latex, text
-from flashkernels.bench.layout import POINTS_PER_INCH
 from flashkernels.bench.project import Project
 
 _WIDEST = 100  # in characters, of a sentence's lines on the terminal
@@ -31,10 +30,10 @@ _UNPADDED = TableFormat(
 
 def write(run: Path, name: str, table: pd.DataFrame, note: str, facts: dict[str, Any]) -> None:
     """As Markdown, as LaTeX in the project's width, and with `facts` as JSON for the paper."""
-    width = Project.of_run(run).layout.width * POINTS_PER_INCH
+    widths = Project.of_run(run).layout.table_widths
     files.write(run / "tables" / f"{name}.md", markdown(table, note))
     files.write(
-        run / "tables" / f"{name}.tex", latex.table(cells(table), _below(table, note), width)
+        run / "tables" / f"{name}.tex", latex.table(cells(table), _below(table, note), widths)
     )
     content = {"table": cells(table), "key": key(table)} | facts
     files.write(run / "tables" / f"{name}.json", json.dumps(content, indent=1))

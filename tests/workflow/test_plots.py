@@ -61,11 +61,11 @@ def test_tables_keep_their_text():
         r"| \[50%] \| \<x> | \$1 \& \\input |",
         r"\*b\*",
     ]
-    written = latex.table(tables.cells(table), ["a\n\\b"], 229)
+    written = latex.table(tables.cells(table), ["a\n\\b"], [229])
     assert r"a\_b & c \\" in written
     assert (
-        r"{[}50\%] \textbar{} \ensuremath{<}x\ensuremath{>} & \$1 \& {\textbackslash}input"
-        in written
+        r"{[}50\%] \textbar{} \ensuremath{<}x\ensuremath{>} & "
+        r"\ensuremath{\mathdollar}1 \& {\textbackslash}input" in written
     )
     assert r"a {\textbackslash}b" in written
 
