@@ -19,7 +19,7 @@ _HARNESS_COMMANDS = {
     "verify": ("verifying:main", "measure only what this device's claims need, and judge them"),
     "track": ("tracking:main", "measure each commit of a project, and draw the history"),
     "plot": ("reporting.plotting:main", "write the figures and tables of a run, or of several"),
-    "claims": ("reporting.claims:main", "print each claim's verdict on a run"),
+    "claims": ("reporting.claims_command:main", "print each claim's verdict on a run"),
     "compare": (
         "reporting.compare:main",
         "say what is faster or slower in one run than in another",

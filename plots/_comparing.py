@@ -5,11 +5,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from flashkernels.bench import results, text
-from flashkernels.bench.results import fastest, others, speedup
+from flashkernels.bench.results import fastest, speedup
+from flashkernels.bench.results import peers as peers
 from flashkernels.bench.statistics import Ratio
 
-# These rows time a part of the work, and give no answer.
-LIMITS = ("one product", "plain read", "memory traffic", "exp2 alone", "product alone")
 TOLERANCE = 1e-3  # of a log-density: a peer within it is as accurate as our contract
 
 
@@ -17,10 +16,6 @@ class Comparison(NamedTuple):
     ratio: Ratio  # the rival's time over ours
     rival: str
     marks: str  # of both rows
-
-
-def peers(point: pd.DataFrame) -> pd.DataFrame:
-    return others(point[~point["method"].isin(LIMITS)])
 
 
 def accurate_peers(point: pd.DataFrame) -> pd.DataFrame:

@@ -121,7 +121,7 @@ def _verdicts() -> str:
 
 def _own_claims(run: str) -> str:
     lines = [
-        (x.claim.name, x.claim.sentence, x.finding.measured, x.verdict, x.claim.shown_in)
+        (x.claim.name, x.claim.sentence, x.judgement.measured, x.verdict, x.claim.shown_in)
         for x in _judged(run)
         if x.source.ours and not x.is_elsewhere
     ]
@@ -130,7 +130,7 @@ def _own_claims(run: str) -> str:
 
 
 def _losses(run: str) -> str:
-    found = losses.standings(_run(run), claims_file.contest(PROJECT))
+    found = losses.by_study(_run(run), claims_file.sides(PROJECT))
     stale = " The code has changed since." * any(x.study in _stale(run) for x in found)
     table = tables.markdown(losses.worst_table(found))
     return f"{losses.phrases(found)['finding']}{stale}\n\n{table}"
@@ -157,7 +157,8 @@ def _figures() -> str:
 
 @cache
 def _run(run: str) -> dict[str, pd.DataFrame]:
-    return results.read_run(ROOT / "results" / run)
+    studies, sides = results.read_run(ROOT / "results" / run), claims_file.sides(PROJECT)
+    return {study: results.with_peers(rows, sides.not_peers) for study, rows in studies.items()}
 
 
 @cache

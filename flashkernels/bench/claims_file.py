@@ -4,8 +4,8 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -72,11 +72,11 @@ class Source:
     ours: bool = False
     device: str = "any"
     tolerance: float = 0
-    claims: list[Claim] = MISSING
+    claims: list[Any] = MISSING  # `load` makes each a Claim
 
 
 @dataclass
-class Contest:
+class Sides:
     """The section `losses`: which methods are set against each other, where roles do not tell."""
 
     not_peers: list[str] = field(default_factory=list)
@@ -86,29 +86,48 @@ class Contest:
 @dataclass
 class _File:
     sources: list[Source] = field(default_factory=list)
-    losses: Contest = field(default_factory=Contest)
+    losses: Sides = field(default_factory=Sides)
 
 
 def path_of(project: Project) -> Path:
     return project.conf / "claims.yaml"
 
 
-def _read(project: Project) -> Any:
-    if not (path := path_of(project)).exists():
-        return _File()
+def _read(project: Project) -> _File:
+    """With the claims as they are written, so that a fault in one can be told with its name."""
+    path = path_of(project)
+    return _parsed(path, path.read_bytes()) if path.exists() else _File()
+
+
+@cache
+def _parsed(path: Path, content: bytes) -> _File:
+    """Every report needs it, so a file is parsed again only if its `content` differs."""
+    return _typed(_File, read_yaml(path), str(path))
+
+
+def _typed(schema: type, values: Any, place: str) -> Any:
     try:
-        return OmegaConf.to_object(OmegaConf.merge(_File, read_yaml(path)))
-    except OmegaConfBaseException as error:
-        raise StudyError(f"{path}: {str(error).splitlines()[0]}") from None
+        return OmegaConf.to_object(OmegaConf.merge(schema, values))
+    except (OmegaConfBaseException, TypeError, ValueError) as error:
+        key = getattr(error, "full_key", None)
+        place += f": {key}" if key else ""
+        raise StudyError(f"{place}: {str(error).splitlines()[0]}") from None
 
 
-def contest(project: Project) -> Contest:
+def sides(project: Project) -> Sides:
     return _read(project).losses
 
 
 def load(project: Project) -> list[Source]:
     """None if the project makes no claims. Every claim has a name of its own, and a device."""
-    sources, studies = _read(project).sources, project.names("study")
+    path, studies, sources = path_of(project), project.names("study"), []
+    for source in _read(project).sources:
+        places = (f"{path}: {_label(x, i, source)}" for i, x in enumerate(source.claims, 1))
+        claims = [_typed(Claim, x, place) for x, place in zip(source.claims, places, strict=True)]
+        sources.append(replace(source, claims=claims))
+    labels = {
+        id(x): _label(vars(x), i, own) for own in sources for i, x in enumerate(own.claims, 1)
+    }
     _name([claim for source in sources for claim in source.claims])
     names = Counter(claim.name for source in sources for claim in source.claims)
     for source in sources:
@@ -117,8 +136,14 @@ def load(project: Project) -> list[Source]:
             claim.tolerance = source.tolerance if claim.tolerance is None else claim.tolerance
             fault = _fault(claim, studies) or _fault_of_names(claim, names, project)
             if fault:
-                raise StudyError(f"{path_of(project)}: {claim.text!r} {fault}")
+                raise StudyError(f"{path}: {labels[id(claim)]} {fault}")
     return sources
+
+
+def _label(keys: Any, number: int, source: Source) -> str:
+    """What an error calls a claim. A name that `load` gives would not be found in the file."""
+    name = keys.get("name") if isinstance(keys, dict) else None
+    return f"the claim {name}" if name else f"claim {number} of {source.name!r}"
 
 
 def _name(claims: list[Claim]) -> None:
@@ -150,11 +175,15 @@ def _fault(claim: Claim, studies: list[str]) -> str | None:
         return f"must have one of the studies {', '.join(studies)}"
     if claim.at_least is None and claim.at_most is None:
         return "needs at_least or at_most"
+    is_range = claim.at_least is not None and claim.at_most is not None
+    if is_range and (claim.at_least or 0) > (claim.at_most or 0):
+        return "has an at_least above its at_most, which no figure can meet"
+    if (claim.tolerance or 0) < 0:
+        return "must have a tolerance of 0 or more"
     if claim.column == "time_ms" and claim.over is None:
         return "needs `over`: ratios are compared across hardware, never times"
     if claim.across not in (WORST, BEST, GEOMEAN):
         return f"must have `across: {WORST}`, {BEST} or {GEOMEAN}"
-    is_range = claim.at_least is not None and claim.at_most is not None
     if claim.across != WORST and is_range and len(listed(claim.of)) * len(listed(claim.over)) > 1:
         return f"has a range and `across: {claim.across}`, and so can compare only two methods"
     return None

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -116,9 +117,20 @@ def ours(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["role"] == OWN]
 
 
-def others(rows: pd.DataFrame) -> pd.DataFrame:
-    """The peers' rows, and those of added functions."""
-    return rows[rows["role"] != OWN]
+def with_peers(rows: pd.DataFrame, not_peers: Collection[str] = ()) -> pd.DataFrame:
+    """A study's rows with the column `is_peer`, as a plot gets them.
+
+    A *peer* is any method that is not ours, not the leader, and not among `not_peers`.
+    """
+    is_excluded = rows["method"].isin([leader(rows), *not_peers])
+    return rows.assign(is_peer=(rows["role"] != OWN) & ~is_excluded)
+
+
+def peers(rows: pd.DataFrame) -> pd.DataFrame:
+    """Their rows. The project's `not_peers` count only if these come from `with_peers`."""
+    if rows.empty:
+        return rows
+    return rows[(rows if "is_peer" in rows else with_peers(rows))["is_peer"]]
 
 
 def first_seed(rows: pd.DataFrame) -> pd.DataFrame:

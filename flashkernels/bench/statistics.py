@@ -98,7 +98,7 @@ def geometric_mean(ratios: Sequence[Ratio]) -> Ratio:
     return Ratio(mean(values), mean(lows), mean(highs))
 
 
-def one_of(ratio: Ratio, count: int) -> Ratio:
+def widened_for_best(ratio: Ratio, count: int) -> Ratio:
     """With the interval that it needs if it was picked as the best of `count` figures.
 
     The best of many is often the luckiest. So each interval grows as a normal one would have to,

@@ -10,7 +10,7 @@ import pandas as pd
 from flashkernels.bench.results import (
     find,
     leader,
-    others,
+    peers,
     require_one_point,
     speedup,
     timed,
@@ -160,7 +160,7 @@ def standing(point: pd.DataFrame) -> str:
     own = None if point.empty else find(point, leader(point))
     if own is None:
         return "ours did not finish"
-    raced = [peer for peer in others(timed(point))["method"].unique() if speedup(point, peer)]
-    peers = [f"{peer} takes {multiple(point, peer)}" for peer in raced]
+    raced = [peer for peer in timed(peers(point))["method"].unique() if speedup(point, peer)]
+    others = [f"{peer} takes {multiple(point, peer)}" for peer in raced]
     clause = f"{own.method} takes {time(own)}" + " of device time" * (time_name(point) != "time")
-    return f"{clause}; {series(peers)} as long" if peers else clause
+    return f"{clause}; {series(others)} as long" if others else clause

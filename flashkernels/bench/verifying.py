@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field, replace
@@ -23,7 +22,7 @@ from flashkernels.bench.measuring.needs import Need
 from flashkernels.bench.project import Project, read_yaml
 from flashkernels.bench.provenance import Provenance
 from flashkernels.bench.reporting import claims, verdicts
-from flashkernels.bench.reporting.verdicts import NOT_REPRODUCED, REPRODUCED, Finding
+from flashkernels.bench.reporting.verdicts import NOT_REPRODUCED, REPRODUCED, Judgement
 from flashkernels.bench.study import StudyError
 
 _FROM_ASSESS = ("error_", "metric_")  # the columns that one untimed call gives
@@ -37,6 +36,7 @@ class _Chosen(NamedTuple):
 class _Committed(NamedTuple):
     """What the project's committed results say of a claim."""
 
+    run: str
     figure: str
     origin: str  # the run and its device
     is_stale: bool
@@ -106,10 +106,10 @@ def _verify(project: Project, arguments: argparse.Namespace) -> int:
     for line in missing:
         print(line, file=sys.stderr)
     measured = _measure(jobs)
-    findings = {x.claim.name: _finding(x, measured) for x in here}
+    judgements = {x.claim.name: _judgement(x, measured) for x in here}
 
     if here:
-        _show_claims([x.claim for x in here], committed, findings)
+        _show_claims([x.claim for x in here], committed, judgements)
         _show_origins(committed, measured, arguments.directory / run)
     print(*missing, sep="\n", end="\n" * bool(missing))
     for failure in measured.failures.values():
@@ -117,13 +117,12 @@ def _verify(project: Project, arguments: argparse.Namespace) -> int:
     if others := [x.claim for x in chosen if x not in here]:
         kind = verdicts.DEVICES[str(others[0].device)]
         tables.say(f"Left out, as about {kind}: {_counted(len(others), 'claim')}.")
-    counts = Counter(finding.verdict for finding in findings.values())
-    parts = text.series([f"{counts[x]} {x}" for x in verdicts.VERDICTS if counts[x]])
+    found, parts = {x.verdict for x in judgements.values()}, verdicts.tally(judgements.values())
     summary = f"Of {_counted(len(here), 'claim')}: {parts}." if here else "Nothing was measured."
     tables.say(f"{summary} It took {time.monotonic() - started:.0f} s." if jobs else summary)
-    if counts[NOT_REPRODUCED] or measured.failures:
+    if NOT_REPRODUCED in found or measured.failures:
         return 1
-    return 0 if counts[REPRODUCED] else 2
+    return 0 if REPRODUCED in found else 2
 
 
 def _chosen(project: Project, names: Sequence[str]) -> list[_Chosen]:
@@ -223,19 +222,24 @@ def _has_been_compiled(job: Job) -> bool:
     return not Provenance.of_row(records.read_quietly(path)[0]).change(job.project)
 
 
-def _finding(chosen: _Chosen, measured: _Measured) -> Finding:
+def _judgement(chosen: _Chosen, measured: _Measured) -> Judgement:
     claim = chosen.claim
     if claim.study in measured.failures:
-        return Finding(verdicts.INCONCLUSIVE, f"{claim.study} failed")
+        return Judgement(verdicts.INCONCLUSIVE, f"{claim.study} failed")
     if claim.study and claim.study not in measured.rows:
-        return Finding(verdicts.INCONCLUSIVE, f"{claim.study} has no such point at this scale")
-    finding = verdicts.judge(claim, measured.rows, chosen.is_ours)
-    if claim.study and finding.value is None:  # such as the name of a module that is missing
+        return Judgement(verdicts.INCONCLUSIVE, f"{claim.study} has no such point at this scale")
+    judgement = verdicts.judge(claim, measured.rows, chosen.is_ours)
+    if claim.study and judgement.value is None:  # such as the name of a module that is missing
         rows = measured.rows[claim.study]
+        if claim.column not in rows and rows["status"].eq("ok").all():
+            known = ", ".join(x for x in rows if x.startswith(_FROM_ASSESS))
+            raise StudyError(
+                f"{claim.name}: {claim.study} has no column {claim.column}. Its own are {known}"
+            )
         own = rows[rows["method"].isin(listed(claim.of) + listed(claim.over))]
         reasons = dict.fromkeys(own["reason"].dropna())
-        return finding._replace(measured="; ".join([finding.measured, *reasons]))
-    return finding
+        return judgement._replace(measured="; ".join([judgement.measured, *reasons]))
+    return judgement
 
 
 def _committed(project: Project, chosen: _Chosen, scale: str) -> _Committed | None:
@@ -246,20 +250,22 @@ def _committed(project: Project, chosen: _Chosen, scale: str) -> _Committed | No
         if not claim.study or not (path := run / f"{claim.study}.parquet").exists():
             continue
         rows = results.read(path)
-        finding = verdicts.judge(claim, {claim.study: rows}, chosen.is_ours)
-        if finding.value is not None:
+        judgement = verdicts.judge(claim, {claim.study: rows}, chosen.is_ours)
+        if judgement.value is not None:
             origin = f"results/{name}, on {rows['device_name'].iloc[0]}"
-            return _Committed(finding.figure, origin, bool(results.staleness(rows, run)))
+            return _Committed(name, judgement.figure, origin, bool(results.staleness(rows, run)))
     return None
 
 
 def _show_claims(
-    shown: Sequence[Claim], committed: dict[str, _Committed | None], findings: dict[str, Finding]
+    shown: Sequence[Claim],
+    committed: dict[str, _Committed | None],
+    judgements: dict[str, Judgement],
 ) -> None:
     """A row for each, over its sentence and, unless it is reproduced, what was found."""
     table = [["claim", "claimed", "committed", "here", "verdict"]]
     for claim in shown:
-        then, now = committed[claim.name], findings[claim.name]
+        then, now = committed[claim.name], judgements[claim.name]
         figure = then.figure + " (stale)" * then.is_stale if then else text.NOTHING
         table.append([claim.name, claims.claimed(claim), figure, now.figure, now.verdict])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -268,8 +274,8 @@ def _show_claims(
     for claim, line in zip(shown, lines, strict=True):
         print(line)
         tables.say(claim.sentence, indent=4)
-        if findings[claim.name].verdict != REPRODUCED:
-            tables.say(f"Here: {findings[claim.name].measured}", indent=4)
+        if judgements[claim.name].verdict != REPRODUCED:
+            tables.say(f"Here: {judgements[claim.name].measured}", indent=4)
     print()
     if key := text.key(cell for row in table for cell in row[2:4]):
         tables.say("; ".join(key))
@@ -289,6 +295,8 @@ def _show_origins(committed: dict[str, _Committed | None], measured: _Measured, 
         tables.say(
             "No committed results are here for these claims. Any come with the project's clone."
         )
+    for committed_run in dict.fromkeys(then.run for then in committed.values() if then):
+        tables.say(f"`flashkernels claims {committed_run}` also lists where a peer is faster.")
     if any(then and then.is_stale for then in committed.values()):
         tables.say("A stale figure was measured with code that has changed since.")
     for device in dict.fromkeys(rows["device_name"].iloc[0] for rows in measured.rows.values()):

@@ -6,21 +6,20 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from flashkernels.bench import StudyError, claims_file, results
+from flashkernels.bench import StudyError, results
 from flashkernels.bench.claims_file import Claim, load
 from flashkernels.bench.measuring import config
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import claims
-from flashkernels.bench.reporting.claims import (
+from flashkernels.bench.reporting import claims, claims_command, verdicts
+from flashkernels.bench.reporting.verdicts import (
     INCONCLUSIVE,
     NOT_COMPARABLE,
     NOT_REPRODUCED,
-    NOT_TESTABLE,
+    NOT_TESTED,
     REPRODUCED,
 )
 from flashkernels.bench.text import LONE as ONE_SAMPLE
 from flashkernels.bench.text import NOTHING, TIMES
-from plots._comparing import LIMITS
 from tests.workflow.runs import CPU, point, save
 
 PROJECT, OURS = Project.bundled(), [1.0] * 6
@@ -38,7 +37,7 @@ def against(peer, **options):
 
 def judge(claim, *points):
     """The verdict, and the words for what was measured."""
-    return claims.judge(claim, {"kde_runtime": pd.concat(points, ignore_index=True)})[:2]
+    return verdicts.judge(claim, {"kde_runtime": pd.concat(points, ignore_index=True)})[:2]
 
 
 @pytest.mark.parametrize(
@@ -51,8 +50,8 @@ def judge(claim, *points):
         ([4.6], {}, REPRODUCED, f"4.60{TIMES}{LONE}"),
         ([4.4], {}, INCONCLUSIVE, f"4.40{TIMES}{LONE}"),
         ([1.9], {}, NOT_REPRODUCED, f"1.90{TIMES}{LONE}"),
-        ([9, 9, 9], {"device": CPU}, NOT_TESTABLE, "about a GPU, which this run did not measure"),
-        ("missing", {}, NOT_TESTABLE, "peer: missing"),
+        ([9, 9, 9], {"device": CPU}, NOT_TESTED, "about a GPU, which this run did not measure"),
+        ("missing", {}, NOT_TESTED, "peer: missing"),
         ("skipped", {}, INCONCLUSIVE, "peer: skipped"),
         ([9], {"scale": "smoke"}, INCONCLUSIVE, f"9.00{TIMES}, at smoke scale{LONE}"),
         ([9], {"data_file": "mine.csv"}, INCONCLUSIVE, "this run is of other data"),
@@ -73,9 +72,21 @@ def test_the_worst_point_decides_and_a_listed_one_must_be_there():
     assert judge(claim(study="kde_tiles"), *points) == (INCONCLUSIVE, "this run lacks kde_tiles")
 
 
+def test_a_figure_gives_the_range_of_any_open_axis_and_a_lacking_method_names_the_others():
+    points = [against([9] * 3, n=size) for size in (8, 4096)]
+    renamed = [
+        rows.rename(columns={"n": "atoms"}).assign(
+            config=rows["config"].str.replace('"n"', '"atoms"')
+        )
+        for rows in points
+    ]
+    assert judge(claim(), *renamed)[1].endswith("worst of 2, atoms = 8 to 4,096")
+    assert judge(claim(of="pear"), *points)[1].endswith("pear, and has only flashkernels and peer")
+
+
 def test_our_method_must_run_at_every_point():
     points = against([9, 9, 9]), point({"flashkernels": "out_of_memory", "peer": OURS}, n=2)
-    assert judge(claim(), *points) == (NOT_TESTABLE, "flashkernels: out of memory")
+    assert judge(claim(), *points) == (NOT_TESTED, "flashkernels: out of memory")
 
 
 def test_every_method_of_a_claim_is_in_its_study():
@@ -174,7 +185,7 @@ def judged(folder, monkeypatch):
 def test_a_reader_gets_our_claims_first_and_one_line_for_another_device(judged, capsys):
     own = [{"name": "fast"}, *({"name": f"cpu{i}", "device": "cpu"} for i in range(3))]
     run = judged(own, [{"name": "holds"}, {"name": "fails", "at_least": 99}])
-    assert claims.main([str(run)]) == 0
+    assert claims_command.main([str(run)]) == 0
     printed = capsys.readouterr().out
     assert re.findall(r"^  (\S+):", printed, re.M) == ["fast", "fails"]
     assert printed.splitlines()[-3:] == [
@@ -182,13 +193,13 @@ def test_a_reader_gets_our_claims_first_and_one_line_for_another_device(judged, 
         "Of 2 published claims: 1 reproduced and 1 not reproduced.",
         "Left out, as about a CPU, which this run did not measure: 3 claims of our own.",
     ]
-    claims.main([str(run), "--all"])
+    claims_command.main([str(run), "--all"])
     assert capsys.readouterr().out.count("flashkernels verify --claim ") == 6
     claims.write(run)
     _, first, *rest = json.loads((run / "tables/claims.json").read_text())["table"]
     assert len(rest) == 2
     assert first[1] == (
-        "fast: A sentence. See figures/kde_runtime.pdf. Check: flashkernels verify --claim fast"
+        "fast: A sentence. Figure and table: kde_runtime. Check: flashkernels verify --claim fast"
     )
 
 
@@ -206,19 +217,26 @@ def test_a_reader_gets_our_claims_first_and_one_line_for_another_device(judged, 
 )
 def test_the_gate_passes_only_if_our_claims_are_shown_to_hold(judged, own, options, status):
     run = judged(own, [{"at_least": 99}], **options)
-    assert claims.main([str(run), "--strict"]) == status
+    assert claims_command.main([str(run), "--strict"]) == status
+
+
+def test_the_command_names_the_runs_and_the_losses(folder, judged):
+    judged([{}], peer=[0.5] * 6)
+    assert "These runs have some: results/r" in folder.call("claims", status=2)
+    lost = f"kde_runtime: 1 of 1. The worst, against peer at n = 1: 2.00{TIMES}"
+    assert lost in folder.call("claims r")
 
 
 def test_a_stale_claim_fails_the_gate(judged, monkeypatch, capsys):
     run = judged([{"name": "fast"}])
     monkeypatch.setattr(results, "staleness", lambda rows, run: "kernel.py has changed")
-    assert claims.main([str(run), "--strict"]) == 1
+    assert claims_command.main([str(run), "--strict"]) == 1
     assert "fast: reproduced (stale)" in capsys.readouterr().out
 
 
 def test_claims_without_names_get_them_and_each_has_a_figure(judged):
     own = [{}, {"name": "kde_runtime-1", "device": "cpu"}, {"study": "other"}]
-    assert claims.figures(judged(own, peer=[9])) == {
+    assert {x.claim.name: x.judgement.figure for x in claims.write(judged(own, peer=[9]))} == {
         "kde_runtime-2": f"9.00{TIMES}{ONE_SAMPLE}",
         "kde_runtime-1": NOTHING,
         "other-1": NOTHING,
@@ -230,7 +248,10 @@ def test_claims_without_names_get_them_and_each_has_a_figure(judged):
     [
         ("study: kde_runtime, at_most: 2300", "never times"),
         ("study: kde_runtime, over: torch", "needs at_least or at_most"),
-        ("study: kde_runtime, at_lest: 2", "at_lest"),
+        ("study: kde_runtime, at_lest: 2", "claim 1 of 'a': at_lest"),
+        ("name: fast, at_least: 2x", "the claim fast: at_least: Value '2x'"),
+        ("name: fast, study: kde_runtime, at_least: 2, at_most: 1", "fast has an at_least above"),
+        ("study: kde_runtime, at_least: 2, tolerance: -1", "tolerance of 0 or more"),
         ("study: kde_runtim, over: torch, at_least: 2", "kde_runtime"),
         ("device: tpu", "cuda, cpu or any"),
         ("note: n, name: a b", "a name of letters"),
@@ -258,10 +279,6 @@ def test_our_claims_are_those_that_the_paper_cites_and_state_their_bounds():
         words = each.text.replace("twice", "2")
         for side, bound in [("least", each.at_least), ("most", each.at_most)]:
             assert not bound or re.search(rf"at {side} {bound:g}( |$)", words), each.name
-
-
-def test_the_losses_and_the_plots_agree_on_what_is_no_peer():
-    assert set(claims_file.contest(PROJECT).not_peers) == set(LIMITS)
 
 
 def test_every_claim_is_about_points_that_its_scale_measures():

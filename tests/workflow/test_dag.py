@@ -5,11 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from pypdf import PdfReader
 
 from flashkernels.bench import StudyError, results
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import claims, paper, report
+from flashkernels.bench.reporting import paper, report
 from flashkernels.bench.workflow.plan import Plan
 from plots import docs
 from plots.overviews._findings import findings
@@ -107,11 +108,12 @@ def test_committed_results_are_typeset_and_never_redone(toy):
     assert written() == built
 
 
-def test_the_committed_gpu_paper_can_be_built(tmp_path):
-    """`.ci/wheel` builds one from a CPU's results."""
+def test_the_committed_gpu_paper_can_be_built(tmp_path, monkeypatch):
+    """`.ci/wheel` builds one from a CPU's results. A paper needs no PNG, so none is drawn."""
+    save = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *x, **y: y["format"] == "png" or save(*x, **y))
     for path in results.files(OURS.root / "results/reference"):
         report.write(Path(shutil.copy(path, tmp_path)))
-    claims.write(tmp_path)
     paper.build(tmp_path)
     pages = [page.extract_text() for page in PdfReader(tmp_path / "paper.pdf").pages]
     words = " ".join(pages)
@@ -122,7 +124,6 @@ def test_the_committed_gpu_paper_can_be_built(tmp_path):
 
 def test_a_run_of_one_study_has_a_paper_without_gaps(tmp_path):
     report.write(Path(shutil.copy(OURS.root / "results/reference/gkr_eval.parquet", tmp_path)))
-    claims.write(tmp_path)
     paper.build(tmp_path)
     words = " ".join(
         " ".join(x.extract_text() for x in PdfReader(tmp_path / "paper.pdf").pages).split()

@@ -15,7 +15,7 @@ from pypdf import PdfReader
 from flashkernels.bench import StudyError, fitting, latex, style, tables, text
 from flashkernels.bench.layout import PRESETS, Layout
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import claims, paper, report, sweeps
+from flashkernels.bench.reporting import numbers, paper, report, sweeps
 from flashkernels.bench.reporting.phrases import standard_phrases
 from tests.workflow import runs
 
@@ -69,8 +69,6 @@ def run(folder):
     folder.write("conf/claims.yaml", CLAIMS)
     (run := folder.root / "results/run").mkdir(parents=True)
     sweep().to_parquet(run / "distances.parquet")
-    report.write(run / "distances.parquet")
-    claims.write(run)
     return run
 
 
@@ -83,10 +81,17 @@ def squeezed(words):
 @needs_latexmk
 def test_the_two_column_paper_fits_and_keeps_names_and_marks(folder, run):
     before = sorted(folder.root.glob("paper/*"))
+    report.write(run / "distances.parquet")
+    # Symbols that a small TeX Live has only as bitmaps, and a result within mathematics.
+    symbols = latex.escaped("$ ° ² · → € ð")
+    ending = rf"{symbols} $t = \result{{distances}}{{point}}$ \end{{document}}"
+    folder.replace("paper/main.tex", r"\end{document}", ending)
     paper.build(run)
     assert sorted(folder.root.glob("paper/*")) == before
     log = (run / "logs/paper.log").read_text(errors="replace")
-    assert not re.findall(r".*(?:Overfull|too large|Missing character|undefined).*", log)
+    assert not re.findall(
+        r".*(?:Overfull|too large|Missing character|undefined|in math mode).*", log
+    )
     pdf = PdfReader(run / "paper.pdf")
     words = squeezed("".join(page.extract_text() for page in pdf.pages))
     expected = [
@@ -97,6 +102,7 @@ def test_the_two_column_paper_fits_and_keeps_names_and_marks(folder, run):
         f"take 2.00{text.TIMES}{text.NOISY} stale as long",
         "stale: the code has changed since",
         "Table 1, continued",
+        "t = dtype = bfloat16",
         "A peer is ahead at 1 of the 8 points",
     ]
     assert [x for x in expected if squeezed(x) not in words] == []
@@ -109,12 +115,13 @@ def test_the_two_column_paper_fits_and_keeps_names_and_marks(folder, run):
 
 @needs_latexmk
 def test_what_cannot_be_typeset_is_an_error_that_names_it(folder, run):
+    report.write(run / "distances.parquet")
     paper.gather(run)
     (run / "paper.pdf").write_text("earlier")
-    numbers = r"\input{tables/numbers.tex}"
+    macros = r"\input{tables/numbers.tex}"
     for preamble, body, message in [
-        (numbers, r"\result{distances}{speed_2}", r"main.tex:1: .* no phrase `speed_2' of `dist"),
-        (numbers, r"\claimresult{absent}", "no figure for the claim `absent'"),
+        (macros, r"\result{distances}{speed_2}", r"main.tex:1: .* no phrase `speed_2' of `dist"),
+        (macros, r"\claimresult{absent}", "no figure for the claim `absent'"),
         # With booktabs alone, the first table is set, and the second is too long.
         ("", "\\input{tables/losses.tex}\n\\input{tables/distances.tex}", "distances.* taller"),
     ]:
@@ -160,6 +167,24 @@ def test_the_standard_phrases():
     }
 
 
+def test_every_number_is_of_the_present_data_and_peers(folder, run):
+    def defined(*names):
+        written = folder.read("results/run/tables/numbers.tex")
+        return [re.search(rf"{{{name}}}{{(.*)}}", written)[1].partition("\\")[0] for name in names]
+
+    names = "phrase/losses/lost", "phrase/distances/speedup"
+    sweep([64]).tail(6).to_parquet(run / "distances.parquet")
+    folder.call("plot run")
+    assert defined(*names) == ["1", "0.500"]
+    folder.append("conf/claims.yaml", f"losses: {{not_peers: [{NAMES[-1]}]}}")
+    numbers.write(run)
+    assert defined(*names) == ["0", "2.00"]
+    assert "attention" not in folder.read("results/run/tables/numbers.tex")
+    assert not report.is_outdated(run / "distances.parquet")
+    sweep([64]).head(6).to_parquet(run / "distances.parquet")
+    assert report.is_outdated(run / "distances.parquet")
+
+
 def test_an_axis_keeps_its_column_whatever_its_name():
     rows = runs.point({"flashkernels": [2.0] * 3})
     rows["config"] = json.dumps(json.loads(rows["config"][0]) | {"time": 1000})
@@ -186,9 +211,19 @@ def test_a_wide_table_becomes_blocks_that_repeat_its_axes_and_lose_no_cell():
 def test_a_standard_table_of_three_axes_fits_a_column_in_one_block():
     rows = sweep().replace({"method": {NAMES[0]: "torch"}})
     table = sweeps.table_of_rows(rows[rows["method"].isin(["flashkernels", "torch"])])
-    written = latex.table(tables.cells(table), [], 229)
+    written = latex.table(tables.cells(table), [], [229])
     assert written.count(r"\toprule") == 1
     assert "contract: within" in written
+
+
+def test_a_table_spans_both_columns_only_if_it_is_cramped_in_one():
+    rows, widths = sweep((64, 512, 4096)), PRESETS["two-column"].table_widths
+    cells = tables.cells(sweeps.table_of_rows(rows[~rows["method"].isin(NAMES[-2:])]))
+    written = latex.table(cells, [], widths)
+    assert written.count(r"\toprule") == 1 < latex.table(cells, [], widths[:1]).count(r"\toprule")
+    narrow = [row[:3] for row in cells]
+    assert latex.table(narrow, [], widths) == latex.table(narrow, [], widths[:1])
+    assert PRESETS["one-column"].table_widths == pytest.approx([345])  # as in LaTeX's article
 
 
 @pytest.mark.parametrize("layout", [Layout(), PRESETS["two-column"]], ids=["default", "column"])
@@ -216,7 +251,7 @@ def test_the_footer(footer, shown):
 
 def test_a_key_overrides_the_preset(folder):
     folder.write("conf/project.yaml", "layout: {preset: two-column, width: 12.7 cm, footer: none}")
-    assert Project(folder.root).layout == Layout(5, "STIXGeneral", "none")
+    assert Project(folder.root).layout == Layout(5, "STIXGeneral", "none", columns=2)
 
 
 @pytest.mark.parametrize(

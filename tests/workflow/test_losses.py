@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from flashkernels.bench.claims_file import Contest
+from flashkernels.bench.claims_file import Sides
 from flashkernels.bench.reporting import claims, losses
 from flashkernels.bench.text import LONE, NOTHING, TIMES
 from tests.workflow.runs import point, save
@@ -11,9 +11,9 @@ from tests.workflow.runs import point, save
 OURS = [6.0] * 6
 
 
-def lost(*points, **contest):
+def lost(*points, **sides):
     run = {"kde_runtime": pd.concat(points, ignore_index=True)}
-    return losses.points_table(losses.standings(run, Contest(**contest))).to_numpy()[:, 1:].tolist()
+    return losses.points_table(losses.by_study(run, Sides(**sides))).to_numpy()[:, 1:].tolist()
 
 
 def test_a_project_without_claims_gets_its_worst_loss_and_every_lost_point(folder):

@@ -14,6 +14,8 @@ def test_a_run_shows_progress_and_failures_and_logs_the_rest(toy):
     for chatter in ("Job stats", "rule study:", "Finished jobid", "Error in rule plot"):
         assert chatter in Path(log).read_text()
         assert chatter not in printed
+    for confusing in ("RuleException", "WorkflowError", "flashkernels paper", "an earlier run"):
+        assert confusing not in printed
     assert "toy 2/2 trouble=none n=2" in toy.read("results/smoke/logs/toy.log")
     assert "toy 2/2" not in printed
 

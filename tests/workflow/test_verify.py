@@ -34,6 +34,10 @@ sources:
       - {name: breaks, text: B, study: other, at: {trouble: raises, n: 1},
          column: error_contract, at_most: 1}
       - {name: off-sweep, text: O, study: toy, at: {n: 9}, column: error_contract, at_most: 1}
+      - {name: no-method, text: N, study: toy, at: {trouble: peers, n: 2},
+         of: tunde, column: error_contract, at_most: 1}
+      - {name: no-column, text: N, study: toy, at: {trouble: none, n: 1},
+         column: error_contact, at_most: 1}
       - {name: misspelt, text: M, study: toy, at: {m: 1}, column: error_contract, at_most: 1}
 """
 
@@ -94,6 +98,13 @@ def test_a_study_that_fails_loses_no_other(project):
     printed = verify(project, "--claim breaks --claim holds", status=1)
     assert "Failed: other trouble=raises n=1: KeyError: 'lost'" in printed
     assert "Of 2 claims: 1 reproduced and 1 inconclusive." in printed
+
+
+def test_a_mistyped_method_or_column_fails_and_lists_the_real_ones(project):
+    printed = verify(project, "--claim holds --claim no-method", status=1)
+    assert re.search(r"the method 'tunde', .* has the methods \['flashkernels', .*'slow'", printed)
+    printed = verify(project, "--claim no-column", status=2)
+    assert re.search("no-column: toy has no column error_contact. .* error_contract", printed)
 
 
 def test_a_missing_peer_is_named_first(project):

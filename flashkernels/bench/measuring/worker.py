@@ -152,7 +152,21 @@ class _Sweep:
         self._tell_of(self._records.join())
         if unknown := set(job.only) - {row["method"] for row in self._records.rows()}:
             raise StudyError(f"no point has the method {min(unknown)!r}. The others were measured")
+        self._require_needed_methods()
         send(messages.Done(self._records.joined))
+
+    def _require_needed_methods(self) -> None:
+        """The rows hold only those that are needed, so it takes a case to name the others."""
+        measured = {row["method"] for row in self._records.rows()}
+        for point in self._plan.points:
+            needs = self._job.needs_at(asdict(point))
+            if unknown := {name for need in needs for name in need.methods} - measured:
+                case = self._plan.case(point, self._job.seeds[0], self._stopwatch.device)
+                names = [method.name for method in case.methods]
+                raise StudyError(
+                    f"a claim names the method {min(unknown)!r}, which none of its points has. "
+                    f"The first of them has the methods {names}"
+                )
 
     def _tell_of(self, kept: Path | None) -> None:
         if kept:

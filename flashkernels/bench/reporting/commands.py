@@ -6,13 +6,23 @@ import pkgutil
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from flashkernels.bench import provenance
 from flashkernels.bench.study import StudyError
 
 RUN = "a run's directory, or its name under results/"
 # Each command imports only what it needs, since Snakemake starts one for every study.
-_MODULES = {"plot": "plotting", "claims": "claims", "compare": "compare", "paper": "paper"}
+_MODULES = {"plot": "plotting", "claims": "claims_command", "compare": "compare", "paper": "paper"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Of a command that takes runs. If it is given none, it names those that there are."""
+
+    def error(self, message: str) -> NoReturn:
+        if "are required" in message:
+            message += f". Name a run with results{_runs_below('.')}"
+        super().error(message)
 
 
 def run_path(name: str) -> Path:
@@ -26,9 +36,13 @@ def run_path(name: str) -> Path:
 
 def no_results(name: str) -> str:
     """A message that names the runs that there are."""
+    return f"there are no results in {name}{_runs_below(name)}"
+
+
+def _runs_below(name: str) -> str:
     below = [*Path().glob("results/*/*.parquet"), *Path(name).glob("results/*/*.parquet")]
     runs = ", ".join(sorted({str(path.parent) for path in below}))
-    return f"there are no results in {name}" + (f". These runs have some: {runs}" if runs else "")
+    return f". These runs have some: {runs}" if runs else ""
 
 
 def share(word: str) -> float:

@@ -94,7 +94,7 @@ def _of_times(before: pd.DataFrame, after: pd.DataFrame) -> _Ratios:
 
 def _of_ratios(before: pd.DataFrame, after: pd.DataFrame) -> _Ratios:
     own = results.leader(before)
-    for peer in (method for method in results.others(before)["method"] if method != own):
+    for peer in results.peers(before)["method"]:
         a, b = (results.speedup(rows, own, peer) for rows in (before, after))
         yield [own, peer], results.quotient(b, a)
 
@@ -171,7 +171,8 @@ def passes(found: list[Change], threshold: float) -> bool:
     if not any(change.is_ours and _is_reassuring(change, 1 + threshold) for change in found):
         raise StudyError(
             "no time of ours could be judged, so a regression is not ruled out. Measure again on "
-            "a quiet machine, or give a larger --threshold. --all lists the intervals"
+            "a quiet machine, or give a larger --threshold. `flashkernels compare A B --all` "
+            "lists the intervals"
         )
     return True
 
@@ -213,7 +214,7 @@ def add_threshold(parser: argparse.ArgumentParser) -> None:
 
 
 def main(words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = commands.Parser(
         "flashkernels compare", description="Say what is faster or slower in B than in A."
     )
     for name in ("A", "B"):

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from flashkernels.bench import records, results, statistics, tables, text
-from flashkernels.bench.claims_file import Contest
+from flashkernels.bench.claims_file import Sides
 from flashkernels.bench.statistics import Ratio
-from flashkernels.bench.study import OWN
 
 # The first of these that both rows have is shown: its column, its format, and its name.
 _ERRORS = (
@@ -34,7 +33,7 @@ class Race(NamedTuple):
         return self.ratio.value if self.ratio else math.inf
 
 
-class Standing(NamedTuple):
+class StudyLosses(NamedTuple):
     """Of one study."""
 
     study: str
@@ -44,29 +43,29 @@ class Standing(NamedTuple):
     varying: list[str]  # the axes that tell its points apart
 
 
-def standing(rows: pd.DataFrame, contest: Contest) -> Standing:
+def _of_study(rows: pd.DataFrame, sides: Sides) -> StudyLosses:
+    rows = results.with_peers(rows, sides.not_peers)
     leader, raced, losses = results.leader(rows), 0, []
     for _, point in rows.groupby(results.points(rows), sort=False):
-        if races := _races(point, leader, contest):
+        if races := _races(point, leader, sides):
             raced += 1
             if (worst := max(races, key=lambda race: race.size)).size > 1:
                 losses.append(worst)
     axes = results.axes(rows)
     varying = [axis for axis in axes if rows[axis].astype(str).nunique() > 1] or axes
     losses.sort(key=lambda loss: -loss.size)
-    return Standing(rows["study"].iloc[0], raced, losses, leader, varying)
+    return StudyLosses(rows["study"].iloc[0], raced, losses, leader, varying)
 
 
-def _races(point: pd.DataFrame, leader: str, contest: Contest) -> list[Race]:
+def _races(point: pd.DataFrame, leader: str, sides: Sides) -> list[Race]:
     """Each of ours against each peer. Times are the first seed's, and a failure counts at any."""
     every, races = results.each(point), []
     axes, seeds = records.axes(json.loads(every[0].config)), sorted({row.seed for row in every})
     for seed in seeds:
         rows = [row for row in every if row.seed == seed]
-        rivals = (row for row in rows if row.role != OWN and row.status == "ok")
-        peers = [row for row in rivals if row.method not in (leader, *contest.not_peers)]
+        peers = [row for row in rows if row.is_peer and row.status == "ok"]
         peers.sort(key=lambda peer: peer.time_ms)
-        for ours in (row for row in rows if row.method in (leader, *contest.also_ours)):
+        for ours in (row for row in rows if row.method in (leader, *sides.also_ours)):
             if ours.status != "ok":
                 if ours.method == leader or ours.status != "unsupported":
                     races += [Race(axes, ours, peer, None) for peer in peers[:1]]
@@ -81,9 +80,9 @@ def _races(point: pd.DataFrame, leader: str, contest: Contest) -> list[Race]:
     return races
 
 
-def standings(run: dict[str, pd.DataFrame], contest: Contest) -> list[Standing]:
+def by_study(run: dict[str, pd.DataFrame], sides: Sides) -> list[StudyLosses]:
     """Of the studies that have a peer, by name."""
-    found = (standing(run[study], contest) for study in sorted(run))
+    found = (_of_study(run[study], sides) for study in sorted(run))
     return [each for each in found if each.raced]
 
 
@@ -95,7 +94,7 @@ def _errors(loss: Race) -> list[str]:
     return [text.NOTHING] * 2
 
 
-def _cells(own: Standing, loss: Race, interval: bool) -> list[str]:
+def _cells(own: StudyLosses, loss: Race, interval: bool) -> list[str]:
     """The point, and then `_COLUMNS`."""
     values = {axis: loss.point[axis] for axis in own.varying}
     where = text.point({x: str(y).lower() if isinstance(y, bool) else y for x, y in values.items()})
@@ -107,7 +106,7 @@ def _cells(own: Standing, loss: Race, interval: bool) -> list[str]:
     return [where, loss.peer.method, behind, *_errors(loss)]
 
 
-def worst_table(found: list[Standing]) -> pd.DataFrame:
+def worst_table(found: list[StudyLosses]) -> pd.DataFrame:
     """A line for each study that has a loss."""
     lines = [
         [own.study, f"{len(own.losses)} of {own.raced}", *_cells(own, own.losses[0], False)]
@@ -117,13 +116,13 @@ def worst_table(found: list[Standing]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["study", "points lost", "the worst of them", *_COLUMNS])
 
 
-def points_table(found: list[Standing]) -> pd.DataFrame:
+def points_table(found: list[StudyLosses]) -> pd.DataFrame:
     """A line for each point that is lost."""
     lines = [[own.study, *_cells(own, loss, True)] for own in found for loss in own.losses]
     return pd.DataFrame(lines, columns=["study", "point", *_COLUMNS])
 
 
-def phrases(found: list[Standing]) -> dict[str, str]:
+def phrases(found: list[StudyLosses]) -> dict[str, str]:
     lost, raced = sum(len(own.losses) for own in found), sum(own.raced for own in found)
     finding = f"A peer is ahead at {lost or 'none'} of the {raced} points that have one."
     if raced < 2:
@@ -135,18 +134,18 @@ def phrases(found: list[Standing]) -> dict[str, str]:
     }
 
 
-def note(found: list[Standing]) -> str:
+def note(found: list[StudyLosses]) -> str:
     unbeaten = text.series([f"{own.study} ({own.raced})" for own in found if not own.losses])
     return phrases(found)["finding"] + f" No point is lost in {unbeaten}." * bool(unbeaten)
 
 
-def write(folder: Path, run: dict[str, pd.DataFrame], contest: Contest, stale: set[str]) -> None:
-    found = standings(run, contest)
+def write(folder: Path, run: dict[str, pd.DataFrame], sides: Sides, stale: set[str]) -> None:
+    found = by_study(run, sides)
     words = note(found)
     if count := sum(own.study in stale for own in found):
         words += f" Stale, because the code has changed since the run: {count} of these studies."
     if any(results.scale(rows) == "smoke" for rows in run.values()):
         words += " The problems are at smoke scale."
-    facts = {"phrases": phrases(found), "summary": words}
+    facts = {"phrases": phrases(found), "summary": words, "stale": count > 0}
     tables.write(folder, "losses", worst_table(found), words, facts)
     tables.write(folder, "losses.points", points_table(found), words, {"phrases": {}})

@@ -5,22 +5,27 @@ import re
 from pathlib import Path
 from typing import Any
 
-from flashkernels.bench import claims_file, files, latex, results, text
+from flashkernels.bench import files, latex, results, text
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import claims, report
 
 _MACROS = Path(__file__).with_suffix(".tex")
+_STALE = r"\stalemark{}"
 _SMOKE = (
     "This run only shows that the workflow works. Its problems are too small to support a claim."
 )
 
 
 def write(run: Path, is_complete: bool = False) -> None:
-    """From whatever tables the run has.
+    """From the run's present data: the claims, the losses and each study that has been drawn.
 
-    The overviews are drawn first, if the run `is_complete`, has every study, or had them before.
+    Tables of other data are made again first. So are the overviews, if the run `is_complete`, has
+    every study, or had them before.
     """
     project, studies = Project.of_run(run), {path.stem for path in results.files(run)}
+    for parquet in filter(report.is_outdated, results.files(run)):
+        report.write(parquet)
+    judged = claims.write(run)
     had_overviews = any((run / "tables" / f"{x}.json").exists() for x in project.overviews)
     if project.overviews and (is_complete or had_overviews or studies >= {*project.names("study")}):
         report.write_overviews(run)
@@ -30,13 +35,11 @@ def write(run: Path, is_complete: bool = False) -> None:
         for path in sorted(run.glob("tables/*.json"))
         if path.stem.removesuffix(".standard") in current
     }
-    figures = claims.figures(run)
-    quoted = list(figures.values())
-    marks = {name: r"\stalemark{}" for name, own in facts.items() if own.get("stale")}
+    quoted = [x.judgement.figure for x in judged]
+    marks = {name: _STALE for name, own in facts.items() if own.get("stale")}
     definitions = {
-        f"claim/{claim.name}": latex.escaped(figures[claim.name]) + marks.get(str(claim.study), "")
-        for source in claims_file.load(Project.of_run(run, min(studies, default=None)))
-        for claim in source.claims
+        f"claim/{x.claim.name}": latex.escaped(x.judgement.figure) + _STALE * x.is_stale
+        for x in judged
     }
     for name, own in facts.items():
         general = {key: own[key] for key in ("device", "summary") if key in own}

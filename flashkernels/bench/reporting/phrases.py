@@ -32,7 +32,7 @@ def standard_phrases(rows: pd.DataFrame) -> dict[str, str]:
 
     speedups = []
     for point in points:
-        peer = results.fastest(results.others(point[point["method"] != leader]))
+        peer = results.fastest(results.peers(point))
         if peer and (speedup := results.speedup(point, peer.method, leader)):
             speedups.append((speedup.value, text.ratio_marks(point, peer.method, leader)))
             if point is last:

@@ -1,6 +1,5 @@
 """`flashkernels plot`."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from flashkernels.bench.reporting import commands, report
 
 
 def main(words: Sequence[str]) -> int:
-    parser = argparse.ArgumentParser(
+    parser = commands.Parser(
         "flashkernels plot",
         description="Write figures/ and tables/ beside a run's results, or draw several runs "
         "together, with one figure and one table for each study.",
@@ -40,9 +39,10 @@ def main(words: Sequence[str]) -> int:
     for parquet in results.files(run):
         report.write(parquet)
         print(f"Wrote {parquet.parent / 'figures' / parquet.stem}.pdf, .png and its tables")
-    if run.is_dir() and run.name != records.HISTORY:
+    folder = run.parent if run.is_file() else run
+    if run.name != records.HISTORY and (run.is_dir() or (folder / "tables/numbers.tex").exists()):
         from flashkernels.bench.reporting import numbers
 
-        numbers.write(run)
-        print(f"Wrote {run / 'tables' / 'numbers.tex'}")
+        numbers.write(folder)
+        print(f"Wrote {folder / 'tables' / 'numbers.tex'}, and the tables of claims and of losses")
     return 0

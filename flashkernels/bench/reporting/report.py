@@ -15,7 +15,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from omegaconf import ListConfig
 
-from flashkernels.bench import files, results, style, tables, text
+from flashkernels.bench import claims_file, files, provenance, results, style, tables, text
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import sweeps
 from flashkernels.bench.reporting.phrases import standard_phrases
@@ -45,7 +45,7 @@ def build(project: Project, rows: pd.DataFrame) -> Report:
     study = rows["study"].iloc[0]
     if (module := own_plot(project, rows)) is None:
         return _standard(project, rows)
-    rows = _begun(rows)
+    rows = _begun(project, rows)
     report = module.report
     try:
         return report(rows)
@@ -70,19 +70,20 @@ def own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
 
 
 def _standard(project: Project, rows: pd.DataFrame) -> Report:
-    rows, show = results.first_seed(_begun(rows)), _extras(project, rows["study"].iloc[0])
+    rows = results.first_seed(_begun(project, rows))
+    show = _extras(project, rows["study"].iloc[0])
     figure, table = sweeps.figure_of_times(rows, show), sweeps.table_of_rows(rows, "rates" in show)
     return Report(figure, table, standard_phrases(rows))
 
 
-def _begun(rows: pd.DataFrame) -> pd.DataFrame:
+def _begun(project: Project, rows: pd.DataFrame) -> pd.DataFrame:
     """The rows to show, for which a figure has been begun."""
     shown = rows[~rows["config"].isin(_too_large(rows))]
     if shown.empty:
         study = rows["study"].iloc[0]
         raise StudyError(f"no point of {study} has a result, so there is nothing to plot")
     style.begin(shown)
-    return shown
+    return results.with_peers(shown, claims_file.sides(project).not_peers)
 
 
 def _extras(project: Project, study: str) -> list[str]:
@@ -122,6 +123,7 @@ def write(parquet: Path) -> None:
         "versions": json.loads(rows["versions"].iloc[0]),
         "stale": change is not None,
         "noisy": int(rows["noisy"].eq(True).sum()),
+        "drawn_from": _inputs(parquet, rows),
     }
     save(run, name, report, notes, facts, warnings)
     if _extras(project, study) and own_plot(project, rows):
@@ -130,6 +132,23 @@ def write(parquet: Path) -> None:
         for folder in ("figures", "tables"):
             for path in (run / folder).glob(f"{glob.escape(name)}.standard.*"):
                 path.unlink()
+
+
+def is_outdated(parquet: Path) -> bool:
+    """Whether the file has tables that were made from something else than there is now."""
+    facts = parquet.parent / "tables" / f"{parquet.stem}.json"
+    if not facts.exists():
+        return False
+    return json.loads(facts.read_bytes()).get("drawn_from") != _inputs(
+        parquet, results.read(parquet)
+    )
+
+
+def _inputs(parquet: Path, rows: pd.DataFrame) -> str:
+    """A hash of what decides a report's numbers and their marks."""
+    not_peers = claims_file.sides(Project.of_run(parquet.parent, rows["study"].iloc[0])).not_peers
+    is_stale = results.staleness(rows, parquet.parent) is not None
+    return provenance.short_hash([provenance.fingerprint(parquet), not_peers, is_stale])
 
 
 def conditions(rows: pd.DataFrame) -> list[str]:
@@ -166,6 +185,8 @@ def write_overviews(run: Path) -> None:
     """The same for each figure that draws on several studies."""
     studies = results.read_run(run)
     project = Project.of_run(run, next(iter(studies), None))
+    not_peers = claims_file.sides(project).not_peers
+    studies = {study: results.with_peers(rows, not_peers) for study, rows in studies.items()}
     notes = list(dict.fromkeys(rows["device_name"].iloc[0] for rows in studies.values()))
     if on_device := [x for x, rows in studies.items() if text.time_name(rows) != "time"]:
         notes.append(f"timed by device time: {', '.join(on_device)}")

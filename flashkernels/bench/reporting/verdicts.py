@@ -1,7 +1,8 @@
 """One claim's figure and verdict, from a run's rows."""
 
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,8 +14,8 @@ from flashkernels.bench.statistics import Ratio
 from flashkernels.bench.study import OWN, PEER, StudyError
 
 REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE = "reproduced", "not reproduced", "inconclusive"
-NOT_COMPARABLE, NOT_TESTABLE = "not comparable", "not tested"
-VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_COMPARABLE, NOT_TESTABLE)
+NOT_COMPARABLE, NOT_TESTED = "not comparable", "not tested"
+VERDICTS = (REPRODUCED, NOT_REPRODUCED, INCONCLUSIVE, NOT_COMPARABLE, NOT_TESTED)
 DEVICES = {"cuda": "a GPU", "cpu": "a CPU"}
 NOT_MEASURED = "which this run did not measure"
 _ACROSS = {WORST: "worst", BEST: "best", GEOMEAN: "geometric mean"}
@@ -22,7 +23,7 @@ _LACKS = "this run lacks"
 _CANNOT_RUN = ("missing", "unsupported", "out_of_memory")
 
 
-class Finding(NamedTuple):
+class Judgement(NamedTuple):
     verdict: str
     measured: str  # the figure with its interval and caveats, or why there is none
     figure: str = text.NOTHING  # the figure alone, with its marks
@@ -47,25 +48,25 @@ class _Estimate(NamedTuple):
 
 
 class _Undecided(Exception):
-    """Takes the first two fields of a Finding."""
+    """Takes the first two fields of a Judgement."""
 
 
-def judge(claim: Claim, run: dict[str, pd.DataFrame], ours: bool = False) -> Finding:
+def judge(claim: Claim, run: dict[str, pd.DataFrame], ours: bool = False) -> Judgement:
     """A claim that is `ours`, the project's own, needs more than one sample of each time."""
     try:
         rows = _evidence(claim, run)
         estimates = _estimates(claim, rows)
         ratio, deciding, count = _summed_up(claim, estimates)
     except _Undecided as reason:
-        return Finding(*reason.args)
+        return Judgement(*reason.args)
     measured = figure = _figure(claim, ratio.value)
     if ratio.low is not None and ratio.high is not None:
         measured += f" ({_number(ratio.low)} to {_number(ratio.high)})"
     measured += f", {_ACROSS[claim.across]} of {count}" if count > 1 else ""
-    if "n" in rows and "n" not in claim.at:
-        covered = pd.concat(estimate.point["n"] for estimate in estimates)
-        sizes = dict.fromkeys(f"{n:,}" for n in (covered.min(), covered.max()))
-        measured += f", n = {' to '.join(sizes)}"
+    for axis in (x for x in results.axes(rows) if x not in claim.at and rows[x].dtype.kind in "if"):
+        covered = pd.concat(estimate.point[axis] for estimate in estimates)
+        ends = dict.fromkeys(f"{end:,}" for end in (covered.min(), covered.max()))
+        measured += f", {axis} = {' to '.join(ends)}"
     used = [row for estimate in estimates for row in estimate.rows]
     caveats = [caveat for row in used for caveat in _of_result(row)]
     if claim.column == "time_ms":
@@ -81,7 +82,13 @@ def judge(claim: Claim, run: dict[str, pd.DataFrame], ours: bool = False) -> Fin
         verdict, measured = INCONCLUSIVE, f"{measured}, at smoke scale"
     elif verdict == REPRODUCED and any(caveat.is_fatal for caveat in caveats):
         verdict = INCONCLUSIVE
-    return Finding(verdict, measured + _in_words(caveats), figure, float(ratio.value))
+    return Judgement(verdict, measured + _in_words(caveats), figure, float(ratio.value))
+
+
+def tally(judgements: Iterable[Judgement]) -> str:
+    """Such as '3 reproduced and 1 inconclusive'."""
+    counts = Counter(judgement.verdict for judgement in judgements)
+    return text.series([f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict]])
 
 
 def is_about_another_device(claim: Claim, run: dict[str, pd.DataFrame]) -> bool:
@@ -121,8 +128,8 @@ def _summed_up(claim: Claim, estimates: list[_Estimate]) -> tuple[Ratio, list[_E
         by_point.setdefault(results.points(estimate.point).iloc[0], []).append(estimate)
     points = [_hardest(claim, pairs) for pairs in by_point.values()]
     if claim.across == BEST:
-        widened = (x._replace(ratio=statistics.one_of(x.ratio, len(points))) for x in points)
-        best = min(widened, key=badness)
+        widen = partial(statistics.widened_for_best, count=len(points))
+        best = min((x._replace(ratio=widen(x.ratio)) for x in points), key=badness)
         return best.ratio, [best], len(points)
     ratios = [point.ratio for point in points]
     if min(ratio.value for ratio in ratios) <= 0:
@@ -178,16 +185,16 @@ def _in_words(caveats: list[_Caveat]) -> str:
 
 def _evidence(claim: Claim, run: dict[str, pd.DataFrame]) -> pd.DataFrame:
     if claim.study is None:
-        raise _Undecided(NOT_TESTABLE, "nothing to measure")
+        raise _Undecided(NOT_TESTED, "nothing to measure")
     if is_about_another_device(claim, run):
-        raise _Undecided(NOT_TESTABLE, f"about {DEVICES[str(claim.device)]}, {NOT_MEASURED}")
+        raise _Undecided(NOT_TESTED, f"about {DEVICES[str(claim.device)]}, {NOT_MEASURED}")
     if claim.study not in run:
         raise _Undecided(INCONCLUSIVE, f"{_LACKS} {claim.study}")
     rows = run[claim.study]
     if "data_file" in rows:
         raise _Undecided(INCONCLUSIVE, "this run is of other data")
     if unknown := (claim.at | claim.over_at).keys() - set(rows):
-        raise StudyError(f"{claim.text!r}: {claim.study} has no axis {', '.join(unknown)}")
+        raise StudyError(f"{claim.name}: {claim.study} has no axis {', '.join(sorted(unknown))}")
     return rows
 
 
@@ -229,8 +236,11 @@ def _require(rows: pd.DataFrame, method: str, column: str) -> None:
     failures = own.loc[own["status"] != "ok", "status"]
     if len(failures) and ((own["role"] == OWN).any() or len(failures) == len(own)):
         status = failures.iloc[0]
-        verdict = NOT_TESTABLE if status in _CANNOT_RUN else INCONCLUSIVE
+        verdict = NOT_TESTED if status in _CANNOT_RUN else INCONCLUSIVE
         raise _Undecided(verdict, f"{method}: {status.replace('_', ' ')}")
+    if own.empty:
+        known = text.series(list(rows["method"].unique()))
+        raise _Undecided(INCONCLUSIVE, f"{_LACKS} the method {method}, and has only {known}")
     if column not in own or own[column].isna().all():
         raise _Undecided(INCONCLUSIVE, f"{_LACKS} {column} of {method}")
 

@@ -5,6 +5,7 @@ console's handler holds back its routine messages, and the file still gets them 
 """
 
 import logging
+import re
 import sys
 import time
 from collections import Counter
@@ -17,6 +18,13 @@ from snakemake.common import NOTHING_TO_BE_DONE_MSG  # type: ignore[import-untyp
 from snakemake.logging import logger  # type: ignore[import-untyped]
 from snakemake_interface_logger_plugins.common import LogEvent
 
+from flashkernels.bench.workflow.plan import SAID_ABOVE
+
+# How Snakemake wraps a message of ours that is raised in a job, and how it then repeats itself.
+_WRAPPED = re.compile(
+    r'RuleException:\nWorkflowError in file ".*?rules\.smk".*?\n(.*?)\n  File "', re.S
+)
+_REPEATED = ("Exiting because a job execution failed", "At least one job did not complete")
 _SNAKEMAKE = Path(snakemake.__file__).parent
 # What our rules do, when they have finished and while they run.
 _VERBS = {
@@ -76,6 +84,12 @@ class _Progress(logging.Filter):
                     self._failed.add(record.jobid)
                     job = self._jobs[record.jobid]
                     _say(f"Failed in {_VERBS[job.rule][1]} {job.subject}".rstrip())
+                return False
+            case LogEvent.ERROR if wrapped := _WRAPPED.match(str(record.msg)):
+                if wrapped[1] != SAID_ABOVE:
+                    _say(f"error: {wrapped[1]}")
+                return False
+            case _ if self._failed and any(words in str(record.msg) for words in _REPEATED):
                 return False
             case None if record.msg == NOTHING_TO_BE_DONE_MSG:
                 _say(record.msg)

@@ -24,6 +24,7 @@ from flashkernels.bench.study import StudyError
 # read its exit code, and the second records a failure.
 _POLLING = threading.Lock()
 
+SAID_ABOVE = "a job failed, for the reason that it gave above"
 _FOR_PLOTTING = (*processes.FOR_PLOTTING, "seaborn")
 
 
@@ -120,8 +121,8 @@ class Plan:
         wait([process.sentinel])
         with _POLLING:
             process.join()
-        if process.exitcode:
-            raise StudyError(f"`flashkernels {' '.join(words)}` failed, as it says above")
+        if code := process.exitcode:
+            raise StudyError(SAID_ABOVE if code > 0 else f"a job was killed by signal {-code}")
 
     def _job(self, study: str) -> config.Job:
         return config.whole(self.project, study, self.scale, self.run)

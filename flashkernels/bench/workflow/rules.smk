@@ -4,6 +4,7 @@ import re
 import sys
 from pathlib import Path
 
+from flashkernels.bench import claims_file
 from flashkernels.bench.project import LIBRARY, Project
 from flashkernels.bench.provenance import fingerprint, short_hash
 from flashkernels.bench.study import StudyError
@@ -35,6 +36,7 @@ TABLES = [f"{OUT}/tables/{{study}}.{suffix}" for suffix in ("md", "tex", "json")
 JUDGED = f"{OUT}/shards/claims.judged"
 CLAIMS = [*expand(TABLES, study=["claims", "losses", "losses.points"]), JUDGED]
 NUMBERS = f"{OUT}/tables/numbers.tex"
+HAD_TABLES = any(Path(OUT).glob("tables/*"))
 PAPER = [f"{OUT}/paper.pdf"] if PLAN.project.paper else []
 
 
@@ -117,7 +119,7 @@ onsuccess:
 
 
 onerror:
-    if Path(OUT, "tables").exists():
+    if HAD_TABLES:
         print(f"What could not be made again in {OUT} is from an earlier run, and may be stale.")
 
 
@@ -194,6 +196,7 @@ rule plot:
         stale=lambda wildcards: stale([wildcards.study]),
         caption=caption,
         show=lambda wildcards: str(PLAN.project.described(wildcards.study).get("show", [])),
+        not_peers=lambda wildcards: str(plainly(claims_file.sides, PLAN.project).not_peers),
         shared=contents(ROOT, "plots/*.py", "plots/studies/_*.py"),
         own=lambda wildcards: contents(ROOT, f"plots/studies/{wildcards.study}.py"),
         layout=LAYOUT,

@@ -8,8 +8,8 @@ import pytest
 from flashkernels.bench import records, text
 from flashkernels.bench.claims_file import Claim, ClaimedTimes
 from flashkernels.bench.project import Project
-from flashkernels.bench.reporting import claims
-from flashkernels.bench.reporting.claims import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
+from flashkernels.bench.reporting import verdicts
+from flashkernels.bench.reporting.verdicts import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
 from tests.workflow.runs import CPU, point, save
 
 STEADY, TOO_FAST = [0.99, 1.01] * 3, "moves 3.1 TB/s, which this device cannot"
@@ -24,7 +24,7 @@ def rows(ours=STEADY, peer=(9,) * 6, **columns):
 def judged(*points, ours=True, **keys):
     fields = {"study": "kde_runtime", "device": "cuda", "of": "peer", "over": "flashkernels"}
     claim = Claim("t", **fields | {"at_least": 2} | keys)
-    found = claims.judge(claim, {"kde_runtime": pd.concat(points)}, ours)
+    found = verdicts.judge(claim, {"kde_runtime": pd.concat(points)}, ours)
     return found.verdict, found.measured.partition("; ")[2]
 
 
