@@ -2,11 +2,8 @@
 
 import argparse
 import json
-import shutil
 import sys
-import textwrap
 import time
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import chdir
 from dataclasses import dataclass, field, replace
@@ -16,7 +13,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from flashkernels.bench import claims_file, peers, records, results, text
+from flashkernels.bench import claims_file, peers, records, results, tables, text
 from flashkernels.bench.claims_file import Claim, listed
 from flashkernels.bench.measuring import config, processes, rehearsal, supervisor
 from flashkernels.bench.measuring.config import Job
@@ -25,11 +22,10 @@ from flashkernels.bench.measuring.needs import Need
 from flashkernels.bench.project import Project, read_yaml
 from flashkernels.bench.provenance import Provenance
 from flashkernels.bench.reporting import claims, verdicts
-from flashkernels.bench.reporting.verdicts import NOT_REPRODUCED, REPRODUCED, Finding
+from flashkernels.bench.reporting.verdicts import NOT_REPRODUCED, REPRODUCED, Judgement
 from flashkernels.bench.study import StudyError
 
 _FROM_ASSESS = ("error_", "metric_")  # the columns that one untimed call gives
-_WIDEST = 100  # in characters, of a line on the terminal
 
 
 class _Chosen(NamedTuple):
@@ -40,6 +36,7 @@ class _Chosen(NamedTuple):
 class _Committed(NamedTuple):
     """What the project's committed results say of a claim."""
 
+    run: str
     figure: str
     origin: str  # the run and its device
     is_stale: bool
@@ -109,24 +106,23 @@ def _verify(project: Project, arguments: argparse.Namespace) -> int:
     for line in missing:
         print(line, file=sys.stderr)
     measured = _measure(jobs)
-    findings = {x.claim.name: _finding(x, measured) for x in here}
+    judgements = {x.claim.name: _judgement(x, measured) for x in here}
 
     if here:
-        _show_claims([x.claim for x in here], committed, findings)
+        _show_claims([x.claim for x in here], committed, judgements)
         _show_origins(committed, measured, arguments.directory / run)
     print(*missing, sep="\n", end="\n" * bool(missing))
     for failure in measured.failures.values():
-        _print(f"Failed: {failure}")
+        tables.say(f"Failed: {failure}")
     if others := [x.claim for x in chosen if x not in here]:
         kind = verdicts.DEVICES[str(others[0].device)]
-        _print(f"Left out, as about {kind}: {_counted(len(others), 'claim')}.")
-    counts = Counter(finding.verdict for finding in findings.values())
-    parts = text.series([f"{counts[x]} {x}" for x in verdicts.VERDICTS if counts[x]])
+        tables.say(f"Left out, as about {kind}: {_counted(len(others), 'claim')}.")
+    found, parts = {x.verdict for x in judgements.values()}, verdicts.tally(judgements.values())
     summary = f"Of {_counted(len(here), 'claim')}: {parts}." if here else "Nothing was measured."
-    _print(f"{summary} It took {time.monotonic() - started:.0f} s." if jobs else summary)
-    if counts[NOT_REPRODUCED] or measured.failures:
+    tables.say(f"{summary} It took {time.monotonic() - started:.0f} s." if jobs else summary)
+    if NOT_REPRODUCED in found or measured.failures:
         return 1
-    return 0 if counts[REPRODUCED] else 2
+    return 0 if REPRODUCED in found else 2
 
 
 def _chosen(project: Project, names: Sequence[str]) -> list[_Chosen]:
@@ -226,19 +222,24 @@ def _has_been_compiled(job: Job) -> bool:
     return not Provenance.of_row(records.read_quietly(path)[0]).change(job.project)
 
 
-def _finding(chosen: _Chosen, measured: _Measured) -> Finding:
+def _judgement(chosen: _Chosen, measured: _Measured) -> Judgement:
     claim = chosen.claim
     if claim.study in measured.failures:
-        return Finding(verdicts.INCONCLUSIVE, f"{claim.study} failed")
+        return Judgement(verdicts.INCONCLUSIVE, f"{claim.study} failed")
     if claim.study and claim.study not in measured.rows:
-        return Finding(verdicts.INCONCLUSIVE, f"{claim.study} has no such point at this scale")
-    finding = verdicts.judge(claim, measured.rows, chosen.is_ours)
-    if claim.study and finding.value is None:  # such as the name of a module that is missing
+        return Judgement(verdicts.INCONCLUSIVE, f"{claim.study} has no such point at this scale")
+    judgement = verdicts.judge(claim, measured.rows, chosen.is_ours)
+    if claim.study and judgement.value is None:  # such as the name of a module that is missing
         rows = measured.rows[claim.study]
+        if claim.column not in rows and rows["status"].eq("ok").all():
+            known = ", ".join(x for x in rows if x.startswith(_FROM_ASSESS))
+            raise StudyError(
+                f"{claim.name}: {claim.study} has no column {claim.column}. Its own are {known}"
+            )
         own = rows[rows["method"].isin(listed(claim.of) + listed(claim.over))]
         reasons = dict.fromkeys(own["reason"].dropna())
-        return finding._replace(measured="; ".join([finding.measured, *reasons]))
-    return finding
+        return judgement._replace(measured="; ".join([judgement.measured, *reasons]))
+    return judgement
 
 
 def _committed(project: Project, chosen: _Chosen, scale: str) -> _Committed | None:
@@ -249,20 +250,22 @@ def _committed(project: Project, chosen: _Chosen, scale: str) -> _Committed | No
         if not claim.study or not (path := run / f"{claim.study}.parquet").exists():
             continue
         rows = results.read(path)
-        finding = verdicts.judge(claim, {claim.study: rows}, chosen.is_ours)
-        if finding.value is not None:
+        judgement = verdicts.judge(claim, {claim.study: rows}, chosen.is_ours)
+        if judgement.value is not None:
             origin = f"results/{name}, on {rows['device_name'].iloc[0]}"
-            return _Committed(finding.figure, origin, bool(results.staleness(rows, run)))
+            return _Committed(name, judgement.figure, origin, bool(results.staleness(rows, run)))
     return None
 
 
 def _show_claims(
-    shown: Sequence[Claim], committed: dict[str, _Committed | None], findings: dict[str, Finding]
+    shown: Sequence[Claim],
+    committed: dict[str, _Committed | None],
+    judgements: dict[str, Judgement],
 ) -> None:
     """A row for each, over its sentence and, unless it is reproduced, what was found."""
     table = [["claim", "claimed", "committed", "here", "verdict"]]
     for claim in shown:
-        then, now = committed[claim.name], findings[claim.name]
+        then, now = committed[claim.name], judgements[claim.name]
         figure = then.figure + " (stale)" * then.is_stale if then else text.NOTHING
         table.append([claim.name, claims.claimed(claim), figure, now.figure, now.verdict])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
@@ -270,12 +273,12 @@ def _show_claims(
     print(header, "-" * (sum(widths) + 2 * len(widths) - 2), sep="\n")
     for claim, line in zip(shown, lines, strict=True):
         print(line)
-        _print(claim.sentence, indent=4)
-        if findings[claim.name].verdict != REPRODUCED:
-            _print(f"Here: {findings[claim.name].measured}", indent=4)
+        tables.say(claim.sentence, indent=4)
+        if judgements[claim.name].verdict != REPRODUCED:
+            tables.say(f"Here: {judgements[claim.name].measured}", indent=4)
     print()
     if key := text.key(cell for row in table for cell in row[2:4]):
-        _print("; ".join(key))
+        tables.say("; ".join(key))
 
 
 def _show_origins(committed: dict[str, _Committed | None], measured: _Measured, run: Path) -> None:
@@ -285,17 +288,23 @@ def _show_origins(committed: dict[str, _Committed | None], measured: _Measured, 
         if then:
             origins.setdefault(then.origin, []).append(name)
     for origin, names in origins.items():
-        _print(f"Committed: {origin}" + f", for {text.series(names)}" * (len(origins) > 1) + ".")
+        tables.say(
+            f"Committed: {origin}" + f", for {text.series(names)}" * (len(origins) > 1) + "."
+        )
     if not origins:
-        _print("No committed results are here for these claims. Any come with the project's clone.")
+        tables.say(
+            "No committed results are here for these claims. Any come with the project's clone."
+        )
+    for committed_run in dict.fromkeys(then.run for then in committed.values() if then):
+        tables.say(f"`flashkernels claims {committed_run}` also lists where a peer is faster.")
     if any(then and then.is_stale for then in committed.values()):
-        _print("A stale figure was measured with code that has changed since.")
+        tables.say("A stale figure was measured with code that has changed since.")
     for device in dict.fromkeys(rows["device_name"].iloc[0] for rows in measured.rows.values()):
-        _print(f"Here: {run}, on {device}.")
+        tables.say(f"Here: {run}, on {device}.")
     if resumed := measured.resumed.values():
         total = sum(rows["config"].nunique() for rows in measured.rows.values())
         since = datetime.fromtimestamp(min(x.since for x in resumed))
-        _print(
+        tables.say(
             f"Not measured now: {sum(x.points for x in resumed)} of {_counted(total, 'point')}, "
             f"kept from an earlier verify with the same code, the oldest from "
             f"{since:%Y-%m-%d %H:%M}. --force measures them again."
@@ -304,9 +313,3 @@ def _show_origins(committed: dict[str, _Committed | None], measured: _Measured, 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + "s" * (count != 1)
-
-
-def _print(words: str, indent: int = 0) -> None:
-    width = min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST) - indent
-    lines = textwrap.wrap(words, max(width, 20), break_on_hyphens=False, break_long_words=False)
-    print(*(" " * indent + line for line in lines), sep="\n")

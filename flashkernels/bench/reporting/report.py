@@ -5,6 +5,7 @@ import io
 import json
 import traceback
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -14,10 +15,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 from omegaconf import ListConfig
 
-from flashkernels.bench import files, results, style, tables, text
+from flashkernels.bench import claims_file, files, provenance, results, style, tables, text
 from flashkernels.bench.project import Project
 from flashkernels.bench.reporting import sweeps
+from flashkernels.bench.reporting.phrases import standard_phrases
 from flashkernels.bench.study import EXTRAS, StudyError
+
+_RESERVED = ("claims", "losses", "numbers")  # the names of a run's other tables
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,9 @@ def build(project: Project, rows: pd.DataFrame) -> Report:
     report is one that shows any.
     """
     study = rows["study"].iloc[0]
-    if (module := _own_plot(project, rows)) is None:
+    if (module := own_plot(project, rows)) is None:
         return _standard(project, rows)
-    rows = _begun(rows)
+    rows = _begun(project, rows)
     report = module.report
     try:
         return report(rows)
@@ -57,7 +61,7 @@ def build(project: Project, rows: pd.DataFrame) -> Report:
         ) from error
 
 
-def _own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
+def own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
     """The study's module, if it has one that suits these rows."""
     study = rows["study"].iloc[0]
     has_own = study.isidentifier() and (project.root / f"plots/studies/{study}.py").exists()
@@ -66,18 +70,20 @@ def _own_plot(project: Project, rows: pd.DataFrame) -> ModuleType | None:
 
 
 def _standard(project: Project, rows: pd.DataFrame) -> Report:
-    rows, show = results.first_seed(_begun(rows)), _extras(project, rows["study"].iloc[0])
-    return Report(sweeps.figure_of_times(rows, show), sweeps.table_of_rows(rows, "rates" in show))
+    rows = results.first_seed(_begun(project, rows))
+    show = _extras(project, rows["study"].iloc[0])
+    figure, table = sweeps.figure_of_times(rows, show), sweeps.table_of_rows(rows, "rates" in show)
+    return Report(figure, table, standard_phrases(rows))
 
 
-def _begun(rows: pd.DataFrame) -> pd.DataFrame:
+def _begun(project: Project, rows: pd.DataFrame) -> pd.DataFrame:
     """The rows to show, for which a figure has been begun."""
     shown = rows[~rows["config"].isin(_too_large(rows))]
     if shown.empty:
         study = rows["study"].iloc[0]
         raise StudyError(f"no point of {study} has a result, so there is nothing to plot")
     style.begin(shown)
-    return shown
+    return results.with_peers(shown, claims_file.sides(project).not_peers)
 
 
 def _extras(project: Project, study: str) -> list[str]:
@@ -99,31 +105,50 @@ def write(parquet: Path) -> None:
     rows, run, name = results.read(parquet), parquet.parent, parquet.stem
     study = rows["study"].iloc[0]
     project = Project.of_run(run, study)
+    style.use(Project.of_run(run).layout)
     report = build(project, rows)
     device, change = rows["device_name"].iloc[0], results.staleness(rows, run)
     notes = [*rows.get("data_file", pd.Series())[:1], device, *conditions(rows)]
+    warnings = []
     if left_out := len(_too_large(rows)):
-        notes.append(f"points left out for lack of memory: {left_out}")
-    notes += _faults(rows)
+        warnings.append(f"points left out for lack of memory: {left_out}")
+    warnings += faults(rows)
     if change:
-        notes.append(f"stale: {change}")
+        warnings.append(f"stale: {change}")
 
     facts = {
-        "phrases": report.phrases,
         "device": device,
         "conditions": conditions(rows),
         "scale": results.scale(rows),
         "versions": json.loads(rows["versions"].iloc[0]),
         "stale": change is not None,
         "noisy": int(rows["noisy"].eq(True).sum()),
+        "drawn_from": _inputs(parquet, rows),
     }
-    _write(run, name, report, notes, facts)
-    if _extras(project, study) and _own_plot(project, rows):
-        _write(run, f"{name}.standard", _standard(project, rows), notes, facts | {"phrases": {}})
+    save(run, name, report, notes, facts, warnings)
+    if _extras(project, study) and own_plot(project, rows):
+        save(run, f"{name}.standard", _standard(project, rows), notes, facts, warnings)
     else:  # those of earlier results would pass for these
         for folder in ("figures", "tables"):
             for path in (run / folder).glob(f"{glob.escape(name)}.standard.*"):
                 path.unlink()
+
+
+def is_outdated(parquet: Path) -> bool:
+    """Whether the file has tables that were made from something else than there is now."""
+    facts = parquet.parent / "tables" / f"{parquet.stem}.json"
+    if not facts.exists():
+        return False
+    return json.loads(facts.read_bytes()).get("drawn_from") != _inputs(
+        parquet, results.read(parquet)
+    )
+
+
+def _inputs(parquet: Path, rows: pd.DataFrame) -> str:
+    """A hash of what decides a report's numbers and their marks."""
+    not_peers = claims_file.sides(Project.of_run(parquet.parent, rows["study"].iloc[0])).not_peers
+    is_stale = results.staleness(rows, parquet.parent) is not None
+    return provenance.short_hash([provenance.fingerprint(parquet), not_peers, is_stale])
 
 
 def conditions(rows: pd.DataFrame) -> list[str]:
@@ -138,7 +163,7 @@ def conditions(rows: pd.DataFrame) -> list[str]:
     return notes
 
 
-def _faults(rows: pd.DataFrame) -> list[str]:
+def faults(rows: pd.DataFrame) -> list[str]:
     """Notes on what failed or is marked, which reach even a figure that shows no marks."""
     notes, marks = [], "".join(text.marks_of_each(rows))
     for label, mark in (("noisy times", text.NOISY), ("times from one sample", text.LONE)):
@@ -160,27 +185,41 @@ def write_overviews(run: Path) -> None:
     """The same for each figure that draws on several studies."""
     studies = results.read_run(run)
     project = Project.of_run(run, next(iter(studies), None))
+    not_peers = claims_file.sides(project).not_peers
+    studies = {study: results.with_peers(rows, not_peers) for study, rows in studies.items()}
     notes = list(dict.fromkeys(rows["device_name"].iloc[0] for rows in studies.values()))
     if on_device := [x for x, rows in studies.items() if text.time_name(rows) != "time"]:
         notes.append(f"timed by device time: {', '.join(on_device)}")
-    if stale := sum(results.staleness(rows, run) is not None for rows in studies.values()):
-        notes.append(f"stale: {stale} of the run's {len(studies)} studies")
+    stale = sum(results.staleness(rows, run) is not None for rows in studies.values())
+    warnings = [f"stale: {stale} of the run's {len(studies)} studies"] if stale else []
+    style.use(Project.of_run(run).layout)
     for name in project.overviews:
         module = project.load(f"plots.overviews.{name}")
         style.begin(pd.concat(rows[["method", "role"]] for rows in studies.values()))
         report = module.report(studies)
-        _write(run, name, report, notes, {"phrases": report.phrases})
+        save(run, name, report, notes, {"stale": stale > 0}, warnings)
 
 
-def _write(run: Path, name: str, report: Report, notes: list[str], facts: dict[str, Any]) -> None:
-    style.finish(report.figure, "; ".join(notes))
+def save(
+    run: Path,
+    name: str,
+    report: Report,
+    notes: list[str],
+    facts: dict[str, Any],
+    warnings: Sequence[str] = (),
+) -> None:
+    """Write its files. The notes say how it was measured, and the warnings what is amiss."""
+    if name in _RESERVED:
+        raise StudyError(f"tables/{name}.tex is the harness's own: give {name} another name")
+    note = "; ".join([*notes, *warnings])
+    style.finish(report.figure, note, "; ".join(warnings))
     report.figure.draw_without_rendering()
     report.figure.set_layout_engine("none")  # or each format would be laid out again
     for suffix, metadata in (("png", None), ("pdf", {"CreationDate": None})):
         image = io.BytesIO()
         report.figure.savefig(image, format=suffix, metadata=metadata)
         files.write(run / "figures" / f"{name}.{suffix}", image.getvalue())
-    tables.write(run, name, report.table, "; ".join(notes), facts)
+    tables.write(run, name, report.table, note, {"phrases": report.phrases} | facts)
 
 
 def _too_large(rows: pd.DataFrame) -> set[str]:

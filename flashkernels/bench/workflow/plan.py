@@ -24,6 +24,7 @@ from flashkernels.bench.study import StudyError
 # read its exit code, and the second records a failure.
 _POLLING = threading.Lock()
 
+SAID_ABOVE = "a job failed, for the reason that it gave above"
 _FOR_PLOTTING = (*processes.FOR_PLOTTING, "seaborn")
 
 
@@ -39,8 +40,8 @@ class Plan:
         if unknown := sorted(options.keys() - {"run", "scale", "force"}):
             raise StudyError(f"--config takes run, scale and force, not {', '.join(unknown)}")
         committed, scales = project.committed_runs, project.names("scale")
-        self.scale = committed.get(options.get("run", "")) or options.get("scale")
-        self.scale = self.scale or config.default_scale()
+        named = committed.get(options.get("run", "")) or options.get("scale")
+        self.scale: str = named or config.default_scale()
         if self.scale not in scales:
             raise StudyError(f"scale must be one of {', '.join(scales)}, not {self.scale!r}")
         self.project, self.run = project, _run_name(options.get("run", self.scale), words)
@@ -120,8 +121,8 @@ class Plan:
         wait([process.sentinel])
         with _POLLING:
             process.join()
-        if process.exitcode:
-            raise StudyError(f"`flashkernels {' '.join(words)}` failed, as it says above")
+        if code := process.exitcode:
+            raise StudyError(SAID_ABOVE if code > 0 else f"a job was killed by signal {-code}")
 
     def _job(self, study: str) -> config.Job:
         return config.whole(self.project, study, self.scale, self.run)
