@@ -49,7 +49,7 @@ def with_fields(profile: Profile, values: dict[str, Any]) -> Profile:
         return old._replace(**{x: values[prefix + x] for x in old._fields if prefix + x in values})
 
     paces = tuple(changed(pace, f"{pace.arithmetic}.") for pace in profile.paces)
-    return changed(profile, "")._replace(paces=paces)  # type: ignore[no-any-return]
+    return changed(profile, "")._replace(paces=paces)
 
 
 def table(name: str, profile: Profile) -> str:
@@ -141,7 +141,8 @@ class Measurements:
     def grids(self) -> Iterator[Timing]:
         n = self._n
         for points, d, h in [
-            (n // 16, 1, 0.1), (32 * n, 1, 0.001), (16 * n, 2, 0.02), (n, 2, 0.002), (4 * n, 3, 0.05),
+            (n // 16, 1, 0.1), (32 * n, 1, 0.001), (16 * n, 2, 0.02), (n, 2, 0.002),
+            (4 * n, 3, 0.05),
         ]:  # fmt: skip
             problem = self._problem(points, points, d, h)
             placed, _ = next(grid.placements(problem, Survey(problem).queries))

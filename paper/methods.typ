@@ -31,13 +31,13 @@ $10^(-3) + 10^(-5) u_min$, where $u_min$ is the query's smallest $u$. At a stric
 $10^(-9)$ and $10^(-12)$.
 
 *One pair.* Measure lengths in bandwidths from a centre, and write each coordinate as the sum of two float16
-_halves_, which hold it to $2^(-23)$ of its size. Three products of halves give $q dot x$, and spare columns
-add the norms, so one product of 64 columns gives $-u$ for 16 axes. Let $R = |q|$, $r = |q - x|$ and
+_halves_, which hold it to $2^(-23)$ of its size. Three products of halves give $q dot x$, and the norms
+are taken off in float32. Let $R = |q|$, $r = |q - x|$ and
 $M = (|q|^2 + |x|^2) \/ 2$. The product of the two low halves, which we leave out, is at most $2^(-22) M$. By
-@step the high halves lose $gamma M$, and the norms a further $2^(-23) M$. Rounding the points changes $r$ by
+@step the high halves lose $gamma M$ for each 16 axes, up to 64, after which the sum starts again. Rounding the points changes $r$ by
 at most $delta = 2^(-22) R$ and a few roundoffs of $r$. With the float32 additions that follow, and leaving aside
-subnormal numbers,
-$ |Delta u| <= 8 dot 2^(-23) M + delta r + delta^2 \/ 2 + (d \/ 16 + 8) 2^(-24) u. $ <pair>
+subnormal numbers, in 16 dimensions
+$ |Delta u| <= 9 dot 2^(-23) M + delta r + delta^2 \/ 2 + 10 dot 2^(-24) u. $ <pair>
 The first term is the price of expanding the square. Direct differences in float32 lack it, and so reach much
 farther from the centre. The term in $delta^2$ is all that remains where rounding merges two points.
 
@@ -47,13 +47,12 @@ see the single $u_i$, but
 $ sum_i pi_i u_i = -log S - sum_i pi_i log(pi_i \/ w_i) <= -log S =: D, $ <depth>
 since the last sum is a Kullback–Leibler divergence. So the _depth_ $D$
 bounds the mean $u$, and $sqrt(2 D)$ bounds the mean $r$. With $|x| <= R + r$, the mean of @pair is at most
-$ B(D) = 8 dot 2^(-23) (R^2 + R sqrt(2 D) + D) + delta sqrt(2 D) + delta^2 \/ 2 + (d \/ 16 + 8) 2^(-24) D. $ <query>
+$ B(D) = 9 dot 2^(-23) (R^2 + R sqrt(2 D) + D) + delta sqrt(2 D) + delta^2 \/ 2 + 10 dot 2^(-24) D. $ <query>
 The pass gives only a computed depth $hat(D)$, which carries the error that we want to bound. Under either set of shares, though,
 the mean $overline(u)$ obeys $overline(u) <= hat(D) + B(overline(u))$, and $B$ is concave. So if $B(hat(D) + a) <= a$, then $log S$ errs
 by at most $a$. That is a few operations for each query. We take for $a$ 60% of the tolerance, which leaves
 room for the other errors, and put $hat(D) + log w_min$ for $u_min$, since $S >= w_min e^(-u_min)$.
-A typical one passes out to about 23 bandwidths from the centre, and with float32
-differences out to about 500.
+A typical one passes out to about 23 bandwidths from the centre.
 
 == Skipping pairs <skipping>
 
@@ -81,7 +80,6 @@ the size of a tile and not that of the data.
 @kde-algorithm is one of four schedules, among which a look at a few points chooses. Narrow data sums all
 pairs about one centre. Dense data in up to three dimensions goes through a grid, in linear time. In hundreds
 of dimensions boxes separate little, but a few terms may be all of a sum, and the search below finds them.
-Where many matter, and one centre is too far from a query, each crowd of such queries gets its own.
 
 #[#diagrams.ruling-out <ruling-out>]
 

@@ -4,8 +4,8 @@ study:
   name: kde_stages
   family: kde
   caption: >-
-    Time with and without each stage, on data that should need it. The table names the stage that
-    kept the most queries.
+    Time with and without each stage, on data that should need it. The table gives the share of
+    the queries that the stage kept.
   expect: >-
     Each stage makes its own workload at least 1.3 times as fast.
   paired: [stage, samples, d, h, n]

@@ -64,9 +64,9 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
     def assess(name: str, output: Any) -> Columns:
         if name not in calls:
             return oracle.errors(output, None)
-        most = max(explained(calls[name]).stages, key=lambda stage: stage.kept)
-        taken = most.schedule.replace("_", " ") + f", {most.arithmetic}" * (most.schedule != "grid")
-        return {**oracle.errors(output, "float32"), "metric_stage": taken}
+        stages, left_out = explained(calls[name]).stages, _LEFT_OUT[point.stage]
+        kept = sum(x.kept for x in stages if x.schedule in left_out or x.arithmetic in left_out)
+        return {**oracle.errors(output, "float32"), "metric_kept": kept / len(task.queries)}
 
     return Case(
         [Method(name, call, ours=True) for name, call in calls.items()],

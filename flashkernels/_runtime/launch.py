@@ -71,7 +71,8 @@ class Launcher:
         if (names := frozenset(fixed)) not in self._code:
             self._code[names] = self._written_without(names)
         variant = frozenset((x, y >> 31 if x in self._sizes else y) for x, y in fixed.items())
-        scope = fixed | {"_variants": self._variants, "_ordinary_launch": self._ordinary_launch}
+        scope: dict[str, Any] = dict(fixed, _variants=self._variants)
+        scope["_ordinary_launch"] = self._ordinary_launch
         scope["_fixed"] = self._numbers.setdefault(variant, next(_COUNTER))
         exec(self._code[names], scope)
         launch: Callable[..., None] = scope["launch"]

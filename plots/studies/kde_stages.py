@@ -12,14 +12,13 @@ def report(rows: pd.DataFrame) -> Report:
     points = list(rows.groupby(["stage", "samples", "d", "h", "n"], sort=False))
     lines = []
     for (stage, samples, d, h, n), point in points:
-        taken = timed(point).set_index("method")["metric_stage"]
+        kept = timed(point).set_index("method")["metric_kept"].get(OURS)
         lines.append({
             "stage": stage.replace("_", " "),
             "workload": f"{samples.replace('_', ' ')}, d = {d}, h = {h:g}, n = {n:,}",
             "with it": text.time_cell(point, OURS),
             "without": text.time_cell(point, _WITHOUT),
-            "taken": taken.get(OURS, text.NOTHING),
-            "in its place": taken.get(_WITHOUT, text.NOTHING),
+            "queries kept": text.NOTHING if kept is None else f"{kept:.1%}",
         })  # fmt: skip
     figure, ((times,),) = style.panels(1, 1, 0.9 + 0.2 * len(points))
     shown = pd.concat(point.assign(place=place) for place, (_, point) in enumerate(points))

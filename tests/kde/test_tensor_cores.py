@@ -47,7 +47,7 @@ def swept(arithmetic, samples, weights, queries, reduction):
 
 
 def excess(arithmetic, sample, queries, *roundings, kernel="gaussian"):
-    """The worst error in u as a share of each bound, from one sample to 64 queries and minus them."""
+    """The worst error in u over each bound, from one sample to 64 queries and their negatives."""
     log_sum, (x, _), q = swept(arithmetic, sample[None], np.ones(1), queries, Reduction(kernel))
     r, u = (q - x).norm(dim=1), -log_sum if kernel == "gaussian" else -log_sum.expm1() / 2
     error = ((u - r**2 / 2).abs() - OF_A_TERM[kernel]).clamp(min=0)

@@ -129,10 +129,9 @@ def surveyed(problem: Problem, of_samples: bool = False) -> Survey:
 def _shape_of(problem: Problem) -> _Shape:
     (n, d), members = problem.data.shape, problem.members
     return _Shape(
-        n // members, problem.queries.shape[0], d, tree_end(problem.data.device).TILE, problem.columns,
-        problem.queries is problem.data,
-        problem.precision == "float64", problem.prepared is not None,
-        problem.method == "auto" and members == 1,
+        n // members, problem.queries.shape[0], d, tree_end(problem.data.device).TILE,
+        problem.columns, problem.queries is problem.data, problem.precision == "float64",
+        problem.prepared is not None, problem.method == "auto" and members == 1,
         problem.purpose.use in ("second moment", "backward"),
     )  # fmt: skip
 

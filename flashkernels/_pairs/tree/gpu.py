@@ -79,7 +79,7 @@ def near(
         (count, 1),
         tiles=samples.tiles, families=samples.families, query_tiles=queries.tiles, floors=floors,
         words=words, ends=ends, m=len(floors), first_tile=first, runs=runs,
-        AXES=queries.sketch.points.shape[1], DECAY=reach.decay, IS_PADDED=reach.is_padded, ROWS=TILE,
+        AXES=queries.sketch.points.shape[1], DECAY=reach.decay, IS_PADDED=reach.is_padded,
     )  # fmt: skip
     return Near(words, ends)
 
@@ -216,13 +216,13 @@ def _is_near(
 @kernel(sizes="m first_tile runs")
 def _walk(
     tiles, families, query_tiles, floors, words, ends, m, first_tile, runs,
-    AXES: tl.constexpr, DECAY: tl.constexpr, IS_PADDED: tl.constexpr, ROWS: tl.constexpr,
+    AXES: tl.constexpr, DECAY: tl.constexpr, IS_PADDED: tl.constexpr,
 ):  # fmt: skip
     """One tile of queries tests FAN_OUT families at a time, and then the tiles of the near ones."""
     RUN: tl.constexpr = (2 * AXES + 1) * _FAN_OUT
     own, lanes = (first_tile + tl.program_id(0)).to(tl.int64), tl.arange(0, _FAN_OUT)
     box = query_tiles + own // _FAN_OUT * RUN + own % _FAN_OUT
-    floor = tl.min(tl.load(floors + tl.minimum(own * ROWS + tl.arange(0, ROWS), m - 1)))
+    floor = tl.min(tl.load(floors + tl.minimum(own * _TILE + tl.arange(0, _TILE), m - 1)))
     row, found = tl.program_id(0).to(tl.int64) * runs * _FAN_OUT, tl.zeros((), tl.int32)
     for run in range(runs):
         numbers, counted = lanes + run * _FAN_OUT, tl.zeros((_FAN_OUT,), tl.int32)

@@ -26,7 +26,7 @@ from flashkernels._runtime.mailbox import mailbox
 
 __all__ = ["cumulative", "grid", "rounding", "sweep"]
 
-_MODULES: dict[Arithmetic, Any] = dict.fromkeys(PRODUCTS, products)
+_MODULES: dict[str, Any] = dict.fromkeys(PRODUCTS, products)
 _MODULES |= {"float32": differences, "float64": differences}
 _RECIPES: dict[Hashable, "_Recipe"] = {}
 _MOST_RECIPES = 256

@@ -80,7 +80,8 @@ def merge(
         packed_queries=packed.queries, scales=packed.scales, order=packed.query_order,
         origin=problem.queries if isinstance(problem.finish, MovedSample) else None,
         log_sum=results[0], value=results[1], radius=results[2], report=report,
-        first_tile=batch.first_tile, parts=batch.programs // batch.row_tiles, limits=finisher.limits,
+        first_tile=batch.first_tile, parts=batch.programs // batch.row_tiles,
+        limits=finisher.limits,
     )  # fmt: skip
 
 

@@ -108,7 +108,7 @@ def pack(problem: Problem, form: Form, visits: Visits | None) -> Packed:
         problem.finish,
         problem.prepared,
     )
-    last = (problem.log_constant,) if type(finish) is LogDensity else finish.step
+    last = (problem.log_constant,) if isinstance(finish, LogDensity) else finish.step
     scales = _scales(widths, problem.unit, last or (1.0,) * problem.columns, data.device)
     orders = (None, None) if visits is None else (visits.samples.order, visits.queries.order)
     samples, sample_programs, centres, d = None, 0, None, len(widths)
