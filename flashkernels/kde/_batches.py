@@ -1,6 +1,6 @@
 """Log-densities of a batch of problems, (b, n, d) against (b, m, d).
 
-The launches do not grow with b. A sweep takes one width for each axis. Any other bandwidth, or one
+They share their launches. A sweep takes one width for each axis. Any other bandwidth, or one
 that needs a gradient, first divides the points, where autograd can follow it.
 """
 
@@ -14,12 +14,12 @@ from flashkernels._pairs.sums.problem import LogDensity, Precision, Reduction
 from flashkernels._pairs.sums.shapes import Kernel, log_height
 from flashkernels._runtime import integers
 from flashkernels._runtime.arrays import Array, real_tensor, require_finite
-from flashkernels._runtime.devices import Device, compute_device, home_device
+from flashkernels._runtime.devices import compute_device, home_device
 from flashkernels.kde import _centres
 from flashkernels.kde._autograd import operators
 from flashkernels.kde._bandwidth import rules
 from flashkernels.kde._bandwidth.forms import Bandwidth, frame_of
-from flashkernels.kde._density import Estimate, batch_of, require_held
+from flashkernels.kde._density import Call, Found, batch_of, require_held
 from flashkernels.kde._inputs import require_same_columns, types_of
 
 _WIDE = torch.float64
@@ -36,17 +36,11 @@ def is_batch(data: Array) -> bool:
     return getattr(data, "ndim", 0) == 3
 
 
-def log_density(
-    data: Array,
-    queries: Array,
-    bandwidth: Bandwidth,
-    weights: Array | None,
-    precision: Precision | None,
-    device: Device | None,
-    estimate: Estimate,
-    wide: bool,
-) -> tuple[Tensor, torch.device, torch.dtype]:
-    """(b, m), and the device and type of the caller's result. If `wide`, it is in float64."""
+def log_density(call: Call, wide: bool) -> Found:
+    """(b, m), in float64 if `wide`."""
+    data, queries, bandwidth, weights, precision, device, estimate, where, _ = call
+    if refused := where.named or "laplace" * estimate.laplace:
+        raise ValueError(f"a batch does not go with {refused}: loop over its problems")
     if isinstance(data, list | tuple):
         for other in (*data, *(queries if isinstance(queries, list | tuple) else ())):
             require_same_columns(data[0], other, bandwidth=bandwidth)
@@ -74,7 +68,7 @@ def log_density(
         bandwidth = rules.select_each(bandwidth, x.detach(), w, estimate.kernel)[:, None, None]
     z, y, widths, log_size = _in_bandwidths(x, q, w, bandwidth, rounding)
     if is_empty:
-        return y.sum(2).double(), home, dtype
+        return y.sum(2).double(), None, home, dtype
     if operators.needs_gradient(log_size):  # which is a small difference of the points' own
         precision = "float64"
     is_final = not wide and log_size is None
@@ -88,7 +82,7 @@ def log_density(
         least_size = 0 if log_size is None else float(log_size.detach().min())
         tallest = log_height(estimate.kernel, widths) - least_size
         require_held(logs.detach().flatten(), tallest, (n, d), estimate.held_in)
-    return logs, home, dtype
+    return logs, None, home, dtype
 
 
 def _logs(

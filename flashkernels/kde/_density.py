@@ -11,16 +11,20 @@ from flashkernels._pairs.sums.problem import (
     Finish,
     LogDensity,
     Mean,
+    Method,
     Moment,
     Precision,
     Problem,
     Reduction,
 )
 from flashkernels._pairs.sums.shapes import KERNELS, Kernel
+from flashkernels._runtime.arrays import Array
+from flashkernels._runtime.devices import Device
 from flashkernels._runtime.options import require_choice
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.kde._bandwidth.forms import Frame
+from flashkernels.kde._bandwidth.forms import Bandwidth, Frame
 from flashkernels.kde._inputs import Inputs, weights_of
+from flashkernels.kde._spaces.shapes import SpaceOptions
 
 # A weight under 2 to this power of the largest is lost in float64 sums of weights.
 _LEAST_LOG2_WEIGHT = -1000
@@ -40,6 +44,24 @@ class Estimate(NamedTuple):
         require_choice("kernel", self.kernel, KERNELS)
         if self.laplace and self.kernel != "gaussian":
             raise ValueError(f"laplace=True needs kernel='gaussian', not {self.kernel!r}")
+
+
+class Call(NamedTuple):
+    """The arguments of a density, as they were given."""
+
+    data: Array
+    queries: Array
+    bandwidth: Bandwidth
+    weights: Array | None
+    precision: Precision | None
+    device: Device | None
+    estimate: Estimate
+    where: SpaceOptions
+    method: Method
+
+
+# The log of each density's size, any sign, and the device and type of the caller's result.
+Found = tuple[Tensor, Tensor | None, torch.device, torch.dtype]
 
 
 def problem_of(

@@ -20,9 +20,9 @@ from flashkernels.kde import _offsets, _shards
 from flashkernels.kde._autograd import operators
 from flashkernels.kde._bandwidth import rules
 from flashkernels.kde._bandwidth.forms import Bandwidth
-from flashkernels.kde._density import Estimate, log_share_of_others
+from flashkernels.kde._density import Call, Estimate, log_share_of_others
 from flashkernels.kde._inputs import Inputs, read, require_same_columns
-from flashkernels.kde._routes import Call, signed_log
+from flashkernels.kde._routes import signed_log
 from flashkernels.kde._spaces.shapes import Bounds, Metric, PerAxis, SpaceOptions
 
 __all__ = [

@@ -17,7 +17,7 @@ from flashkernels._pairs.sums import batches
 from flashkernels._pairs.sums.problem import LogDensity, Mean, Method, Precision, Problem, Reduction
 from flashkernels._pairs.sums.shapes import Kernel
 from flashkernels._runtime.arrays import Array, real_tensor
-from flashkernels._runtime.devices import Device, delivered, float64_device, home_device
+from flashkernels._runtime.devices import delivered, float64_device, home_device
 from flashkernels._runtime.integers import ALL_EXACT, remainders
 from flashkernels._runtime.subnormals import keeps_subnormals
 from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
@@ -25,8 +25,16 @@ from flashkernels.kde import _centres
 from flashkernels.kde._autograd import gradients
 from flashkernels.kde._autograd.gradients import Needs, Saved
 from flashkernels.kde._bandwidth import rules
-from flashkernels.kde._bandwidth.forms import Bandwidth, Frame, frame_of, require_unambiguous
-from flashkernels.kde._density import Estimate, batch_of, problem_of, require_held, signed_log
+from flashkernels.kde._bandwidth.forms import Frame, frame_of, require_unambiguous
+from flashkernels.kde._density import (
+    Call,
+    Estimate,
+    Found,
+    batch_of,
+    problem_of,
+    require_held,
+    signed_log,
+)
 from flashkernels.kde._inputs import SUBTRACT, Inputs, read, types_of
 
 _P = ParamSpec("_P")
@@ -56,17 +64,9 @@ def untraced(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
     return call
 
 
-def recorded_signed_log(
-    data: Array,
-    queries: Array,
-    bandwidth: Bandwidth,
-    weights: Array | None,
-    precision: Precision | None,
-    device: Device | None,
-    method: str,
-    estimate: Estimate,
-) -> tuple[Tensor, Tensor | None, torch.device, torch.dtype]:
-    """The log of each density's size and any sign in float64, and the result's device and type."""
+def recorded_signed_log(call: Call) -> Found:
+    """In float64, on the open plane."""
+    data, queries, bandwidth, weights, precision, device, estimate, _, method = call
     home = home_device(device, data=data, queries=queries)
     place = float64_device(home)
     x, q = tensor("data", data).to(place), tensor("queries", queries).to(place)
