@@ -245,7 +245,7 @@ def _by_survey(
                 best, listed = time, share
 
     first = list(_grids(problem, profile, survey, over_all, best)) if has_grid else []
-    first += [Stage("nearest_samples", "float64")] * (search < best)
+    first += [Stage("nearest_samples", "float64")] * bool(search < best)
     if listed is not None:
         plan = Plan(tuple(_on_tree(paces, shape, profile, listed, is_first=not first)))
     return plan._replace(stages=(*first, *plan.stages), survey=survey)
