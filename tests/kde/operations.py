@@ -2,6 +2,7 @@
 
 import sys
 
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 
@@ -11,11 +12,15 @@ class Operations(TorchDispatchMode):
     def __init__(self, in_sweeps=True):
         super().__init__()
         self.names, self._in_sweeps = [], in_sweeps
+        self.most_floats = 0  # in a result that is no view
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
         if self._in_sweeps or not _is_in_a_sweep():
             self.names.append(function.overloadpacket.__name__)
-        return function(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result.is_floating_point() and not function.is_view:
+            self.most_floats = max(self.most_floats, result.numel())
+        return result
 
     @property
     def waits(self):

@@ -266,6 +266,24 @@ def test_stages_do_not_change_the_result(monkeypatch, force, grid):
     assert len(calls) >= 5
 
 
+def test_explain_gives_the_result_and_a_table_of_the_stages():
+    data = mixture(70, 3)
+    plan = kde.explain(data, data[:5], 0.5, precision="float64")
+    assert torch.equal(plan.result, kde.log_density(data, data[:5], 0.5, precision="float64"))
+    assert [line.split() for line in str(plan).splitlines()] == [
+        ["schedule", "arithmetic", "queries", "kept", "pairs"],
+        ["all_pairs", "float64", "5", "5", "8,192"],
+    ]
+    with pytest.raises(ValueError, match="no progress bar"):
+        kde.explain(data, data, 0.5, progress=True)
+
+
+def test_one_sample_has_the_normal_cdf_down_to_its_last_tail():
+    places = np.linspace(-35.7, 9, 2000)
+    found = kde.cdf([0.0], places, 1.0, device="cpu").numpy()
+    np.testing.assert_allclose(found, scipy.stats.norm.cdf(places), rtol=2e-12)
+
+
 def test_rules_follow_their_formulas():
     data = np.random.default_rng(0).standard_t(3, (101, 3)) * [1, 5, 1]
     spread = np.minimum(data.std(0), scipy.stats.iqr(data, 0) / 1.34)

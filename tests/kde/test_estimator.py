@@ -7,9 +7,10 @@ import torch
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 
-from flashkernels import FlashSDKDE, kde
+from flashkernels import FlashSDKDE, KernelDensity, kde
 from flashkernels.kde import reference
 from tests.kde.contract import mixture
+from tests.kde.operations import Operations
 
 
 @pytest.mark.parametrize("mode", ["sd_kde", "kde", "laplace"])
@@ -47,6 +48,33 @@ def test_a_fit_owns_its_data_and_survives_pickling(mode):
     restored = pickle.loads(pickle.dumps(estimator))
     np.testing.assert_array_equal(restored.score_samples(queries), before)
     np.testing.assert_array_equal(restored.bandwidth_, [0.5, 1.0])
+
+
+@pytest.mark.parametrize("schedule", ["all_pairs", "tree"])
+def test_a_second_score_makes_nothing_as_long_as_the_samples(force, schedule):
+    force(schedule=schedule)
+    data, weights = mixture(5000, 2).numpy(), np.random.default_rng(0).random(5000)
+    model = KernelDensity(bandwidth=0.1, device="cpu").fit(data, sample_weight=weights)
+    first = model.score_samples(data[:3])
+    with Operations() as seen:
+        assert np.array_equal(model.score_samples(data[:3]), first)
+    assert 0 < seen.most_floats < len(data)
+
+
+def test_what_a_fit_keeps_follows_every_change(device):
+    data, queries = mixture(90, 2).numpy(), mixture(5, 2).numpy()
+    model = KernelDensity(bandwidth=0.5, device=device).fit(data)
+    size = len(pickle.dumps(model))
+    model.score_samples(queries)
+    assert len(pickle.dumps(model)) == size
+    with pytest.raises(ValueError, match="read-only"):
+        model.samples_[0] = 0
+    model.samples_, model.bandwidth_ = data[:40], 2.0
+    expected = reference.log_density(
+        *map(torch.tensor, (data[:40], queries)), 2.0, kernel="exponential"
+    )
+    found = model.set_params(kernel="exponential").score_samples(queries)
+    assert found == pytest.approx(expected.numpy(), abs=1e-3)
 
 
 def test_grid_search_over_a_data_frame():

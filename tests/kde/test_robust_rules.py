@@ -258,9 +258,11 @@ def test_cv_of_sparse_columns_in_seven_dimensions_and_eight():
     assert within(1.2, width(x, "cv"), width(x[:, :7], "cv"))
 
 
-@pytest.mark.parametrize("rule", ["silverman", "scott"])
-def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule):
-    samples = np.random.default_rng(0).normal(size=(2001, 3))
+@pytest.mark.parametrize(
+    ("rule", "scale", "most"), [("silverman", 1, 10), ("scott", 1, 10), ("silverman", 1e-3, 24)]
+)
+def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule, scale, most):
+    samples = scale * np.random.default_rng(0).normal(size=(2001, 3))
     points = torch.tensor(samples, device=device)
     spread = samples.std(0)
     if rule == "silverman":
@@ -268,5 +270,5 @@ def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule
     assert kde.select_bandwidth(points, rule) == pytest.approx(spread.mean() * 2001 ** (-1 / 7))
     with Operations() as seen:
         kde.select_bandwidth(points, rule)
-    assert len(seen.names) <= 10
+    assert len(seen.names) <= most
     assert not seen.waits

@@ -73,7 +73,7 @@ def frame_of(name: str, value: Bandwidth, data: Tensor) -> Frame:
             f"{d} x {d} covariance matrix, not {given.dtype} of shape {tuple(given.shape)}"
         )
     if given.ndim < 2:
-        widths = _checked(name, given.tolist() if given.ndim else [given.item()])
+        widths = _checked(name, given.cpu().tolist() if given.ndim else [given.item()])
         return Frame(widths * (d // len(widths)))
     matrix = given.cpu().double().numpy()
     require_covariance(name, matrix)

@@ -43,9 +43,13 @@ def measure(sample: Sample, is_plain: bool, is_robust: bool) -> Spreads:
     on_host, kept = numbers.double().cpu().numpy(), np.ones(d)
     quartiles, probes = on_host[:, :4], on_host[:, 4 : -1 if is_plain else None]
     tied = (probes[:, 1:] - probes[:, :-1] <= ties.widest_run(np.abs(probes[:, 1:]))).any(1)
-    has_ties, lengths = tied.any(), on_host[:, -1]
-    # Probes that lie apart show that an axis varies, and a finite deviation that all is finite.
-    if is_plain and n > 1 and not has_ties and lengths.max() < _SAFE_SPAN:
+    if (has_ties := tied.any()) and is_plain:  # few samples, or small ones, are close by chance
+        tied &= ~ties.are_distinct(values, sample.eps).cpu().numpy()
+        has_ties = tied.any()
+    # An axis without ties varies, and a finite deviation shows that all of its values are finite.
+    lengths = on_host[:, -1]
+    is_ordinary = is_plain and 1 / _SAFE_SPAN < lengths.min() <= lengths.max() < _SAFE_SPAN
+    if is_ordinary and not has_ties:
         varies = ~tied
     else:
         varies, lengths = _plain_spreads(sample, is_plain)
@@ -57,7 +61,7 @@ def measure(sample: Sample, is_plain: bool, is_robust: bool) -> Spreads:
         ends = below + (quartiles[:, 2:] - below) * ((n - 1) / 4 % 1, 3 * (n - 1) / 4 % 1)
         ranges = ends[:, 1] - ends[:, 0]
     elif sample.copies.max() > 1:
-        ranges, tied, has_ties = np.empty(d), np.ones_like(tied), True
+        ranges, tied, has_ties = np.zeros(d), np.ones_like(tied), True
     else:
         w = sample.w[order]
         ranges = _interquartile_ranges(values.double(), w, w).cpu().numpy()

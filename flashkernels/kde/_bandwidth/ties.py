@@ -115,6 +115,13 @@ def merged(values: Tensor, copies: Tensor, eps: float) -> Tensor:
     return low.where(is_close | is_noise, values)
 
 
+def are_distinct(values: Tensor, eps: float) -> Tensor:
+    """For sorted rows, (axes, n), of one copy each: true only where `merged` would change none."""
+    low, high = values[:, 0].double(), values[:, -1].double()
+    closest = (_NEGLIGIBLE * (high - low)).maximum(_LAST_BITS * eps * high.maximum(-low))
+    return values.double().diff().amin(1) > closest
+
+
 def _are_readings(steps: Tensor, span: Tensor, levels: Tensor, runs: Tensor) -> Tensor:
     """Whether an axis's `runs` are an instrument's readings, which are a power of two apart too.
 

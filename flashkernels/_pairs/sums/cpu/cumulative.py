@@ -78,7 +78,7 @@ def _add(
     start: int, stop: int,
 ) -> None:  # fmt: skip
     """`axes` is the data, (d, n)."""
-    scratch = np.empty(_CHUNK)
+    scratch = np.zeros(_CHUNK)
     for first in range(0, len(weights), _CHUNK):
         own = weights[first : first + _CHUNK]
         terms = scratch[: len(own)]

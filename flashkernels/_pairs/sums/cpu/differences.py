@@ -72,10 +72,10 @@ def sweep(
     farthest = math.inf if is_local or math.isnan(farthest) else farthest
     kept = partial(_kept, problem, visits.skipped if visits else 0, farthest)
 
-    log_sum, mean = np.empty(len(radius)), np.empty((len(radius), problem.columns))
+    log_sum, mean = np.zeros(len(radius)), np.zeros((len(radius), problem.columns))
     is_doubtful = arithmetic == "float32" and farthest >= _NEVER_TOO_WIDE
     if is_doubtful and kept(radius[:: len(radius) // CENTRE_ROWS + 1], 0.0, 1.0).mean() < 0.5:
-        log_sum[:], mean[:] = np.nan, 0  # so many would be left that float32 is not worth a try
+        log_sum[:] = np.nan  # so many would be left that float32 is not worth a try
     else:
         sums = _swept(problem, queries, samples, centres, scale, orders, visits)
         unpack_sums(*sums, orders[1], problem.members, problem.mean_unit, log_sum, mean)
@@ -111,7 +111,7 @@ def _swept(
 ) -> tuple[Floats, Floats, Floats]:  # fmt: skip
     """The peaks, totals and moments of `sum_blocks`."""
     (count, d, _), dtype, reduction = queries.shape, queries.dtype, problem.reduction
-    peak, total = np.empty((count, BLOCK), dtype), np.zeros((count, BLOCK))
+    peak, total = np.zeros((count, BLOCK), dtype), np.zeros((count, BLOCK))
     moment = np.zeros((count, problem.columns, BLOCK))
     values = _NO_BLOCKS[dtype]
     if reduction.values is not None:

@@ -43,7 +43,7 @@ def pack_samples(
     """For local centres they stay in float64, since each block of queries packs them anew."""
     data, log2 = _by_member(problem.data, problem.members), problem.weights.log2
     members, n, d = data.shape
-    centres = np.empty((members, d))
+    centres = np.zeros((members, d))
     offset = _find_centres(data, scale, centres)
     blocks, radius = _packed(
         data, order, centres, False, scale, torch.float64 if is_local else dtype
@@ -64,7 +64,7 @@ def pack_queries(
     """
     queries, is_local = _by_member(problem.queries, problem.members), centres is None
     if centres is None:
-        centres = np.empty((math.ceil(queries.shape[1] / BLOCK), len(scale)))
+        centres = np.zeros((math.ceil(queries.shape[1] / BLOCK), len(scale)))
     return *_packed(queries, order, centres, is_local, scale, dtype), centres
 
 
@@ -77,7 +77,7 @@ def _packed(
 ) -> tuple[Floats, Floats]:
     members, rows, d = points.shape
     blocks = host_buffer((members * math.ceil(rows / BLOCK), d, BLOCK), dtype)
-    radius = np.empty(members * rows)
+    radius = np.zeros(members * rows)
     pack = partial(_pack, points, order, centres, is_local, scale, blocks, radius)
     for_ranges(pack, len(blocks), BLOCK * d * 64)
     return blocks, radius
@@ -87,7 +87,7 @@ def _packed(
 def _find_centres(points: Floats, scale: Floats, centres: Floats) -> float:
     """As `CENTRE_ROWS` describes them. It returns the farthest one's distance from the origin."""
     (members, n, d), farthest = points.shape, 0.0
-    count, sums = min(n, CENTRE_ROWS), np.empty((4, d))
+    count, sums = min(n, CENTRE_ROWS), np.zeros((4, d))
     mean, deviation, total, kept = sums[0], sums[1], sums[2], sums[3]
     for member in range(members):
         sums[:], square = 0, 0.0
