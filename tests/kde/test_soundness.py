@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from flashkernels import kde
-from flashkernels._pairs.sums import grid, run
-from flashkernels._pairs.sums.plan import Plan, Stage, forced
+from flashkernels._pairs.sums import grid, near_tiles, run
+from flashkernels._pairs.sums.plan import Stage, forced
 from flashkernels._pairs.sums.problem import LogDensity, Mean, Problem, Purpose, Reduction
 from flashkernels._pairs.sums.shapes import COMPACT, KERNELS, LN2
 from flashkernels.kde import reference
@@ -113,8 +113,8 @@ def check_sums(problem, sums, rows, precision):
 def check_stage(problem, schedule, arithmetic, label):
     """Returns the count of the rows that it kept."""
     problem = problem._replace(precision="float64" if arithmetic == "float64" else "float32")
-    stage = Stage(schedule, arithmetic)
-    sums = run._run_stage(stage, problem, Plan((stage,)))
+    visits = near_tiles.visits_of(problem, None) if schedule == "tree" else None
+    sums = run.run_stage(Stage(schedule, arithmetic), problem, visits, is_forced=True)
     kept = ~sums.log_sum.isnan()
     assert kept.all() or not (sums.leaves_none or arithmetic == "float64")
     check_sums(problem, sums, kept, problem.precision)

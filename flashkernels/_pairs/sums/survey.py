@@ -47,9 +47,9 @@ class Survey:
             problem._replace(prepared=None),
             1 / np.array(problem.bandwidth),
         )
-        self._squares, self._radii = np.empty((m, n)), np.zeros(n + m)
+        self._squares, self._radii = np.zeros((m, n)), np.zeros(n + m)
         _measure(
-            probes, self._scale, np.empty((n + m, d)), np.zeros((4, d)), self._radii, self._squares
+            probes, self._scale, np.zeros((n + m, d)), np.zeros((4, d)), self._radii, self._squares
         )
         self._probes, self.queries = probes[: n + m], probes[n:]
         self._reach = _squared_reach(problem, self._squares)

@@ -27,7 +27,7 @@ def principal_axes(probe: Floats, scale: Floats) -> tuple[Axes, Floats]:
         z = ((rows - centre[:, None]) * scale[:, None]).clip(-FARTHEST, FARTHEST)
     if d <= 2:
         return Axes(torch.from_numpy(centre), torch.from_numpy(scale), None), z.T
-    basis, sketch = _start(d).copy(), np.empty((min(d, MOST_AXES), count))
+    basis, sketch = _start(d).copy(), np.zeros((min(d, MOST_AXES), count))
     weights = 1 / (np.einsum("ij,ij->j", z, z) + 1 / FARTHEST)
     _iterate(z, weights, basis, sketch, 6 if d <= MOST_AXES else 2)
     return Axes(*map(torch.from_numpy, (centre, scale, basis.T))), sketch.T
