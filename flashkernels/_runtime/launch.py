@@ -32,9 +32,9 @@ def launch(_grid, /, *, {parameters}):
     if _direct := _variants.get(_key):
         _direct(_grid, _device, ({values},))
     else:
-        _ordinary_launch(_key, _grid, ({names},), num_warps=num_warps, num_stages=num_stages)
+        _ordinary_launch(_key, _grid, ({names},), {options})
 """
-_OPTIONS = {"num_warps": 4, "num_stages": 3}
+_OPTIONS = {"num_warps": 4, "num_stages": 3, "maxnreg": None}
 _COUNTER = count()
 
 
@@ -42,8 +42,8 @@ class Launcher:
     """A Triton kernel whose parameters are pointers, then sizes, then constexprs.
 
     `launch(grid, **arguments)` runs it on the current stream. Every argument goes by name, and so
-    may `num_warps` and `num_stages`. Pointers are tensors, of which all but the first may be None.
-    The caller makes their device the current one, with `devices.on_device_of`.
+    may `num_warps`, `num_stages` and `maxnreg`. Pointers are tensors, of which all but the first
+    may be None. The caller makes their device the current one, with `devices.on_device_of`.
     """
 
     launch: Callable[..., None]
@@ -89,6 +89,7 @@ class Launcher:
         source = _LAUNCH.format(
             parameters=", ".join(f"{x}={_OPTIONS[x]}" if x in _OPTIONS else x for x in free),
             names=", ".join(self._names),
+            options=", ".join(f"{x}={x}" for x in _OPTIONS),
             first=self._names[0],
             variant=", ".join(map(as_key, free)),
             values=", ".join(addresses + self._names[len(addresses) :]),

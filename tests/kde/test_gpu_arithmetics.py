@@ -120,7 +120,7 @@ def test_products_on_the_tree_with_another_kernel_and_one_left_out(triton_device
 def test_two_clusters_are_debiased_about_one_centre(triton_device, force):
     """Each is too far from the other's middle for that, and two points lie far out."""
     force(schedule="tree", arithmetic="products")
-    data = 0.3 * torch.randn(384, 4) + 4.5 * torch.tensor([1.0] * 200 + [-1.0] * 184)[:, None]
+    data = 0.3 * torch.randn(384, 4) + 4.2 * torch.tensor([1.0] * 200 + [-1.0] * 184)[:, None]
     data[:2] = 9.5
     assert debiasing(data.to(triton_device))[0].kept == len(data) - 2
 

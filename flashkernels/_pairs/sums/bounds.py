@@ -44,6 +44,11 @@ def depth_of(d: int) -> int:
     return min(max(1 << (d - 1).bit_length(), STEP), MOST_DEPTH)
 
 
+def is_joined(arithmetic: Arithmetic, d: int) -> bool:
+    """Whether a pair's three products and both of its norms are one product."""
+    return arithmetic == "products" and d <= STEP
+
+
 def centred_rounding(d: int) -> Rounding:
     """Differences of coordinates that were each rounded to float32. The squares are positive."""
     steps = min(d, AXIS_GROUP) + math.ceil(d / AXIS_GROUP) + 6
@@ -80,6 +85,14 @@ def product_rounding(d: int, cores: TensorCores, is_local: bool) -> Rounding:
         nearest=PRODUCT_NEAREST,
         weighing=WEIGHED_AT_ONCE // STEP * cores.step_error + 48 * _ROUNDOFF,
     )
+    if not is_local and is_joined("products", d):
+        # The last step adds two norms, each in three pieces, to the product. The third pieces are
+        # negligible, and none of the other five terms exceeds the product's bound plus u.
+        cut = 5 * cores.term_error
+        return rounding._replace(
+            product=rounding.product + cut, relative=rounding.relative + cut,
+            sample_norm=_ROUNDOFF / 256, query_norm=_ROUNDOFF / 256,
+        )  # fmt: skip
     if not is_local:
         return rounding
     # A sample takes four roundings on its way to the tile's centre. Its norm is then found in

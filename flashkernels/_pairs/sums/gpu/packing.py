@@ -1,6 +1,9 @@
 """The points in the form that an arithmetic sweeps, in whole tiles and in the tree's order.
 
     halves    (rows, chunks, [hi | lo]) in float16, of z = (x - centre) * scale. For products.
+    joined    the same in up to 16 axes, where a pair's -u is one product of 64 columns:
+                  query   [ 2 hi | 2 lo | 2 hi | -|z|^2,    1   ]
+                  sample  [   lo |   hi |   hi |    1,   -|z|^2 ]
     rows      (rows, width, and as much again for low parts) in float32. For the samples of local
               products, which the sweep halves about the middle of its own queries.
     columns   (tiles, axes, rows of a tile), for differences. The low parts are further axes, and
@@ -10,9 +13,10 @@ Rows and columns in float32 hold y = x * power, where `power` is the scale round
 of two. So float32 points are exact. Float64 ones are centred, and are then two float32s each, the
 second of which is the *low part*. Columns in float64 are the points as they are.
 
-Debiasing about one centre rounds each term to a single float16. Copies of a sample would all round
-the same way, and their errors would add up. So each sample has a scattered factor f from 1 to 2,
-its *dither*. Its halves are those of f z, and its term is divided by f before it is rounded.
+Joined debiasing rounds each term to a single float16. Copies of a sample would all round the same
+way, and their errors would add up. So each point has a scattered factor f from 1 to 2, its
+*dither*. A sample's term is divided by f before it is rounded, and then weighs f z and f. A query's
+terms are multiplied by its own f, which cancels in their mean and keeps its own term exact.
 """
 
 from collections.abc import Callable
@@ -31,6 +35,7 @@ from flashkernels._pairs.sums.bounds import (
     PRODUCTS,
     Arithmetic,
     depth_of,
+    is_joined,
 )
 from flashkernels._pairs.sums.problem import CENTRE_ROWS, CENTRE_TRIM, LogDensity, Problem, Visits
 from flashkernels._pairs.sums.samples import recall
@@ -46,6 +51,9 @@ ABSENT = tl.constexpr(1e30)  # the squared norm of a row that fills up a tile, o
 # A tile's own centre leaves out more than the one for all, so that it lies in its largest cluster.
 _LOCAL_TRIM = tl.constexpr(1.1)
 DITHER_COPIES = tl.constexpr(8)  # of each sample's, since a product has at least as many columns
+# A row's largest term is scaled to 2^14, so that float16 keeps those down to 2^-39 of it.
+HEADROOM = tl.constexpr(14.0)
+_PIECE_GAIN = tl.constexpr(1024.0)  # of a norm's later pieces, so that they are seldom subnormal
 _CENTRE_ROWS, _CENTRE_TRIM = tl.constexpr(CENTRE_ROWS), tl.constexpr(CENTRE_TRIM)
 _SCALE, _CLIP, _PRODUCT_CLIP = map(tl.constexpr, (SCALE, DIFFERENCE_CLIP, PRODUCT_CLIP))
 
@@ -86,14 +94,15 @@ def form_of(problem: Problem, arithmetic: Arithmetic) -> Form:
     n, m = n // members, problem.queries.shape[0] // members
     low, split = has_low_parts(problem) and arithmetic != "products", problem.precision != "fast"
     width = d + -d % depth_of(d) if arithmetic in PRODUCTS else d
-    per_point = 2 + (width + 1) * (2 if low or arithmetic == "float64" else 1)
+    joined = is_joined(arithmetic, d)
+    per_point = 2 + (width + 1) * (2 if low or joined or arithmetic == "float64" else 1)
     # A query's own term stays exact only if it has that sample's place.
-    is_dithered = arithmetic == "products" and split and moves_its_own_samples(problem)
-    per_point += is_dithered * DITHER_COPIES.value // 2
+    is_dithered = joined and split and moves_its_own_samples(problem)
+    per_point += is_dithered * (width + DITHER_COPIES.value // 2)
     launch = _pack.fixing(
         n=n, m=m, members=members, ARITHMETIC=arithmetic, D=d, WIDTH=width, DEPTH=depth_of(d),
-        AXES=min(next_power_of_2(width), _AXES), LOW=low, SPLIT=split, DITHERED=is_dithered,
-        num_warps=4 if width <= 4 else 8,
+        AXES=min(next_power_of_2(width), _AXES), LOW=low, SPLIT=split, JOINED=joined,
+        DITHERED=is_dithered, num_warps=4 if width <= 4 else 8,
     )  # fmt: skip
     sample_tiles, query_tiles = (members * cdiv(count, tree.TILE) for count in (n, m))
     size = per_point * tree.TILE + width
@@ -181,8 +190,9 @@ def _scales(
 
 @triton.jit
 def sections(packed, tiles):
-    """One side's squared norms, its *extras* (log2 w, 1 / f or radii), and its coordinates.
+    """One side's squared norms, its *extras* (log2 w, or radii), and its coordinates.
 
+    A joined query's norm is in its operand, and here is what that adds to its exponents instead.
     Before them, each packing program has left its points' largest distance from the centre, and
     then each that from the origin.
     """
@@ -197,7 +207,7 @@ def halves_at(coordinates):
 
 @triton.jit
 def after_halves(coordinates, tiles, WIDTH: tl.constexpr):
-    """The samples' dithers, or for local products each tile of queries' centre, in y's units."""
+    """The samples' f z and then their f, or for local products each tile of queries' centre."""
     return coordinates + tiles.to(tl.int64) * (TILE * WIDTH)
 
 
@@ -239,11 +249,46 @@ def _find_centres(data, centres, n, D: tl.constexpr, AXES: tl.constexpr):
 
 
 @triton.jit
+def _halves(z, SPLIT: tl.constexpr):
+    hi = z.to(tl.float32).to(tl.float16)
+    return hi, (z - hi.to(tl.float64) if SPLIT else 0 * z).to(tl.float32).to(tl.float16)
+
+
+@triton.jit
+def _store_dithered(values, tiles, places, z, dither):
+    WIDTH: tl.constexpr = z.shape[1]
+    hi, lo = _halves(z * dither[:, None], True)
+    cells = halves_at(values) + places[:, None] * (2 * WIDTH) + tl.arange(0, WIDTH)[None, :]
+    tl.store(cells, hi)
+    tl.store(cells + WIDTH, lo)
+    copies = halves_at(after_halves(values, tiles, WIDTH)) + places[:, None] * DITHER_COPIES
+    tl.store(copies + tl.arange(0, DITHER_COPIES), dither.to(tl.float32)[:, None])
+
+
+@triton.jit
+def _store_norms(starts, rest, is_real, WIDTH: tl.constexpr, IS_QUERY: tl.constexpr):
+    """The last columns of a joined operand, which add `rest` to each of a point's exponents.
+
+    Three hold its pieces, and three the factors for the other side's. With the seventh, a sample
+    that fills up a tile gets a u of 2^20, which no pair of points reaches.
+    """
+    columns = tl.arange(0, WIDTH)[None, :]
+    entries = tl.where(columns < 6, tl.where(columns % 3 == 0, 1, 1 / _PIECE_GAIN), 0.0)
+    absent = tl.where(is_real | IS_QUERY, 1024.0 * IS_QUERY, -1024.0)
+    entries = tl.where(columns == 6, absent[:, None], entries)
+    for index in tl.static_range(3):
+        piece = rest.to(tl.float32).to(tl.float16).to(tl.float32)
+        entries = tl.where(columns == (index if IS_QUERY else index + 3), piece[:, None], entries)
+        rest = (rest - piece) * (_PIECE_GAIN if index == 0 else 1)
+    tl.store(starts[:, None] + columns, entries)
+
+
+@triton.jit
 def _pack_side(
     points, order, count, packed, program, programs, data, n, members, centres, log_weights, scales,
     IS_QUERY: tl.constexpr, ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr,
     DEPTH: tl.constexpr, AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr,
-    DITHERED: tl.constexpr,
+    JOINED: tl.constexpr, DITHERED: tl.constexpr,
 ):  # fmt: skip
     """A member's last tile is filled up by going through its points again.
 
@@ -269,7 +314,6 @@ def _pack_side(
         local_radius, norm = radius, radius
         if DITHERED:  # by Fibonacci hashing, and exact in float16
             dither = 1 + (places * 2654435769 >> 22 & 1023).to(tl.float64) / 1024
-            inverse = (1 / dither).to(tl.float32)
         for first in range(0, WIDTH, AXES):
             axes = first + tl.arange(0, AXES)[None, :]
             is_axis = (axes < D) | (D % AXES == 0 and D == WIDTH)
@@ -292,15 +336,19 @@ def _pack_side(
 
             if HALVES:
                 z = _clipped(z, _PRODUCT_CLIP)
-                z = z / inverse[:, None] if DITHERED else z
-                hi = z.to(tl.float32).to(tl.float16)
-                lo = (z - hi.to(tl.float64) if SPLIT else 0 * z).to(tl.float32).to(tl.float16)
+                hi, lo = _halves(z, SPLIT)
                 stored = hi.to(tl.float64) + lo.to(tl.float64)
                 norm += tl.sum(stored * stored, 1)
-                cells = halves_at(coordinates) + places[:, None] * (2 * WIDTH) + axes
-                cells += first // DEPTH * DEPTH
-                tl.store(cells, hi + hi if IS_QUERY else hi)
-                tl.store(cells + DEPTH, lo + lo if IS_QUERY else lo)
+                hi, lo = (hi + hi, lo + lo) if IS_QUERY else (hi, lo)
+                cells = halves_at(coordinates) + places[:, None] * ((4 if JOINED else 2) * WIDTH)
+                cells += first // DEPTH * DEPTH + axes
+                tl.store(cells, lo if JOINED and not IS_QUERY else hi)
+                tl.store(cells + DEPTH, hi if JOINED and not IS_QUERY else lo)
+                if JOINED:
+                    tl.store(cells + 2 * DEPTH, hi)
+                if DITHERED and not IS_QUERY:
+                    values = after_halves(coordinates, own_tiles, 2 * WIDTH)
+                    _store_dithered(values, own_tiles, places, stored, dither)
             elif LOCAL:
                 cells = coordinates + places[:, None] * (2 * WIDTH if LOW else WIDTH) + axes
                 tl.store(cells, y.to(tl.float32))
@@ -312,6 +360,14 @@ def _pack_side(
                 if LOW and not RAW:
                     tl.store(cells + D * TILE, y - y.to(tl.float32), is_axis)
 
+        if JOINED:
+            bias = 0 * norm
+            if DITHERED:
+                bias = tl.log2(dither) + HEADROOM if IS_QUERY else -tl.log2(dither)
+            bias = bias.to(tl.float32)
+            last = halves_at(coordinates) + places * (4 * WIDTH) + 3 * WIDTH
+            _store_norms(last, bias - norm, is_real, WIDTH, IS_QUERY)
+            norm = bias
         radius = tl.sqrt(radius) / _SCALE
         from_origin = radius + tl.sqrt(of_centre) / _SCALE
         if IS_QUERY:
@@ -325,13 +381,9 @@ def _pack_side(
         else:
             log_weight = 0.0 if log_weights is None else tl.load(log_weights + rows)
             log_weight = tl.where(is_real, log_weight, -float("inf"))
-            if DITHERED:
-                norm = norm * inverse * inverse + tl.log2(dither)
-                at = halves_at(after_halves(coordinates, own_tiles, WIDTH)) + places * DITHER_COPIES
-                tl.store(at[:, None] + tl.arange(0, DITHER_COPIES), dither.to(tl.float32)[:, None])
             if HALVES or LOCAL:
                 tl.store(norms + places, tl.where(is_real, norm, ABSENT))
-                tl.store(extras + places, inverse if DITHERED else log_weight)
+                tl.store(extras + places, log_weight)
             else:
                 tl.store(columns + (tile * HEIGHT + HEIGHT - 1) * TILE + lanes, log_weight)
         widest, longest = _largest(widest, radius), _largest(longest, from_origin)
@@ -344,7 +396,8 @@ def _pack(
     data, queries, centres, log_weights, scales, sample_order, query_order,
     packed_samples, packed_queries, n, m, members, sample_programs,
     ARITHMETIC: tl.constexpr, D: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
-    AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr, DITHERED: tl.constexpr,
+    AXES: tl.constexpr, LOW: tl.constexpr, SPLIT: tl.constexpr, JOINED: tl.constexpr,
+    DITHERED: tl.constexpr,
 ):  # fmt: skip
     """The first programs take the samples, unless those were kept, and the others the queries."""
     program = tl.program_id(0)
@@ -352,12 +405,12 @@ def _pack(
         _pack_side(
             data, sample_order, n, packed_samples, program, sample_programs, data, n, members,
             centres, log_weights, scales, False, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
-            DITHERED,
+            JOINED, DITHERED,
         )  # fmt: skip
     else:
         _pack_side(
             queries, query_order, m, packed_queries,
             program - sample_programs, tl.num_programs(0) - sample_programs, data, n, members,
             centres, log_weights, scales, True, ARITHMETIC, D, WIDTH, DEPTH, AXES, LOW, SPLIT,
-            False,
+            JOINED, DITHERED,
         )  # fmt: skip

@@ -4,6 +4,9 @@ Each packed coordinate is two float16 halves, z = hi + lo, and a query's are dou
 exponent is 2 <q, x> - |x|^2 - |q|^2, where the product is lo . hi + hi . lo + hi . hi. The small
 ones come first, so that only the last truncates a large sum. Precision "fast" takes that alone.
 
+A program waits for each product, and in up to 16 axes the waits and the norms would take longer
+than the products. So there all are *joined* in one, as `packing.py` lays out.
+
 About one centre, the samples' halves are packed once. For local products each program makes them
 anew, about the centre of its own queries, so the error does not grow with the data's width.
 """
@@ -25,12 +28,14 @@ from flashkernels._pairs.sums.bounds import (
     WEIGHED_AT_ONCE,
     Arithmetic,
     depth_of,
+    is_joined,
 )
 from flashkernels._pairs.sums.certify import ABSOLUTE, Limits
 from flashkernels._pairs.sums.gpu import parts
 from flashkernels._pairs.sums.gpu.packing import (
     ABSENT,
     DITHER_COPIES,
+    HEADROOM,
     TILE,
     Form,
     after_halves,
@@ -58,8 +63,6 @@ from flashkernels._runtime.triton_internals import INTERPRETED
 # A tile of queries is given up unswept if the product's error for each is this many tolerances.
 _HOPELESS = 5
 _RESIDENT_CHUNKS = tl.constexpr(2)  # up to which the queries stay on the chip
-# A row's largest term is scaled to 2^14, so that float16 keeps those down to 2^-39 of it.
-_HEADROOM = tl.constexpr(14.0)
 _CLIP, _NEAREST = tl.constexpr(PRODUCT_CLIP), tl.constexpr(PRODUCT_NEAREST)
 
 
@@ -78,9 +81,11 @@ def kernel_for(
         "DEPTH": depth, "CHUNKS": chunks, "WIDTH": width, "LOCAL": is_local,
         "LOW": form.has_low_parts, "SPLIT": problem.precision != "fast",
         "WEIGHTED": problem.weights.log2 is not None, "DITHERED": form.is_dithered,
+        "JOINED": is_joined(form.arithmetic, d),
         # In fewer axes the bound does well without it, and a move's has no use for it.
         "MEASURES_SPREAD": d > 32 and rule in ("density", "gradient", "offset"),
         "REACH": math.ceil(min(math.sqrt(_HOPELESS * ABSOLUTE / limits.product), limits.clip)),
+        "maxnreg": 128 if form.is_dithered else None,  # so that two programs share an SM
     }  # fmt: skip
     return parts.Kernel.of(_sweep, problem, form, tiles, own, cdiv(columns, width) if width else 1)
 
@@ -95,8 +100,10 @@ def _tiles_for(problem: Problem, form: Form, axes: int, width: int, is_listed: b
         return Tiles(128, 128, 4, 2)
     is_local = form.arithmetic == "local products"
     stages = 5 if is_listed and not is_local and axes <= 64 else 3  # a list takes more to load
+    if form.is_dithered:
+        return Tiles(128, 128, 8, stages)
     if max(axes, width) == 16 and not is_local:
-        return Tiles(64, 64 if form.is_dithered else 128, 4, stages)  # in 128 registers
+        return Tiles(64, 64 if width else 128, 4, stages)  # in 128 registers
     if max(axes, width) <= 32:
         return Tiles(128, 64, 4, stages)
     if tensor_cores.capability(problem.data.device) not in ((9, 0), (10, 0), (10, 3)):
@@ -154,6 +161,12 @@ def _product(left_hi, left_lo, right_hi, right_lo, SPLIT: tl.constexpr):
     return tl.dot(left_hi, right_hi, small)
 
 
+@triton.jit
+def _load_columns(halves, rows, PITCH: tl.constexpr, FIRST: tl.constexpr, END: tl.constexpr):
+    at = halves_at(halves) + rows[0] * PITCH + FIRST
+    return tl.load(at + (rows[1][:, None] * PITCH + tl.arange(0, END - FIRST)[None, :]))
+
+
 @parts.sweep_kernel
 def _sweep(
     partials, packed_samples, packed_queries, scales, left_out, first_parts, words, ends, listed,
@@ -162,7 +175,7 @@ def _sweep(
     KERNEL: tl.constexpr, MOMENT: tl.constexpr, D: tl.constexpr, DEPTH: tl.constexpr,
     CHUNKS: tl.constexpr, WIDTH: tl.constexpr, LOCAL: tl.constexpr, LOW: tl.constexpr,
     SPLIT: tl.constexpr, WEIGHTED: tl.constexpr, MEASURES_SPREAD: tl.constexpr,
-    DITHERED: tl.constexpr, PEAK_IS_KNOWN: tl.constexpr, REACH: tl.constexpr,
+    JOINED: tl.constexpr, DITHERED: tl.constexpr, PEAK_IS_KNOWN: tl.constexpr, REACH: tl.constexpr,
 ):  # fmt: skip
     """One part's sums, on tiles (queries, samples). A program finds WIDTH columns of the moment.
 
@@ -171,6 +184,10 @@ def _sweep(
     """
     # A plain Gaussian leaves |q|^2 out of the exponents, and takes it off the peak at the end.
     NEEDS_U: tl.constexpr = KERNEL != "gaussian" or MOMENT == "energy"
+    # Of each term. One half serves values too, whose contract is relative to their range.
+    BOTH_HALVES: tl.constexpr = MOMENT == "offset" and SPLIT and not DITHERED
+    PITCH: tl.constexpr = 4 * DEPTH  # of a joined operand
+    FIRST: tl.constexpr = 0 if SPLIT else 2 * DEPTH
     tile, start, stop = assignment(
         first_parts, ends, sample_tiles, query_tiles, first_tile, row_tiles, parts, families,
         members, BM, BN,
@@ -192,7 +209,9 @@ def _sweep(
         centre = after_halves(queries, query_tiles, CHUNKS * DEPTH)
         centre += own_rows[0] // TILE * (CHUNKS * DEPTH)
     queries, rests, query_norm = halves_at(queries), scales + 2 * D, tl.load(query_norms + rows)
-    if CHUNKS <= _RESIDENT_CHUNKS:
+    if JOINED:
+        resident = _load_columns(queries, own_rows, PITCH, FIRST, PITCH)
+    elif CHUNKS <= _RESIDENT_CHUNKS:
         # The chunk with this program's columns of the offset comes last, and so is still at hand.
         chunks = (1 - share, share) if MOMENT == "offset" and CHUNKS == 2 else (0, CHUNKS - 1)
         resident = (
@@ -200,17 +219,15 @@ def _sweep(
             _load_halves(queries, own_rows, chunks[1], DEPTH, CHUNKS),
         )
     if MOMENT == "offset":  # from the query, the sums stay small, and so does their rounding
-        origin_hi, origin_lo = _load_halves(queries, own_rows, share, DEPTH, CHUNKS)
+        origin_hi, origin_lo = _load_halves(queries, own_rows, share, DEPTH, CHUNKS + JOINED)
         origin = (origin_hi.to(tl.float32) + origin_lo.to(tl.float32)) / 2
     if left_out is not None:
         own = tl.load(left_out + rows, rows < m, -1)
     peak = tl.full((BM,), -ABSENT / 10, tl.float32)
     if PEAK_IS_KNOWN:
-        peak = (0 * query_norm if NEEDS_U else query_norm) - _HEADROOM
-    if DITHERED:  # the query's own factor makes its own term a power of two
-        peak += tl.log2(tl.load(extras + rows))
-        factors = halves_at(after_halves(samples, sample_tiles, CHUNKS * DEPTH))
-        copies = lanes[:, None] * DITHER_COPIES + tl.arange(0, DITHER_COPIES)[None, :]
+        peak = (0 * query_norm if NEEDS_U else query_norm) - HEADROOM
+    if DITHERED:  # whose operands have brought the own term to its place already
+        peak, dithered = tl.zeros_like(peak), after_halves(samples, sample_tiles, 2 * DEPTH)
 
     for first in range(start, tl.maximum(stop, start + 1), SEGMENT):
         steps = begin_segment(listed, words, ends, families, tile, first, stop, BM, BN)
@@ -222,13 +239,16 @@ def _sweep(
             norm = tl.load(sample_norms + block_rows[0] + lanes)
             # Triton would fold a `+=` into the product's accumulator, so chunks are subtracted.
             # And it takes -x as 0 - x, which costs an instruction where x * -1 is free.
-            if CHUNKS <= _RESIDENT_CHUNKS:
+            if JOINED:
+                operand = _load_columns(samples, block_rows, PITCH, FIRST, PITCH)
+                negated = tl.dot(resident, operand.T) * -1
+            elif CHUNKS <= _RESIDENT_CHUNKS:
                 for chunk in tl.static_range(CHUNKS):
                     hi, lo, more = _sample_halves(
                         samples, block_rows, chunks[chunk], centre, rests, D, DEPTH, CHUNKS, LOW
                     )
                     product = _product(*resident[chunk], hi.T, lo.T, SPLIT)
-                    negated = product * -1 if chunk == 0 else negated - product  # type: ignore[has-type]  # noqa: F821
+                    negated = product * -1 if chunk == 0 else negated - product
                     norm = norm + more if LOCAL else norm
             else:
                 negated = tl.zeros((BM, BN), tl.float32)
@@ -240,21 +260,29 @@ def _sweep(
                     negated -= _product(left_hi, left_lo, hi.T, lo.T, SPLIT)
                     norm = norm + more if LOCAL else norm
 
-            if DITHERED:
-                negated *= tl.load(extras + block_rows[0] + lanes)[None, :]
-            u = negated + norm[None, :]
+            u = negated if JOINED else negated + norm[None, :]
             if left_out is not None:
                 u = tl.where(is_left_out(own, block, 1, BN), ABSENT, u)
-            if NEEDS_U:
+            if NEEDS_U and not JOINED:
                 u += query_norm[:, None]
             decay, shape = decay_and_shape(u, KERNEL, _NEAREST)
             exponent = decay * -1
             if WEIGHTED:
                 exponent += tl.load(extras + block_rows[0] + lanes)[None, :]
-            p, peak, factor = about_peak(exponent, peak, 1, _HEADROOM, PEAK_IS_KNOWN)
+            p, peak, factor = about_peak(exponent, peak, 1, HEADROOM, PEAK_IS_KNOWN)
             p *= shape
 
             if WIDTH:
+                p_hi, p_lo = halved(p)
+                p = p if BOTH_HALVES else p_hi.to(tl.float32)
+            if JOINED and MOMENT == "offset":
+                if DITHERED:
+                    both = _load_columns(dithered, block_rows, 2 * DEPTH, 0, 2 * DEPTH)
+                else:
+                    both = _load_columns(samples, block_rows, PITCH, 0, 2 * DEPTH)
+                found = tl.dot(p_hi, both, tl.dot(p_lo, both) if BOTH_HALVES else None)
+                found = tl.sum(found.reshape(BM, 2, DEPTH), 1)
+            elif WIDTH:
                 if MOMENT == "values":
                     value_hi, value_lo = _load_halves(
                         values, block_rows, share, WIDTH, (COLUMNS + WIDTH - 1) // WIDTH
@@ -265,13 +293,13 @@ def _sweep(
                     value_hi, value_lo, _ = _sample_halves(
                         samples, block_rows, share, centre, rests, D, DEPTH, CHUNKS, LOW
                     )
-                p_hi, p_lo = halved(p)
-                if MOMENT == "offset" and SPLIT and not DITHERED:
+                if BOTH_HALVES:
                     found = _product(p_hi, p_lo, value_hi, value_lo, True)
-                else:  # one half serves values too, whose contract is relative to their range
-                    p, found = p_hi.to(tl.float32), tl.dot(p_hi, value_hi, tl.dot(p_hi, value_lo))
+                else:
+                    found = tl.dot(p_hi, value_hi, tl.dot(p_hi, value_lo))
             if DITHERED:
-                own_factors = tl.load(factors + block_rows[0] * DITHER_COPIES + copies)
+                factors = after_halves(dithered, sample_tiles, DEPTH)
+                own_factors = _load_columns(factors, block_rows, DITHER_COPIES, 0, DITHER_COPIES)
                 mass = tl.max(tl.dot(p_hi, own_factors), 1)  # of equal columns
             else:
                 mass = tl.sum(p, 1)
