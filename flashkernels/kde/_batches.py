@@ -36,10 +36,10 @@ def is_batch(data: Array) -> bool:
     return getattr(data, "ndim", 0) == 3
 
 
-def log_density(call: Call, wide: bool) -> Found:
-    """(b, m), in float64 if `wide`."""
+def log_density(call: Call, keep_float64: bool) -> Found:
+    """(b, m), in float64 if `keep_float64`."""
     data, queries, bandwidth, weights, precision, device, estimate, where, _ = call
-    if refused := where.named or "laplace" * estimate.laplace:
+    if refused := where.named or ("laplace" if estimate.laplace else ""):
         raise ValueError(f"a batch does not go with {refused}: loop over its problems")
     if isinstance(data, list | tuple):
         for other in (*data, *(queries if isinstance(queries, list | tuple) else ())):
@@ -71,7 +71,7 @@ def log_density(call: Call, wide: bool) -> Found:
         return y.sum(2).double(), None, home, dtype
     if operators.needs_gradient(log_size):  # which is a small difference of the points' own
         precision = "float64"
-    is_final = not wide and log_size is None
+    is_final = not keep_float64 and log_size is None
     try:
         logs = _logs(z, y, widths, w, estimate.kernel, precision, dtype if is_final else _WIDE)
     except ValueError:
@@ -150,6 +150,11 @@ def _in_bandwidths(
     """The points and the widths for the sweep, and the log of any volume that divided them."""
     b, _, d = data.shape
     h = None if type(bandwidth) is float else operators.tensor("bandwidth", bandwidth)
+    if h is not None and b != d and h.shape in ((b,), (b, d)) and b > 1:
+        raise ValueError(
+            f"a bandwidth for each problem must have the shape ({b}, 1, 1) or ({b}, 1, {d}), "
+            f"not {tuple(h.shape)}"
+        )
     if h is None or h.ndim < 3:
         frame = frame_of("bandwidth", bandwidth, data.flatten(0, 1))
         _centres.require_resolved(rounding, frame.widths)

@@ -59,8 +59,10 @@ class Estimator(DensityMixin, BaseEstimator):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Calls keep what they work out from the fit, so any change to it must come this way."""
-        if name in _READ_ONLY and np.ndim(value):
+        if name in _READ_ONLY and (np.ndim(value) or isinstance(value, np.ndarray | torch.Tensor)):
             value = frozen(value)
+        if name == "samples_" and self.__sklearn_is_fitted__():
+            self._remainders = None  # they belonged to the old ones
         super().__setattr__(name, value)
         self.__dict__.pop("_kept", None)
 
@@ -79,7 +81,8 @@ class Estimator(DensityMixin, BaseEstimator):
             state = added | {"metric": "euclidean"} | state
         if state["format"] <= 2 and "samples_" in state:
             state = {"_remainders": None} | state
-        super().__setstate__({name: value for name, value in state.items() if name != "format"})
+        apart = ("format", *_READ_ONLY)
+        super().__setstate__({name: value for name, value in state.items() if name not in apart})
         for name in state.keys() & _READ_ONLY:
             setattr(self, name, state[name])
 

@@ -15,23 +15,48 @@ from flashkernels.kde._fitted import Fitted
 
 Floats = NDArray[np.floating[Any]]
 
+_PROBES = 16  # the samples whose median is the centre
+_NEAR = 2.0**16  # in bandwidths: taking off a centre this near to 0 rounds no point that matters
+
 
 class Mixture:
-    """Samples, on the axes where the kernel whose Cholesky factor is `lower` has h = 1."""
+    """Samples, on the axes where the kernel whose Cholesky factor is `lower` has h = 1.
+
+    Points count from the samples' middle, so that their digits survive. If that is far out, as it
+    is among many fill values, the queries that are nearer to 0 count from there.
+    """
 
     def __init__(self, samples: NDArray[Any], weights: Floats | None, lower: Floats) -> None:
-        self._origin = samples[:, 0 if weights is None else weights.argmax(), None]
+        self._samples, self._weights = samples, weights
         self._whitener, self._log_size = np.linalg.inv(lower).T, log_size(lower)
-        self._fitted = Fitted(self._whitened("dataset", samples), 1.0, weights)
+        present = samples if weights is None else samples[:, weights > 0]
+        probes = np.sort(present[:, :: present.shape[1] // _PROBES + 1])
+        self._middle = probes[:, probes.shape[1] // 2, None]
+        self._fitted = self._about(self._middle)
+        self._is_far = np.abs(self._middle[:, 0] / lower.diagonal()) > _NEAR
 
     def log_density(self, name: str, points: NDArray[Any], **options: Any) -> Floats:
-        logs = self._fitted.log_density(self._whitened(name, points), **options)
-        in_users_units: Floats = logs.cpu().numpy() - self._log_size
+        if not self._is_far.any():
+            return self._logs(self._fitted, self._whitened(name, points, self._middle), options)
+        require_finite(name, real_tensor(name, points))
+        is_small = self._is_far & (np.abs(points / 1.0) < np.abs(self._middle / 2)).T
+        logs = np.zeros(len(is_small))
+        for axes in np.unique(is_small, axis=0):
+            rows, centre = (is_small == axes).all(1), self._middle * ~axes[:, None]
+            fitted = self._about(centre) if axes.any() else self._fitted
+            logs[rows] = self._logs(fitted, self._whitened(name, points[:, rows], centre), options)
+        return logs
+
+    def _about(self, centre: NDArray[Any]) -> Fitted:
+        return Fitted(self._whitened("dataset", self._samples, centre), 1.0, self._weights)
+
+    def _logs(self, fitted: Fitted, rows: Floats, options: dict[str, Any]) -> Floats:
+        in_users_units: Floats = fitted.log_density(rows, **options).cpu().numpy() - self._log_size
         return in_users_units
 
     @np.errstate(all="ignore")
-    def _whitened(self, name: str, points: NDArray[Any]) -> Floats:
-        rows = difference(points, self._origin).T @ self._whitener
+    def _whitened(self, name: str, points: NDArray[Any], centre: NDArray[Any]) -> Floats:
+        rows = difference(points, centre).T @ self._whitener
         if not math.isfinite(rows.sum()):
             require_finite(name, real_tensor(name, points))
             rows = np.nan_to_num(rows, nan=np.finfo(np.float64).max)  # too far to have a density

@@ -20,14 +20,14 @@ from flashkernels.kde._inputs import read, require_same_columns, types_of
 
 
 @keeps_subnormals
-def signed_log(call: Call, group: Group | None, progress: bool, wide: bool) -> Found:
-    """If `wide`, the size and the sign are left in float64, for more arithmetic."""
+def signed_log(call: Call, group: Group | None, progress: bool, keep_float64: bool) -> Found:
+    """If `keep_float64`, the size and the sign are left in float64, for more arithmetic."""
     with bar(progress):
         if group is None:
-            size, sign, home, dtype = _on_this_rank(call, wide)
+            size, sign, home, dtype = _on_this_rank(call, keep_float64)
         else:
             size, sign, home, dtype = _untraced(_on_all_ranks)(call, group)
-    if not wide and (size.dtype != dtype or size.device != home):
+    if not keep_float64 and (size.dtype != dtype or size.device != home):
         size = delivered(size.to(dtype), home)
         sign = None if sign is None else delivered(sign.to(dtype), home)
     return size, sign, home, dtype
@@ -38,21 +38,23 @@ def _untraced(route: Callable[..., Found]) -> Callable[..., Found]:
     return torch.compiler.disable(route) if torch.compiler.is_compiling() else route
 
 
-def _on_this_rank(call: Call, wide: bool) -> Found:
+def _on_this_rank(call: Call, keep_float64: bool) -> Found:
     data, queries, bandwidth, weights, precision, device, estimate, where, method = call
     estimate.check()
     require_same_columns(data, queries, where, bandwidth=bandwidth)
     if _batches.is_batch(data) and not estimate.leave_one_out:
-        return _untraced(_batches.log_density)(call, wide)
+        return _untraced(_batches.log_density)(call, keep_float64)
     if operators.is_recorded(data, queries, bandwidth, weights):
         if not where.named:
             return operators.recorded_signed_log(call)
         if torch.compiler.is_compiling():
-            return _untraced(_on_this_rank)(call, wide)
+            return _untraced(_on_this_rank)(call, keep_float64)
         raise NotImplementedError(f"there are no gradients with {where.named}: {operators.REMEDY}")
     inputs = read(data, queries, weights, precision, device, method, None, where)
     frame, dtype = rules.resolve(inputs, bandwidth, estimate.kernel), inputs.dtype
-    size, sign = _density.signed_log(inputs, frame, estimate, torch.float64 if wide else dtype)
+    size, sign = _density.signed_log(
+        inputs, frame, estimate, torch.float64 if keep_float64 else dtype
+    )
     return size, sign, inputs.home, dtype
 
 

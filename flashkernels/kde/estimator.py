@@ -97,6 +97,7 @@ class FlashSDKDE(Estimator):
     def score_samples(self, X: Array) -> Floats:
         """The log-density at each row of `X`: float32 if `X` is, unless precision is "float64"."""
         queries = self._queries(X)
+        require_choice("mode", self.mode, get_args(_Mode))
         is_narrow = np.asarray(queries).dtype == np.float32 and self.precision != "float64"
         scores = self._log_density(queries, Estimate(laplace=self.mode == "laplace"))
         return scores.astype(np.float32 if is_narrow else np.float64, copy=False)

@@ -132,7 +132,7 @@ def log_density(
     estimate = Estimate(kernel, bool(laplace))
     where = SpaceOptions(bounds, period, metric)
     call = Call(data, queries, bandwidth, weights, precision, device, estimate, where, method)
-    size, sign, _, _ = signed_log(call, group, progress, wide=False)
+    size, sign, _, _ = signed_log(call, group, progress, keep_float64=False)
     if return_sign:
         return size, torch.ones_like(size) if sign is None else sign
     return size.masked_fill(sign < 0, -math.inf) if laplace and sign is not None else size
@@ -164,7 +164,7 @@ def density(
     estimate = Estimate(kernel, bool(laplace), held_in=_dtype)
     where = SpaceOptions(bounds, period, metric)
     call = Call(data, queries, bandwidth, weights, precision, device, estimate, where, method)
-    size, sign, home, _ = signed_log(call, group, progress, wide=True)
+    size, sign, home, _ = signed_log(call, group, progress, keep_float64=True)
     return delivered((size.exp() if sign is None else size.exp() * sign).to(_dtype), home)
 
 
@@ -190,7 +190,7 @@ def leave_one_out(
     estimate = Estimate(kernel, leave_one_out=True)
     where = SpaceOptions(bounds, period, metric)
     call = Call(data, data, bandwidth, weights, precision, device, estimate, where, method)
-    size, _, home, dtype = signed_log(call, None, progress, wide=True)
+    size, _, home, dtype = signed_log(call, None, progress, keep_float64=True)
     if weights is None:
         log_share = (-1 / size.new_full((), size.shape[0])).log1p()
     else:

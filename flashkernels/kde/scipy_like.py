@@ -81,9 +81,7 @@ class gaussian_kde:
         self.precision, self.device, self.method = precision, device, method
         self.dataset = dataset
         if weights is not None:
-            w = checked_weights("weights", weights, self.n).cpu().numpy()
-            w = w / w.max()  # so that their sum cannot overflow
-            self._weights = frozen(w / w.sum())
+            self.weights = weights
         self.set_bandwidth(bw_method)
 
     @property
@@ -132,7 +130,13 @@ class gaussian_kde:
     @property
     def weights(self) -> Floats:
         """Each sample's share, (n,)."""
-        return np.full(self.n, 1 / self.n) if self._weights is None else self._weights
+        return frozen(np.full(self.n, 1 / self.n)) if self._weights is None else self._weights
+
+    @weights.setter
+    def weights(self, value: Array) -> None:
+        w = checked_weights("weights", value, self.n).cpu().numpy()
+        w = w / w.max()  # so that their sum cannot overflow
+        self._weights, self._spread, self._mixture = frozen(w / w.sum()), None, None
 
     @property
     def neff(self) -> float:
@@ -276,6 +280,8 @@ class gaussian_kde:
 
     def _compute_covariance(self) -> None:
         """Programs for SciPy call this after they have replaced `covariance_factor`."""
+        if self._weights is not None and len(self._weights) != self.n:
+            raise ValueError(f"dataset now has {self.n} samples: assign as many weights")
         if self._spread is None:
             self._spread = covariance_of(self.dataset, self.weights)
         factor = self.covariance_factor()

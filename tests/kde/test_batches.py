@@ -10,6 +10,12 @@ from flashkernels.kde import reference
 from tests.kde.contract import assert_within, tolerance
 
 
+@pytest.fixture(params=["stored", "swept"])
+def _either_way(request, monkeypatch):
+    if request.param == "swept":
+        monkeypatch.setattr(batches, "_TINY", 0)
+
+
 def problems(b, n, m, d, device="cpu", dtype=torch.float32):
     """Each lies somewhere else, and has another spread."""
     spread, place = torch.arange(1, b + 1)[:, None, None], 300 * torch.randn(b, 1, d)
@@ -35,6 +41,7 @@ def test_sizes(device, n, m, d, precision):
 
 
 @pytest.mark.parametrize("apart", [0, 40, 1e6])
+@pytest.mark.usefixtures("_either_way")
 def test_each_problem_has_its_own_centre(device, apart):
     points = 500 + torch.randn(3, 30, 5) + apart * torch.arange(3)[:, None, None]
     data, queries = points.to(device).split([21, 9], 1)
@@ -42,13 +49,25 @@ def test_each_problem_has_its_own_centre(device, apart):
     assert [stage.kept for stage in kde.explain(data, queries, 0.6).stages] == [27]
 
 
+@pytest.mark.parametrize("width", [1, 100, 1e7])
+def test_tiny_problems_of_any_width_in_float64(monkeypatch, width):
+    monkeypatch.setattr(batches, "PADDED_ENTRIES", 400)
+    data = width * torch.randn(40, 6, 3).double()
+    queries, weights = data[:, 1:] + torch.randn(40, 5, 3), torch.rand(40, 6)
+    check(data, queries, 0.7, weights=weights, precision="float64")
+    is_stored = kde.explain(data, queries, 0.7).stages[0].pairs == 40 * 6 * 5
+    assert is_stored == (width == 1)
+
+
 def test_a_large_batch_is_summed_in_parts(device, monkeypatch):
     monkeypatch.setattr(batches, "PADDED_ENTRIES", 400)
+    monkeypatch.setattr(batches, "_TINY", 0)
     (data, queries), weights = problems(5, 4, 3, 1, device), torch.rand(5, 4).to(device)
     check(data, queries, 0.7, weights=weights)
     assert len(kde.explain(data, queries, 0.7).stages) > 1
 
 
+@pytest.mark.usefixtures("_either_way")
 def test_weights_far_queries_and_other_kernels(device):
     data, queries = problems(3, 40, 6, 2, device)
     weights = (torch.rand(3, 40) ** 20 * (torch.rand(3, 40) < 0.8)).to(device)
@@ -69,6 +88,7 @@ def test_padding_without_weight_changes_nothing(start, padding):
         assert_within(found, expected, 1e-3)
 
 
+@pytest.mark.usefixtures("_either_way")
 def test_nan_is_located_on_either_back_end(device):
     data, queries = problems(3, 5, 4, 2, device)
     data[2, 1, 1] = torch.nan
@@ -169,6 +189,7 @@ TABLE = pd.DataFrame({"a": [1.0], "b": [2.0]})
         (lambda: kde.log_density(X, Q, 1, laplace=True), "does not go with laplace"),
         (lambda: kde.log_density(X, Q, 1, period=1), "does not go with period"),
         (lambda: kde.log_density(X, Q, "covariance"), "a batch's bandwidth must be one of"),
+        (lambda: kde.log_density(X[..., :1], Q[..., :1], [1.0, 2.0]), r"shape \(2, 1, 1\)"),
         (lambda: kde.log_density(X, Q, torch.ones(3, 1, 1)), r"shape \(2, 1, 1\)"),
         (lambda: kde.log_density(X * torch.tensor([[[1]], [[0]]]), Q, "scott"), "in problem 1, "),
     ],

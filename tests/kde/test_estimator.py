@@ -77,6 +77,16 @@ def test_what_a_fit_keeps_follows_every_change(device):
     assert found == pytest.approx(expected.numpy(), abs=1e-3)
 
 
+def test_assigned_samples_and_bandwidths_stand_alone():
+    table = pd.DataFrame({"t": 17 * 10**17 + 37 * np.arange(60), "y": np.linspace(0, 1, 60)})
+    model, h = KernelDensity(bandwidth=200.0).fit(table), torch.tensor(300.0)
+    model.samples_, model.bandwidth_ = model.samples_[:20], h
+    floats = pd.DataFrame(model.samples_, columns=table.columns)
+    h *= 2
+    expected = KernelDensity(bandwidth=300.0).fit(floats).score_samples(floats)
+    np.testing.assert_allclose(model.score_samples(floats), expected)
+
+
 def test_grid_search_over_a_data_frame():
     frame = pd.DataFrame(mixture(200, 2).numpy(), columns=["a", "b"])
     search = GridSearchCV(FlashSDKDE(), {"bandwidth": [0.01, 0.6, 10]}, cv=2).fit(frame)

@@ -62,7 +62,7 @@ def test_a_plan_written_by_hand_runs(device):
         ({"schedule": "grid"}, (9, 4), {}),
         ({"schedule": "grid"}, (9, 2), {"precision": "float64"}),
         ({"schedule": "nearest_samples"}, (9, 2), {"kernel": "tophat"}),
-        ({"schedule": "tree"}, (3, 9, 2), {}),
+        ({"schedule": "tree"}, (3, 90, 2), {}),
         ({"arithmetic": "products"}, (9, 2), {}),
         ({"arithmetic": "float32"}, (9, 2), {"precision": "float64"}),
         ({"schedule": "all_pairs", "arithmetic": "local float32"}, (9, 2), {}),

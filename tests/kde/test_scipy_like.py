@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.special
 import scipy.stats
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
@@ -188,3 +189,25 @@ def test_bad_input_is_refused_by_name(call, words):
 def test_samples_in_a_subspace_raise_scipys_type_of_error(arguments):
     with pytest.raises(np.linalg.LinAlgError, match="subspace"):
         gaussian_kde(*arguments)
+
+
+@pytest.mark.parametrize("fills", [1, 300])
+@pytest.mark.parametrize("fill", [1e9, 1e20])
+def test_fill_values_cost_the_other_samples_no_digits(fill, fills):
+    x = np.r_[np.full(fills, fill), np.random.default_rng(0).normal(size=200)]
+    queries, ours = np.array([-1, 0, 2, fill]), gaussian_kde(x)
+    ours.covariance = [[0.09]]
+    terms = scipy.stats.norm.logpdf(queries[:, None] - x, scale=0.3)
+    assert_allclose(ours.logpdf(queries), scipy.special.logsumexp(terms, 1, 1 / len(x)), atol=1e-9)
+
+
+def test_new_samples_need_new_weights():
+    x, q, w = draw(2)
+    ours = gaussian_kde(x, weights=w)
+    ours.dataset = x[:, :50]
+    with pytest.raises(ValueError, match="assign as many weights"):
+        ours.set_bandwidth()
+    ours.weights = w[:50]
+    ours.set_bandwidth()
+    assert_allclose(ours(q), scipy.stats.gaussian_kde(x[:, :50], weights=w[:50])(q), rtol=1e-9)
+    assert not gaussian_kde(x).weights.flags.writeable

@@ -22,6 +22,12 @@ BOX = {"period": [2, None, None], "bounds": ([None, -1, 0], [None, 0.5, None])}
 AXES = [(0, 0, 2, True), (1, -1, 0.5, False), (2, 0, INF, False)]
 
 
+@pytest.fixture(autouse=True, params=["unsifted", "sifted"])
+def _either_way(request, monkeypatch):
+    if request.param == "sifted":
+        monkeypatch.setattr(images, "_MOST_UNSIFTED", 0)
+
+
 def inside(n):
     """Crowded towards the ends, and some of them on one."""
     unit = (torch.rand(n, 3, dtype=torch.float64) * 1.2 - 0.1).clamp(0, 1)

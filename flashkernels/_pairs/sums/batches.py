@@ -3,13 +3,18 @@
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.sums import run
-from flashkernels._pairs.sums.problem import Problem, Sums
+from flashkernels._pairs.halves import FLOAT64_ROUNDOFF
+from flashkernels._pairs.sums import progress, run
+from flashkernels._pairs.sums.plan import Stage
+from flashkernels._pairs.sums.problem import Problem, Reduction, Sums, per_axis
+from flashkernels._pairs.sums.shapes import LN2
 from flashkernels._pairs.tree.boxes import tree_end
 
 # Each member is padded to whole tiles. This many padded coordinates are made at a time, or as many
 # as the batch itself has.
 PADDED_ENTRIES = 1 << 23
+_TINY = 1024  # the pairs of a member that would leave a tile almost empty
+_STORED_ERROR = 1e-10  # in u, which is a tenth of what the precision "float64" allows
 
 
 def solve(problem: Problem) -> Sums:
@@ -18,6 +23,9 @@ def solve(problem: Problem) -> Sums:
     if members == 1:
         return run.solve(problem)
     n, m, tile = len(data) // members, len(queries) // members, tree_end(data.device).TILE
+    is_plain = problem.reduction == Reduction() and problem.purpose.use == "result"
+    if is_plain and n * m <= _TINY and (sums := _stored(problem, n, m)) is not None:
+        return sums
     padded = (n + -n % tile + m + -m % tile) * data.shape[1]
     step = max(PADDED_ENTRIES, data.numel() + queries.numel()) // padded + 1
     if step >= members:
@@ -32,6 +40,36 @@ def solve(problem: Problem) -> Sums:
         parts.append(run.solve(part)[:2])
     log_sum, value = map(torch.cat, zip(*parts, strict=True))
     return Sums(log_sum, value)
+
+
+def _stored(problem: Problem, n: int, m: int) -> Sums | None:
+    """Plain Gaussian sums from a batched product in float64, unless the points are too wide for it.
+
+    A member's points count from its first sample. If none is farther than R bandwidths from there,
+    each u errs by at most 2 (d + 8) R^2 roundoffs.
+    """
+    d, log2 = len(problem.bandwidth), problem.weights.log2
+    scale = per_axis(problem.bandwidth, problem.data.device, 1.0, -1)
+    step = max(PADDED_ENTRIES, problem.data.numel()) // (n * m + (n + m) * d) + 1
+    parts: list[Tensor] = []
+    widest = []
+    for x, q in zip(problem.data.split(step * n), problem.queries.split(step * m), strict=True):
+        points = torch.cat([x.view(-1, n, d).double(), q.view(-1, m, d).double()], 1)
+        points = points.sub_(points[:, :1].clone()).mul_(scale)
+        norms = torch.linalg.vector_norm(points, dim=2).square_().div_(-2)
+        logs = norms[:, None, :n]
+        if log2 is not None:
+            logs = logs + LN2 * log2.view(-1, 1, n)[len(parts) * step :][:step]
+        terms = logs.baddbmm(points[:, n:], points[:, :n].mT)
+        parts.append((terms.logsumexp(2) + norms[:, n:]).flatten())
+        widest.append(norms.min())
+    if not -4 * (d + 8) * FLOAT64_ROUNDOFF * float(torch.stack(widest).min()) <= _STORED_ERROR:
+        return None
+    if watcher := progress.announce(problem.pairs):
+        watcher.advance(problem.pairs)
+        watcher.end_stage(Stage("all_pairs", "float64"), len(problem.queries), len(problem.queries))
+    log_sum = torch.cat(parts)
+    return Sums(log_sum, problem.finished(log_sum, log_sum))
 
 
 def total_weights(problem: Problem) -> Tensor:

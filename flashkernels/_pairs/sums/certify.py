@@ -140,6 +140,14 @@ def is_kept(
     return kept & (log_sum < _INFINITY)
 
 
+def keeps_every_density(c: Limits, farthest: float, least_log_sum: float) -> bool:
+    """True only if the rule "density" would keep every row. It takes the worst of each figure."""
+    computed = max(c.log_total - least_log_sum, 0.0)
+    depth = computed + SHARE * (ABSOLUTE + RELATIVE * computed)
+    error = error_in_u(c, farthest, math.sqrt(2 * depth), farthest) + c.skipped + SUMMATION
+    return farthest <= c.clip and bool(error <= SHARE * ABSOLUTE)
+
+
 def error_in_u(c: Any, radius: Any, distance: Any, extent: Any) -> Any:
     """For a query and a sample this `distance` apart, at `radius` and `extent` from the centre.
 

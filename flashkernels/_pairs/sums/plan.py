@@ -24,9 +24,12 @@ if TYPE_CHECKING:
 
 Schedule = Literal["all_pairs", "tree", "nearest_samples", "grid"]
 
-_WORTH_A_TRY = 0.75  # the most that an arithmetic may cost, as a share of a surer one's time
-_TREE_SHARE, _SEARCH_SHARE = 0.9, 0.8  # likewise for the tree, and for the nearest samples
-_SURVEYS = 20  # all pairs must take as long as this many surveys, or else twice a sort or a grid
+# An arithmetic that may leave queries is tried if it takes at most this share of the time of one
+# that leaves fewer. The tree and the nearest samples must beat all pairs by the other two.
+_WORTH_A_TRY, _TREE_SHARE, _SEARCH_SHARE = 0.75, 0.9, 0.8
+# A survey is made if all pairs would take as long as this many, or twice as long as a sort.
+_SURVEYS = 20
+_BRIEF = 20  # in the times that a sweep takes to start
 _LISTED_PER_TERM = 1.25  # the tree visits at least this many pairs for each term that matters
 _FEWEST_TILES = 4  # no more than these are all visited, for a lower bound
 _FEW_TERMS = 0.04  # a survey that finds no larger share of terms to matter tries the search
@@ -64,7 +67,7 @@ class CannotApply(ValueError):
     """A stage was forced on a problem that it cannot take."""
 
 
-class _Shape(NamedTuple):
+class _Outline(NamedTuple):
     """All of a problem that a plan without a survey depends on."""
 
     n: int  # of each member
@@ -120,15 +123,21 @@ def for_floors(problem: Problem) -> tuple[Arithmetic, bool]:
     return name, shape.n > _FEWEST_TILES * shape.tile and _time(pace, shape) > profile.walk
 
 
+def is_brief(problem: Problem, sweeps: int) -> bool:
+    """Whether this many sweeps of all pairs take less time than a few dozen of torch's calls."""
+    profile = _forced[-1].profile or profile_of(problem.data.device)
+    return sweeps * _by_shape(_shape_of(problem), profile)[1] < _BRIEF * profile.stage
+
+
 def surveyed(problem: Problem, of_samples: bool = False) -> Survey:
     from flashkernels._pairs.sums.survey import Survey  # and Numba, which few GPU calls need
 
     return Survey(problem, of_samples)
 
 
-def _shape_of(problem: Problem) -> _Shape:
+def _shape_of(problem: Problem) -> _Outline:
     (n, d), members = problem.data.shape, problem.members
-    return _Shape(
+    return _Outline(
         n // members, problem.queries.shape[0], d, tree_end(problem.data.device).TILE,
         problem.columns, problem.queries is problem.data, problem.precision == "float64",
         problem.prepared is not None, problem.method == "auto" and members == 1,
@@ -140,7 +149,7 @@ def _without(profile: Profile, names: tuple[str | None, ...]) -> Profile:
     return profile._replace(paces=tuple(x for x in profile.paces if x.arithmetic not in names))
 
 
-def _time(pace: Pace, shape: _Shape) -> float:
+def _time(pace: Pace, shape: _Outline) -> float:
     """For all pairs, in microseconds."""
     axes, columns, sweeps = shape.d, shape.columns, 1
     if pace.arithmetic in PRODUCTS:  # which find the distances anew for each chunk of columns
@@ -150,21 +159,21 @@ def _time(pace: Pace, shape: _Shape) -> float:
     return pair * shape.n * max(shape.m, shape.tile) / 1e6
 
 
-def _sorting_time(shape: _Shape, profile: Profile) -> float:
+def _sorting_time(shape: _Outline, profile: Profile) -> float:
     """Samples that are prepared are sorted once for many calls, which counts as nothing."""
     points = shape.m * (not shape.is_shared) + shape.n * (not shape.is_prepared)
     fixed = profile.walk if shape.is_prepared else profile.sort
     return fixed + points * (profile.sorted_point + shape.d * profile.sorted_entry)
 
 
-def _applicable(shape: _Shape, profile: Profile) -> list[Pace]:
+def _applicable(shape: _Outline, profile: Profile) -> list[Pace]:
     """The arithmetics that can take the problem, of which float64 is the last."""
     has_local = shape.has_tree and not shape.has_centre
     paces = profile.paces[-1:] if shape.is_exact else profile.paces
     return [pace for pace in paces if has_local or pace.arithmetic not in LOCAL]
 
 
-def _worth_a_try(shape: _Shape, profile: Profile) -> list[Pace]:
+def _worth_a_try(shape: _Outline, profile: Profile) -> list[Pace]:
     """Those without the products, if float32 differences are nearly as fast."""
     paces = _applicable(shape, profile)
     surer = next(pace for pace in paces if pace.arithmetic not in PRODUCTS)
@@ -173,7 +182,7 @@ def _worth_a_try(shape: _Shape, profile: Profile) -> list[Pace]:
 
 
 def _on_tree(
-    paces: list[Pace], shape: _Shape, profile: Profile, listed: float, is_first: bool
+    paces: list[Pace], shape: _Outline, profile: Profile, listed: float, is_first: bool
 ) -> list[Stage]:
     """Each arithmetic on the tree, if enough queries are left to repay it, and else on all pairs.
 
@@ -181,9 +190,9 @@ def _on_tree(
     the few queries that a stage leaves, which lie far apart. If the tree `is_first`, its first
     stage sorts the points for them all.
     """
-    stages = [Stage("tree", paces[0].arithmetic)] * is_first
+    stages = [Stage("tree", paces[0].arithmetic)] if is_first else []
     start = profile.walk if is_first else profile.walk + _sorting_time(shape._replace(m=0), profile)
-    for place in range(is_first, len(paces)):
+    for place in range(len(stages), len(paces)):
         pace, plain = paces[place], next(x for x in paces[place:] if x.arithmetic not in LOCAL)
         saved = _time(plain, shape) - math.sqrt(listed) * profile.listed * _time(pace, shape)
         if saved > 0:
@@ -193,7 +202,7 @@ def _on_tree(
     return stages
 
 
-def _over_all(paces: list[Pace], shape: _Shape, profile: Profile) -> Plan:
+def _over_all(paces: list[Pace], shape: _Outline, profile: Profile) -> Plan:
     stages = tuple(Stage("all_pairs", pace.arithmetic) for pace in paces)
     if len(paces) == 1 or not shape.has_tree:
         return Plan(stages)
@@ -202,7 +211,7 @@ def _over_all(paces: list[Pace], shape: _Shape, profile: Profile) -> Plan:
 
 
 @lru_cache(maxsize=256)
-def _by_shape(shape: _Shape, profile: Profile) -> tuple[Plan, float, bool]:
+def _by_shape(shape: _Outline, profile: Profile) -> tuple[Plan, float, bool]:
     """The plan, the time of its first stage, and whether that is long enough for a survey."""
     paces = _worth_a_try(shape._replace(has_tree=False), profile)
     time, sorting = _time(paces[0], shape), _sorting_time(shape, profile)
@@ -211,7 +220,7 @@ def _by_shape(shape: _Shape, profile: Profile) -> tuple[Plan, float, bool]:
 
 
 def _by_survey(
-    problem: Problem, shape: _Shape, profile: Profile, has_grid: bool, has_search: bool
+    problem: Problem, shape: _Outline, profile: Profile, has_grid: bool, has_search: bool
 ) -> Plan:
     if shape.is_prepared and not has_grid:  # later queries are taken to lie as the samples do
         reduction, purpose = problem.reduction, problem.purpose
@@ -244,13 +253,14 @@ def _by_survey(
                 best, listed = time, share
 
     first = list(_grids(problem, profile, survey, over_all, best)) if has_grid else []
-    first += [Stage("nearest_samples", "float64")] * bool(search < best)
+    if search < best:
+        first.append(Stage("nearest_samples", "float64"))
     if listed is not None:
         plan = Plan(tuple(_on_tree(paces, shape, profile, listed, is_first=not first)))
     return plan._replace(stages=(*first, *plan.stages), survey=survey)
 
 
-def _expected(paces: list[Pace], shape: _Shape, survey: Survey) -> tuple[list[Pace], float]:
+def _expected(paces: list[Pace], shape: _Outline, survey: Survey) -> tuple[list[Pace], float]:
     """Those that should keep enough queries to repay their time, and the time of them all.
 
     So the arithmetic that is priced is the one that will be certified.
@@ -273,7 +283,7 @@ def _grids(
         yield Stage("grid", "float32", placed=placed)
 
 
-def _as_forced(problem: Problem, shape: _Shape, profile: Profile, choices: Forced) -> Plan:
+def _as_forced(problem: Problem, shape: _Outline, profile: Profile, choices: Forced) -> Plan:
     schedule = choices.schedule or ("tree" if choices.arithmetic in LOCAL else "all_pairs")
     applies = {"grid": grid.applies, "nearest_samples": nearest_samples.applies}.get(schedule)
     if (schedule != "all_pairs" and problem.members > 1) or (applies and not applies(problem)):

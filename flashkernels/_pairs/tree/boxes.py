@@ -3,8 +3,9 @@
 A box is in the coordinates of a *sketch*: a few orthonormal axes, along which no two points are
 farther apart than they really are. So the gap between two boxes bounds every pair's distance.
 
-A *node* is a row [-low, high, mark], with a number of the user's as its mark. A parent is the
-element-wise maximum of its children, and a row of minus infinity is empty.
+A *node* is a row [-low, high, mark], where the *mark* is the largest of any numbers that its points
+carry, such as log-weights. A parent is the element-wise maximum of its children, and a row of minus
+infinity is empty.
 """
 
 from typing import Any, NamedTuple

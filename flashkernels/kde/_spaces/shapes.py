@@ -32,6 +32,7 @@ class Box:
     low: Tensor
     high: Tensor
     wraps: Tensor
+    sides: list[tuple[float, float, bool]]  # the same for each axis, on the host
     origin: list[int]  # what was taken off the points and the bounds, if they are large integers
 
     def wrapped(self, points: Tensor) -> Tensor:
@@ -61,6 +62,8 @@ class Box:
         return self.wrapped(mirrored.where(self.outside(points), points))
 
     def require_inside(self, name: str, points: Tensor) -> None:
+        if all(wraps or -low == high == math.inf for low, high, wraps in self.sides):
+            return
         for row, axis in self.outside(points).nonzero()[:1].tolist():
             value, low, high = (
                 _as_given(float(x[axis]), self.origin[axis])
@@ -75,10 +78,10 @@ class Box:
         """On two axes, bounds ((a, b), (c, d)) may have been meant as a to b, and c to d."""
         if data.shape[1] != 2 or any(self.origin):
             return
-        a, b, c, d = torch.cat([self.low, self.high]).tolist()
+        (a, c, first_wraps), (b, d, second_wraps) = self.sides
         if (
             a < b < c < d
-            and not self.wraps.any()
+            and not (first_wraps or second_wraps)
             and data[:, 0].max() <= b
             and data[:, 1].min() >= c
         ):
@@ -160,17 +163,18 @@ class SpaceOptions(NamedTuple):
             )
         if not (period > 0).all():
             raise ValueError(f"period must be positive, not {self.period!r}")
-        if (wraps & (low.isfinite() | high.isfinite())).any():
+        if (wraps & (np.isfinite(low) | np.isfinite(high))).any():
             raise ValueError("an axis cannot have both bounds and a period: give it None in one")
-        parts = low.where(~wraps, 0), period.where(wraps, high), wraps
-        low, high, wraps = (x.to(data.device) for x in parts)
-        return Box(low, high, wraps, zero)
+        low, high = np.where(wraps, 0, low), np.where(wraps, period, high)
+        ends = torch.from_numpy(np.stack([low, high, wraps])).to(data.device, non_blocking=True)
+        sides = list(zip(low.tolist(), high.tolist(), wraps.tolist(), strict=True))
+        return Box(ends[0], ends[1], ends[2].bool(), sides, zero)
 
 
 OPEN_PLANE = SpaceOptions()
 
 
-def _per_axis(name: str, given: PerAxis, origin: list[int], absent: float) -> Tensor:
+def _per_axis(name: str, given: PerAxis, origin: list[int], absent: float) -> NDArray[np.float64]:
     """Less the origin, which comes off an integer before it is rounded."""
     d = len(origin)
     try:
@@ -183,7 +187,7 @@ def _per_axis(name: str, given: PerAxis, origin: list[int], absent: float) -> Te
         raise ValueError(
             f"{name} needs a number or None, for all axes or for each of the {d}, not {given!r}"
         ) from None
-    return torch.tensor(numbers, dtype=torch.float64, device="cpu")
+    return np.array(numbers)
 
 
 def _as_given(value: float, origin: int) -> float:

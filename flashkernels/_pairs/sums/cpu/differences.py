@@ -81,7 +81,7 @@ def sweep(
         unpack_sums(*sums, orders[1], problem.members, problem.mean_unit, log_sum, mean)
     found = torch.from_numpy(log_sum)
     value, leaves_none = problem.finished(found, torch.from_numpy(mean)), True
-    if dtype == torch.float32:
+    if dtype == torch.float32 and not _keeps_all(problem, visits, farthest, log_sum):
         is_offset = problem.reduction.moment == "offset"
         offset = np.sqrt(np.einsum("ij,ij->i", mean, mean)) if is_offset else 0.0
         is_kept = kept(radius, log_sum, offset)
@@ -93,6 +93,15 @@ def sweep(
 
 def _order(points: Tree) -> Rows:
     return NO_ROWS if points.order is None else points.order.numpy()
+
+
+def _keeps_all(problem: Problem, visits: Visits | None, farthest: float, log_sum: Floats) -> bool:
+    """A quick test, since the rule for each row takes longer than a small sweep."""
+    if certify.rule_for(problem) != "density":
+        return False
+    skipped = visits.skipped if visits else 0
+    limits = certify.limits_for(problem, rounding(problem, "float32"), skipped)
+    return certify.keeps_every_density(limits, farthest, float(log_sum.min()))
 
 
 @np.errstate(all="ignore")  # where every u overflows
