@@ -12,8 +12,8 @@ from tests.kde.contract import assert_within, tolerance
 
 @pytest.fixture(params=["stored", "swept"])
 def _either_way(request, monkeypatch):
-    if request.param == "swept":
-        monkeypatch.setattr(batches, "_TINY", 0)
+    if request.param == "stored":
+        monkeypatch.setattr(batches, "_MANY", 0)
 
 
 def problems(b, n, m, d, device="cpu", dtype=torch.float32):
@@ -50,18 +50,18 @@ def test_each_problem_has_its_own_centre(device, apart):
 
 
 @pytest.mark.parametrize("width", [1, 100, 1e7])
-def test_tiny_problems_of_any_width_in_float64(monkeypatch, width):
-    monkeypatch.setattr(batches, "PADDED_ENTRIES", 400)
-    data = width * torch.randn(40, 6, 3).double()
-    queries, weights = data[:, 1:] + torch.randn(40, 5, 3), torch.rand(40, 6)
+def test_tiny_problems_of_any_width_in_float64(monkeypatch, triton_device, width):
+    monkeypatch.setattr(batches, "_MANY", 0)
+    monkeypatch.setattr(batches, "_STORED_ENTRIES", 100)
+    data = width * torch.randn(5, 6, 3, device=triton_device).double()
+    queries, weights = data[:, 1:] + torch.randn_like(data[:, 1:]), torch.rand_like(data[..., 0])
     check(data, queries, 0.7, weights=weights, precision="float64")
-    is_stored = kde.explain(data, queries, 0.7).stages[0].pairs == 40 * 6 * 5
+    is_stored = kde.explain(data, queries, 0.7).stages[0].pairs == 5 * 6 * 5
     assert is_stored == (width == 1)
 
 
 def test_a_large_batch_is_summed_in_parts(device, monkeypatch):
     monkeypatch.setattr(batches, "PADDED_ENTRIES", 400)
-    monkeypatch.setattr(batches, "_TINY", 0)
     (data, queries), weights = problems(5, 4, 3, 1, device), torch.rand(5, 4).to(device)
     check(data, queries, 0.7, weights=weights)
     assert len(kde.explain(data, queries, 0.7).stages) > 1

@@ -9,11 +9,15 @@ from flashkernels._pairs.sums.plan import Stage
 from flashkernels._pairs.sums.problem import Problem, Reduction, Sums, per_axis
 from flashkernels._pairs.sums.shapes import LN2
 from flashkernels._pairs.tree.boxes import tree_end
+from flashkernels._runtime import devices
 
 # Each member is padded to whole tiles. This many padded coordinates are made at a time, or as many
 # as the batch itself has.
 PADDED_ENTRIES = 1 << 23
-_TINY = 1024  # the pairs of a member that would leave a tile almost empty
+# On a GPU, members of up to this many pairs would leave their tiles almost empty. From this many
+# members times axes, that costs more than torch's launches for a stored product.
+_TINY, _MANY = 1024, 1 << 17
+_STORED_ENTRIES = 1 << 25  # at a time
 _STORED_ERROR = 1e-10  # in u, which is a tenth of what the precision "float64" allows
 
 
@@ -24,8 +28,11 @@ def solve(problem: Problem) -> Sums:
         return run.solve(problem)
     n, m, tile = len(data) // members, len(queries) // members, tree_end(data.device).TILE
     is_plain = problem.reduction == Reduction() and problem.purpose.use == "result"
-    if is_plain and n * m <= _TINY and (sums := _stored(problem, n, m)) is not None:
-        return sums
+    is_wasteful = n * m <= _TINY and members * (data.shape[1] + 8) >= _MANY
+    if is_plain and is_wasteful and devices.uses_triton(data.device):
+        sums = _stored(problem, n, m)
+        if sums is not None:
+            return sums
     padded = (n + -n % tile + m + -m % tile) * data.shape[1]
     step = max(PADDED_ENTRIES, data.numel() + queries.numel()) // padded + 1
     if step >= members:
@@ -50,19 +57,17 @@ def _stored(problem: Problem, n: int, m: int) -> Sums | None:
     """
     d, log2 = len(problem.bandwidth), problem.weights.log2
     scale = per_axis(problem.bandwidth, problem.data.device, 1.0, -1)
-    step = max(PADDED_ENTRIES, problem.data.numel()) // (n * m + (n + m) * d) + 1
-    parts: list[Tensor] = []
-    widest = []
-    for x, q in zip(problem.data.split(step * n), problem.queries.split(step * m), strict=True):
-        points = torch.cat([x.view(-1, n, d).double(), q.view(-1, m, d).double()], 1)
-        points = points.sub_(points[:, :1].clone()).mul_(scale)
-        norms = torch.linalg.vector_norm(points, dim=2).square_().div_(-2)
-        logs = norms[:, None, :n]
-        if log2 is not None:
-            logs = logs + LN2 * log2.view(-1, 1, n)[len(parts) * step :][:step]
-        terms = logs.baddbmm(points[:, n:], points[:, :n].mT)
-        parts.append((terms.logsumexp(2) + norms[:, n:]).flatten())
-        widest.append(norms.min())
+    step = _STORED_ENTRIES // (n * m + (n + m) * d) + 1
+    data, queries = problem.data.view(-1, n, d), problem.queries.view(-1, m, d)
+    parts, widest = [], []
+    for first in range(0, len(data), step):
+        own = slice(first, first + step)
+        centre = data[own, :1].double()
+        x, q = ((side[own] - centre).mul_(scale) for side in (data, queries))
+        of_x, of_q = (torch.linalg.vector_norm(z, dim=2).square_().div_(-2) for z in (x, q))
+        logs = of_x if log2 is None else of_x + LN2 * log2.view(-1, n)[own]
+        parts.append((logs[:, None].baddbmm(q, x.mT).logsumexp(2) + of_q).flatten())
+        widest += [of_x.min(), of_q.min()]
     if not -4 * (d + 8) * FLOAT64_ROUNDOFF * float(torch.stack(widest).min()) <= _STORED_ERROR:
         return None
     if watcher := progress.announce(problem.pairs):
