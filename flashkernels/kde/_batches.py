@@ -66,7 +66,7 @@ def log_density(call: Call, keep_float64: bool) -> Found:
         _require_finite(x, q)
     if isinstance(bandwidth, str):
         bandwidth = rules.select_each(bandwidth, x.detach(), w, estimate.kernel)[:, None, None]
-    z, y, widths, log_size = _in_bandwidths(x, q, w, bandwidth, rounding)
+    z, y, widths, log_size = _in_bandwidths(_unpadded(x, w), q, bandwidth, rounding)
     if is_empty:
         return y.sum(2).double(), None, home, dtype
     if operators.needs_gradient(log_size):  # which is a small difference of the points' own
@@ -118,16 +118,19 @@ def _require_finite(data: Tensor, queries: Tensor) -> None:
         require_finite("queries", queries)
 
 
-def _centred(
-    data: Tensor, queries: Tensor, w: Tensor | None, width: float
-) -> tuple[Tensor, Tensor]:
-    """In float64, about the median of a few of each problem's samples that have weight.
+def _unpadded(data: Tensor, w: Tensor | None) -> Tensor:
+    """With each problem's heaviest sample in place of those without weight, which may be fills."""
+    if w is None:
+        return data
+    heaviest = data.take_along_dim(w.argmax(1)[:, None, None], 1)
+    return data.where((w > 0)[..., None], heaviest.detach())
+
+
+def _centred(data: Tensor, queries: Tensor, width: float) -> tuple[Tensor, Tensor]:
+    """In float64, about the median of a few of each problem's samples.
 
     `width` is the narrowest of the kernels.
     """
-    if w is not None:
-        heaviest = data.take_along_dim(w.argmax(1)[:, None, None], 1)
-        data = data.where((w > 0)[..., None], heaviest.detach())
     centre = _centres.unless_harmful(_centres.middle(data, _PROBES), queries, width)
     return data - centre, queries - centre
 
@@ -145,7 +148,7 @@ def _weights(weights: Tensor, b: int, n: int) -> Tensor:
 
 
 def _in_bandwidths(
-    data: Tensor, queries: Tensor, w: Tensor | None, bandwidth: Bandwidth, rounding: list[float]
+    data: Tensor, queries: Tensor, bandwidth: Bandwidth, rounding: list[float]
 ) -> tuple[Tensor, Tensor, tuple[float, ...], Tensor | None]:
     """The points and the widths for the sweep, and the log of any volume that divided them."""
     b, _, d = data.shape
@@ -160,8 +163,7 @@ def _in_bandwidths(
         _centres.require_resolved(rounding, frame.widths)
         narrowest = min(frame.widths)
         if h is None or (frame.shear is None and not operators.needs_gradient(h)):
-            points = (data, queries) if w is None else _centred(data, queries, w, narrowest)
-            return *points, frame.widths, None
+            return data, queries, frame.widths, None
     elif h.shape in ((b, 1, 1), (b, 1, d)) and ((h > 0) & h.isfinite()).all():
         if any(rounding):
             _centres.require_resolved(rounding, h.expand(b, 1, d).amin((0, 1)).tolist())
@@ -170,7 +172,7 @@ def _in_bandwidths(
         raise ValueError(
             f"a bandwidth for each problem must be positive, of shape ({b}, 1, 1) or ({b}, 1, {d})"
         )
-    (data, queries), h = _centred(data, queries, w, narrowest), h.to(data.device).double()
+    (data, queries), h = _centred(data, queries, narrowest), h.to(data.device).double()
     if h.ndim == 2:
         factor = torch.linalg.cholesky(h / 2 + h.T / 2)
         whitener = factor.inverse().T
