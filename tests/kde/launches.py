@@ -33,7 +33,7 @@ CASES = [
     ("products", False, 1024, "values", False, "float32", "result", False),
     ("local products", True, 5, "exponential", False, "float32", "result", True),
     ("local products", True, 100, "offset", True, "float32", "result", False),
-    ("local products", True, 1024, "gaussian", False, "float32", "result", False),
+    ("local products", True, 1024, "gaussian", True, "float32", "result", False),
 ]
 
 

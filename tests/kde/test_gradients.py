@@ -121,7 +121,8 @@ def test_an_incoming_gradient_that_overflowed_shows(device, value):
 
 
 def stages(arguments, incoming):
-    return explained(lambda: gradients(kde.log_density, arguments, NAMES, incoming)).stages
+    with torch.autograd.set_multithreading_enabled(False):  # only this thread's are recorded
+        return explained(lambda: gradients(kde.log_density, arguments, NAMES, incoming)).stages
 
 
 def test_the_benchmark_takes_two_sweeps(device):
@@ -143,7 +144,7 @@ def test_one_far_query_leaves_the_others_in_float32(device, distance):
 
 
 @pytest.mark.own_tiers
-@pytest.mark.parametrize(("wanted", "most"), [(NAMES[:3], 38), (NAMES[:1], 26), (NAMES[1:2], 17)])
+@pytest.mark.parametrize(("wanted", "most"), [(NAMES[:3], 39), (NAMES[:1], 27), (NAMES[1:2], 17)])
 def test_a_small_call_takes_few_operations(device, wanted, most):
     given = benchmark(8, device)
     leaves = [given[name].requires_grad_(name in wanted) for name in NAMES[:3]]

@@ -308,7 +308,7 @@ class LogDensities(torch.autograd.Function):
             log_density, *saved = _forward(
                 data, queries, on_host, weights, precision, method, leave_one_out, held_in, needs
             )
-            saved.append(on_host)
+            saved = [*saved, on_host]
         else:
             problem, frame = _problem(data, queries, bandwidth, weights, *ctx.options)
             log_density, *saved = _log_density(problem, held_in)
@@ -330,11 +330,10 @@ class LogDensities(torch.autograd.Function):
                 problem, frame = Problem(saved[3], saved[4], *ctx.sweep[0]), ctx.sweep[1]
                 found = _gradients(problem, frame, g, saved[:3], arguments, needs)
         wanted = [x for x, needed in zip(arguments, needs, strict=True) if needed]
-        for place, like in enumerate(
-            wanted
-        ):  # autograd itself gives a gradient its argument's type
-            if like.device != g.device:
-                found[place] = found[place].to(like.dtype).to(like.device)
+        found = [  # on one device, autograd itself gives a gradient its argument's type
+            x if like.device == g.device else x.to(like.dtype).to(like.device)
+            for x, like in zip(found, wanted, strict=True)
+        ]
         if torch.is_grad_enabled():  # as with create_graph=True
             found = [_FirstDerivative.apply(x, g, *wanted) for x in found]
         gradients = [found[sum(needs[:i])] if needs[i] else None for i in range(4)]

@@ -109,7 +109,7 @@ def _tiles_for(problem: Problem, form: Form, axes: int, width: int, is_listed: b
     if tensor_cores.capability(problem.data.device) not in ((9, 0), (10, 0), (10, 3)):
         return Tiles(64, 32, 4, 2)
     if axes > 128 and not width:
-        return Tiles(128, 128, 8, 3)
+        return Tiles(128, 64 if form.has_low_parts else 128, 8, 3)
     if not (width or is_listed or problem.members > 1):  # which have no tiles beyond the tree's
         return Tiles(256, 64, 8, 2 if axes == 64 else 3)
     return Tiles(128, 32 if form.has_low_parts and axes == 128 else 64, 8, stages)
