@@ -10,6 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
@@ -165,34 +166,40 @@ def sqrt(_: Any, x: Any) -> Any:
     return x(x), emit
 
 
+def _exp2_series(degree: int) -> list[float]:
+    """Coefficients, from the lowest, of a polynomial near 2^x on [-1/2, 1/2] that is 1 at 0."""
+    x = np.polynomial.chebyshev.chebpts1(64) / 2
+    slopes = np.expm1(x * math.log(2)) / x
+    return [1.0, *np.polynomial.polynomial.polyfit(x, slopes, degree - 1, w=x / 2**x).tolist()]
+
+
 @intrinsic
 def exp2(_: Any, x: Any) -> Any:
-    """2^x for x <= 0, to a relative 3e-7 in float32 and 1e-14 in float64."""
-    bits = x.dtype.bitwidth
-    mantissa, bias, degree = (23, 127, 6) if bits == 32 else (52, 1023, 11)
+    """2^x for x <= 0, to a relative 3e-7 in float32 and 2e-14 in float64."""
+    mantissa, degree = (23, 5) if x.dtype.bitwidth == 32 else (52, 9)
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        real, whole = args[0].type, ir.VectorType(ir.IntType(bits), x.count)
+        power, real, whole = args[0], args[0].type, _integers(x)
 
         def constant(value: float, kind: Any = real) -> Any:
             return ir.Constant(kind, [value] * x.count)
 
-        kept = builder.fcmp_ordered(">=", args[0], constant(EXP2_CUTOFF))
-        power = builder.select(kept, args[0], constant(EXP2_CUTOFF))
-        # Adding 2^mantissa rounds to a whole number and leaves it in the low bits.
-        rounder = constant(2.0**mantissa + bias)
+        def multiply_add(a: Any, b: Any, c: Any) -> Any:
+            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+
+        # Adding this rounds to a whole number and leaves it in the low bits.
+        rounder = constant(1.5 * 2.0**mantissa)
         rounded = builder.fadd(power, rounder)
         fraction = builder.fsub(power, builder.fsub(rounded, rounder))
-        scale = builder.shl(builder.bitcast(rounded, whole), constant(mantissa, whole))
-        series, *rest = (
-            constant(math.log(2) ** k / math.factorial(k)) for k in range(degree, -1, -1)
-        )
-        for coefficient in rest:
-            product = builder.fmul(series, fraction, flags=["contract"])
-            series = builder.fadd(product, coefficient, flags=["contract"])
-        return builder.select(
-            kept, builder.fmul(series, builder.bitcast(scale, real)), constant(0.0)
-        )
+        # Terms are taken in pairs, which halves the chain of steps that wait for each other.
+        square, c = builder.fmul(fraction, fraction), [*map(constant, _exp2_series(degree))]
+        series, *pairs = (multiply_add(c[k], fraction, c[k - 1]) for k in range(degree, 0, -2))
+        for pair in pairs:
+            series = multiply_add(series, square, pair)
+        exponent = builder.shl(builder.bitcast(rounded, whole), constant(mantissa, whole))
+        result = builder.bitcast(builder.add(builder.bitcast(series, whole), exponent), real)
+        kept = builder.fcmp_ordered(">=", power, constant(EXP2_CUTOFF))
+        return builder.select(kept, result, constant(0.0))
 
     return x(x), emit
 
