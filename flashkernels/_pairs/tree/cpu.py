@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 
-from flashkernels._pairs.tree.boxes import FAN_OUT, ROUNDING, Reach, Sketch, Tree, by_tile
+from flashkernels._pairs.tree.boxes import FAN_OUT, ROUNDING, Reach, Sketch, Tree
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import lowest_lane
@@ -100,21 +99,42 @@ def _partition(keys: Array, order: Array, low: int, high: int, pivot: float) -> 
 
 def boxes(sketch: Sketch, order: Tensor, marks: Tensor | None) -> tuple[Sketch, Tensor, Tensor]:
     """The fields of a `Tree` after its order."""
-    sketch = Sketch(*(field.index_select(0, order) for field in sketch))
-    (low, high), margin = by_tile(sketch.points, TILE).aminmax(dim=1), _margins(sketch)
-    mark = torch.zeros_like(margin) if marks is None else by_tile(marks[order, None], TILE).amax(1)
-    tiles = _in_runs(torch.cat([margin - low, high + margin, mark], 1))
-    return sketch, tiles, _in_runs(tiles.amax(2))
+    n, axes = order.shape[0], sketch.points.shape[1]
+    runs = math.ceil(n / (TILE * FAN_OUT))
+    tiles, families = (
+        np.full((count, 2 * axes + 1, FAN_OUT), -np.inf)
+        for count in (runs, math.ceil(runs / FAN_OUT))
+    )
+    given = *(x.numpy() for x in sketch), np.zeros(0) if marks is None else marks.numpy()
+    in_order = np.empty((n, axes)), np.empty(n)
+    task = partial(_box, *given, order.numpy(), *in_order, tiles, families)
+    for_ranges(task, runs, 16 * TILE * FAN_OUT * axes)
+    sketch = Sketch(*map(torch.from_numpy, in_order))
+    return sketch, torch.from_numpy(tiles), torch.from_numpy(families)
 
 
-def _margins(sketch: Sketch) -> Tensor:
-    """For each tile, (tiles, 1): how far its points' sketches may be from the true ones."""
-    return by_tile(sketch.lengths, TILE).amax(1, keepdim=True) * ROUNDING
-
-
-def _in_runs(nodes: Tensor) -> Tensor:
-    padded = pad(nodes, (0, 0, 0, -len(nodes) % FAN_OUT), value=-torch.inf)
-    return padded.view(-1, FAN_OUT, nodes.shape[1]).mT.contiguous()
+@cached_kernel()
+def _box(
+    points: Array, lengths: Array, marks: Array, order: Array,
+    sorted_points: Array, sorted_lengths: Array, tiles: Array, families: Array,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """Gather the points of these families, and fill in their nodes, which start empty."""
+    axes = points.shape[1]
+    for first in range(start * FAN_OUT * TILE, min(stop * FAN_OUT * TILE, len(order)), TILE):
+        family, child = divmod(first // TILE, FAN_OUT)
+        node, longest = tiles[family, :, child], 0.0
+        for place in range(first, min(first + TILE, len(order))):
+            row = order[place]
+            sorted_lengths[place], longest = lengths[row], max(longest, lengths[row])
+            node[-1] = max(node[-1], marks[row] if len(marks) else 0.0)
+            for axis in range(axes):
+                sorted_points[place, axis] = x = points[row, axis]
+                node[axis], node[axes + axis] = max(node[axis], -x), max(node[axes + axis], x)
+        parent = families[family // FAN_OUT, :, family % FAN_OUT]
+        for field in range(len(node)):
+            node[field] += longest * ROUNDING * (field < 2 * axes)
+            parent[field] = max(parent[field], node[field])
 
 
 def lists(
@@ -124,27 +144,23 @@ def lists(
 
     There is a floor for each sorted query. All the lists together may not be linear in size.
     """
-    by_query = by_tile(floors, TILE)
-    nodes = queries.tiles.mT.flatten(0, 1)[: len(by_query)].clone()
-    nodes[:, -1] = -by_query.amin(1)
-    own = nodes, by_tile(queries.sketch.points, TILE), _margins(queries.sketch), by_query
+    trees = samples.tiles, samples.families, queries.tiles, *queries.sketch, floors
     rule = reach.decay == "compact", reach.decay == "exponential", reach.is_padded
+    kernel, count = partial(_walk, *(x.numpy() for x in trees), rule), math.ceil(len(floors) / TILE)
 
-    def walk(rows: slice, places: Array, listed: Array) -> None:
-        arrays = samples.tiles, samples.families, *(x[rows] for x in own)
-        task = partial(_walk, *(x.numpy() for x in arrays), rule, places, listed)
-        for_ranges(lambda *span: task(np.zeros(FAN_OUT), *span), rows.stop - rows.start, 1 << 20)
+    def walk(first: int, last: int, places: Array, listed: Array) -> None:
+        for_ranges(partial(kernel, first, places, listed), last - first, 1 << 20)
 
-    counts, first = host_buffer(len(nodes), torch.int64), 0
-    walk(slice(0, len(nodes)), counts, np.zeros(0, np.int32))
-    starts = np.concatenate([[0], counts.cumsum()])
-    while first < len(nodes):
+    starts, first = np.zeros(count + 1, np.int64), 0
+    walk(0, count, starts[1:], np.zeros(0, np.int32))
+    starts = starts.cumsum()
+    while first < count:
         last = max(
             int(starts.searchsorted(starts[first] + LIST_BYTES // 4, "right")) - 1, first + 1
         )
         places = starts[first : last + 1] - starts[first]
-        listed = host_buffer(max(places[-1], 1), torch.int32)
-        walk(slice(first, last), places, listed)
+        listed = np.empty(max(places[-1], 1), np.int32)
+        walk(first, last, places, listed)
         yield first, listed, places
         first = last
 
@@ -183,7 +199,7 @@ def _matters_to_any(
 ) -> bool:
     """A box around a few scattered queries is near much that none of them is."""
     axes = points.shape[1]
-    for query in range(TILE):
+    for query in range(len(points)):
         square = 0.0
         for axis in range(axes):
             x = points[query, axis]
@@ -196,16 +212,22 @@ def _matters_to_any(
     return False
 
 
-@cached_kernel()
+@cached_kernel(allocates=True)
 def _walk(
-    tiles: Array, families: Array,
-    nodes: Array, points: Array, margins: Array, floors: Array, rule: Rule,
-    places: Array, listed: Array, squares: Array, start: int, stop: int,
+    tiles: Array, families: Array, nodes: Array, points: Array, lengths: Array, floors: Array,
+    rule: Rule, first: int, places: Array, listed: Array, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """List each tile's visits from its place on or, if there are no lists, count them there."""
-    for tile in range(start, stop):
-        node, found = nodes[tile], 0
-        own, margin, own_floors = points[tile], margins[tile, 0], floors[tile]
+    """List the visits of tile `first + i` at `places[i]` or, with no lists, count them there."""
+    squares, node = np.empty(FAN_OUT), np.empty(nodes.shape[1])
+    for i in range(start, stop):
+        tile, found, margin = first + i, 0, 0.0
+        begin, end = tile * TILE, min((tile + 1) * TILE, len(floors))
+        for field in range(len(node) - 1):
+            node[field] = nodes[tile // FAN_OUT, field, tile % FAN_OUT]
+        node[-1] = -math.inf
+        for row in range(begin, end):
+            node[-1], margin = max(node[-1], -floors[row]), max(margin, lengths[row] * ROUNDING)
+        own, own_floors = points[begin:end], floors[begin:end]
         for run in range(len(families)):
             near = _near_children(families[run], node, rule, squares)
             while near:
@@ -215,7 +237,7 @@ def _walk(
                     leaf, leaves = lowest_lane(leaves), leaves & (leaves - 1)
                     if _matters_to_any(tiles[family], leaf, own, margin, own_floors, rule):
                         if len(listed):
-                            listed[places[tile] + found] = family * FAN_OUT + leaf
+                            listed[places[i] + found] = family * FAN_OUT + leaf
                         found += 1
         if not len(listed):
-            places[tile] = found
+            places[i] = found
