@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from flashkernels.kde.scipy_like import gaussian_kde
     from flashkernels.matching import DictionaryMatcher
     from flashkernels.neighbors.estimator import NearestNeighbors
+    from flashkernels.neighbors.transformers import (
+        KNeighborsTransformer,
+        RadiusNeighborsTransformer,
+    )
 
 __all__ = [
     "DataType",
@@ -28,11 +32,13 @@ __all__ = [
     "EmbeddingBagConfig",
     "FlashSDKDE",
     "JaggedTensor",
+    "KNeighborsTransformer",
     "KernelDensity",
     "KeyedJaggedTensor",
     "KeyedTensor",
     "NearestNeighbors",
     "PoolingType",
+    "RadiusNeighborsTransformer",
     "bench",
     "gaussian_kde",
     "gkr",
@@ -50,6 +56,8 @@ __getattr__ = _lazy_names(
     gaussian_kde="flashkernels.kde.scipy_like",
     DictionaryMatcher="flashkernels.matching",
     NearestNeighbors="flashkernels.neighbors.estimator",
+    KNeighborsTransformer="flashkernels.neighbors.transformers",
+    RadiusNeighborsTransformer="flashkernels.neighbors.transformers",
     JaggedTensor="flashkernels.jagged",
     KeyedJaggedTensor="flashkernels.jagged",
     KeyedTensor="flashkernels.jagged",

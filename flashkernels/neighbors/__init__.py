@@ -8,7 +8,22 @@ from flashkernels.neighbors.index import Index
 
 if TYPE_CHECKING:
     from flashkernels.neighbors.estimator import NearestNeighbors
+    from flashkernels.neighbors.transformers import (
+        KNeighborsTransformer,
+        RadiusNeighborsTransformer,
+    )
 
-__all__ = ["Index", "NearestNeighbors", "reference"]
+__all__ = [
+    "Index",
+    "KNeighborsTransformer",
+    "NearestNeighbors",
+    "RadiusNeighborsTransformer",
+    "reference",
+]
 
-__getattr__ = _lazy_names(__name__, NearestNeighbors="flashkernels.neighbors.estimator")
+__getattr__ = _lazy_names(
+    __name__,
+    NearestNeighbors="flashkernels.neighbors.estimator",
+    KNeighborsTransformer="flashkernels.neighbors.transformers",
+    RadiusNeighborsTransformer="flashkernels.neighbors.transformers",
+)

@@ -1,7 +1,10 @@
 """Users' vectors, checked."""
 
+import math
+from numbers import Real
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -12,6 +15,9 @@ from flashkernels._runtime.arrays import Array, numeric_array, real_tensor
 MOST_COLUMNS = 4096
 
 Rows = Tensor | NDArray[Any]
+
+# torch cannot index these types on every device.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
 def rows_of(name: str, value: Array, width: int | None) -> Rows:
@@ -26,6 +32,25 @@ def rows_of(name: str, value: Array, width: int | None) -> Rows:
     if not 1 <= rows.shape[1] <= MOST_COLUMNS:
         raise ValueError(f"{name} must have 1 to {MOST_COLUMNS:,} columns, not {rows.shape[1]:,}")
     return rows
+
+
+def chosen(rows: Rows, which: slice | Tensor) -> Rows:
+    """A span of the rows, or those with these numbers."""
+    if isinstance(which, slice):
+        return rows if which.stop - which.start == rows.shape[0] else rows[which]
+    if not isinstance(rows, Tensor):
+        return rows[which.cpu().numpy()]
+    return rows.view(_SIGNED.get(rows.dtype, rows.dtype))[which.to(rows.device)].view(rows.dtype)
+
+
+def radius_of(radius: Any, is_distance: bool) -> float:
+    """One number, which may be infinite."""
+    is_scalar = isinstance(radius, Tensor | np.ndarray) and radius.ndim == 0
+    number = radius.item() if is_scalar else radius
+    least = 0 if is_distance else -math.inf
+    if isinstance(number, bool) or not isinstance(number, Real) or not float(number) >= least:
+        raise ValueError(f"radius must be a number{' of 0 or more' * is_distance}, not {radius!r}")
+    return float(number)
 
 
 def mask_of(allowed: Array, n: int) -> Tensor:
@@ -51,8 +76,15 @@ def exact_dtype(rows: Tensor, device: torch.device) -> torch.dtype:
     return torch.float32 if is_narrow else torch.float64
 
 
+def require_in_range(name: str, rows: Tensor, first_row: int, is_cosine: bool) -> None:
+    """The kernels' own check, for vectors that no kernel has seen."""
+    norms = rows.double().norm(dim=1)
+    if not ((norms <= LONGEST) & (norms >= SHORTEST * is_cosine)).all():
+        refuse(name, rows, first_row)
+
+
 def refuse(name: str, rows: Tensor, first_row: int) -> NoReturn:
-    """Name the first vector that a kernel found to be out of range."""
+    """Name the first vector that is out of range."""
     norms = torch.cat([block.double().norm(dim=1) for block in rows.split(4096)])
     row = int(
         (~(norms <= LONGEST)).byte().argmax() if not norms.max() <= LONGEST else norms.argmin()

@@ -20,7 +20,7 @@ _WORKING_BYTES = 10**8
 def appended(
     held: Tensor | None, n: int, new: Tensor | None, shape: torch.Size, device: torch.device
 ) -> Tensor | None:
-    """The remainders of n points, then those of new ones of this shape, then rows to spare."""
+    """The rows of n points, then those of new ones of this shape, then rows to spare. None is 0."""
     if held is None and new is None:
         return None
     end = n + shape[0]

@@ -9,6 +9,9 @@ from torch.nn.functional import pad
 
 from flashkernels._runtime import groups
 from flashkernels._runtime.groups import Group
+from flashkernels.neighbors._radius import offsets_of, require_room
+
+_BYTES_PER_JOINED_PAIR = 96  # of every rank's lists, while they are sorted
 
 
 class Shards:
@@ -36,3 +39,25 @@ class Shards:
         indices, by_index = indices.sort(1)
         costs, order = costs.gather(1, by_index).sort(dim=1, stable=True)
         return costs[:, :k] * (1 if is_distance else -1), indices.gather(1, order[:, :k])
+
+    def joined(
+        self, offsets: Tensor, values: Tensor, places: Tensor, sizes: list[int], is_distance: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Every rank's points within a radius, best first. `sizes` says how many each rank has."""
+        m, most, device = len(offsets) - 1, max(*sizes, 1), places.device
+
+        def check_room() -> tuple[None, dict[str, object]]:
+            require_room(most * len(sizes), _BYTES_PER_JOINED_PAIR, device)
+            return None, {}
+
+        def of_all(own: Tensor) -> Tensor:
+            parts = groups.gathered(self.group, pad(own, (0, most - len(own))))
+            return torch.cat([part[:size] for part, size in zip(parts, sizes, strict=True)])
+
+        groups.together(self.group, check_room)  # since ranks may differ in their memory
+        rows = torch.arange(m, device=device).repeat_interleave(offsets.diff())
+        rows, values, indices = map(of_all, (rows, values, self._indices.to(device)[places]))
+        order = indices.argsort()
+        for key in (values if is_distance else -values, rows):
+            order = order[key[order].argsort(stable=True)]
+        return offsets_of(torch.bincount(rows, minlength=m)), values[order], indices[order]

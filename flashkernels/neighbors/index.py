@@ -18,7 +18,6 @@ from flashkernels._runtime.devices import (
     CPU,
     Device,
     compute_device,
-    float64_device,
     home_device,
     is_present,
     require_memory,
@@ -27,25 +26,27 @@ from flashkernels._runtime.groups import Group
 from flashkernels._runtime.integers import WIDE, Split, joined, remainders
 from flashkernels._runtime.options import require_choice, require_known_format, whole_number
 from flashkernels._runtime.subnormals import keeps_subnormals
-from flashkernels.neighbors import _inputs, _remainders
+from flashkernels.neighbors import _haversine, _inputs, _radius, _remainders
+from flashkernels.neighbors._search import IntegerSearch, Search, in_float32
 from flashkernels.neighbors._shards import Shards
 
 __all__ = ["Index"]
 
-Metric = Literal["euclidean", "cosine", "inner_product"]
+Metric = Literal["euclidean", "cosine", "inner_product"]  # of vectors
+AnyMetric = Metric | Literal["haversine"]
 
 _METRICS = {
     "euclidean": metrics.EUCLIDEAN,
     "cosine": metrics.COSINE,
     "inner_product": metrics.INNER_PRODUCT,
+    "haversine": metrics.EUCLIDEAN,  # between unit vectors
 }
 _CHUNK_BYTES = 300 * 10**6  # the working memory for the queries that are searched together
 _PICKLE_FORMAT = 2
-_TOO_LARGE = "a value is too large for float32: give the queries in float64"
 
 
 class Index:
-    """Points, among which `search` finds each query's k best exactly.
+    """Points, among which to find exactly each query's k best, or all within a radius.
 
     The indices are those that float64 arithmetic gives, and ties come in the order of their
     indices. Values that agree to 1e-12 of their scale may swap. The index keeps its own copy.
@@ -56,7 +57,8 @@ class Index:
             type, float16 and bfloat16 included. Distances between 64-bit integers are those of
             their exact differences.
         metric: "euclidean" finds the smallest distances. "cosine" and "inner_product" find the
-            largest values, with their signs.
+            largest values, with their signs. "haversine" finds the smallest great-circle distances
+            between points that are (latitude, longitude), all in radians.
         device: Where to keep and search the points. By default that is their own device, which for
             an array is CUDA if there is one.
         group: A `torch.distributed` group, each of whose ranks gives its own shard of the points.
@@ -66,7 +68,7 @@ class Index:
     def __init__(
         self,
         points: Array,
-        metric: Metric = "euclidean",
+        metric: AnyMetric = "euclidean",
         device: Device | None = None,
         *,
         group: Group | None = None,
@@ -78,6 +80,10 @@ class Index:
                 0, device=compute_device(self._home)
             ).device  # with its index
             rows = _inputs.rows_of("points", points, None)
+            if metric == "haversine" and rows.shape[1] != 2:
+                raise ValueError(
+                    f"metric='haversine' takes (latitude, longitude), not {rows.shape[1]} columns"
+                )
             return rows, {"metric": metric, "columns": (rows.shape[1], column_names(points))}
 
         if group is None:
@@ -89,11 +95,14 @@ class Index:
         self._shortlist, self._is_double = Shortlist(_METRICS[metric], self._device), False
         self._adding, self._shards = threading.Lock(), None if group is None else Shards(group)
         self._remainders: Tensor | None = None  # of integers beyond 2^53, with rows to spare
+        self._places: Tensor | None = None  # the points under "haversine", likewise
+        if metric == "haversine":
+            self._places = torch.zeros(0, 2, dtype=torch.float64, device=self._device)
         self._given_type: torch.dtype | None = None  # of the points, if all had the same
         self._add(points, rows)
 
     @property
-    def metric(self) -> Metric:
+    def metric(self) -> AnyMetric:
         return self._metric
 
     @property
@@ -103,12 +112,17 @@ class Index:
     @property
     def points(self) -> Tensor:
         """A copy of them all, or of this rank's, (n, d), on the device that searches them."""
-        if not (runs := self._shortlist.runs):
+        if not (runs := self._runs()):
             return torch.zeros(0, self._width, device=self._device)
         floats, rest, dtype = torch.cat(runs), self._remainders, self._given_type
         if rest is None or dtype is None or dtype not in WIDE:
             return floats
         return joined(floats, rest[: len(floats)], dtype)
+
+    def _runs(self) -> list[Tensor]:
+        """The floats of the points, in their order."""
+        shortlist, places = self._shortlist, self._places
+        return shortlist.runs if places is None else [places[: shortlist.n]]
 
     def _whole_points(self) -> Array:
         """With every digit, whatever mixture of types they came in."""
@@ -130,12 +144,18 @@ class Index:
             rows, n = self._checked("points", as_read), self._shortlist.n
             facts = {"points": len(rows), "is_double": len(rows) > 0 and _inputs.is_double(rows)}
             if not len(rows):
-                return (self._given_type, self._remainders, self._shortlist), facts
+                return (self._given_type, self._remainders, self._places, self._shortlist), facts
             new = real_tensor("points", rows)
-            shortlist, rest = self._extended(new), self._remainders_of(points, new)
+            vectors, places = new, self._places
+            if places is not None:
+                angles = new.to(self._device).double()
+                _haversine.require_places("points", angles, 0)
+                vectors = _haversine.unit_vectors(angles)
+                places = _remainders.appended(places, n, angles, new.shape, self._device)
+            shortlist, rest = self._extended(vectors), self._remainders_of(points, new)
             held = _remainders.appended(self._remainders, n, rest, new.shape, self._device)
             dtype = new.dtype if not n or new.dtype == self._given_type else None
-            return (dtype, held, shortlist), facts
+            return (dtype, held, places, shortlist), facts
 
         with self._adding:
             if self._shards is None:
@@ -146,7 +166,7 @@ class Index:
                 self._shards.count(reports)
             self._is_double |= any(facts["is_double"] for facts in reports)
             # In this order, for a search that starts now.
-            self._given_type, self._remainders, self._shortlist = state
+            self._given_type, self._remainders, self._places, self._shortlist = state
             self._column_names = self._column_names or column_names(points)
 
     def _extended(self, new: Tensor) -> Shortlist:
@@ -182,82 +202,104 @@ class Index:
             return self._search_all_ranks(self._shards, queries, k, allowed)
         return self._search(queries, k, allowed, in_double=False)
 
+    def radius_search(
+        self, queries: Array, radius: float, allowed: Array | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The offsets, the values and the indices of each query's points within a radius.
+
+        Query i has `values[offsets[i]:offsets[i + 1]]`, best first, and likewise `indices`. The
+        offsets are int64, (m + 1,). Types and devices are otherwise as for `search`. The edge is
+        decided in float64, whatever the values' type, and a point on it is inside. A result that
+        cannot fit in memory raises a ValueError.
+
+        Args:
+            queries: (m, d).
+            radius: The largest distance to keep, or the smallest cosine or inner product. It may
+                be infinite.
+            allowed: As for `search`, but it may leave no points.
+        """
+        if self._shards is not None:
+            return self._radius_search_all_ranks(self._shards, queries, radius, allowed)
+        return self._radius_search(queries, radius, allowed, in_double=False)
+
     def _search_all_ranks(
         self, shards: Shards, queries: Array, k: int, allowed: Array | None
     ) -> tuple[Tensor, Tensor]:
-        def own_best() -> tuple[tuple[Tensor, Tensor], dict[str, object]]:
-            rows, n = real_tensor("queries", self._checked("queries", queries)), self._shortlist.n
-            count = n if allowed is None else int(_inputs.mask_of(allowed, n).sum())
-            facts = {"k": whole_number("k", k, least=1), "queries": groups.digest(rows)}
-            facts |= {"count": count, "is_double": _inputs.is_double(rows)}
-            if count:
-                return self._search(queries, min(k, count), allowed, in_double=True), facts
-            none = torch.zeros(
-                len(rows), 0, dtype=torch.float64, device=float64_device(rows.device)
-            )
+        def own_best() -> tuple[tuple[Tensor, Tensor], dict[str, Any]]:
+            search = self._started(queries, allowed, in_double=True)
+            facts = {"k": whole_number("k", k, least=1), "count": search.count}
+            facts |= self._facts_of(queries)
+            if search.count:
+                return self._search(queries, min(k, search.count), allowed, in_double=True), facts
+            none = torch.zeros(len(search.queries), 0, dtype=search.dtype, device=search.home)
             return (none, none.long()), facts
 
         best, reports = groups.together(shards.group, own_best)
         *_, is_double = groups.agreed(reports, "k", "queries", "is_double")
         if k > (count := sum(facts["count"] for facts in reports)):
             raise ValueError(f"k is {k:,}, but all ranks have only {count:,} points to search")
-        values, indices = shards.merged(*best, k, is_distance=self._metric == "euclidean")
-        if not (is_double or self._is_double) and (values := values.float()).isinf().any():
-            raise ValueError(_TOO_LARGE)
-        return values, indices
+        values, indices = shards.merged(*best, k, self._is_distance)
+        return values if is_double else in_float32(values), indices
+
+    def _radius_search_all_ranks(
+        self, shards: Shards, queries: Array, radius: float, allowed: Array | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        def own_lists() -> tuple[tuple[Tensor, Tensor, Tensor], dict[str, object]]:
+            lists = self._radius_search(queries, radius, allowed, in_double=True)
+            return lists, {"radius": float(radius), "size": len(lists[1])} | self._facts_of(queries)
+
+        lists, reports = groups.together(shards.group, own_lists)
+        *_, is_double = groups.agreed(reports, "radius", "queries", "is_double")
+        sizes = [facts["size"] for facts in reports]
+        offsets, values, indices = shards.joined(*lists, sizes, self._is_distance)
+        return offsets, values if is_double else in_float32(values), indices
+
+    def _facts_of(self, queries: Array) -> dict[str, Any]:
+        """What every rank of a group must agree on."""
+        rows = real_tensor("queries", self._checked("queries", queries))
+        is_double = self._is_double or _inputs.is_double(rows)
+        return {"queries": groups.digest(rows), "is_double": is_double}
+
+    @property
+    def _is_distance(self) -> bool:
+        return self._shortlist.metric == metrics.EUCLIDEAN
 
     @keeps_subnormals
     def _search(
         self, queries: Array, k: int, allowed: Array | None, in_double: bool
     ) -> tuple[Tensor, Tensor]:
-        shortlist = self._shortlist
-        rows, k = self._checked("queries", queries), whole_number("k", k, least=1)
-        mask = None if allowed is None else _inputs.mask_of(allowed, shortlist.n).to(self._device)
-        count = shortlist.n if mask is None else int(mask.sum())
-        if k > count:
-            where = "the index has" if mask is None else "allowed leaves"
-            raise ValueError(f"k is {k:,}, but {where} only {count:,} points")
+        search, k = self._started(queries, allowed, in_double), whole_number("k", k, least=1)
+        if k > search.count:
+            where = "the index has" if allowed is None else "allowed leaves"
+            raise ValueError(f"k is {k:,}, but {where} only {search.count:,} points")
+        m = search.queries.shape[0]
+        require_memory("the neighbours", m * k * (8 + search.dtype.itemsize), search.home)
 
-        m, home = rows.shape[0], rows.device if isinstance(rows, Tensor) else CPU
-        in_double = in_double or self._is_double or _inputs.is_double(rows)
-        dtype, home = (torch.float64, float64_device(home)) if in_double else (torch.float32, home)
-        require_memory("the neighbours", m * k * (8 + dtype.itemsize), home)
-        only = None if mask is None else shortlist.only(mask)
-        held, rest = self._remainders, self._remainders_of(queries, rows)
-
-        def best(given: _inputs.Rows, first_row: int) -> tuple[Tensor, Tensor]:
-            chunk = real_tensor("queries", given).to(self._device)
-            chunk = chunk.to(_inputs.exact_dtype(chunk, self._device)).contiguous()
-
-            def among_floats(vectors: Tensor, wanted: int) -> tuple[Tensor, Tensor]:
-                try:
-                    scores, indices = shortlist.best(vectors.unsqueeze(1), wanted, only)
-                except metrics.OutOfRange:
-                    _inputs.refuse("queries", chunk, first_row)
-                return metrics.values_of(scores, shortlist.metric, self._width), indices
-
-            if held is None and rest is None:
-                values, indices = among_floats(chunk, k)
-            else:
-                own = torch.zeros_like(chunk, dtype=torch.float64)
-                own[:] = 0 if rest is None else rest[first_row : first_row + len(own)].to(own)
-                values, indices = _remainders.nearest(
-                    among_floats, shortlist, count, held, chunk, own, k
-                )
-            values = values.to(dtype)
-            can_overflow = not in_double and self._metric != "cosine"
-            if can_overflow and math.isinf(torch.linalg.vector_norm(values, math.inf)):
-                raise ValueError(_TOO_LARGE)
-            return values.to(home).contiguous(), indices.to(home).contiguous()
-
-        chunks = min(math.ceil(m * shortlist.bytes_per_query(k) / _CHUNK_BYTES), m)
+        chunks = min(math.ceil(m * search.bytes_per_query(k) / _CHUNK_BYTES), m)
         if chunks == 1:
-            return best(rows, 0)
-        values = torch.empty(m, k, dtype=dtype, device=home)
-        indices = torch.empty(m, k, dtype=torch.int64, device=home)
+            return search.delivered(*search.best(slice(0, m), k))
+        values = torch.empty(m, k, dtype=search.dtype, device=search.home)
+        indices = torch.empty_like(values, dtype=torch.int64)
         for span in (slice(m * x // chunks, m * (x + 1) // chunks) for x in range(chunks)):
-            values[span], indices[span] = best(rows[span], span.start)
+            values[span], indices[span] = search.delivered(*search.best(span, k))
         return values, indices
+
+    @keeps_subnormals
+    def _radius_search(
+        self, queries: Array, radius: float, allowed: Array | None, in_double: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        search = self._started(queries, allowed, in_double)
+        return _radius.within(search, _inputs.radius_of(radius, self._is_distance))
+
+    def _started(self, queries: Array, allowed: Array | None, in_double: bool) -> Search:
+        shortlist, rows = self._shortlist, self._checked("queries", queries)
+        in_double = in_double or self._is_double or _inputs.is_double(rows)
+        if self._places is not None:
+            return _haversine.ArcSearch(shortlist, rows, allowed, in_double, self._places)
+        held, rest = self._remainders, self._remainders_of(queries, rows)
+        if held is None and rest is None:
+            return Search(shortlist, rows, allowed, in_double)
+        return IntegerSearch(shortlist, rows, allowed, in_double, held, rest)
 
     def _checked(self, name: str, vectors: Array) -> _inputs.Rows:
         rows = _inputs.rows_of(name, vectors, self._width)
@@ -276,7 +318,7 @@ class Index:
         """Plain values and host tensors, so that a pickle opens on any machine."""
         if self._shards is not None:
             raise ValueError("an index with a group cannot be pickled: save each rank's points")
-        runs, rest = [run.cpu() for run in self._shortlist.runs], self._remainders
+        runs, rest = [run.cpu() for run in self._runs()], self._remainders
         return {
             "format": _PICKLE_FORMAT,
             "points": torch.cat(runs) if runs else torch.zeros(0, self._width, device=CPU),

@@ -1,0 +1,89 @@
+"""Great-circle distances between *places*, each a latitude and a longitude in radians.
+
+The index searches the places' unit vectors, whose distances, the *chords*, rank them as the *arcs*
+do up to rounding. It takes a few more neighbours than were asked for, measures those again by the
+haversine formula, and looks further until no other place can be as near.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._runtime.arrays import Array
+from flashkernels.neighbors import _inputs
+from flashkernels.neighbors._search import Search, Which, first_row
+
+_LIMITS = (math.pi / 2 * (1 + 1e-6), math.tau * (1 + 1e-6))  # with room for float32's rounding
+_CHORD_ERROR = 2.0**-46  # the most that the vectors' chord is from that of the formula's arc
+_TIED = 1e-12  # the contract lets chords swap that agree to this share of themselves
+_SPARE = 2  # neighbours beyond those that were asked for
+_BYTES_PER_ARC = 96
+
+
+def require_places(name: str, places: Tensor, first: int) -> None:
+    _inputs.require_in_range(name, places, first, is_cosine=False)
+    for row, axis in (places.abs() > places.new_tensor(_LIMITS)).nonzero()[:1].tolist():
+        raise ValueError(
+            f"row {first + row} of {name} has the {('latitude', 'longitude')[axis]} "
+            f"{float(places[row, axis]):g}, but metric='haversine' takes (latitude, longitude) "
+            "in radians: convert degrees with np.radians"
+        )
+
+
+def unit_vectors(places: Tensor) -> Tensor:
+    (cos_north, cos_east), (sin_north, sin_east) = places.cos().T, places.sin().T
+    return torch.stack([cos_north * cos_east, cos_north * sin_east, sin_north], 1)
+
+
+def _arcs(queries: Tensor, places: Tensor) -> Tensor:
+    """From queries, (m, 2), to the same places, (k, 2), or each to its own, (m, k, 2)."""
+    north, east = (
+        (places[..., axis] - queries[:, axis, None]).div_(2).sin_().square_() for axis in (0, 1)
+    )
+    east *= places[..., 0].contiguous().cos() * queries[:, :1].contiguous().cos()
+    return north.add_(east).clamp_(0, 1).sqrt_().asin_().mul_(2)
+
+
+class ArcSearch(Search):
+    """The shortlist has the unit vectors of `places`."""
+
+    def __init__(
+        self, shortlist: Shortlist, queries: _inputs.Rows, allowed: Array | None, in_double: bool,
+        places: Tensor,
+    ) -> None:  # fmt: skip
+        super().__init__(shortlist, queries, allowed, in_double)
+        self._places = places[: shortlist.n]
+
+    def bytes_per_query(self, k: int) -> int:
+        return super().bytes_per_query(k + _SPARE) + _BYTES_PER_ARC * (k + _SPARE)
+
+    def all_values(self, which: Which) -> Tensor:
+        return _arcs(self._vectors(which), self._places)
+
+    def _vectors(self, which: Which) -> Tensor:
+        places = super()._vectors(which).double()
+        require_places("queries", places, first_row(which))
+        return places
+
+    def _best(self, vectors: Tensor, which: Which, k: int) -> tuple[Tensor, Tensor]:
+        arcs = vectors.new_empty(len(vectors), k)
+        indices = torch.empty_like(arcs, dtype=torch.int64)
+        unseen = vectors.new_empty(len(vectors))  # no other place has a shorter chord
+        pending, wanted = torch.arange(len(vectors), device=self.device), k + _SPARE
+        budget = max(len(vectors) * self.bytes_per_query(k), 10**7)
+        while len(pending):
+            wanted = min(wanted, self.count)
+            for rows in pending.split(max(budget // self.bytes_per_query(wanted - _SPARE), 1)):
+                chords, found = self._among_floats(unit_vectors(vectors[rows]), wanted)
+                found = found.sort(1).values  # so that ties come in the order of their indices
+                exact, order = _arcs(vectors[rows], self._places[found]).sort(dim=1, stable=True)
+                arcs[rows], indices[rows] = exact[:, :k], found.gather(1, order[:, :k])
+                unseen[rows] = chords[:, -1] * (1 - _TIED) - _CHORD_ERROR
+            if wanted == self.count:
+                break
+            last = arcs[pending, -1]  # where it is 0, the places are the query's first copies
+            pending = pending[(last > 0) & (2 * (last / 2).sin() >= unseen[pending])]
+            wanted *= 4
+        return arcs, indices
