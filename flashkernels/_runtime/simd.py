@@ -91,14 +91,11 @@ def lanes(_: Any, array: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at `index`. 16-bit integers are widened to float32."""
-    is_narrow = array.dtype == types.int16
-    vector = Vector(types.float32 if is_narrow else array.dtype)
-    stored = Vector(array.dtype, vector.count)
+    """The vector that starts at `index`."""
+    vector = Vector(array.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        loaded = builder.load(_address(context, builder, array, args, stored), align=1)
-        return builder.sitofp(loaded, context.get_value_type(vector)) if is_narrow else loaded
+        return builder.load(_address(context, builder, array, args, vector), align=1)
 
     return vector(array, types.intp), emit
 
@@ -149,6 +146,19 @@ def maximum(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def largest(_: Any, x: Any) -> Any:
+    """Of the lanes, none of which may be NaN."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        name = f"llvm.vector.reduce.fmax.v{x.count}f{x.dtype.bitwidth}"
+        call = call_llvm(builder, name, args[0].type.element, args)
+        call.fastmath.update(("nnan", "nsz"))
+        return call
+
+    return x.dtype(x), emit
+
+
+@intrinsic
 def where_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """`then` in each lane where a > b, and `otherwise` in the rest."""
 
@@ -156,6 +166,56 @@ def where_above(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", *args[:2]), *args[2:])
 
     return then(a, b, then, otherwise), emit
+
+
+@intrinsic
+def count_above(_: Any, counts: Any, a: Any, b: Any) -> Any:
+    """Integer `counts`, with 1 more in each lane where a > b."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        is_above = builder.fcmp_ordered(">", *args[1:])
+        return builder.add(args[0], builder.zext(is_above, args[0].type))
+
+    return counts(counts, a, b), emit
+
+
+def _multiply_add(builder: Any, kind: Any, args: Any) -> Any:
+    is_vector = isinstance(kind, Vector)
+    suffix = f"v{kind.count}f{kind.dtype.bitwidth}" if is_vector else f"f{kind.bitwidth}"
+    return call_llvm(builder, f"llvm.fmuladd.{suffix}", args[0].type, args)
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a b + c, which rounds alike for floats and for each lane, wherever it is compiled into."""
+    return a(a, a, a), lambda _, builder, __, args: _multiply_add(builder, a, args)
+
+
+@intrinsic
+def add_pair_products(_: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a0 b0 + a1 b1, where each 32-bit lane of `a` and `b` holds two 16-bit integers.
+
+    LLVM knows this pattern, and uses what the processor has for it: `vpmaddwd` or `vpdpwssd`.
+    """
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * a.count) for bits in (16, 32))
+        products = builder.mul(*(builder.sext(builder.bitcast(x, narrow), wide) for x in args[1:]))
+        halves = (ir.Constant(args[0].type, [*range(x, wide.count, 2)]) for x in (0, 1))
+        pairs = builder.add(*(builder.shuffle_vector(products, products, x) for x in halves))
+        return builder.add(args[0], pairs)
+
+    return total(total, a, b), emit
+
+
+@intrinsic
+def as_float32(_: Any, x: Any) -> Any:
+    vector = Vector(types.float32, x.count)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.sitofp(args[0], context.get_value_type(vector))
+
+    return vector(x), emit
 
 
 @intrinsic
@@ -184,8 +244,8 @@ def exp2(_: Any, x: Any) -> Any:
         def constant(value: float, kind: Any = real) -> Any:
             return ir.Constant(kind, [value] * x.count)
 
-        def multiply_add(a: Any, b: Any, c: Any) -> Any:
-            return builder.fadd(builder.fmul(a, b, flags=["contract"]), c, flags=["contract"])
+        def fused(*args: Any) -> Any:
+            return _multiply_add(builder, x, args)
 
         # Adding this rounds to a whole number and leaves it in the low bits.
         rounder = constant(1.5 * 2.0**mantissa)
@@ -193,9 +253,9 @@ def exp2(_: Any, x: Any) -> Any:
         fraction = builder.fsub(power, builder.fsub(rounded, rounder))
         # Terms are taken in pairs, which halves the chain of steps that wait for each other.
         square, c = builder.fmul(fraction, fraction), [*map(constant, _exp2_series(degree))]
-        series, *pairs = (multiply_add(c[k], fraction, c[k - 1]) for k in range(degree, 0, -2))
+        series, *pairs = (fused(c[k], fraction, c[k - 1]) for k in range(degree, 0, -2))
         for pair in pairs:
-            series = multiply_add(series, square, pair)
+            series = fused(series, square, pair)
         exponent = builder.shl(builder.bitcast(rounded, whole), constant(mantissa, whole))
         result = builder.bitcast(builder.add(builder.bitcast(series, whole), exponent), real)
         kept = builder.fcmp_ordered(">=", power, constant(EXP2_CUTOFF))

@@ -134,6 +134,6 @@ def first_row(which: Which) -> int:
 
 def in_float32(values: Tensor) -> Tensor:
     values = values.float()
-    if values.numel() and math.isinf(torch.linalg.vector_norm(values, math.inf)):
+    if values.numel() and any(map(math.isinf, values.aminmax())):
         raise ValueError("a value is too large for float32: give the queries in float64")
     return values

@@ -150,3 +150,12 @@ def test_bounded_memory(kind, m, k):
     values, indices = index.search(queries, k)
     assert torch.cuda.max_memory_allocated() - before - values.nbytes - indices.nbytes < 512e6
     assert_contract((values[-4:], indices[-4:]), points.cpu(), queries[-4:].cpu(), k, "euclidean")
+
+
+def test_the_best_point_is_found_though_the_querys_rounding_prefers_another():
+    """Both directions are whole steps of 1 / 32767. The query rounds away from the best one."""
+    points, query = torch.zeros(600, 99).double(), torch.zeros(1, 99).double()
+    points[1, :49], points[2, 49:98] = 1, 1 + 1e-5
+    query[0, :49], query[0, 49:98] = 3000.51 / 32767, 3000.49 / 32767
+    query[0, -1] = (1 - query.square().sum()).sqrt()
+    assert checked_search(points, query, "cpu", 1, "inner_product")[1].item() == 2

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from flashkernels._pairs.search import plan
+from flashkernels._runtime import devices
 from flashkernels.neighbors import Index
 from tests import hostile
 from tests.conftest import is_interpreted
@@ -13,7 +15,10 @@ WIDTHS = [1, 20]  # few, since each compiles on a GPU
 
 
 @pytest.mark.parametrize("metric", METRICS)
-def test_the_shortlist(request, device, metric):
+@pytest.mark.parametrize("search", ["shortlist", "tree"])
+def test_each_search(request, device, search, metric):
+    if search == "tree" and devices.uses_triton(torch.device(device)):
+        pytest.skip("only a CPU has the tree search")
     is_slow = is_interpreted(request)
     for seed in hostile.seeds(4 if is_slow else 60):
         rng = np.random.default_rng(seed)
@@ -33,10 +38,11 @@ def test_the_shortlist(request, device, metric):
         index = Index(first, metric)
         for part in others:
             index.add(part)
-        found = index.search(queries.to(device), k, allowed)
+        with plan.forced(search):
+            found = index.search(queries.to(device), k, allowed)
         try:
             assert_contract(found, points, queries, k, metric, allowed)
         except AssertionError as error:
             error.add_note(f"seed {seed}")
             raise
-        hostile.count(f"{metric} shortlist, {request.node.callspec.params['device']}", m, m)
+        hostile.count(f"{metric} {search}, {request.node.callspec.params['device']}", m, m)

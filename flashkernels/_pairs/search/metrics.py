@@ -35,6 +35,7 @@ from torch import Tensor
 from flashkernels._pairs.halves import FLOAT64_ROUNDOFF
 
 EUCLIDEAN, COSINE, INNER_PRODUCT, MAGNITUDE = range(4)
+NARROW = 32  # the most columns of points that a tree may be made of
 
 # No vector may be longer, and under the cosine none shorter, so that every square is in range.
 LONGEST, SHORTEST = 1e100, 1e-100
@@ -107,13 +108,13 @@ def coefficients(
 
 
 def values_of(scores: Tensor, metric: int, width: int) -> Tensor:
-    """What a user is given: the distance, the cosine or the product.
+    """What a user is given: the distance, the cosine or the product. The scores are used up.
 
     A cosine that float64 cannot tell from 1 or -1 becomes that, so a vector's with its copy is 1.
     The sum costs `width` roundoffs, each inverse norm width / 2 + 2, and their products 2 more.
     """
     if metric == EUCLIDEAN:
-        return scores.abs().sqrt_()
+        return scores.abs_().sqrt_()
     if metric == COSINE:
         return scores.where(scores.abs() < 1 - (2 * width + 6) * FLOAT64_ROUNDOFF, scores.sign())
     return scores

@@ -4,6 +4,7 @@ The screen takes the points in tiles of `lanes`. Lane j of tile t holds point j 
 every tile is spread over the whole run, and sorted points are no harder than shuffled ones.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from flashkernels._pairs.search import metrics
+from flashkernels._pairs.search.trees import PointTree, among
 
 NO_POINT = 2**31 - 1  # the index in an empty place, whose score is minus infinity
 LOWEST_FLOOR = -3e38  # above the minus infinity of a point that is left out
@@ -26,6 +28,14 @@ class Directions(NamedTuple):
     sum_error: float  # of the back end's product of two unit vectors
 
 
+class Found(NamedTuple):
+    """The k best points of a segment for each query, best first."""
+
+    scores: Tensor
+    indices: Tensor
+    lengths: Tensor  # (m,), on any device: how many points or boxes were scored in float64
+
+
 class Segment:
     """The terms are those of `metrics.py`.
 
@@ -33,6 +43,9 @@ class Segment:
         lengths: (tiles, lanes), over the longest, in float32.
         longest_by_tile: The largest of each row of those.
         present: (tiles, lanes): 0 for a point and minus infinity for padding, to add to a score.
+        tree: The same points for the tree search, once a plan has chosen to make it.
+        spent: What the searches without a tree have cost, in microseconds.
+        lanes: By the size of k, the points and boxes that a query is expected to score in the tree.
     """
 
     def __init__(
@@ -53,12 +66,31 @@ class Segment:
         self.lengths = (lengths / longest).float()
         self.longest_by_tile = self.lengths.amax(1)
         self.present = self.only(points.new_ones(len(points), dtype=torch.bool))
+        self.tree: PointTree | None = None
+        self.spent, self.lanes = 0.0, dict[int, float]()
 
     def only(self, allowed: Tensor) -> Tensor:
         """In place of `present`, to search these points alone."""
         tiles, lanes = self.lengths.shape
         by_tile = pad(allowed, (0, tiles * lanes - len(allowed))).view(lanes, tiles).T
         return torch.zeros_like(self.lengths).masked_fill_(~by_tile, -torch.inf)
+
+
+class Subset:
+    """The points of a segment that one call may find. Each search lays them out if it is chosen."""
+
+    def __init__(self, segment: Segment, allowed: Tensor) -> None:
+        self._segment, self._allowed = segment, allowed
+
+    @cached_property
+    def present(self) -> Tensor:
+        return self._segment.only(self._allowed)
+
+    @cached_property
+    def tree(self) -> PointTree | None:
+        """None if no point is allowed."""
+        whole = self._segment.tree
+        return among(whole, self._allowed) if whole and self._allowed.any() else None
 
 
 def take_best(scores: Tensor, indices: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.search import metrics
-from flashkernels._pairs.search.segments import Segment, take_best
+from flashkernels._pairs.search import metrics, plan
+from flashkernels._pairs.search.segments import Found, Segment, Subset, take_best
 from flashkernels._runtime.devices import back_end
 
 MOST_IN_A_SEGMENT = 1 << 21  # which bounds the memory for one query's shortlist
@@ -56,37 +56,47 @@ class Shortlist:
 
     @property
     def _back_end(self) -> Any:
-        return back_end("_pairs.search", self.device).shortlist
+        return back_end("_pairs.search", self.device)
 
     def _packed(self, points: Tensor) -> Segment:
         centres = metrics.centres(points, self.metric)
-        directions = self._back_end.pack_points(points, self.metric, centres[0])
+        directions = self._back_end.shortlist.pack_points(points, self.metric, centres[0])
         return Segment(points, self.metric, centres, directions)
 
-    def only(self, allowed: Tensor) -> list[Tensor]:
+    def only(self, allowed: Tensor) -> list[Subset]:
         """A mask of the points, in the form that `best` takes."""
         masks = allowed.split([segment.n for segment in self.segments])
-        return [segment.only(mask) for segment, mask in zip(self.segments, masks, strict=True)]
+        return [Subset(segment, mask) for segment, mask in zip(self.segments, masks, strict=True)]
 
     def bytes_per_query(self, k: int) -> int:
         """Of the memory that `best` works in. A call may take up to 128 MB more in all."""
-        own = (self._back_end.bytes_per_query(x, min(k, x.n)) for x in self.segments)
-        return max(own) + 96 * k * (len(self.segments) > 1)
+        own = (self._back_end.shortlist.bytes_per_query(x, min(k, x.n)) for x in self.segments)
+        return int(max(own)) + 96 * k * (len(self.segments) > 1)
 
     def best(
-        self, queries: Tensor, k: int, only: Sequence[Tensor] | None = None
+        self, queries: Tensor, k: int, only: Sequence[Subset] | None = None
     ) -> tuple[Tensor, Tensor]:
         """The scores and the indices, (m, k), for contiguous queries (m, parts, width).
 
         There must be k points to find. It raises `metrics.OutOfRange` for a bad query.
         """
         starts = accumulate((segment.n for segment in self.segments), initial=0)
-        masks = only or [segment.present for segment in self.segments]
-        for segment, mask, start in zip(self.segments, masks, starts, strict=False):
-            found, places = self._back_end.best(segment, queries, min(k, segment.n), mask)
+        subsets: Sequence[Subset | None] = only or [None] * len(self.segments)
+        for segment, subset, start in zip(self.segments, subsets, starts, strict=False):
+            found, places, _ = self._best_of(segment, queries, min(k, segment.n), subset)
             if start == 0:
                 scores, indices = found, places
             else:
                 both = torch.cat([indices, places + start], 1)
                 scores, indices = take_best(torch.cat([scores, found], 1), both, k)
         return scores, indices
+
+    def _best_of(self, segment: Segment, queries: Tensor, k: int, subset: Subset | None) -> Found:
+        search = plan.plan_for(segment, queries.shape[0], k, subset is not None)
+        if search == "tree" and (tree := segment.tree if subset is None else subset.tree):
+            found: Found = self._back_end.walk.best(tree, queries[:, 0], k, self.metric)
+        else:
+            present = segment.present if subset is None else subset.present
+            found = self._back_end.shortlist.best(segment, queries, k, present)
+        plan.record(search, found.lengths)
+        return found

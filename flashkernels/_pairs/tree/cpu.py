@@ -26,13 +26,13 @@ Array = NDArray[Any]
 Rule = tuple[bool, bool, bool]  # whether a `Reach` is compact, is exponential, and is padded
 
 
-def sort(points: Tensor) -> Tensor:
-    """An order in which each aligned run of TILE 2^k rows is cut in two across its widest axis."""
+def sort(points: Tensor, tile: int = TILE) -> Tensor:
+    """An order in which each aligned run of `tile` 2^k rows is cut across its widest axis."""
     n, order = len(points), np.arange(len(points))
     cut = partial(_cut, points.numpy(), order, host_buffer(n, torch.float64))
     size = 1 << (n - 1).bit_length()
-    while size > TILE:  # level by level, until a task can take a node all the way in its cache
-        smallest = size // 2 if size > _IN_ONE_TASK else TILE
+    while size > tile:  # level by level, until a task can take a node all the way in its cache
+        smallest = size // 2 if size > _IN_ONE_TASK else tile
         for_ranges(partial(cut, size, smallest), math.ceil(n / size), 1 << 25)
         size = smallest
     return torch.from_numpy(order)
@@ -97,18 +97,20 @@ def _partition(keys: Array, order: Array, low: int, high: int, pivot: float) -> 
     return np.int64(end)  # type: ignore[return-value]
 
 
-def boxes(sketch: Sketch, order: Tensor, marks: Tensor | None) -> tuple[Sketch, Tensor, Tensor]:
+def boxes(
+    sketch: Sketch, order: Tensor, marks: Tensor | None, tile: int = TILE
+) -> tuple[Sketch, Tensor, Tensor]:
     """The fields of a `Tree` after its order."""
     n, axes = order.shape[0], sketch.points.shape[1]
-    runs = math.ceil(n / (TILE * FAN_OUT))
+    runs = math.ceil(n / (tile * FAN_OUT))
     tiles, families = (
         np.full((count, 2 * axes + 1, FAN_OUT), -np.inf)
         for count in (runs, math.ceil(runs / FAN_OUT))
     )
     given = *(x.numpy() for x in sketch), np.zeros(0) if marks is None else marks.numpy()
-    in_order = np.empty((n, axes)), np.empty(n)
-    task = partial(_box, *given, order.numpy(), *in_order, tiles, families)
-    for_ranges(task, runs, 16 * TILE * FAN_OUT * axes)
+    in_order = host_buffer((n, axes), torch.float64), host_buffer(n, torch.float64)
+    task = partial(_box, *given, order.numpy(), *in_order, tiles, families, tile)
+    for_ranges(task, runs, 16 * tile * FAN_OUT * axes)
     sketch = Sketch(*map(torch.from_numpy, in_order))
     return sketch, torch.from_numpy(tiles), torch.from_numpy(families)
 
@@ -117,14 +119,14 @@ def boxes(sketch: Sketch, order: Tensor, marks: Tensor | None) -> tuple[Sketch, 
 def _box(
     points: Array, lengths: Array, marks: Array, order: Array,
     sorted_points: Array, sorted_lengths: Array, tiles: Array, families: Array,
-    start: int, stop: int,
+    tile: int, start: int, stop: int,
 ) -> None:  # fmt: skip
     """Gather the points of these families, and fill in their nodes, which start empty."""
     axes = points.shape[1]
-    for first in range(start * FAN_OUT * TILE, min(stop * FAN_OUT * TILE, len(order)), TILE):
-        family, child = divmod(first // TILE, FAN_OUT)
+    for first in range(start * FAN_OUT * tile, min(stop * FAN_OUT * tile, len(order)), tile):
+        family, child = divmod(first // tile, FAN_OUT)
         node, longest = tiles[family, :, child], 0.0
-        for place in range(first, min(first + TILE, len(order))):
+        for place in range(first, min(first + tile, len(order))):
             row = order[place]
             sorted_lengths[place], longest = lengths[row], max(longest, lengths[row])
             node[-1] = max(node[-1], marks[row] if len(marks) else 0.0)
@@ -159,7 +161,7 @@ def lists(
             int(starts.searchsorted(starts[first] + LIST_BYTES // 4, "right")) - 1, first + 1
         )
         places = starts[first : last + 1] - starts[first]
-        listed = np.empty(max(places[-1], 1), np.int32)
+        listed = host_buffer(max(places[-1], 1), torch.int32)
         walk(first, last, places, listed)
         yield first, listed, places
         first = last
@@ -218,7 +220,7 @@ def _walk(
     rule: Rule, first: int, places: Array, listed: Array, start: int, stop: int,
 ) -> None:  # fmt: skip
     """List the visits of tile `first + i` at `places[i]` or, with no lists, count them there."""
-    squares, node = np.empty(FAN_OUT), np.empty(nodes.shape[1])
+    squares, node = np.zeros(FAN_OUT), np.zeros(nodes.shape[1])
     for i in range(start, stop):
         tile, found, margin = first + i, 0, 0.0
         begin, end = tile * TILE, min((tile + 1) * TILE, len(floors))

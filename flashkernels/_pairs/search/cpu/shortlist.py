@@ -2,89 +2,72 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from flashkernels._pairs.halves import compounded
-from flashkernels._pairs.search.cells import float32_roundoffs
 from flashkernels._pairs.search.cpu import sifting
-from flashkernels._pairs.search.cpu.steps import GROUP, LANES, QUAD
+from flashkernels._pairs.search.cpu.scores import empty_found
+from flashkernels._pairs.search.cpu.steps import LANES, QUAD
 from flashkernels._pairs.search.metrics import OutOfRange
-from flashkernels._pairs.search.segments import NO_POINT, Directions, Segment, take_best
-from flashkernels._runtime.arrays import host_buffer
+from flashkernels._pairs.search.segments import Directions, Found, Segment, take_best
 from flashkernels._runtime.threads import for_ranges
 
 FEWEST_PRODUCTS = 0  # of entries: it has no launches to repay
 
-_MOST_ROWS = 128  # the queries in a task, which stay in a core's cache beside one tile
+_MOST_ROWS = 128  # the queries in a block, which stay in a core's cache beside one tile
 _TASK_PRODUCTS = 1 << 35  # about a second's, so that Ctrl-C need not wait
 _MOST_PLACES = 1 << 20  # in the heaps of all the shares, which take up to 128 bytes each
 _LEAST_SHARED = 1 << 25  # fewer products of entries do not repay a second thread
+_SUM_ERROR = compounded(3)  # the sum is exact, and is then rounded to float32 and scaled
 
 
 def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     (n, width), tiles = points.shape, math.ceil(len(points) / LANES)
-    rounded = points.new_empty(tiles, width, LANES, dtype=torch.int16)
-    fields = (rounded, centre.new_empty(tiles, LANES), centre.new_empty(tiles, LANES))
-    inverse_norms = centre.new_empty(n)
-    arrays = [x.numpy() for x in (points[:, None], centre, *fields, inverse_norms)]
+    words = math.ceil(width / 2)
+    rounded = points.new_zeros(tiles, words, LANES, dtype=torch.int32)
+    lengths, roundings = centre.new_zeros(2, tiles, LANES)
+    fields = rounded, lengths, roundings, centre.new_empty(n)
+    arrays = [x.numpy() for x in (points[:, None], centre, *fields)]
 
     def task(start: int, stop: int) -> None:
-        sifting.pack_points(*arrays, host_buffer((1, width), torch.float64), metric, start, stop)
+        sifting.pack_points(*arrays, np.zeros((1, 2 * words), np.int16), metric, start, stop)
 
-    for_ranges(task, tiles, 16 * LANES * width)
-    return Directions(*fields, inverse_norms, compounded(float32_roundoffs(width, GROUP)))
+    for_ranges(task, tiles, 16 * LANES * (width + 16))
+    return Directions(*fields, _SUM_ERROR)
 
 
 def bytes_per_query(segment: Segment, k: int) -> int:
-    return 40 * segment.points.shape[1] + 128 * k + 1024
+    return 16 * segment.points.shape[1] + 64 * k + 64
 
 
-def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Tensor, Tensor]:
-    """A task is a block of queries and, if those are too few for the threads, a share of tiles."""
-    (m, parts, width), (n, tiles) = queries.shape, (len(segment.points), len(segment.rounded))
-    packed = _packed(segment, queries)
-    points = sifting.Points(
-        given=segment.points.numpy(),
-        inverse_norms=segment.inverse_norms.numpy(),
-        tiles=segment.rounded.numpy(),
-        lengths=segment.lengths.numpy(),
-        present=present.numpy(),
-    )
+def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> Found:
+    """A task is some blocks of queries or, if those are too few for the threads, a share of one."""
+    (m, parts, width), n, (tiles, words, _) = queries.shape, segment.n, segment.rounded.shape
+    held = segment.points, segment.inverse_norms, segment.rounded, segment.lengths, present
+    frame = segment.query_centre, segment.coefficients
+    points, given = sifting.Points(*(x.numpy() for x in (*held, *frame))), queries.numpy()
     blocks = math.ceil(m / max(min(_MOST_ROWS, _TASK_PRODUCTS // (n * width)), 16))
     rows = QUAD * math.ceil(m / (blocks * QUAD))
     blocks = math.ceil(m / rows)
     worthwhile = min(rows * n * width // _LEAST_SHARED, n // (8 * k), tiles)
     worthwhile = min(worthwhile, _MOST_PLACES // (m * k))
     shares = max(min(math.ceil(torch.get_num_threads() / blocks), worthwhile), 1)
-    scores = torch.full((shares, m, k), -torch.inf, dtype=torch.float64, device="cpu")
-    indices = torch.full((shares, m, k), NO_POINT, device="cpu")
+    fields = empty_found((shares, m), k)
 
     def task(start: int, stop: int) -> None:
-        for block, share in (divmod(number, shares) for number in range(start, stop)):
-            first, last = block * rows, min((block + 1) * rows, m)
-            heaps = (x[share, first:last].numpy() for x in (scores, indices))
+        lists = sifting.new_lists(min(rows, m), parts, words, k)
+        for share in range(start // blocks, (stop - 1) // blocks + 1):
+            own = slice(max(start - share * blocks, 0) * rows, (stop - share * blocks) * rows)
+            block = given[own].astype(np.float64, copy=False), *(x[share, own] for x in fields)
             span = share * tiles // shares, (share + 1) * tiles // shares
-            sifting.sift(
-                points, packed, sifting.new_lists(first, width, *heaps), segment.metric, *span
-            )
+            if not sifting.sift(points, sifting.Block(*block), lists, segment.metric, *span):
+                raise OutOfRange
 
-    for_ranges(task, blocks * shares, 8 * rows * parts * n * width // shares + 1)
-    by_index, order = indices.transpose(0, 1).flatten(1).sort()
-    return take_best(scores.transpose(0, 1).flatten(1).gather(1, order), by_index, k)
-
-
-def _packed(segment: Segment, queries: Tensor) -> sifting.Queries:
-    m, parts, width = queries.shape
-    packed = sifting.Queries(
-        given=queries.double().numpy(),
-        inverse_norms=host_buffer(m, torch.float64),
-        quads=host_buffer((math.ceil(m * parts / QUAD), width, QUAD), torch.float32),
-        terms=host_buffer((m, 3), torch.float64),
-    )
-    packed.quads[-1] = 0  # for the places that stay unused
-    frame = segment.query_centre.numpy(), segment.coefficients.numpy()
-    direction = host_buffer((parts, width), torch.float64)
-    if not sifting.pack_queries(packed, *frame, direction, segment.metric):
-        raise OutOfRange
-    return packed
+    for_ranges(task, blocks * shares, rows * parts * (n // shares + 64) * (width + 16) // 4)
+    if shares == 1:
+        return Found(*(torch.from_numpy(x[0]) for x in fields))
+    scores, indices, lengths = (torch.from_numpy(x).transpose(0, 1).flatten(1) for x in fields)
+    indices, order = indices.sort()
+    return Found(*take_best(scores.gather(1, order), indices, k), lengths.sum(1))

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from flashkernels._pairs.search.gpu import directions, ranking, sifting
 from flashkernels._pairs.search.metrics import OutOfRange
-from flashkernels._pairs.search.segments import Directions, Segment, take_best
+from flashkernels._pairs.search.segments import Directions, Found, Segment, take_best
 from flashkernels._pairs.tensor_cores import STEP, tensor_cores_of
 from flashkernels._runtime.devices import on_device_of
 from flashkernels._runtime.launch import cdiv, next_power_of_2
@@ -68,7 +68,7 @@ def bytes_per_query(segment: Segment, k: int) -> int:
     return maxima_and_waiting + 40 * pitch + _BYTES_PER_PLACE * _first_room(segment, k)
 
 
-def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Tensor, Tensor]:
+def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> Found:
     """Most shortlists fit a little more than k places. The others are made again, longest first.
 
     A pair's product is the same wherever it stands in a tile, so a list's length does not change.
@@ -82,8 +82,9 @@ def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Te
         lengths = counts.cpu()
         if lengths.numpy().min() < 0:
             raise OutOfRange
+        found = Found(scores, indices, lengths)
         if lengths.numpy().max() <= room:
-            return scores, indices
+            return found
 
         lengths, order = lengths.sort(descending=True)
         done, crowded, order = 0, int((lengths > room).sum()), order.to(queries.device)
@@ -94,7 +95,7 @@ def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> tuple[Te
             counts = torch.zeros_like(rows, dtype=torch.int32)
             scores[rows], indices[rows] = _best_listed(segment, own, k, present, counts, room)
             done += len(rows)
-        return scores, indices
+        return found
 
 
 def _screen(segment: Segment, queries: Tensor, k: int, present: Tensor, counts: Tensor) -> Screened:

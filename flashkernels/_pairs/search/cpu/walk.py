@@ -1,0 +1,304 @@
+"""The tree search on a CPU. `trees.py` says what a node's bound is, and why none is too low.
+
+A query goes down the tree, best child first, with a node's children or a tile's points in the
+vector's lanes. It passes over all that cannot beat its *floor*, the k-th best so far.
+
+Queries come in the tree's order, so the last one's k-th score tells what this one's may be. The
+floor starts at that guess, which saves most of the work of raising it. If fewer than k points
+reach it, the query goes down again with none.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from flashkernels._pairs.search.cpu.scores import (
+    empty_found,
+    gain_of,
+    is_better,
+    replace_worst,
+    sort_heap,
+)
+from flashkernels._pairs.search.cpu.steps import Array
+from flashkernels._pairs.search.metrics import COSINE, EUCLIDEAN, INNER_PRODUCT, OutOfRange
+from flashkernels._pairs.search.segments import NO_POINT, Found
+from flashkernels._pairs.search.trees import CHORD_SLACK, PointTree
+from flashkernels._pairs.tree import cpu as tree
+from flashkernels._pairs.tree.boxes import FAN_OUT
+from flashkernels._runtime.arrays import host_buffer
+from flashkernels._runtime.jit import cached_kernel, subroutine
+from flashkernels._runtime.simd import (
+    at_least,
+    count_above,
+    lanes,
+    largest,
+    load,
+    lowest_lane,
+    maximum,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    where_above,
+)
+from flashkernels._runtime.threads import for_ranges
+
+# For these k, points wait in a list and are ranked together, which beats a heap's branches.
+_LEAST_LISTED, _MOST_LISTED = 3, 128
+_FEWEST_SORTED = 64  # queries
+# A guess is meant to let through k points, and this many times sqrt(k) more.
+_SPARE_DEVIATIONS = 3
+
+_inline = partial(subroutine, forceinline=True)
+
+
+class _Nodes(NamedTuple):
+    """A `PointTree` as arrays."""
+
+    points: Array
+    labels: Array
+    boxes: Array
+    firsts: Array
+
+
+class _State(NamedTuple):
+    """A thread's. The first three have a row for each level, from the points up."""
+
+    bounds: Array  # of the children of the node that is open there
+    numbers: Array  # which node that is
+    waiting: Array  # a word with a bit for each child that is yet to be looked at
+    query: Array
+    scores: Array  # of the listed points
+    ranks: Array
+    indices: Array
+    takers: Array  # which listed point takes each place
+
+
+def best(built: PointTree, queries: Tensor, k: int, metric: int) -> Found:
+    """For queries (m, width)."""
+    (m, width), levels = queries.shape, len(built.firsts) + 1
+    nodes, given = _Nodes(*(x.numpy() for x in built)), queries.numpy()
+    found = empty_found((m,), k)
+    order = _in_order(queries, metric) if m >= _FEWEST_SORTED and levels > 2 else np.arange(m)
+    # By how much the guess lies farther out than the last k-th point, in the squared distance.
+    is_guessed = k >= _LEAST_LISTED and metric != INNER_PRODUCT
+    spare = (1 + _SPARE_DEVIATIONS / math.sqrt(k)) ** (2 / width) if is_guessed else math.inf
+
+    def task(start: int, stop: int) -> None:
+        state = _new_state(levels, width, 2 * min(k, _MOST_LISTED) + 3 * FAN_OUT)
+        if not _walk(nodes, state, given, order[start:stop], *found, metric, spare):
+            raise OutOfRange
+
+    for_ranges(task, m, (k + 16) * min(len(nodes.labels), 128 << width // 2))
+    return Found(*map(torch.from_numpy, found))
+
+
+def _in_order(queries: Tensor, metric: int) -> Array:
+    rows = normalize(queries.double()) if metric == COSINE else queries.double()
+    if not math.isfinite(rows.sum()):
+        raise OutOfRange
+    return tree.sort(rows, 2 * FAN_OUT).numpy()
+
+
+def _new_state(levels: int, width: int, room: int) -> _State:
+    return _State(
+        bounds=host_buffer((levels, FAN_OUT), torch.float64),
+        numbers=np.zeros(levels, np.int64),
+        waiting=np.zeros(levels, np.int64),
+        query=np.zeros(width),
+        scores=np.zeros(room),
+        ranks=np.zeros(room, np.int64),
+        indices=np.zeros(room, np.int64),
+        takers=np.zeros(room, np.int64),
+    )
+
+
+@cached_kernel()
+def _walk(
+    nodes: _Nodes, state: _State, queries: Array, rows: Array,
+    scores: Array, indices: Array, lengths: Array, metric: int, spare: float,
+) -> bool:  # fmt: skip
+    """Fill these rows of a `Found`. False if a query is bad."""
+    guess, perfect = -math.inf, 1.0 if metric == COSINE else 0.0
+    for place, row in enumerate(rows):
+        ahead, k = rows[min(place + 2, len(rows) - 1)], scores.shape[1]
+        prefetch(queries, ahead * queries.shape[1])  # since the rows lie far apart
+        prefetch(lengths, ahead)
+        for at in range(ahead * k, ahead * k + min(k + 7, 64), 8):
+            prefetch(scores, at)
+            prefetch(indices, at)
+        gain, opened = gain_of(queries[row : row + 1], metric), 0
+        if math.isnan(gain):
+            return False
+        for column in range(len(state.query)):
+            state.query[column] = queries[row, column] * gain
+        while True:
+            opened += _descend(nodes, state, metric, guess, scores[row], indices[row])
+            if indices[row, -1] != NO_POINT or guess == -math.inf:
+                break
+            guess = -math.inf
+        lengths[row] = opened * FAN_OUT
+        if spare < math.inf:
+            guess = min(perfect + (scores[row, -1] - perfect) * spare, scores[row, -1])
+    return True
+
+
+@_inline
+def _descend(
+    nodes: _Nodes, state: _State, metric: int, guess: float, scores: Array, indices: Array
+) -> int:
+    """Find one query's best points from the guess up, and count the nodes that that opens.
+
+    Places that stay empty get NO_POINT.
+    """
+    k, top = len(scores), len(nodes.firsts)
+    is_listed, last, count = _LEAST_LISTED <= k <= _MOST_LISTED, np.int64(NO_POINT), 0
+    floor = guess
+    for place in range(0 if is_listed else k):
+        scores[place], indices[place] = floor, NO_POINT
+    level, number, opened = top, 0, 0
+    while level <= top:
+        opened += 1
+        if level:
+            run = nodes.boxes[nodes.firsts[level - 1] + number]
+            state.waiting[level] = _bound_boxes(run, state, level, metric, floor)
+            state.numbers[level] = number
+        else:
+            first, level = number * FAN_OUT, 1
+            word = _score_tile(nodes.points[number], state, metric, floor)
+            if k == 1 and word:
+                word = _best_lanes(state.bounds, 0, floor)
+            word &= (1 << min(len(nodes.labels) - first, FAN_OUT)) - 1
+            while word:
+                lane, word = np.uint64(lowest_lane(word)), word & (word - 1)
+                score, point = state.bounds[0, lane], nodes.labels[np.uint64(first) + lane]
+                if is_listed:
+                    state.scores[np.uint64(count)], state.indices[np.uint64(count)] = score, point
+                    count += is_better(score, point, floor, last)
+                elif is_better(score, point, floor, last):
+                    replace_worst(scores, indices, k, score, point)
+                    floor, last = scores[0], indices[0]
+            if count >= (k if floor == -math.inf else 2 * k + 8):
+                _rank(state, count, scores, indices)
+                floor, last, count = scores[-1], indices[-1], k
+                for place in range(k):
+                    state.scores[place], state.indices[place] = scores[place], indices[place]
+
+        while level <= top:
+            marks = nodes.boxes[nodes.firsts[level - 1] + state.numbers[level], -1]
+            child = _best_child(marks, state, level, floor, last)
+            if child >= 0:
+                level, number = level - 1, state.numbers[level] * FAN_OUT + child
+                break
+            level += 1
+    if is_listed:
+        _rank(state, count, scores, indices)
+    else:
+        sort_heap(scores, indices)
+    return opened
+
+
+@_inline
+def _score_tile(points: Array, state: _State, metric: int, floor: float) -> int:
+    """As `scores.exact` does. The word has a bit for each point that reaches the floor."""
+    word, zero = 0, splat(points, 0)
+    for lane in range(0, FAN_OUT, lanes(points)):
+        total = zero
+        if metric == EUCLIDEAN:
+            for column, entry in enumerate(state.query):
+                gap = load(points, column * FAN_OUT + lane) - splat(points, entry)
+                total = multiply_add(gap, gap, total)
+            total = zero - total
+        else:
+            for column, entry in enumerate(state.query):
+                x = load(points, column * FAN_OUT + lane)
+                total = multiply_add(splat(points, entry), x, total)
+        store(state.bounds, lane, total)
+        word |= at_least(total, splat(points, floor)) << lane
+    return word
+
+
+@_inline
+def _bound_boxes(run: Array, state: _State, level: int, metric: int, floor: float) -> int:
+    """The same for the best score that each of a node's children may hold."""
+    word, zero, highs = 0, splat(run, 0), len(state.query) * FAN_OUT
+    for lane in range(0, FAN_OUT, lanes(run)):
+        squares = product = zero
+        for column, entry in enumerate(state.query):
+            at = column * FAN_OUT + lane
+            below = splat(run, -entry) - load(run, at)
+            gap = maximum(maximum(below, splat(run, entry) - load(run, highs + at)), zero)
+            squares = multiply_add(gap, gap, squares)
+        bound = zero - squares
+        if metric != EUCLIDEAN:
+            for column, entry in enumerate(state.query):
+                corner = load(run, (entry > 0) * highs + column * FAN_OUT + lane)
+                product = multiply_add(splat(run, abs(entry)), corner, product)
+            by_chord = splat(run, 1 + CHORD_SLACK) + splat(run, 0.5) * bound
+            bound = (
+                where_above(product, by_chord, by_chord, product) if metric == COSINE else product
+            )
+        store(state.bounds, level * FAN_OUT + lane, bound)
+        word |= at_least(bound, splat(run, floor)) << lane
+    return word
+
+
+@_inline
+def _best_lanes(bounds: Array, level: int, floor: float) -> int:
+    """A word with a bit for each of the largest bounds, if they reach the floor."""
+    top, word = splat(bounds, floor), 0
+    for lane in range(0, FAN_OUT, lanes(bounds)):
+        top = maximum(load(bounds, level * FAN_OUT + lane), top)
+    top = splat(bounds, largest(top))
+    for lane in range(0, FAN_OUT, lanes(bounds)):
+        word |= at_least(load(bounds, level * FAN_OUT + lane), top) << lane
+    return word
+
+
+@_inline
+def _best_child(marks: Array, state: _State, level: int, floor: float, last: int) -> int:
+    """Take it from those that wait, or give -1 if none of them can beat the floor."""
+    word = state.waiting[level]
+    if word & (word - 1):
+        word &= _best_lanes(state.bounds, level, floor)
+    if not word:
+        return -1
+    child, word = np.uint64(lowest_lane(word)), word & (word - 1)
+    while word:
+        lane, word = np.uint64(lowest_lane(word)), word & (word - 1)
+        child = lane if marks[lane] > marks[child] else child
+    if not is_better(state.bounds[level, child], -marks[child], floor, last):
+        return -1
+    state.waiting[level] ^= 1 << np.int64(child)
+    state.bounds[level, child] = -math.inf
+    return np.int64(child)  # type: ignore[return-value]
+
+
+@subroutine
+def _rank(state: _State, count: int, scores: Array, indices: Array) -> None:
+    """Put the best of the listed points in order. A point's rank is how many score more."""
+    listed, takers = state.scores, state.takers
+    for first in range(0, count, lanes(listed)):
+        own, rank = load(listed, first), splat(state.ranks, 0)
+        for other in listed[:count]:
+            rank = count_above(rank, splat(listed, other), own)
+        store(state.ranks, first, rank)
+    for i in range(count):
+        takers[i] = -1
+    for i in range(count):
+        place, mover = np.uint64(state.ranks[i]), i
+        while takers[place] >= 0:  # points that tie have one rank, and go on from it by index
+            if state.indices[mover] < state.indices[takers[place]]:
+                mover, takers[place] = takers[place], mover
+            place += np.uint64(1)
+        takers[place] = mover
+    for i in range(min(count, len(scores))):
+        taker = np.uint64(takers[i])
+        scores[i], indices[i] = listed[taker], state.indices[taker]
+    for i in range(count, len(scores)):
+        scores[i], indices[i] = -math.inf, NO_POINT

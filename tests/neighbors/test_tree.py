@@ -1,0 +1,125 @@
+"""The tree search: the contract, the shortlist's very bits, little work, and when it is chosen."""
+
+import pytest
+import torch
+
+from flashkernels._pairs.search import plan
+from flashkernels.neighbors import Index
+from tests.neighbors.contract import METRICS, assert_contract
+from tests.neighbors.test_contract import HARD
+
+# Each makes points from uniform rows.
+CLOUDS = {
+    "uniform": lambda x: x,
+    "one point's copies": lambda x: x[:1].expand_as(x),
+    "copies": lambda x: x[torch.arange(len(x)) % 50],
+    "lattice": lambda x: (x * 30).floor() * 0.1 + 0.1,
+    "line": lambda x: x[:, :1] * torch.tensor([1, 2, 3]) + torch.tensor([1, 0, 0]),
+    "surface": lambda x: torch.nn.functional.normalize(x - 0.5),
+    "far outliers": lambda x: x * torch.where(torch.arange(len(x)) % 997 == 0, 1e15, 1)[:, None],
+    "heavy tails": lambda x: (torch.pi * (x - 0.5)).tan(),
+}
+
+
+def by_both_searches(index, queries, k, allowed=None):
+    """The tree's result, once it has been compared with the shortlist's."""
+    with plan.forced("shortlist"):
+        expected = index.search(queries, k, allowed)
+    with plan.forced("tree"), plan.recorded() as records:
+        found = index.search(queries, k, allowed)
+    assert {record.search for record in records} == {"tree"}
+    assert all(map(torch.equal, found, expected))
+    return found
+
+
+def searches_of(index, *arguments):
+    with plan.recorded() as records:
+        index.search(*arguments)
+    return [record.search for record in records]
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_clouds(cloud, metric):
+    points = CLOUDS[cloud](torch.rand(3000, 3, dtype=torch.float64))
+    queries, index = torch.cat([points[::40], 3 * torch.randn(30, 3)]), Index(points, metric)
+    for k in (1, 2, 3, 16, 128, 129, len(points)):
+        assert_contract(by_both_searches(index, queries, k), points, queries, k, metric)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", HARD)
+@pytest.mark.parametrize("d", [2, 32])
+def test_hard_data(kind, metric, d):
+    points, queries = HARD[kind](torch.randn(1600, d)).split([1500, 100])
+    queries = queries.double()  # so that no product overflows
+    for k in (1, 10):
+        found = by_both_searches(Index(points, metric), queries, k)
+        assert_contract(found, points, queries, k, metric)
+
+
+@pytest.mark.parametrize("n", [1, 31, 32, 33, 1024, 1025, 32769])
+def test_sizes_at_which_a_level_begins(n):
+    points, queries = torch.rand(n, 2), torch.rand(70, 2)
+    queries[0], k = points[-1], min(n, 5)
+    assert_contract(by_both_searches(Index(points), queries, k), points, queries, k, "euclidean")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("chosen", ["half", "one side", "few", "the last"])
+def test_allowed_among_added_points(metric, chosen):
+    points, queries = CLOUDS["lattice"](torch.rand(6000, 3)), torch.rand(80, 3)
+    index = Index(points[:5000], metric)
+    index.add(points[5000:5990])
+    index.add(points[5990:])
+    allowed = {
+        "half": torch.rand(6000) < 0.5,
+        "one side": points[:, 0] < 0.5,
+        "few": torch.arange(6000) % 500 == 0,
+        "the last": torch.arange(6000) >= 5988,
+    }[chosen]
+    for k in (1, 12):
+        with plan.forced("shortlist"):
+            expected = index.search(queries, k, allowed)
+        with plan.forced("tree"):
+            found = index.search(queries, k, allowed)
+        assert all(map(torch.equal, found, expected))
+        assert_contract(found, points, queries, k, metric, allowed)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_query_scores_a_few_hundred_of_many_points(cloud, metric):
+    points = CLOUDS[cloud](torch.rand(40_000, 3))
+    with plan.recorded() as records:
+        Index(points, metric).search(points[::4], 16)
+    (search, lengths), *_ = records
+    assert search == "tree"
+    assert lengths.double().mean() < 1000
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf, 1e200])
+@pytest.mark.parametrize("m", [5, 200])
+def test_a_bad_query_is_named(bad, m):
+    queries = torch.rand(m, 2, dtype=torch.float64)
+    queries[3, 1] = bad
+    with plan.forced("tree"), pytest.raises(ValueError, match="row 3 of queries"):
+        Index(torch.rand(2000, 2)).search(queries, 4)
+
+
+def test_a_tree_is_made_once_the_searches_have_cost_as_much():
+    index, query = Index(torch.rand(50_000, 2)), torch.rand(1, 2)
+    searches = [searches_of(index, query, 3)[0] for _ in range(200)]
+    assert 10 < searches.index("tree") == searches.count("shortlist")
+
+
+def test_the_tree_is_left_where_it_would_open_most_of_its_nodes():
+    points = torch.randn(20_000, 16)
+    index = Index(points)
+    with plan.forced("tree"):
+        index.search(points[:1], 10)
+    assert searches_of(index, points[:500], 10) == ["shortlist"]
+
+
+def test_few_points_need_no_screen():
+    assert searches_of(Index(torch.randn(24, 20)), torch.randn(5000, 20), 1) == ["tree"]
