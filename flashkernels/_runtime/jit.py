@@ -22,8 +22,15 @@ import numba
 from flashkernels._runtime import numba_internals
 from flashkernels._runtime.compile_notice import compiling
 
-# In place of `numba.njit`, for what a kernel calls. It is cached as a part of that kernel.
-subroutine = partial(numba_internals.njit, counts_references=False, error_model="numpy")
+
+def subroutine(function: Any = None, **options: Any) -> Any:
+    """In place of `numba.njit`, for what a kernel calls. It is cached as a part of that kernel.
+
+    It gets no entry from Python, which would take as long to compile as a small function itself.
+    """
+    if function is None:
+        return partial(subroutine, **options)
+    return numba_internals.jitable(function, error_model="numpy", **options)
 
 
 def cached_kernel(allocates: bool = False, **options: Any) -> Callable[[Any], Callable[..., Any]]:
@@ -33,7 +40,9 @@ def cached_kernel(allocates: bool = False, **options: Any) -> Callable[[Any], Ca
     """
 
     def decorate(function: Any) -> Callable[..., Any]:
-        kernel = subroutine(function, counts_references=allocates, nogil=True, **options)
+        kernel = numba_internals.njit(
+            function, counts_references=allocates, nogil=True, error_model="numpy", **options
+        )
         if numba.extending.is_jitted(kernel):  # as it is unless NUMBA_DISABLE_JIT is set
             numba_internals.use_plain_cache(kernel)
             if not numba_internals.replace_cache_files(kernel, _VariantFiles):

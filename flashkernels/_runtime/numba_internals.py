@@ -27,9 +27,14 @@ def target_has_feature(name: str) -> bool:
     return f"+{name}" in (codegen.get_host_cpu_features() if chosen is None else chosen).split(",")
 
 
-def njit(*function: Any, counts_references: bool, **options: Any) -> Any:
+def njit(function: Any, counts_references: bool, **options: Any) -> Any:
     """`numba.njit`. Code that counts no references cannot allocate arrays."""
-    return numba.njit(*function, _nrt=counts_references, **options)
+    return numba.njit(function, _nrt=counts_references, no_cfunc_wrapper=True, **options)
+
+
+def jitable(function: Any, **options: Any) -> Any:
+    """`register_jitable`, for a function that counts no references."""
+    return numba.extending.register_jitable(_nrt=False, no_cfunc_wrapper=True, **options)(function)
 
 
 def use_plain_cache(dispatcher: Any, suffix: str = "") -> None:
