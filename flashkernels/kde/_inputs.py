@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flashkernels._pairs import sphere
 from flashkernels._pairs.sums.problem import Method, Precision, Problem, Sums, Weights
 from flashkernels._pairs.sums.run import solve
 from flashkernels._pairs.sums.samples import Prepared, recall
@@ -219,9 +220,9 @@ def _on_sphere(problem: Problem) -> Problem:
     problem.require_finite()
     data, prepared = recall(
         problem.prepared, "on the sphere", (),
-        lambda: (Sphere.unit_vectors(problem.data), problem.prepared and Prepared()),
+        lambda: (sphere.unit_vectors(problem.data), problem.prepared and Prepared()),
     )  # fmt: skip
-    queries = data if problem.queries is problem.data else Sphere.unit_vectors(problem.queries)
+    queries = data if problem.queries is problem.data else sphere.unit_vectors(problem.queries)
     reduction, widths = problem.reduction._replace(on_sphere=True), problem.bandwidth[:1] * 3
     problem = problem._replace(data=data, queries=queries, bandwidth=widths, prepared=prepared)
     return problem._replace(reduction=reduction, precision="float64")

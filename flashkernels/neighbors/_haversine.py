@@ -5,17 +5,15 @@ do up to rounding. It takes a few more neighbours than were asked for, measures 
 haversine formula, and looks further until no other place can be as near.
 """
 
-import math
-
 import torch
 from torch import Tensor
 
+from flashkernels._pairs import sphere
 from flashkernels._pairs.search.shortlist import Shortlist
 from flashkernels._runtime.arrays import Array
 from flashkernels.neighbors import _inputs
 from flashkernels.neighbors._search import Search, Which, first_row
 
-_LIMITS = (math.pi / 2 * (1 + 1e-6), math.tau * (1 + 1e-6))  # with room for float32's rounding
 _CHORD_ERROR = 2.0**-46  # the most that the vectors' chord is from that of the formula's arc
 _TIED = 1e-12  # the contract lets chords swap that agree to this share of themselves
 _SPARE = 2  # neighbours beyond those that were asked for
@@ -24,21 +22,11 @@ _BYTES_PER_ARC = 96
 
 def require_places(name: str, places: Tensor, first: int) -> None:
     _inputs.require_in_range(name, places, first, is_cosine=False)
-    for row, axis in (places.abs() > places.new_tensor(_LIMITS)).nonzero()[:1].tolist():
-        raise ValueError(
-            f"row {first + row} of {name} has the {('latitude', 'longitude')[axis]} "
-            f"{float(places[row, axis]):g}, but metric='haversine' takes (latitude, longitude) "
-            "in radians: convert degrees with np.radians"
-        )
-
-
-def unit_vectors(places: Tensor) -> Tensor:
-    (cos_north, cos_east), (sin_north, sin_east) = places.cos().T, places.sin().T
-    return torch.stack([cos_north * cos_east, cos_north * sin_east, sin_north], 1)
+    sphere.require_inside(name, places, first)
 
 
 def _arcs(queries: Tensor, places: Tensor) -> Tensor:
-    """From queries, (m, 2), to the same places, (k, 2), or each to its own, (m, k, 2)."""
+    """From queries, (m, 2), each to its own places, (m, k, 2)."""
     north, east = (
         (places[..., axis] - queries[:, axis, None]).div_(2).sin_().square_() for axis in (0, 1)
     )
@@ -59,9 +47,6 @@ class ArcSearch(Search):
     def bytes_per_query(self, k: int) -> int:
         return super().bytes_per_query(k + _SPARE) + _BYTES_PER_ARC * (k + _SPARE)
 
-    def all_values(self, which: Which) -> Tensor:
-        return _arcs(self._vectors(which), self._places)
-
     def _vectors(self, which: Which) -> Tensor:
         places = super()._vectors(which).double()
         require_places("queries", places, first_row(which))
@@ -76,7 +61,7 @@ class ArcSearch(Search):
         while len(pending):
             wanted = min(wanted, self.count)
             for rows in pending.split(max(budget // self.bytes_per_query(wanted - _SPARE), 1)):
-                chords, found = self._among_floats(unit_vectors(vectors[rows]), wanted)
+                chords, found = self._among_floats(sphere.unit_vectors(vectors[rows]), wanted)
                 found = found.sort(1).values  # so that ties come in the order of their indices
                 exact, order = _arcs(vectors[rows], self._places[found]).sort(dim=1, stable=True)
                 arcs[rows], indices[rows] = exact[:, :k], found.gather(1, order[:, :k])

@@ -2,14 +2,12 @@
 
 A query is *finished* once its k-th point lies outside the radius. The others are asked again with
 a larger k. A sample of the queries goes first. Its counts choose each k for the rest, and show
-early if the result cannot fit. Where k would be a large share of the points, a CPU *scans* them
-all instead. A GPU's search does that by itself.
+early if the result cannot fit.
 
-The edge is always decided by the search's own float64 value, so a pair is inside or outside
-whichever way it was found, and whatever other queries the call has.
+The search's own float64 value decides the edge, so a pair is inside or outside whatever other
+queries the call has.
 """
 
-import math
 import random
 import statistics
 from collections.abc import Callable
@@ -26,10 +24,6 @@ _FLUKES = 3  # the sample's largest counts, which may be rare, and so stand for 
 _FIRST_K, _LEAST_K = 32, 8  # without a sample, and with one
 _WORKING_BYTES = 200 * 10**6
 _BYTES_PER_PLACE = 48  # of a search's results, while those inside are picked out
-_SCANNED_PAIRS = 1 << 21  # at once
-# A scan costs about d + _SCAN_OVERHEAD for each point, and a search _PLACE_COST for each of its k.
-_SCAN_OVERHEAD, _PLACE_COST = 6, 1100
-_DOUBT = 2.0**-38  # more than a scan's value differs from the search's, relative to its scale
 
 
 class Lists(NamedTuple):
@@ -84,7 +78,7 @@ def _next_k(last: int, sampled: list[int]) -> int:
 
 
 class _Gathering:
-    """The lists of the queries that are finished. A *cost* is a value times the search's sign.
+    """The lists of the queries that are finished.
 
     Attributes:
         counts: Each query's points inside the radius: all of them if it is finished, and otherwise
@@ -101,10 +95,8 @@ class _Gathering:
         search, k = self.search, 0
         while len(rows):
             k, unfinished = min(_next_k(k, sampled), search.count), []
-            scans = self._scan_pays(k)
-            step = _SCANNED_PAIRS // max(search.shortlist.n, search.queries.shape[1])
-            for block in rows.split(max(step, 1) if scans else self._step(k)):
-                unfinished.append(self._scan(block) if scans else self._ask(block, k))
+            for block in rows.split(self._step(k)):
+                unfinished.append(self._ask(block, k))
                 # The lists and the result that they are joined into exist together.
                 require_room(pairs(), 2 * (8 + search.dtype.itemsize), search.home)
             rows = torch.cat(unfinished)
@@ -122,12 +114,6 @@ class _Gathering:
             values[places], indices[places] = lists.values, lists.indices
         return offsets, values, indices
 
-    def _scan_pays(self, k: int) -> bool:
-        search = self.search
-        if not search.can_scan or devices.uses_triton(search.device):
-            return False
-        return k * _PLACE_COST > search.shortlist.n * (search.queries.shape[1] + _SCAN_OVERHEAD)
-
     def _step(self, k: int) -> int:
         """The queries to search together."""
         return max(_WORKING_BYTES // (self.search.bytes_per_query(k) + _BYTES_PER_PLACE * k), 1)
@@ -137,40 +123,9 @@ class _Gathering:
         values, indices = self.search.best(rows, k)
         is_inside = values * self.search.sign <= self.limit
         is_finished = ~is_inside[:, -1] | (k == self.search.count)
-        self._keep(rows, is_finished, is_inside, values, indices)
-        return rows[~is_finished]
-
-    def _scan(self, rows: Tensor) -> Tensor:
-        """Like `_ask`, but it finishes them all. One with a point on the edge is searched again."""
-        search = self.search
-        scale = self.limit if search.sign > 0 else 1  # a distance's own, or a cosine's
-        doubt = _DOUBT * scale if math.isfinite(scale) else 0
-        costs = search.all_values(rows).mul_(search.sign)
-        is_near = costs <= self.limit + doubt
-        if search.mask is not None:
-            is_near &= search.mask
-
-        # Move each query's near points to the front of its row, so that only those are sorted.
-        pairs = is_near.view(-1).nonzero()[:, 0]
-        counts = torch.bincount(pairs // costs.shape[1], minlength=len(rows))
-        is_filled = torch.arange(int(counts.max()), device=search.device) < counts[:, None]
-        near = costs.new_full(is_filled.shape, math.inf)
-        near.masked_scatter_(is_filled, costs.take(pairs))
-        found = pairs.new_zeros(is_filled.shape).masked_scatter_(is_filled, pairs % costs.shape[1])
-        near, order = near.sort(dim=1, stable=True)
-
-        is_on_edge = (is_filled & (near > self.limit - doubt)).any(1)
-        self._keep(rows, ~is_on_edge, is_filled, near * search.sign, found.gather(1, order))
-        if is_on_edge.any():
-            k = min(int(counts[is_on_edge].max()) + 1, search.count)
-            return torch.cat([self._ask(x, k) for x in rows[is_on_edge].split(self._step(k))])
-        return rows[:0]
-
-    def _keep(
-        self, rows: Tensor, is_finished: Tensor, is_inside: Tensor, values: Tensor, indices: Tensor
-    ) -> None:
         self.counts[rows] = counts = is_inside.sum(1)
         kept = (is_inside & is_finished[:, None]).reshape(-1).nonzero()[:, 0]
-        rows, counts = (x[is_finished].to(self.search.home) for x in (rows, counts))
+        finished, counts = (x[is_finished].to(self.search.home) for x in (rows, counts))
         values, indices = self.search.delivered(values.take(kept), indices.take(kept))
-        self._lists.append(Lists(rows, counts, values, indices))
+        self._lists.append(Lists(finished, counts, values, indices))
+        return rows[~is_finished]

@@ -30,19 +30,14 @@ class Search:
     ) -> None:
         self.shortlist, self.queries, self.device = shortlist, queries, shortlist.device
         self.sign = 1 if shortlist.metric == metrics.EUCLIDEAN else -1
-        self.count, self.mask, self._only = shortlist.n, None, None
+        self.count, self._only = shortlist.n, None
         if allowed is not None:
-            self.mask = _inputs.mask_of(allowed, shortlist.n).to(self.device)
-            self.count = int(self.mask.sum())
-            self._only = shortlist.only(self.mask) if self.count else None
+            mask = _inputs.mask_of(allowed, shortlist.n).to(self.device)
+            self.count = int(mask.sum())
+            self._only = shortlist.only(mask) if self.count else None
         home = queries.device if isinstance(queries, Tensor) else CPU
         self.dtype = torch.float64 if in_double else torch.float32
         self.home = float64_device(home) if in_double else home
-
-    @property
-    def can_scan(self) -> bool:
-        """Whether it has `all_values`."""
-        return self.shortlist.metric != metrics.INNER_PRODUCT
 
     def check_queries(self) -> None:
         """Name the first bad query. Call this before choosing queries by their numbers."""
@@ -62,28 +57,6 @@ class Search:
             return self._best(vectors, which, k)
         except metrics.OutOfRange:
             _inputs.refuse("queries", vectors, first_row(which))
-
-    def all_values(self, which: Which) -> Tensor:
-        """With every point, allowed or not. Their last digits may differ from those of `best`.
-
-        They come from differences, since a matrix product need not give copies the same value.
-        """
-        is_cosine, width = self.shortlist.metric == metrics.COSINE, self.queries.shape[1]
-
-        def prepared(vectors: Tensor) -> Tensor:
-            vectors = vectors.double()
-            return vectors / vectors.norm(dim=1, keepdim=True) if is_cosine else vectors
-
-        queries = prepared(self._vectors(which))
-        blocks = [
-            torch.cdist(queries, prepared(points), compute_mode="donot_use_mm_for_euclid_dist")
-            for run in self.shortlist.runs
-            for points in run.split(_BLOCK_ENTRIES // width)
-        ]
-        distances = torch.cat(blocks, 1) if len(blocks) > 1 else blocks[0]
-        if is_cosine:
-            return metrics.values_of(1 - distances.square_() / 2, metrics.COSINE, width)
-        return distances
 
     def delivered(self, values: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
         """In the type and on the device of the call's results."""
@@ -113,10 +86,6 @@ class IntegerSearch(Search):
     ) -> None:  # fmt: skip
         super().__init__(shortlist, queries, allowed, in_double)
         self._held, self._rest = held, rest
-
-    @property
-    def can_scan(self) -> bool:
-        return False
 
     def _best(self, vectors: Tensor, which: Which, k: int) -> tuple[Tensor, Tensor]:
         own = torch.zeros_like(vectors, dtype=torch.float64)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from flashkernels._pairs import sphere
 from flashkernels._pairs.search import metrics
 from flashkernels._pairs.search.shortlist import Shortlist
 from flashkernels._runtime import groups
@@ -150,7 +151,7 @@ class Index:
             if places is not None:
                 angles = new.to(self._device).double()
                 _haversine.require_places("points", angles, 0)
-                vectors = _haversine.unit_vectors(angles)
+                vectors = sphere.unit_vectors(angles)
                 places = _remainders.appended(places, n, angles, new.shape, self._device)
             shortlist, rest = self._extended(vectors), self._remainders_of(points, new)
             held = _remainders.appended(self._remainders, n, rest, new.shape, self._device)

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
+from flashkernels._pairs.search import plan
 from flashkernels._pairs.search.shortlist import Shortlist
 from flashkernels._runtime import devices
 from flashkernels.neighbors import Index, _radius, reference
@@ -15,12 +16,12 @@ RADII = {"euclidean": 0.4, "cosine": 0.9, "inner_product": 0.8, "haversine": 0.3
 LATTICE = torch.cartesian_prod(*[torch.arange(12.0)] * 2)
 
 
-@pytest.fixture(params=["searches", "scans"])
+@pytest.fixture(params=["shortlist", "tree"])
 def _each_way(request, monkeypatch):
     """In several blocks."""
-    monkeypatch.setattr(_radius, "_PLACE_COST", 0 if request.param == "searches" else math.inf)
     monkeypatch.setattr(_radius, "_WORKING_BYTES", 10**6)
-    monkeypatch.setattr(_radius, "_SCANNED_PAIRS", 20_000)
+    with plan.forced(request.param):
+        yield
 
 
 def assert_same(found, expected):
@@ -151,7 +152,6 @@ def asked(monkeypatch):
         return best(shortlist, queries, k, *others)
 
     monkeypatch.setattr(Shortlist, "best", recorded)
-    monkeypatch.setattr(_radius, "_PLACE_COST", 0)
     return calls
 
 

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._pairs import sphere
 from flashkernels._runtime.callers import warn_caller
 from flashkernels._runtime.options import require_choice
 
@@ -94,21 +95,7 @@ class Box:
 class Sphere:
     """Points are a latitude and a longitude, in radians."""
 
-    @staticmethod
-    def require_inside(name: str, points: Tensor) -> None:
-        limits = points.new_tensor([math.pi / 2, 2 * math.pi]) * (1 + 1e-6)
-        for row, axis in (points.abs() > limits).nonzero()[:1].tolist():
-            raise ValueError(
-                f"row {row} of {name} has the {('latitude', 'longitude')[axis]} "
-                f"{float(points[row, axis]):g}, but metric='haversine' takes (latitude, longitude) "
-                "in radians: convert degrees with np.radians"
-            )
-
-    @staticmethod
-    def unit_vectors(points: Tensor) -> Tensor:
-        latitude, longitude = points.double().T
-        ring = latitude.cos()
-        return torch.stack([ring * longitude.cos(), ring * longitude.sin(), latitude.sin()], 1)
+    require_inside = staticmethod(sphere.require_inside)
 
 
 Space = Box | Sphere

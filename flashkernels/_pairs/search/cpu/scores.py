@@ -1,4 +1,4 @@
-"""The exact scores of `metrics.py`, and a heap of a query's best points.
+"""The exact scores of `metrics.py`.
 
 For vectors of up to NARROW columns, the sums go column by column. The tree takes the same steps in
 each of its lanes, so a pair's score has the same bits whichever search finds it.
@@ -82,31 +82,3 @@ def _wide(query: Array, point: Array, metric: int) -> float:
                 total += query[part, column] * point[column]
         score += total * total if metric == MAGNITUDE else total
     return score
-
-
-@subroutine(forceinline=True)
-def is_better(score: float, point: float, other_score: float, other: float) -> bool:
-    return (score > other_score) | ((score == other_score) & (point < other))
-
-
-@subroutine
-def replace_worst(scores: Array, indices: Array, size: int, score: float, point: int) -> None:
-    """In a heap of `size` places, whose root is its worst point."""
-    hole, child = 0, 1
-    while child < size:
-        if child + 1 < size:
-            child += is_better(scores[child], indices[child], scores[child + 1], indices[child + 1])
-        if not is_better(score, point, scores[child], indices[child]):
-            break
-        scores[hole], indices[hole] = scores[child], indices[child]
-        hole, child = child, 2 * child + 1
-    scores[hole], indices[hole] = score, point
-
-
-@subroutine
-def sort_heap(scores: Array, indices: Array) -> None:
-    """Best first."""
-    for last in range(len(scores) - 1, 0, -1):
-        score, point = scores[last], indices[last]
-        scores[last], indices[last] = scores[0], indices[0]
-        replace_worst(scores, indices, last, score, point)

@@ -18,7 +18,7 @@ FEWEST_PRODUCTS = 0  # of entries: it has no launches to repay
 
 _MOST_ROWS = 128  # the queries in a block, which stay in a core's cache beside one tile
 _TASK_PRODUCTS = 1 << 35  # about a second's, so that Ctrl-C need not wait
-_MOST_PLACES = 1 << 20  # in the heaps of all the shares, which take up to 128 bytes each
+_MOST_PLACES = 1 << 20  # in the lists of all the shares, which take up to 128 bytes each
 _LEAST_SHARED = 1 << 25  # fewer products of entries do not repay a second thread
 _SUM_ERROR = compounded(3)  # the sum is exact, and is then rounded to float32 and scaled
 
@@ -39,7 +39,7 @@ def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
 
 
 def bytes_per_query(segment: Segment, k: int) -> int:
-    return 16 * segment.points.shape[1] + 64 * k + 64
+    return 16 * segment.points.shape[1] + 96 * k + 64
 
 
 def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> Found:

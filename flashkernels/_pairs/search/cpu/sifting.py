@@ -2,9 +2,9 @@
 
 Directions are 16-bit integers, two columns to a 32-bit word. That halves what one query must read,
 and their products are exact and twice as fast as float32's. A tile is multiplied by four queries at
-a time, with the points in the vector's lanes. Each query's floor rises as the tiles go by. A point
-that reaches it waits in a list, and is scored only if it still does when the list is crowded or the
-tiles are done.
+a time, with the points in the vector's lanes. A point that reaches a query's floor waits in a list.
+Whenever that is full, its lower bounds raise the floor. A point is scored only if it still reaches
+the floor when the list stays crowded or the tiles are done.
 """
 
 import math
@@ -13,14 +13,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from flashkernels._pairs.search.cpu.scores import (
-    exact,
-    gain_of,
-    is_better,
-    replace_worst,
-    sort_heap,
-)
-from flashkernels._pairs.search.cpu.steps import LANES, QUAD, Array, replace_least
+from flashkernels._pairs.search.cpu.ranking import Listed, arrange, deliver, is_better, new_listed
+from flashkernels._pairs.search.cpu.scores import exact, gain_of
+from flashkernels._pairs.search.cpu.steps import LANES, QUAD, Array
 from flashkernels._pairs.search.metrics import LEAST_POINT_LENGTH, MAGNITUDE, MARGIN
 from flashkernels._pairs.search.segments import LOWEST_FLOOR, NO_POINT
 from flashkernels._runtime.arrays import host_buffer
@@ -51,7 +46,7 @@ class Points(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Queries, and for each a heap of the k best points that have been scored."""
+    """Queries, and for each the k best of the points that have been scored, best first."""
 
     given: Array  # (rows, parts, width), in float64
     scores: Array
@@ -65,23 +60,27 @@ class Lists(NamedTuple):
     quads: Array  # the parts' directions, (quads, words, QUAD)
     rounded: Array  # one query's, (parts, 2 words), in 16 bits
     found: Array  # a tile's products with a quad, (QUAD, LANES)
+    listed: Listed  # for one query at a time
     terms: Array  # the error, the weight, the slack and the gain
-    lower_bounds: Array  # a heap of the k largest
+    floors: Array
     points: Array
     upper_bounds: Array  # of those points
+    lower_bounds: Array
     counts: Array
 
 
 def new_lists(rows: int, parts: int, words: int, k: int) -> Lists:
-    room = 2 * k + 62  # so that thinning a full list usually frees half of it
+    room = 2 * k + 14  # so that thinning a full list usually frees half of it
     return Lists(
         quads=np.zeros((math.ceil(rows * parts / QUAD), words, QUAD), np.int32),
         rounded=np.zeros((parts, 2 * words), np.int16),
         found=host_buffer((QUAD, LANES), torch.float32),
+        listed=new_listed(room + k),
         terms=np.zeros((rows, 4)),
-        lower_bounds=np.zeros((rows, k)),
+        floors=np.zeros(rows),
         points=np.zeros((rows, room), np.int32),
         upper_bounds=np.zeros((rows, room), np.float32),
+        lower_bounds=np.zeros((rows, room)),
         counts=np.zeros(rows, np.int64),
     )
 
@@ -149,10 +148,8 @@ def _enter(points: Points, block: Block, lists: Lists, metric: int, row: int) ->
         quad = lists.quads[slot // np.uint64(QUAD)]
         for word in range(len(quad)):
             quad[word, slot % np.uint64(QUAD)] = _word(lists.rounded, part, word)
-    lists.counts[row] = block.lengths[row] = 0
-    for place in range(block.scores.shape[1]):
-        lists.lower_bounds[row, place] = block.scores[row, place] = -math.inf
-        block.indices[row, place] = NO_POINT
+    lists.floors[row], lists.counts[row], block.lengths[row] = LOWEST_FLOOR, 0, 0
+    block.scores[row, -1], block.indices[row, -1] = -math.inf, NO_POINT
     return True
 
 
@@ -202,20 +199,13 @@ def sift(points: Points, queries: Block, lists: Lists, metric: int, start: int, 
                 weight = splat(found, lists.terms[row, 1] * (1 - MARGIN))
                 bounds = (cosines + error - weight * lengths) * lengths
                 bounds += present
-                lanes = at_least(bounds, splat(found, _floor(lists, row)))
+                lanes = at_least(bounds, splat(found, lists.floors[row]))
                 if lanes:
                     store(found, place * LANES, bounds)
                     _enlist(points, block, lists, metric, row, tile, lanes, found[place])
         for row in range(end - begin):
-            _thin(lists, row, _floor(lists, row))
-            _score(points, block, lists, metric, row)
-            sort_heap(block.scores[row], block.indices[row])
+            _settle(points, block, lists, metric, row, 0)
     return True
-
-
-@subroutine(forceinline=True)
-def _floor(lists: Lists, row: int) -> float:
-    return max(lists.lower_bounds[row, 0] - lists.terms[row, 2], LOWEST_FLOOR)
 
 
 @subroutine(forceinline=True)
@@ -223,40 +213,45 @@ def _enlist(
     points: Points, block: Block, lists: Lists,
     metric: int, row: int, tile: int, lanes: int, upper_bounds: Array,
 ) -> None:  # fmt: skip
-    """List the points in these lanes, and raise the floor by their lower bounds."""
+    """List the points in these lanes."""
     terms, room = lists.terms[row], lists.points.shape[1]
     while lanes:
-        lane = lowest_lane(lanes)
-        lanes &= lanes - 1
+        lane, lanes, count = lowest_lane(lanes), lanes & (lanes - 1), lists.counts[row]
         upper, length = upper_bounds[lane], np.float64(points.lengths[tile, lane])
         lower = upper - length * (2 * terms[0] + 4 * MARGIN * terms[1] * length)
-        if lower > lists.lower_bounds[row, 0]:
-            replace_least(lists.lower_bounds[row], lower)
-        count = lists.counts[row]
-        lists.points[row, count] = lane * len(points.tiles) + tile
-        lists.upper_bounds[row, count], lists.counts[row] = upper, count + 1
+        lists.upper_bounds[row, count], lists.lower_bounds[row, count] = upper, lower
+        lists.points[row, count], lists.counts[row] = lane * len(points.tiles) + tile, count + 1
         if count + 1 == room:
-            _thin(lists, row, _floor(lists, row))
-            if 4 * lists.counts[row] > 3 * room:
-                _score(points, block, lists, metric, row)
+            _settle(points, block, lists, metric, row, 3 * room // 4)
 
 
 @subroutine
-def _thin(lists: Lists, row: int, floor: float) -> None:
-    points, bounds, kept = lists.points[row], lists.upper_bounds[row], 0
-    for place in range(lists.counts[row]):
-        points[kept], bounds[kept] = points[place], bounds[place]
-        kept += bounds[place] >= floor
-    lists.counts[row] = kept
-
-
-@subroutine
-def _score(points: Points, block: Block, lists: Lists, metric: int, row: int) -> None:
-    """Empty a list into the heap of that query's best points."""
-    query, gain, count = block.given[row], lists.terms[row, 3], lists.counts[row]
+def _settle(points: Points, block: Block, lists: Lists, metric: int, row: int, most: int) -> None:
+    """Raise a query's floor and thin its list. If that leaves `most` or more, score them all."""
+    listed, count = lists.listed, lists.counts[row]
     scores, indices = block.scores[row], block.indices[row]
-    for point in lists.points[row, :count]:
+    own, uppers, lowers = lists.points[row], lists.upper_bounds[row], lists.lower_bounds[row]
+    k, kept = len(scores), 0
+    if count >= k:
+        for place in range(count):
+            listed.scores[place], listed.indices[place] = lowers[place], place
+        arrange(listed, count, k - 1, k)
+        lists.floors[row] = max(lists.floors[row], listed.scores[k - 1] - lists.terms[row, 2])
+    for place in range(count):
+        own[kept], uppers[kept], lowers[kept] = own[place], uppers[place], lowers[place]
+        kept += uppers[place] >= lists.floors[row]
+    lists.counts[row] = kept
+    if kept < most:
+        return
+
+    query, gain, held = block.given[row], lists.terms[row, 3], min(block.lengths[row], k)
+    count = held
+    for point in own[:kept]:
         score = exact(query, gain, points.given[point], points.inverse_norms[point], metric)
-        if is_better(score, point, scores[0], indices[0]):
-            replace_worst(scores, indices, len(scores), score, point)
-    lists.counts[row], block.lengths[row] = 0, block.lengths[row] + count
+        listed.scores[count], listed.indices[count] = score, point
+        count += is_better(score, point, scores[-1], indices[-1])
+    lists.counts[row], block.lengths[row] = 0, block.lengths[row] + kept
+    if count > held or not held:
+        for place in range(held):
+            listed.scores[place], listed.indices[place] = scores[place], indices[place]
+        deliver(listed, count, scores, indices)

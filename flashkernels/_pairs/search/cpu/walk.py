@@ -17,24 +17,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from flashkernels._pairs.search.cpu.scores import (
-    empty_found,
-    gain_of,
-    is_better,
-    replace_worst,
-    sort_heap,
-)
+from flashkernels._pairs.search.cpu.ranking import Listed, arrange, deliver, is_better, new_listed
+from flashkernels._pairs.search.cpu.scores import empty_found, gain_of
 from flashkernels._pairs.search.cpu.steps import Array
 from flashkernels._pairs.search.metrics import COSINE, EUCLIDEAN, INNER_PRODUCT, OutOfRange
 from flashkernels._pairs.search.segments import NO_POINT, Found
 from flashkernels._pairs.search.trees import CHORD_SLACK, PointTree
 from flashkernels._pairs.tree import cpu as tree
 from flashkernels._pairs.tree.boxes import FAN_OUT
-from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import (
     at_least,
-    count_above,
     lanes,
     largest,
     load,
@@ -48,8 +41,7 @@ from flashkernels._runtime.simd import (
 )
 from flashkernels._runtime.threads import for_ranges
 
-# For these k, points wait in a list and are ranked together, which beats a heap's branches.
-_LEAST_LISTED, _MOST_LISTED = 3, 128
+_LEAST_GUESSED = 3  # for a smaller k, the last query's k-th score tells too little
 _FEWEST_SORTED = 64  # queries
 # A guess is meant to let through k points, and this many times sqrt(k) more.
 _SPARE_DEVIATIONS = 3
@@ -73,10 +65,7 @@ class _State(NamedTuple):
     numbers: Array  # which node that is
     waiting: Array  # a word with a bit for each child that is yet to be looked at
     query: Array
-    scores: Array  # of the listed points
-    ranks: Array
-    indices: Array
-    takers: Array  # which listed point takes each place
+    listed: Listed  # the points that have beaten the floor
 
 
 def best(built: PointTree, queries: Tensor, k: int, metric: int) -> Found:
@@ -86,11 +75,12 @@ def best(built: PointTree, queries: Tensor, k: int, metric: int) -> Found:
     found = empty_found((m,), k)
     order = _in_order(queries, metric) if m >= _FEWEST_SORTED and levels > 2 else np.arange(m)
     # By how much the guess lies farther out than the last k-th point, in the squared distance.
-    is_guessed = k >= _LEAST_LISTED and metric != INNER_PRODUCT
+    is_guessed = k >= _LEAST_GUESSED and metric != INNER_PRODUCT
     spare = (1 + _SPARE_DEVIATIONS / math.sqrt(k)) ** (2 / width) if is_guessed else math.inf
 
     def task(start: int, stop: int) -> None:
-        state = _new_state(levels, width, 2 * min(k, _MOST_LISTED) + 3 * FAN_OUT)
+        bounds, (numbers, waiting) = np.zeros((levels, FAN_OUT)), np.zeros((2, levels), np.int64)
+        state = _State(bounds, numbers, waiting, np.zeros(width), new_listed(2 * k + 2 * FAN_OUT))
         if not _walk(nodes, state, given, order[start:stop], *found, metric, spare):
             raise OutOfRange
 
@@ -103,19 +93,6 @@ def _in_order(queries: Tensor, metric: int) -> Array:
     if not math.isfinite(rows.sum()):
         raise OutOfRange
     return tree.sort(rows, 2 * FAN_OUT).numpy()
-
-
-def _new_state(levels: int, width: int, room: int) -> _State:
-    return _State(
-        bounds=host_buffer((levels, FAN_OUT), torch.float64),
-        numbers=np.zeros(levels, np.int64),
-        waiting=np.zeros(levels, np.int64),
-        query=np.zeros(width),
-        scores=np.zeros(room),
-        ranks=np.zeros(room, np.int64),
-        indices=np.zeros(room, np.int64),
-        takers=np.zeros(room, np.int64),
-    )
 
 
 @cached_kernel()
@@ -156,11 +133,9 @@ def _descend(
 
     Places that stay empty get NO_POINT.
     """
-    k, top = len(scores), len(nodes.firsts)
-    is_listed, last, count = _LEAST_LISTED <= k <= _MOST_LISTED, np.int64(NO_POINT), 0
-    floor = guess
-    for place in range(0 if is_listed else k):
-        scores[place], indices[place] = floor, NO_POINT
+    k, top, listed = len(scores), len(nodes.firsts), state.listed
+    floor, last, count = guess, NO_POINT, 0
+    crowd = 2 * k + 8 if k >= _LEAST_GUESSED else k + 1
     level, number, opened = top, 0, 0
     while level <= top:
         opened += 1
@@ -177,17 +152,11 @@ def _descend(
             while word:
                 lane, word = np.uint64(lowest_lane(word)), word & (word - 1)
                 score, point = state.bounds[0, lane], nodes.labels[np.uint64(first) + lane]
-                if is_listed:
-                    state.scores[np.uint64(count)], state.indices[np.uint64(count)] = score, point
-                    count += is_better(score, point, floor, last)
-                elif is_better(score, point, floor, last):
-                    replace_worst(scores, indices, k, score, point)
-                    floor, last = scores[0], indices[0]
-            if count >= (k if floor == -math.inf else 2 * k + 8):
-                _rank(state, count, scores, indices)
-                floor, last, count = scores[-1], indices[-1], k
-                for place in range(k):
-                    state.scores[place], state.indices[place] = scores[place], indices[place]
+                listed.scores[np.uint64(count)], listed.indices[np.uint64(count)] = score, point
+                count += is_better(score, point, floor, last)
+            if count >= (k if floor == -math.inf else crowd):
+                arrange(listed, count, k - 1, k)
+                floor, last, count = listed.scores[k - 1], listed.indices[k - 1], k
 
         while level <= top:
             marks = nodes.boxes[nodes.firsts[level - 1] + state.numbers[level], -1]
@@ -196,10 +165,7 @@ def _descend(
                 level, number = level - 1, state.numbers[level] * FAN_OUT + child
                 break
             level += 1
-    if is_listed:
-        _rank(state, count, scores, indices)
-    else:
-        sort_heap(scores, indices)
+    deliver(listed, count, scores, indices)
     return opened
 
 
@@ -277,28 +243,3 @@ def _best_child(marks: Array, state: _State, level: int, floor: float, last: int
     state.waiting[level] ^= 1 << np.int64(child)
     state.bounds[level, child] = -math.inf
     return np.int64(child)  # type: ignore[return-value]
-
-
-@subroutine
-def _rank(state: _State, count: int, scores: Array, indices: Array) -> None:
-    """Put the best of the listed points in order. A point's rank is how many score more."""
-    listed, takers = state.scores, state.takers
-    for first in range(0, count, lanes(listed)):
-        own, rank = load(listed, first), splat(state.ranks, 0)
-        for other in listed[:count]:
-            rank = count_above(rank, splat(listed, other), own)
-        store(state.ranks, first, rank)
-    for i in range(count):
-        takers[i] = -1
-    for i in range(count):
-        place, mover = np.uint64(state.ranks[i]), i
-        while takers[place] >= 0:  # points that tie have one rank, and go on from it by index
-            if state.indices[mover] < state.indices[takers[place]]:
-                mover, takers[place] = takers[place], mover
-            place += np.uint64(1)
-        takers[place] = mover
-    for i in range(min(count, len(scores))):
-        taker = np.uint64(takers[i])
-        scores[i], indices[i] = listed[taker], state.indices[taker]
-    for i in range(count, len(scores)):
-        scores[i], indices[i] = -math.inf, NO_POINT
