@@ -7,6 +7,7 @@ flash_sd_kde: {methods: [flash-sd-kde*], pip: [flash-sd-kde==0.1.0]}
 flash_sinkhorn: {methods: [FlashSinkhorn*], pip: [flash-sinkhorn==0.4.1]}
 flashlib: {methods: [flashlib*], pip: [flashlib==0.4.0]}
 KDEpy: {methods: [KDEpy*], pip: ["kdepy>=1.1.12"]}
+pykdtree: {methods: [pykdtree], pip: ["pykdtree>=1.4"]}
 pykeops: {methods: [PyKeOps*], pip: ["pykeops>=2.3"]}
 torchrec:
   methods: [TorchRec*]

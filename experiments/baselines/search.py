@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from flashkernels.bench import Method, Unsupported
 from flashkernels.neighbors.index import Metric
 
 LIMIT = "one product"
+_TILE, _GATHERED = 128, 1 << 28
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,44 @@ def eager_torch(task: Task) -> Method:
 
     variants = {f"{rows} rows": partial(call, rows) for rows in _block_rows(task)}
     return Method("torch", variants, warms_up=False)
+
+
+def two_passes(task: Task) -> Method:
+    """One product, in float16 on a GPU, and then float32 scores of its best 2 k + 8.
+
+    Those are found through the maxima of tiles, which spares `topk` most of the row. No bound
+    says that they hold the k best.
+    """
+    points, (n, d) = _prepared(task), task.points.shape
+    is_distance, wide = task.metric == "euclidean", min(2 * task.k + 8, n)
+    dtype = torch.float16 if points.is_cuda else torch.float32
+    centre = points.mean(0) * is_distance
+    unit = (points - centre).norm(dim=1).max()  # which keeps float16 in its range
+    rounded = pad((points - centre) / unit, (0, 0, 0, -n % _TILE))
+    offsets = rounded.square().sum(1) * (-0.5 * is_distance)
+    offsets[n:] = -torch.inf
+    rounded, offsets = rounded.to(dtype), offsets.to(dtype)
+
+    def best(queries: Tensor) -> Tensor:
+        own = ((queries - centre) / unit if is_distance else normalize(queries)).to(dtype)
+        has_offsets = is_distance or n % _TILE
+        rough = torch.addmm(offsets, own, rounded.T) if has_offsets else own @ rounded.T
+        rough = rough.view(len(own), -1, _TILE)
+        tiles = rough.amax(2).topk(min(wide, rough.shape[1])).indices
+        places = rough.gather(1, tiles[..., None].expand(-1, -1, _TILE)).flatten(1).topk(wide)[1]
+        listed = tiles.gather(1, places // _TILE) * _TILE + places % _TILE
+        if is_distance:
+            scores = -(points[listed] - queries[:, None]).norm(dim=2)
+        else:
+            scores = torch.bmm(points[listed], queries[..., None])[..., 0]
+        return listed.gather(1, scores.topk(task.k).indices)
+
+    def call(rows: int) -> Tensor:
+        return torch.cat([best(block) for block in task.queries.split(rows)])
+
+    sizes = sorted({min(x, _GATHERED // (wide * max(d, _TILE)) + 1) for x in _block_rows(task)})
+    variants = {f"{rows} rows": partial(call, rows) for rows in sizes}
+    return Method("torch, two passes", variants, warms_up=False)
 
 
 def one_product(task: Task) -> Method:

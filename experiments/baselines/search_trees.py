@@ -23,6 +23,29 @@ def kd_tree(task: Task) -> Method:
     return Method("cKDTree", call, warms_up=False)
 
 
+def pykdtree(task: Task) -> Method:
+    """On OpenMP's threads, with the points already on the host."""
+    points, queries = task.points.cpu().numpy(), task.queries.cpu().numpy()
+
+    def call() -> Any:
+        from pykdtree.kdtree import KDTree
+
+        return KDTree(points).query(queries, task.k)[1].reshape(-1, task.k).view("i4")
+
+    return Method("pykdtree", call, warms_up=False)
+
+
+def kd_tree_within(task: Task, radius: float) -> Method:
+    """Each query's indices in a list, with no distances and in no order."""
+    points, queries = task.points.cpu().numpy(), task.queries.cpu().numpy()
+
+    def call() -> Any:
+        tree, workers = cKDTree(points, balanced_tree=False), torch.get_num_threads()
+        return tree.query_ball_point(queries, radius, workers=workers, return_sorted=False)
+
+    return Method("cKDTree", call, warms_up=False)
+
+
 def scikit_learn(task: Task) -> Method:
     points, queries = task.points.cpu().numpy(), task.queries.cpu().numpy()
 

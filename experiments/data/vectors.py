@@ -1,14 +1,16 @@
-"""Points and queries for a search, in float32. No query is one of the points."""
+"""Points and queries for a search, in float32. Only in a cloud are the queries points."""
 
 from functools import cache
 
 import torch
 from torch import Tensor
 
+from experiments.data import workloads
 from experiments.data.outliers import mnist
 from flashkernels.bench import StudyError
 
 WIDTHS = {"patches": 768, "mnist": 784}  # of the real data
+CLOUDS = ("uniform", "towns")
 _CENTRES, _SIDE = 1000, 16
 
 
@@ -30,6 +32,15 @@ def load(name: str, n: int, m: int, d: int, seed: int, device: torch.device) -> 
         )
     chosen = torch.randperm(len(rows), generator=generator, device=device)
     return [rows[chosen[:n].sort().values].float(), rows[chosen[n : n + m]].float()]
+
+
+def cloud(name: str, n: int, d: int, seed: int, device: torch.device) -> Tensor:
+    """Uniform points, or those of a workload, which get a small height in any further axes."""
+    points = torch.rand(n, d, generator=torch.Generator(device).manual_seed(seed), device=device)
+    if name != "uniform":
+        given = workloads.load(name, n, d, seed, device)
+        points[:, : given.shape[1]] = given
+    return points
 
 
 @cache

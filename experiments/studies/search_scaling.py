@@ -1,7 +1,13 @@
-"""Exact search against k, the width and the number of queries, on generated and real data."""
+"""Exact search against k, the width and the number of queries, on generated and real data.
 
+Vectors are searched on a built index. A cloud's first m points are its queries, and there each call
+includes the build, since a cloud is seldom searched twice.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import Any, cast
 
 import torch
@@ -9,9 +15,11 @@ from torch import Tensor
 
 from experiments.baselines import matching
 from experiments.baselines import search as peers
+from experiments.baselines import search_trees as trees
 from experiments.data import vectors
 from experiments.studies import _matching
 from experiments.studies._matching import OURS
+from flashkernels._pairs.search import plan
 from flashkernels.bench import Case, Challenge, Method
 from flashkernels.neighbors.index import Index, Metric
 
@@ -21,17 +29,25 @@ _CHECKED = 256  # the first queries, which are in random order
 
 @dataclass
 class Point:
-    vectors: str  # clusters, patches or mnist
+    vectors: str  # clusters, patches or mnist, or a cloud: uniform or towns
     metric: str
     n: int
     d: int
     m: int
     k: int
+    by: str = "k"  # or "radius", for the one that holds k points about the median query
 
     def __post_init__(self) -> None:
         _matching.check_sizes(n=self.n, d=self.d, m=self.m, k=self.k)
-        if self.vectors != "clusters" and vectors.WIDTHS.get(self.vectors) != self.d:
-            raise ValueError("vectors must be clusters, patches with d=768, or mnist with d=784")
+        if self.vectors in vectors.CLOUDS:
+            if self.metric != "euclidean" or self.m > self.n or self.d < 2:
+                raise ValueError("a cloud needs metric=euclidean, m up to n, and d from 2")
+        elif self.vectors != "clusters" and vectors.WIDTHS.get(self.vectors) != self.d:
+            raise ValueError(
+                "vectors must be clusters, uniform, towns, patches with d=768, or mnist with d=784"
+            )
+        if self.by != "k" and (self.by != "radius" or self.vectors not in vectors.CLOUDS):
+            raise ValueError("by must be k or, for a cloud, radius")
         if self.metric not in ("euclidean", "cosine", "inner_product"):
             raise ValueError("metric must be euclidean, cosine or inner_product")
         if self.k > self.n:
@@ -39,6 +55,10 @@ class Point:
 
 
 def case(point: Point, seed: int, device: torch.device) -> Case:
+    if point.vectors in vectors.CLOUDS:
+        points = vectors.cloud(point.vectors, point.n, point.d, seed, device)
+        task = peers.Task(points, points[: point.m], point.k, "euclidean")
+        return _nearest_in_cloud(task) if point.by == "k" else _within_cloud(task)
     points, queries = vectors.load(point.vectors, point.n, point.m, point.d, seed, device)
     task = peers.Task(points, queries, point.k, cast(Metric, point.metric))
     oracle, build = Oracle(task), partial(Index, points, task.metric)
@@ -52,12 +72,16 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
             return {}
         if name == MATCHER:
             return _matching.Oracle(as_matching, _CHECKED).errors(name, output)
-        return oracle.errors(name, search(output) if name == BUILD else output)
+        errors = oracle.errors(name, search(output) if name == BUILD else output)
+        return errors | (_scored(on_built) if name == OURS else {})
 
-    methods = [Method(OURS, partial(search, build()), ours=True), Method(BUILD, build, ours=True)]
+    on_built = partial(search, build())
+    methods = [Method(OURS, on_built, ours=True), Method(BUILD, build, ours=True)]
     if point.metric == "cosine":  # which the matcher takes without its sign
         methods.append(Method(MATCHER, partial(_matching.matcher(as_matching), queries), ours=True))
-    rivals = (peers.eager_torch, peers.flashlib, peers.faiss_flat, peers.one_product)
+    rivals = (
+        peers.eager_torch, peers.two_passes, peers.flashlib, peers.faiss_flat, peers.one_product,
+    )  # fmt: skip
     return Case(
         [*methods, *(rival(task) for rival in rivals)],
         assess,
@@ -65,6 +89,64 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         bytes=points.nbytes + queries.nbytes + 12 * point.m * point.k,
         challenge=Challenge(task, partial(oracle.errors, OURS), (point.m, point.k)),
     )
+
+
+def _nearest_in_cloud(task: peers.Task) -> Case:
+    oracle = Oracle(task)
+
+    def ours() -> Tensor:
+        return Index(task.points).search(task.queries, task.k)[1]
+
+    def assess(name: str, output: Any) -> dict[str, Any]:
+        return oracle.errors(name, output) | (_scored(ours) if name == OURS else {})
+
+    challenge = Challenge(task, partial(oracle.errors, OURS), (len(task.queries), task.k))
+    methods = [Method(OURS, ours, ours=True), trees.kd_tree(task), trees.pykdtree(task)]
+    return Case(methods, assess, *_least_cost(task), challenge=challenge)
+
+
+def _within_cloud(task: peers.Task) -> Case:
+    distances = torch.cdist(
+        task.queries[:_CHECKED].double(),
+        task.points.double(),
+        compute_mode="donot_use_mm_for_euclid_dist",
+    )
+    kth = distances.topk(task.k, largest=False).values[:, -1]
+    radius = float(kth.median()) * (1 + 1e-9)  # so that no point lies on the edge
+    expected = [row.nonzero()[:, 0].tolist() for row in distances <= radius]
+
+    def ours() -> tuple[Tensor, Tensor, Tensor]:
+        return Index(task.points).radius_search(task.queries, radius)
+
+    def assess(name: str, output: Any) -> dict[str, Any]:
+        if name == OURS:
+            spans = pairwise(output[0][: len(expected) + 1].tolist())
+            output = [output[2][start:stop].tolist() for start, stop in spans]
+        is_wrong = [sorted(x) != y for x, y in zip(output[: len(expected)], expected, strict=True)]
+        errors = _matching.errors(name, torch.tensor(is_wrong, dtype=torch.float64))
+        return errors | (_scored(ours) if name == OURS else {})
+
+    methods = [Method(OURS, ours, ours=True), trees.kd_tree_within(task, radius)]
+    return Case(methods, assess, *_least_cost(task))
+
+
+def _least_cost(task: peers.Task) -> tuple[float, float]:
+    """The operations for the neighbours' distances alone, and the bytes that go in and out."""
+    pairs = len(task.queries) * task.k
+    return 3 * pairs * task.points.shape[1], task.points.nbytes + task.queries.nbytes + 12 * pairs
+
+
+def _scored(search: Callable[[], object]) -> dict[str, float]:
+    """For a query in one segment: the points and boxes that it scores in float64."""
+    with plan.recorded() as records:
+        search()
+    lengths = torch.cat([record.lengths.cpu() for record in records]).double()
+    on_tree = sum(len(record.lengths) for record in records if record.search == "tree")
+    return {
+        "metric_scored_mean": float(lengths.mean()),
+        "metric_scored_max": float(lengths.max()),
+        "metric_tree_share": on_tree / len(lengths),
+    }
 
 
 class Oracle:

@@ -89,15 +89,22 @@ def lanes(_: Any, array: Any) -> Any:
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
 
 
-@intrinsic
-def load(_: Any, array: Any, index: Any) -> Any:
-    """The vector that starts at `index`."""
-    vector = Vector(array.dtype)
+def loader(count: int | None) -> Any:
+    """Like `load`, for vectors of this many lanes on any processor."""
 
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, args, vector), align=1)
+    @intrinsic
+    def load_lanes(_: Any, array: Any, index: Any) -> Any:
+        vector = Vector(array.dtype, count)
 
-    return vector(array, types.intp), emit
+        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+            return builder.load(_address(context, builder, array, args, vector), align=1)
+
+        return vector(array, types.intp), emit
+
+    return load_lanes
+
+
+load = loader(None)  # load(array, index) is the vector that starts there
 
 
 @intrinsic
@@ -126,8 +133,8 @@ def rescale_add(_: Any, totals: Any, index: Any, factor: Any, term: Any) -> Any:
 
 @intrinsic
 def splat(_: Any, like: Any, value: Any) -> Any:
-    """`value` in every lane, in the element type of the array `like`."""
-    vector = Vector(like.dtype)
+    """`value` in every lane of a vector like that one, or like those of that array."""
+    vector = like if isinstance(like, Vector) else Vector(like.dtype)
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return in_every_lane(context, builder, vector, args[1])

@@ -24,7 +24,7 @@ each figure's command, run time and expected outcome, and `conf/claims.yaml` the
 #let distinct(key) = studies.map(study => facts(study).at(key)).dedup()
 #let notable = (
   "python", "torch", "triton", "numba", "numpy", "scikit-learn", "pykeops", "flash-sd-kde",
-  "flash-sinkhorn", "kdepy", "torchsim", "flash-kmeans", "flashlib", "faiss-cpu",
+  "flash-sinkhorn", "kdepy", "torchsim", "flash-kmeans", "flashlib", "faiss-cpu", "pykdtree",
   "torchrec", "fbgemm-gpu", "fbgemm-gpu-cpu",
 )
 #let packages = distinct("versions").join().pairs().filter(

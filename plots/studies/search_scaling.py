@@ -6,12 +6,12 @@ from flashkernels.bench.results import find, first_seed, methods_that_ran
 from plots import OURS
 from plots._comparing import finding
 
-_AXES = ["vectors", "metric", "n", "d", "m", "k"]
+_AXES = ["vectors", "metric", "n", "d", "m", "k", "by"]
 _BUILD, _LIMIT = f"{OURS}, build", "one product"
 
 
 def report(rows: pd.DataFrame) -> Report:
-    rows = first_seed(rows)
+    rows = first_seed(rows if "by" in rows else rows.assign(by="k"))  # as in older results
     points = dict(list(rows.groupby(_AXES, sort=False)))
     methods = [name for name in methods_that_ran(rows) if name != _BUILD]
     searches = [name for name in methods if name != _LIMIT]
@@ -32,9 +32,14 @@ def report(rows: pd.DataFrame) -> Report:
     figure.set_layout_engine("constrained", w_pad=0.12)  # the long labels need the room
 
     lines = []
-    for (vectors, metric, n, d, m, k), point in points.items():
+    for (vectors, metric, n, d, m, k, by), point in points.items():
         line = {"vectors": vectors, "metric": metric.replace("_", " ")}
-        line |= {"n": f"{n:,}", "d": d, "m": f"{m:,}", "k": f"{k:,}"}
+        line |= {
+            "n": f"{n:,}",
+            "d": d,
+            "m": f"{m:,}",
+            "k": f"{k:,}" if by == "k" else f"radius for {k:,}",
+        }
         line |= {name: text.time_cell(point, name) for name in methods}
         lines.append(
             line
@@ -44,5 +49,6 @@ def report(rows: pd.DataFrame) -> Report:
     return Report(figure, pd.DataFrame(lines), finding(rows))
 
 
-def _label(vectors: str, metric: str, n: int, d: int, m: int, k: int) -> str:
-    return f"{vectors}, {metric.replace('_', ' ')}, d = {d}, m = {m:,}, k = {k:,}"
+def _label(vectors: str, metric: str, n: int, d: int, m: int, k: int, by: str) -> str:
+    wanted = f"k = {k:,}" if by == "k" else f"radius for {k:,}"
+    return f"{vectors}, {metric.replace('_', ' ')}, d = {d}, m = {m:,}, {wanted}"

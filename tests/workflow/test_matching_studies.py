@@ -117,7 +117,9 @@ def test_the_example_recovers_its_map(pytestconfig):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
-@pytest.mark.parametrize("peer", [search.eager_torch, search.faiss_flat, search.flashlib])
+@pytest.mark.parametrize(
+    "peer", [search.eager_torch, search.two_passes, search.faiss_flat, search.flashlib]
+)
 def test_a_peers_search_finds_the_neighbours(peer, metric):
     """They lie far enough apart for any arithmetic."""
     points = torch.randn(300, 32) * (1 + torch.rand(300, 1))

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from experiments.baselines import search_trees as low
-from experiments.baselines.search import Task, eager_torch, faiss_flat
-from experiments.data import vectors, workloads
+from experiments.baselines.search import Task, eager_torch, faiss_flat, two_passes
+from experiments.data import vectors
 from experiments.studies._everyday.kind import OURS, Kind, against, to_numpy, within_the_call
 from experiments.studies.search_scaling import Oracle
 from flashkernels import NearestNeighbors
@@ -24,7 +24,7 @@ def _case(task: Task, ours: Call | Method, peers: Sequence[Method]) -> Case:
 
 
 def _flat_peers(task: Task) -> list[Callable[[Task], Method]]:
-    return [eager_torch] if task.points.is_cuda else [eager_torch, faiss_flat]
+    return [eager_torch, two_passes] if task.points.is_cuda else [eager_torch, faiss_flat]
 
 
 def _clusters(seed: int, device: torch.device, n: int, m: int, d: int, k: int) -> Task:
@@ -91,14 +91,10 @@ def add_and_search(seed: int, device: torch.device, n: int, m: int, d: int, k: i
 
 
 def graph(samples: str, seed: int, device: torch.device, n: int, d: int, k: int) -> Case:
-    """Each point's nearest in a few dimensions, with the build. Towns get a small height."""
-    generator = torch.Generator(device).manual_seed(seed)
-    points = torch.rand(n, d, generator=generator, device=device)
-    if samples != "uniform":
-        given = workloads.load(samples, n, d, seed, device)
-        points[:, : given.shape[1]] = given
+    """Each point's nearest in a few dimensions, with the build."""
+    points = vectors.cloud(samples, n, d, seed, device)
     task = Task(points, points, k, "euclidean")
-    peers = [low.kd_tree(task)] + [low.pykeops(task)] * points.is_cuda
+    peers = [low.kd_tree(task), low.pykdtree(task)] + [low.pykeops(task)] * points.is_cuda
     return _case(task, partial(_build_and_search, task), peers)
 
 

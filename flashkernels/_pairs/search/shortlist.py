@@ -94,7 +94,9 @@ class Shortlist:
     def _best_of(self, segment: Segment, queries: Tensor, k: int, subset: Subset | None) -> Found:
         search = plan.plan_for(segment, queries.shape[0], k, subset is not None)
         if search == "tree" and (tree := segment.tree if subset is None else subset.tree):
-            found: Found = self._back_end.walk.best(tree, queries[:, 0], k, self.metric)
+            rows = queries[:, 0]
+            order = tree.labels if subset is None and rows.equal(segment.points) else None
+            found: Found = self._back_end.walk.best(tree, rows, k, self.metric, order)
         else:
             present = segment.present if subset is None else subset.present
             found = self._back_end.shortlist.best(segment, queries, k, present)

@@ -12,19 +12,21 @@ import numpy as np
 from flashkernels._pairs.search.cpu.steps import LANES, Array
 from flashkernels._pairs.search.segments import NO_POINT
 from flashkernels._runtime.jit import subroutine
-from flashkernels._runtime.simd import count_above, lanes, load, splat, store
+from flashkernels._runtime.simd import count_above, lanes, load, loader, splat, store
 
 _SHORT = 48
+_load_four = loader(4)
 
 
 class Listed(NamedTuple):
-    """No index may come twice. The last three fields are scratch."""
+    """Scores and indices, of which none may come twice, and scratch for ordering them."""
 
     scores: Array
     indices: Array
     ends: Array  # a stack of the stretches that are not in order yet
-    ranks: Array  # (3, ...): for a short stretch, the ranks, who takes each place, and the indices
-    copies: Array  # of its scores
+    ranks: Array  # within a short stretch
+    new_scores: Array  # of that stretch, in order
+    new_indices: Array
 
 
 def new_listed(room: int) -> Listed:
@@ -32,8 +34,9 @@ def new_listed(room: int) -> Listed:
         scores=np.zeros(room + LANES),
         indices=np.zeros(room, np.int64),
         ends=np.zeros(room + 1, np.int64),
-        ranks=np.zeros((3, _SHORT + LANES), np.int64),
-        copies=np.zeros(_SHORT),
+        ranks=np.zeros(_SHORT + LANES, np.int64),
+        new_scores=np.zeros(_SHORT),
+        new_indices=np.zeros(_SHORT + LANES, np.int64),
     )
 
 
@@ -46,8 +49,7 @@ def is_better(score: float, point: float, other_score: float, other: float) -> b
 def deliver(listed: Listed, count: int, scores: Array, indices: Array) -> None:
     """Fill these with the best of the list, best first, and then with NO_POINT."""
     arrange(listed, count, 0, len(scores))
-    for place in range(min(count, len(scores))):
-        scores[place], indices[place] = listed.scores[place], listed.indices[place]
+    _copy(listed.scores, listed.indices, scores, indices, min(count, len(scores)))
     for place in range(count, len(scores)):
         scores[place], indices[place] = -math.inf, NO_POINT
 
@@ -99,21 +101,28 @@ def _cut(scores: Array, indices: Array, random: int) -> int:
 
 @subroutine(forceinline=True)
 def _sort_short(listed: Listed, scores: Array, indices: Array) -> None:
-    ranks, takers, old_indices = listed.ranks[0], listed.ranks[1], listed.ranks[2]
+    ranks, new_scores, new_indices = listed.ranks, listed.new_scores, listed.new_indices
     for first in range(0, len(scores), lanes(scores)):
         own, rank = load(scores, first), splat(ranks, 0)
         for other in scores:
             rank = count_above(rank, splat(scores, other), own)
         store(ranks, first, rank)
+        store(new_indices, first, splat(new_indices, NO_POINT))
     for i in range(len(scores)):
-        listed.copies[i], old_indices[i], takers[i] = scores[i], indices[i], -1
-    for i in range(len(scores)):
-        place, mover = np.uint64(ranks[i]), i
-        while takers[place] >= 0:  # points that tie have one rank, and go on from it by index
-            if indices[mover] < indices[takers[place]]:
-                mover, takers[place] = takers[place], mover
+        place, score, index = np.uint64(ranks[i]), scores[i], indices[i]
+        while new_indices[place] != NO_POINT:  # ties have one rank, and go on from it by index
+            held = new_indices[place]
+            new_indices[place], index = min(held, index), max(held, index)
             place += np.uint64(1)
-        takers[place] = mover
-    for i in range(len(scores)):
-        taker = np.uint64(takers[i])
-        scores[i], indices[i] = listed.copies[taker], old_indices[taker]
+        new_scores[place], new_indices[place] = score, index
+    _copy(new_scores, new_indices, scores, indices, len(scores))
+
+
+@subroutine(forceinline=True)
+def _copy(scores: Array, indices: Array, to_scores: Array, to_indices: Array, count: int) -> None:
+    whole = count - count % 4
+    for first in range(0, whole, 4):  # the compiler's own vectors take too long to start
+        store(to_scores, first, _load_four(scores, first))
+        store(to_indices, first, _load_four(indices, first))
+    for place in range(whole, count):
+        to_scores[place], to_indices[place] = scores[place], indices[place]

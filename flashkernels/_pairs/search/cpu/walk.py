@@ -10,7 +10,7 @@ reach it, the query goes down again with none.
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,9 +28,8 @@ from flashkernels._pairs.tree.boxes import FAN_OUT
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import (
     at_least,
-    lanes,
     largest,
-    load,
+    loader,
     lowest_lane,
     maximum,
     multiply_add,
@@ -47,6 +46,7 @@ _FEWEST_SORTED = 64  # queries
 _SPARE_DEVIATIONS = 3
 
 _inline = partial(subroutine, forceinline=True)
+_load = loader(FAN_OUT)
 
 
 class _Nodes(NamedTuple):
@@ -68,12 +68,16 @@ class _State(NamedTuple):
     listed: Listed  # the points that have beaten the floor
 
 
-def best(built: PointTree, queries: Tensor, k: int, metric: int) -> Found:
-    """For queries (m, width)."""
+def best(
+    built: PointTree, queries: Tensor, k: int, metric: int, order: Tensor | None = None
+) -> Found:
+    """For queries (m, width). They are sorted first, unless an `order` of them is known."""
     (m, width), levels = queries.shape, len(built.firsts) + 1
     nodes, given = _Nodes(*(x.numpy() for x in built)), queries.numpy()
     found = empty_found((m,), k)
-    order = _in_order(queries, metric) if m >= _FEWEST_SORTED and levels > 2 else np.arange(m)
+    if order is None and m >= _FEWEST_SORTED and levels > 2:
+        order = _in_order(queries, metric)
+    rows = np.arange(m) if order is None else order.numpy()
     # By how much the guess lies farther out than the last k-th point, in the squared distance.
     is_guessed = k >= _LEAST_GUESSED and metric != INNER_PRODUCT
     spare = (1 + _SPARE_DEVIATIONS / math.sqrt(k)) ** (2 / width) if is_guessed else math.inf
@@ -81,18 +85,18 @@ def best(built: PointTree, queries: Tensor, k: int, metric: int) -> Found:
     def task(start: int, stop: int) -> None:
         bounds, (numbers, waiting) = np.zeros((levels, FAN_OUT)), np.zeros((2, levels), np.int64)
         state = _State(bounds, numbers, waiting, np.zeros(width), new_listed(2 * k + 2 * FAN_OUT))
-        if not _walk(nodes, state, given, order[start:stop], *found, metric, spare):
+        if not _walk(nodes, state, given, rows[start:stop], *found, metric, spare):
             raise OutOfRange
 
     for_ranges(task, m, (k + 16) * min(len(nodes.labels), 128 << width // 2))
     return Found(*map(torch.from_numpy, found))
 
 
-def _in_order(queries: Tensor, metric: int) -> Array:
+def _in_order(queries: Tensor, metric: int) -> Tensor:
     rows = normalize(queries.double()) if metric == COSINE else queries.double()
     if not math.isfinite(rows.sum()):
         raise OutOfRange
-    return tree.sort(rows, 2 * FAN_OUT).numpy()
+    return tree.sort(rows, 2 * FAN_OUT)
 
 
 @cached_kernel()
@@ -140,14 +144,15 @@ def _descend(
     while level <= top:
         opened += 1
         if level:
-            run = nodes.boxes[nodes.firsts[level - 1] + number]
-            state.waiting[level] = _bound_boxes(run, state, level, metric, floor)
+            found = _bounds(nodes.boxes[nodes.firsts[level - 1] + number], state.query, metric)
+            store(state.bounds, level * FAN_OUT, found)
+            state.waiting[level] = at_least(found, splat(found, floor))
             state.numbers[level] = number
         else:
             first, level = number * FAN_OUT, 1
-            word = _score_tile(nodes.points[number], state, metric, floor)
-            if k == 1 and word:
-                word = _best_lanes(state.bounds, 0, floor)
+            found = _scores(nodes.points[number], state.query, metric)
+            store(state.bounds, 0, found)
+            word = _best_lanes(found, floor) if k == 1 else at_least(found, splat(found, floor))
             word &= (1 << min(len(nodes.labels) - first, FAN_OUT)) - 1
             while word:
                 lane, word = np.uint64(lowest_lane(word)), word & (word - 1)
@@ -170,60 +175,42 @@ def _descend(
 
 
 @_inline
-def _score_tile(points: Array, state: _State, metric: int, floor: float) -> int:
-    """As `scores.exact` does. The word has a bit for each point that reaches the floor."""
-    word, zero = 0, splat(points, 0)
-    for lane in range(0, FAN_OUT, lanes(points)):
-        total = zero
-        if metric == EUCLIDEAN:
-            for column, entry in enumerate(state.query):
-                gap = load(points, column * FAN_OUT + lane) - splat(points, entry)
-                total = multiply_add(gap, gap, total)
-            total = zero - total
-        else:
-            for column, entry in enumerate(state.query):
-                x = load(points, column * FAN_OUT + lane)
-                total = multiply_add(splat(points, entry), x, total)
-        store(state.bounds, lane, total)
-        word |= at_least(total, splat(points, floor)) << lane
-    return word
+def _scores(points: Array, query: Array, metric: int) -> Any:
+    """Of a tile's points, by the steps of `scores.exact`."""
+    total = zero = splat(_load(points, 0), 0)
+    if metric == EUCLIDEAN:
+        for column, entry in enumerate(query):
+            gap = _load(points, column * FAN_OUT) - splat(zero, entry)
+            total = multiply_add(gap, gap, total)
+        return zero - total
+    for column, entry in enumerate(query):
+        total = multiply_add(splat(zero, entry), _load(points, column * FAN_OUT), total)
+    return total
 
 
 @_inline
-def _bound_boxes(run: Array, state: _State, level: int, metric: int, floor: float) -> int:
-    """The same for the best score that each of a node's children may hold."""
-    word, zero, highs = 0, splat(run, 0), len(state.query) * FAN_OUT
-    for lane in range(0, FAN_OUT, lanes(run)):
-        squares = product = zero
-        for column, entry in enumerate(state.query):
-            at = column * FAN_OUT + lane
-            below = splat(run, -entry) - load(run, at)
-            gap = maximum(maximum(below, splat(run, entry) - load(run, highs + at)), zero)
-            squares = multiply_add(gap, gap, squares)
-        bound = zero - squares
-        if metric != EUCLIDEAN:
-            for column, entry in enumerate(state.query):
-                corner = load(run, (entry > 0) * highs + column * FAN_OUT + lane)
-                product = multiply_add(splat(run, abs(entry)), corner, product)
-            by_chord = splat(run, 1 + CHORD_SLACK) + splat(run, 0.5) * bound
-            bound = (
-                where_above(product, by_chord, by_chord, product) if metric == COSINE else product
-            )
-        store(state.bounds, level * FAN_OUT + lane, bound)
-        word |= at_least(bound, splat(run, floor)) << lane
-    return word
+def _bounds(run: Array, query: Array, metric: int) -> Any:
+    """The best score that each of a node's children may hold."""
+    squares = product = zero = splat(_load(run, 0), 0)
+    highs = len(query) * FAN_OUT
+    for column, entry in enumerate(query):
+        below = splat(zero, -entry) - _load(run, column * FAN_OUT)
+        above = splat(zero, entry) - _load(run, highs + column * FAN_OUT)
+        gap = maximum(maximum(below, above), zero)
+        squares = multiply_add(gap, gap, squares)
+    if metric == EUCLIDEAN:
+        return zero - squares
+    for column, entry in enumerate(query):
+        corner = _load(run, (entry > 0) * highs + column * FAN_OUT)
+        product = multiply_add(splat(zero, abs(entry)), corner, product)
+    by_chord = splat(zero, 1 + CHORD_SLACK) - splat(zero, 0.5) * squares
+    return where_above(product, by_chord, by_chord, product) if metric == COSINE else product
 
 
 @_inline
-def _best_lanes(bounds: Array, level: int, floor: float) -> int:
+def _best_lanes(bounds: Any, floor: float) -> int:
     """A word with a bit for each of the largest bounds, if they reach the floor."""
-    top, word = splat(bounds, floor), 0
-    for lane in range(0, FAN_OUT, lanes(bounds)):
-        top = maximum(load(bounds, level * FAN_OUT + lane), top)
-    top = splat(bounds, largest(top))
-    for lane in range(0, FAN_OUT, lanes(bounds)):
-        word |= at_least(load(bounds, level * FAN_OUT + lane), top) << lane
-    return word
+    return int(at_least(bounds, splat(bounds, largest(maximum(bounds, splat(bounds, floor))))))
 
 
 @_inline
@@ -231,7 +218,7 @@ def _best_child(marks: Array, state: _State, level: int, floor: float, last: int
     """Take it from those that wait, or give -1 if none of them can beat the floor."""
     word = state.waiting[level]
     if word & (word - 1):
-        word &= _best_lanes(state.bounds, level, floor)
+        word &= _best_lanes(_load(state.bounds, level * FAN_OUT), floor)
     if not word:
         return -1
     child, word = np.uint64(lowest_lane(word)), word & (word - 1)
