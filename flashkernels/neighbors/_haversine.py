@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs import sphere
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels._runtime.arrays import Array
 from flashkernels.neighbors import _inputs
 from flashkernels.neighbors._search import Search, Which, first_row
@@ -35,14 +35,14 @@ def _arcs(queries: Tensor, places: Tensor) -> Tensor:
 
 
 class ArcSearch(Search):
-    """The shortlist has the unit vectors of `places`."""
+    """The point set has the unit vectors of `places`."""
 
     def __init__(
-        self, shortlist: Shortlist, queries: _inputs.Rows, allowed: Array | None, in_double: bool,
+        self, point_set: PointSet, queries: _inputs.Rows, allowed: Array | None, in_double: bool,
         places: Tensor,
     ) -> None:  # fmt: skip
-        super().__init__(shortlist, queries, allowed, in_double)
-        self._places = places[: shortlist.n]
+        super().__init__(point_set, queries, allowed, in_double)
+        self._places = places[: point_set.n]
 
     def bytes_per_query(self, k: int) -> int:
         return super().bytes_per_query(k + _SPARE) + _BYTES_PER_ARC * (k + _SPARE)

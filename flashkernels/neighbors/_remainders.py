@@ -10,7 +10,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels._runtime.integers import ALL_EXACT
 
 _TIED = 2.0**-41  # the contract lets distances swap that agree to this share of themselves
@@ -33,7 +33,7 @@ def appended(
 
 
 def nearest(
-    search: Callable[[Tensor, int], tuple[Tensor, Tensor]], shortlist: Shortlist, count: int,
+    search: Callable[[Tensor, int], tuple[Tensor, Tensor]], point_set: PointSet, count: int,
     held: Tensor | None, queries: Tensor, rest: Tensor, k: int,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The distances and indices, where `search` finds them among the floats of `count` points.
@@ -46,12 +46,12 @@ def nearest(
     slack = large.norm(dim=1) * 2.0**-52  # the most that rounding adds to a near point's distance
     pending, wanted = torch.arange(len(queries), device=queries.device), min(2 * k, count)
     while len(pending):
-        each = shortlist.bytes_per_query(wanted) + 32 * wanted * (queries.shape[1] + 1)
+        each = point_set.bytes_per_query(wanted) + 32 * wanted * (queries.shape[1] + 1)
         unseen = torch.empty_like(slack)  # every other point's float is at least this far away
         for rows in pending.split(max(_WORKING_BYTES // each, 1)):
             rounded, found = search(queries[rows], wanted)
             found = found.sort(1).values  # so that ties come in the order of their indices
-            offsets = _gathered(shortlist.runs, found) - queries[rows, None]
+            offsets = _gathered(point_set.runs, found) - queries[rows, None]
             offsets += (0 if held is None else held[found]) - rest[rows, None]
             exact, order = offsets.square_().sum(2).sqrt_().sort(dim=1, stable=True)
             distances[rows], indices[rows] = exact[:, :k], found.gather(1, order[:, :k])
@@ -61,7 +61,7 @@ def nearest(
         reach = distances[:, -1] + slack
         pending = pending[(reach > unseen)[pending] & (distances[pending, -1] > 0)]
         # Between points whose large entries have the same floats, rounding only shortens distances.
-        is_open = _has_other_floats(shortlist.runs, large[pending], reach[pending])
+        is_open = _has_other_floats(point_set.runs, large[pending], reach[pending])
         pending = pending[is_open | (distances[pending, -1] > unseen[pending])]
         wanted = min(4 * wanted, count)
     return distances, indices

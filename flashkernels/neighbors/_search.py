@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.search import metrics
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.devices import CPU, float64_device
 from flashkernels.neighbors import _inputs, _remainders
@@ -26,15 +26,15 @@ class Search:
     """
 
     def __init__(
-        self, shortlist: Shortlist, queries: _inputs.Rows, allowed: Array | None, in_double: bool
+        self, point_set: PointSet, queries: _inputs.Rows, allowed: Array | None, in_double: bool
     ) -> None:
-        self.shortlist, self.queries, self.device = shortlist, queries, shortlist.device
-        self.sign = 1 if shortlist.metric == metrics.EUCLIDEAN else -1
-        self.count, self._only = shortlist.n, None
+        self.point_set, self.queries, self.device = point_set, queries, point_set.device
+        self.sign = 1 if point_set.metric == metrics.EUCLIDEAN else -1
+        self.count, self._only = point_set.n, None
         if allowed is not None:
-            mask = _inputs.mask_of(allowed, shortlist.n).to(self.device)
+            mask = _inputs.mask_of(allowed, point_set.n).to(self.device)
             self.count = int(mask.sum())
-            self._only = shortlist.only(mask) if self.count else None
+            self._only = point_set.only(mask) if self.count else None
         home = queries.device if isinstance(queries, Tensor) else CPU
         self.dtype = torch.float64 if in_double else torch.float32
         self.home = float64_device(home) if in_double else home
@@ -44,11 +44,11 @@ class Search:
         step = _BLOCK_ENTRIES // self.queries.shape[1]
         for start in range(0, len(self.queries), step):
             vectors = self._vectors(slice(start, min(start + step, len(self.queries))))
-            is_cosine = self.shortlist.metric == metrics.COSINE
+            is_cosine = self.point_set.metric == metrics.COSINE
             _inputs.require_in_range("queries", vectors, start, is_cosine)
 
     def bytes_per_query(self, k: int) -> int:
-        return self.shortlist.bytes_per_query(k)
+        return self.point_set.bytes_per_query(k)
 
     def best(self, which: Which, k: int) -> tuple[Tensor, Tensor]:
         """The values and the indices of these queries' k best points, best first."""
@@ -61,7 +61,7 @@ class Search:
     def delivered(self, values: Tensor, indices: Tensor) -> tuple[Tensor, Tensor]:
         """In the type and on the device of the call's results."""
         if self.dtype != torch.float64:
-            is_cosine = self.shortlist.metric == metrics.COSINE
+            is_cosine = self.point_set.metric == metrics.COSINE
             values = values.float() if is_cosine else in_float32(values)
         return values.to(self.home).contiguous(), indices.to(self.home).contiguous()
 
@@ -73,18 +73,18 @@ class Search:
         return self._among_floats(vectors, k)
 
     def _among_floats(self, vectors: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        scores, indices = self.shortlist.best(vectors.unsqueeze(1), k, self._only)
-        return metrics.values_of(scores, self.shortlist.metric, vectors.shape[1]), indices
+        scores, indices = self.point_set.best(vectors.unsqueeze(1), k, self._only)
+        return metrics.values_of(scores, self.point_set.metric, vectors.shape[1]), indices
 
 
 class IntegerSearch(Search):
     """Where the points or the queries have remainders, which are `held` and `rest`."""
 
     def __init__(
-        self, shortlist: Shortlist, queries: _inputs.Rows, allowed: Array | None, in_double: bool,
+        self, point_set: PointSet, queries: _inputs.Rows, allowed: Array | None, in_double: bool,
         held: Tensor | None, rest: Tensor | None,
     ) -> None:  # fmt: skip
-        super().__init__(shortlist, queries, allowed, in_double)
+        super().__init__(point_set, queries, allowed, in_double)
         self._held, self._rest = held, rest
 
     def _best(self, vectors: Tensor, which: Which, k: int) -> tuple[Tensor, Tensor]:
@@ -92,7 +92,7 @@ class IntegerSearch(Search):
         if self._rest is not None:
             own[:] = torch.as_tensor(_inputs.chosen(self._rest, which)).to(own)
         return _remainders.nearest(
-            self._among_floats, self.shortlist, self.count, self._held, vectors, own, k
+            self._among_floats, self.point_set, self.count, self._held, vectors, own, k
         )
 
 

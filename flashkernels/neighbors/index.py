@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flashkernels._pairs import sphere
 from flashkernels._pairs.search import metrics
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels._runtime import groups
 from flashkernels._runtime.arrays import Array, real_tensor
 from flashkernels._runtime.columns import column_names, require_same_order
@@ -93,7 +93,7 @@ class Index:
             rows, reports = groups.together(group, start)
             groups.agreed(reports, "metric", "columns")
         self._width, self._column_names = rows.shape[1], column_names(points)
-        self._shortlist, self._is_double = Shortlist(_METRICS[metric], self._device), False
+        self._point_set, self._is_double = PointSet(_METRICS[metric], self._device), False
         self._adding, self._shards = threading.Lock(), None if group is None else Shards(group)
         self._remainders: Tensor | None = None  # of integers beyond 2^53, with rows to spare
         self._places: Tensor | None = None  # the points under "haversine", likewise
@@ -122,18 +122,18 @@ class Index:
 
     def _runs(self) -> list[Tensor]:
         """The floats of the points, in their order."""
-        shortlist, places = self._shortlist, self._places
-        return shortlist.runs if places is None else [places[: shortlist.n]]
+        point_set, places = self._point_set, self._places
+        return point_set.runs if places is None else [places[: point_set.n]]
 
     def _whole_points(self) -> Array:
         """With every digit, whatever mixture of types they came in."""
         if self._remainders is None:
             return self.points
-        floats = torch.cat([run.cpu() for run in self._shortlist.runs])
+        floats = torch.cat([run.cpu() for run in self._point_set.runs])
         return Split(floats.numpy(), self._remainders[: len(floats)].cpu().numpy())
 
     def __len__(self) -> int:
-        return self._shortlist.n if self._shards is None else self._shards.total
+        return self._point_set.n if self._shards is None else self._shards.total
 
     def add(self, points: Array) -> None:
         """Append points, (count, d), which take the next indices. If one is refused, all are."""
@@ -142,10 +142,10 @@ class Index:
     @keeps_subnormals
     def _add(self, points: Array, as_read: Array) -> None:
         def extended() -> tuple[tuple[Any, ...], dict[str, Any]]:
-            rows, n = self._checked("points", as_read), self._shortlist.n
+            rows, n = self._checked("points", as_read), self._point_set.n
             facts = {"points": len(rows), "is_double": len(rows) > 0 and _inputs.is_double(rows)}
             if not len(rows):
-                return (self._given_type, self._remainders, self._places, self._shortlist), facts
+                return (self._given_type, self._remainders, self._places, self._point_set), facts
             new = real_tensor("points", rows)
             vectors, places = new, self._places
             if places is not None:
@@ -153,10 +153,10 @@ class Index:
                 _haversine.require_places("points", angles, 0)
                 vectors = sphere.unit_vectors(angles)
                 places = _remainders.appended(places, n, angles, new.shape, self._device)
-            shortlist, rest = self._extended(vectors), self._remainders_of(points, new)
+            point_set, rest = self._extended(vectors), self._remainders_of(points, new)
             held = _remainders.appended(self._remainders, n, rest, new.shape, self._device)
             dtype = new.dtype if not n or new.dtype == self._given_type else None
-            return (dtype, held, places, shortlist), facts
+            return (dtype, held, places, point_set), facts
 
         with self._adding:
             if self._shards is None:
@@ -167,22 +167,22 @@ class Index:
                 self._shards.count(reports)
             self._is_double |= any(facts["is_double"] for facts in reports)
             # In this order, for a search that starts now.
-            self._given_type, self._remainders, self._places, self._shortlist = state
+            self._given_type, self._remainders, self._places, self._point_set = state
             self._column_names = self._column_names or column_names(points)
 
-    def _extended(self, new: Tensor) -> Shortlist:
-        shortlist, dtype = self._shortlist, _inputs.exact_dtype(new, self._device)
-        held = shortlist.runs
+    def _extended(self, new: Tensor) -> PointSet:
+        point_set, dtype = self._point_set, _inputs.exact_dtype(new, self._device)
+        held = point_set.runs
         if held and (dtype := torch.promote_types(dtype, held[0].dtype)) != held[0].dtype:
-            shortlist = Shortlist(shortlist.metric, shortlist.device)
+            point_set = PointSet(point_set.metric, point_set.device)
             for run in held:  # equal points tie only if the same kernel scores them
-                shortlist = shortlist.extended(run.to(dtype))
+                point_set = point_set.extended(run.to(dtype))
         new = new.to(self._device, dtype, copy=True, memory_format=torch.contiguous_format)
         is_tiny = dtype == torch.float64 and 0 < new.norm(torch.inf) < metrics.SHORTEST
         if is_tiny and not any(run.any() for run in held):
             raise ValueError(f"every entry of points is under {metrics.SHORTEST:g}: scale them up")
         try:
-            return shortlist.extended(new)
+            return point_set.extended(new)
         except metrics.OutOfRange:
             _inputs.refuse("points", new, 0)
 
@@ -263,7 +263,7 @@ class Index:
 
     @property
     def _is_distance(self) -> bool:
-        return self._shortlist.metric == metrics.EUCLIDEAN
+        return self._point_set.metric == metrics.EUCLIDEAN
 
     @keeps_subnormals
     def _search(
@@ -293,14 +293,14 @@ class Index:
         return _radius.within(search, _inputs.radius_of(radius, self._is_distance))
 
     def _started(self, queries: Array, allowed: Array | None, in_double: bool) -> Search:
-        shortlist, rows = self._shortlist, self._checked("queries", queries)
+        point_set, rows = self._point_set, self._checked("queries", queries)
         in_double = in_double or self._is_double or _inputs.is_double(rows)
         if self._places is not None:
-            return _haversine.ArcSearch(shortlist, rows, allowed, in_double, self._places)
+            return _haversine.ArcSearch(point_set, rows, allowed, in_double, self._places)
         held, rest = self._remainders, self._remainders_of(queries, rows)
         if held is None and rest is None:
-            return Search(shortlist, rows, allowed, in_double)
-        return IntegerSearch(shortlist, rows, allowed, in_double, held, rest)
+            return Search(point_set, rows, allowed, in_double)
+        return IntegerSearch(point_set, rows, allowed, in_double, held, rest)
 
     def _checked(self, name: str, vectors: Array) -> _inputs.Rows:
         rows = _inputs.rows_of(name, vectors, self._width)

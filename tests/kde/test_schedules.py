@@ -150,7 +150,7 @@ def test_lone_queries_just_inside_a_compact_kernel(kernel, h, precision):
 
 
 def test_the_vectors_of_another_processor(tmp_path):
-    printed = run_python("-m", "tests.kde.with_other_vectors", NUMBA_CACHE_DIR=str(tmp_path))
+    printed = run_python("-m", "tests.with_other_vectors", NUMBA_CACHE_DIR=str(tmp_path))
     assert printed == "within the contract\n"
 
 

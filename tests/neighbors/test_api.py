@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels.neighbors import Index
 from tests.conftest import flushing_subnormals
 
@@ -132,12 +132,12 @@ def test_threads_lose_no_points():
 
 
 def test_a_search_is_of_the_points_at_its_start(monkeypatch):
-    index, best = Index(POINTS), Shortlist.best
+    index, best = Index(POINTS), PointSet.best
 
     def after_an_addition(*arguments):
         index.add(POINTS)
         return best(*arguments)
 
-    monkeypatch.setattr(Shortlist, "best", after_an_addition)
+    monkeypatch.setattr(PointSet, "best", after_an_addition)
     monkeypatch.setattr("flashkernels.neighbors.index._CHUNK_BYTES", 1)
     assert index.search(POINTS, 1, POINTS[:, 0] == 1)[1].tolist() == [[3]] * 4

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from flashkernels import NearestNeighbors
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels.neighbors import Index
 
 NOW = 1_700_000_000_000_000_001
@@ -129,8 +129,8 @@ def test_integers_beside_floats(times, form):
 
 
 def test_a_time_that_many_points_share_does_not_lengthen_the_search(monkeypatch):
-    asked, best = [], Shortlist.best
-    monkeypatch.setattr(Shortlist, "best", lambda *args: asked.append(args[2]) or best(*args))
+    asked, best = [], PointSet.best
+    monkeypatch.setattr(PointSet, "best", lambda *args: asked.append(args[2]) or best(*args))
     table = pd.DataFrame({"size": np.arange(100) / 7, "time": NOW})
     assert Index(table).search(table, 1)[1][:, 0].tolist() == list(range(100))
     Index(table).search(table, 3)

@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 
 from flashkernels._pairs.search import plan
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels._runtime import devices
 from flashkernels.neighbors import Index, _radius, reference
 
@@ -145,13 +145,13 @@ def test_in_a_group(monkeypatch, metric):
 @pytest.fixture
 def asked(monkeypatch):
     """The number of queries and the k of each search."""
-    calls, best = [], Shortlist.best
+    calls, best = [], PointSet.best
 
-    def recorded(shortlist, queries, k, *others):
+    def recorded(point_set, queries, k, *others):
         calls.append((len(queries), k))
-        return best(shortlist, queries, k, *others)
+        return best(point_set, queries, k, *others)
 
-    monkeypatch.setattr(Shortlist, "best", recorded)
+    monkeypatch.setattr(PointSet, "best", recorded)
     return calls
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from flashkernels._pairs.search.cells import COMPLEX, MIXED, UnitPoints, pairing, real_columns
 from flashkernels._pairs.search.metrics import MAGNITUDE
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 
 
 class MagnitudeSearch:
@@ -13,9 +13,9 @@ class MagnitudeSearch:
 
     def __init__(self, points: UnitPoints, k: int) -> None:
         self._points, self.work = points, points.n * points.width
-        self._shortlist = Shortlist(MAGNITUDE, points.unit.device).extended(points.unit)
+        self._point_set = PointSet(MAGNITUDE, points.unit.device).extended(points.unit)
         # Half as much again leaves room for the long shortlists.
-        self.scratch_bytes = self._shortlist.bytes_per_query(k) * 3 // 2 + 48 * points.width
+        self.scratch_bytes = self._point_set.bytes_per_query(k) * 3 // 2 + 48 * points.width
 
     def __call__(self, queries: Tensor, indices: Tensor) -> None:
         parts, k = self._parts(queries), indices.shape[1]
@@ -24,11 +24,11 @@ class MagnitudeSearch:
             parts = parts / largest
         has_direction = ((largest > 0) & (largest < torch.inf)).flatten()
         if has_direction.all():
-            indices.copy_(self._shortlist.best(parts, k)[1])
+            indices.copy_(self._point_set.best(parts, k)[1])
             return
         indices.copy_(torch.where(largest[:, 0] == 0, torch.arange(k, device=indices.device), -1))
         if has_direction.any():
-            indices[has_direction] = self._shortlist.best(parts[has_direction], k)[1]
+            indices[has_direction] = self._point_set.best(parts[has_direction], k)[1]
 
     def _parts(self, queries: Tensor) -> Tensor:
         """(m, parts, width), as `cells.py` defines them."""

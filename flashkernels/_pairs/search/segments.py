@@ -1,5 +1,10 @@
 """A run of consecutive points, packed for the shortlist search: what the back ends share of it.
 
+One 16-bit product gives every pair a lower and an upper bound on its score (`metrics.py`). If k
+points have lower bounds of some *floor* or more, no point whose upper bound is under that floor is
+among the k best. The rest are the query's *shortlist*, and are scored in float64. A shortlist has
+no fixed length, so near-ties cost time and never accuracy.
+
 The screen takes the points in tiles of `lanes`. Lane j of tile t holds point j * tiles + t, so
 every tile is spread over the whole run, and sorted points are no harder than shuffled ones.
 """

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.search import metrics
-from flashkernels._pairs.search.shortlist import Shortlist
+from flashkernels._pairs.search.point_set import PointSet
 from flashkernels._pairs.sums import certify, progress
 from flashkernels._pairs.sums.problem import Problem, per_axis
 from flashkernels._pairs.sums.samples import recall
@@ -42,7 +42,7 @@ def sums(problem: Problem, is_forced: bool) -> tuple[Tensor, Tensor, Tensor]:
     n, m, share = len(problem.data), len(problem.queries), certify.skipped_share(problem)
     most = min(n if is_forced else math.ceil(n * _SHARE_OF_SAMPLES), _MOST_TERMS)
     try:
-        empty = Shortlist(metrics.EUCLIDEAN, problem.data.device)
+        empty = PointSet(metrics.EUCLIDEAN, problem.data.device)
         index = recall(problem.prepared, "index", (), lambda: empty.extended(problem.data))
         rows = torch.arange(m, device=problem.data.device)
         trial = problem.only(rows[:: m // _TRIAL_QUERIES + 1])
@@ -63,7 +63,7 @@ def _nothing(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     return mean.sum(1), mean, mean.any(1)
 
 
-def _nearest(problem: Problem, index: Shortlist, k: int) -> tuple[Tensor, Tensor]:
+def _nearest(problem: Problem, index: PointSet, k: int) -> tuple[Tensor, Tensor]:
     """The energies and the indices of each query's k nearest samples."""
     scores, indices = index.best(problem.queries[:, None], k)
     squares = scores / -(problem.bandwidth[0] ** 2)
@@ -83,7 +83,7 @@ def _terms(
     return logs, log_sum, rest <= log_sum[:, None] + math.log(share)
 
 
-def _summed(problem: Problem, index: Shortlist, k: int, share: float) -> list[Tensor]:
+def _summed(problem: Problem, index: PointSet, k: int, share: float) -> list[Tensor]:
     parts, watcher = [], progress.announce(problem.pairs)
     for chunk in _chunks(problem, index.bytes_per_query(k) + 64 * k):
         u, indices = _nearest(chunk, index, k)

@@ -1,9 +1,7 @@
-"""The shortlist search: float64's top k, for any k and any metric, from one 16-bit product.
+"""Points that grow by segments, and float64's top k among them, for any k and any metric.
 
-The product gives every pair a lower and an upper bound on its score (`metrics.py`). If k points
-have lower bounds of some *floor* or more, no point whose upper bound is under that floor is among
-the k best. The rest are the query's *shortlist*, and are scored in float64. A shortlist has no
-fixed length, so near-ties cost time and never accuracy.
+Each segment is searched as `plan.py` chooses: through its tree (`trees.py`), or by a shortlist from
+one 16-bit product (`segments.py`).
 """
 
 from collections.abc import Sequence
@@ -23,7 +21,7 @@ _GROWTH = 4  # new points are packed together with a segment of up to this many 
 
 
 @dataclass(frozen=True)
-class Shortlist:
+class PointSet:
     """Points on one device. It never changes, so a search may go on while points are added."""
 
     metric: int
@@ -39,7 +37,7 @@ class Shortlist:
     def n(self) -> int:
         return sum(segment.n for segment in self.segments)
 
-    def extended(self, points: Tensor) -> "Shortlist":
+    def extended(self, points: Tensor) -> "PointSet":
         """With these contiguous points too, which it keeps. All additions take n log n together.
 
         Raises:
