@@ -10,6 +10,7 @@ from torch import Tensor
 
 from flashkernels._pairs import sphere
 from flashkernels._pairs.search.point_set import PointSet
+from flashkernels._pairs.search.segments import Subset
 from flashkernels._runtime.arrays import Array
 from flashkernels.neighbors import _inputs
 from flashkernels.neighbors._search import Search, Which, first_row
@@ -58,17 +59,32 @@ class ArcSearch(Search):
         unseen = vectors.new_empty(len(vectors))  # no other place has a shorter chord
         pending, wanted = torch.arange(len(vectors), device=self.device), k + _SPARE
         budget = max(len(vectors) * self.bytes_per_query(k), 10**7)
+        count, only = self.count, self._only
         while len(pending):
-            wanted = min(wanted, self.count)
+            if wanted > k + _SPARE and only is self._only and len(pending) * wanted > count:
+                count, only = self._without_late_copies(k)
+            wanted = min(wanted, count)
             for rows in pending.split(max(budget // self.bytes_per_query(wanted - _SPARE), 1)):
-                chords, found = self._among_floats(sphere.unit_vectors(vectors[rows]), wanted)
+                units = sphere.unit_vectors(vectors[rows])[:, None]
+                scores, found = self.point_set.best(units, wanted, only)
                 found = found.sort(1).values  # so that ties come in the order of their indices
                 exact, order = _arcs(vectors[rows], self._places[found]).sort(dim=1, stable=True)
                 arcs[rows], indices[rows] = exact[:, :k], found.gather(1, order[:, :k])
-                unseen[rows] = chords[:, -1] * (1 - _TIED) - _CHORD_ERROR
-            if wanted == self.count:
+                unseen[rows] = scores[:, -1].abs().sqrt() * (1 - _TIED) - _CHORD_ERROR
+            if wanted == count:
                 break
             last = arcs[pending, -1]  # where it is 0, the places are the query's first copies
             pending = pending[(last > 0) & (2 * (last / 2).sin() >= unseen[pending])]
             wanted *= 4
         return arcs, indices
+
+    def _without_late_copies(self, k: int) -> tuple[int, list[Subset]]:
+        """The allowed places less each one's copies after the k-th, which no query can need."""
+        rows = torch.arange(len(self._places), device=self.device)
+        rows = rows if self._mask is None else rows[self._mask]
+        for axis in (0, 1):
+            rows = rows[self._places[rows, axis].argsort(stable=True)]
+        in_order = self._places[rows]
+        mask = torch.zeros(len(self._places), dtype=torch.bool, device=self.device)
+        mask[rows[:k]], mask[rows[k:]] = True, (in_order[k:] != in_order[:-k]).any(1)
+        return int(mask.count_nonzero()), self.point_set.only(mask)

@@ -30,11 +30,11 @@ class Search:
     ) -> None:
         self.point_set, self.queries, self.device = point_set, queries, point_set.device
         self.sign = 1 if point_set.metric == metrics.EUCLIDEAN else -1
-        self.count, self._only = point_set.n, None
+        self.count, self._mask, self._only = point_set.n, None, None
         if allowed is not None:
-            mask = _inputs.mask_of(allowed, point_set.n).to(self.device)
-            self.count = int(mask.sum())
-            self._only = point_set.only(mask) if self.count else None
+            self._mask = _inputs.mask_of(allowed, point_set.n).to(self.device)
+            self.count = int(self._mask.count_nonzero())
+            self._only = point_set.only(self._mask) if self.count else None
         home = queries.device if isinstance(queries, Tensor) else CPU
         self.dtype = torch.float64 if in_double else torch.float32
         self.home = float64_device(home) if in_double else home

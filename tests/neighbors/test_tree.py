@@ -1,9 +1,12 @@
 """The tree search: the contract, the shortlist's very bits, little work, and when it is chosen."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
+from sklearn.metrics.pairwise import haversine_distances
 
-from flashkernels._pairs.search import plan
+from flashkernels._pairs.search import plan, trees
 from flashkernels.neighbors import Index
 from tests.neighbors.contract import METRICS, assert_contract
 from tests.neighbors.test_contract import HARD
@@ -123,3 +126,38 @@ def test_the_tree_is_left_where_it_would_open_most_of_its_nodes():
 
 def test_few_points_need_no_screen():
     assert searches_of(Index(torch.randn(24, 20)), torch.randn(5000, 20), 1) == ["tree"]
+
+
+def test_wide_points_that_lie_in_a_plane_get_a_tree():
+    points = torch.rand(20_000, 2) @ torch.randn(2, 32)
+    assert searches_of(Index(points), points[:5000], 5) == ["tree"]
+
+
+def test_queries_for_which_every_point_nearly_ties_leave_the_tree():
+    points = CLOUDS["surface"](torch.rand(20_000, 3))
+    index = Index(points)
+    assert searches_of(index, points[:2000], 5) == ["tree"]
+    assert searches_of(index, 1e-4 * torch.randn(2000, 3), 5) == ["shortlist"]
+
+
+def test_threads_make_one_tree(monkeypatch):
+    made, tree_of = [], trees.tree_of
+    monkeypatch.setattr(trees, "tree_of", lambda *given: made.append(1) or tree_of(*given))
+    points = torch.rand(50_000, 2)
+    index = Index(points)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda part: index.search(part, 1)[1], points.split(5000)))
+    assert torch.cat(found).flatten().tolist() == list(range(50_000))
+    assert len(made) == 1
+
+
+@pytest.mark.parametrize("k", [1, 7])
+def test_copies_of_places_on_the_sphere_are_not_all_searched(k):
+    places, queries = torch.rand(10, 2).double().repeat(2000, 1), torch.rand(500, 2).double()
+    allowed = torch.arange(len(places)) % 7 > 0
+    with plan.recorded() as records:
+        _, indices = Index(places, "haversine").search(queries, k, allowed)
+    nearest = haversine_distances(queries, places[:10]).argmin(1)
+    firsts = [[x for x in range(place, 200, 10) if x % 7][:k] for place in nearest]
+    assert indices.tolist() == firsts
+    assert len(records) <= 4

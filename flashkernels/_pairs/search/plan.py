@@ -1,11 +1,12 @@
 """The choice of a search for a segment. It changes a call's time, and never a bit of its result.
 
 A tree takes time to make, which later calls may or may not repay. So it is made once the searches
-without it, this one included, have cost as much. That is at most twice the time of the best choice
-in hindsight.
+without it, this one included, have cost as much, or a few times as much where the points are wide.
+A few queries then try it out.
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -15,14 +16,16 @@ from torch import Tensor
 
 from flashkernels._pairs.search import trees
 from flashkernels._pairs.search.metrics import MAGNITUDE, NARROW
-from flashkernels._pairs.search.segments import Segment
+from flashkernels._pairs.search.segments import Segment, Subset
+from flashkernels._pairs.search.trees import PointTree
 from flashkernels._pairs.tree.boxes import FAN_OUT
 from flashkernels._runtime import devices
 
 Search = Literal["tree", "shortlist"]
 
-_PROBES = 16  # the points that are searched for, to see how much of a tree a query opens
-_SURE_AXES = 4  # each two beyond these halve the odds that a tree of unseen points will pay
+_PROBES = 16  # the queries that try a tree out
+_FEWEST_TRIED = 256  # fewer queries are taken to be like the points
+_SURE_AXES = 4  # each two beyond these double the wait for a tree, up to three times over
 
 
 class Profile(NamedTuple):
@@ -35,7 +38,8 @@ class Profile(NamedTuple):
     listed: float  # for each point that raises a floor
     tree: float  # to make one, however few its points are
     sorted_point: float
-    boxed_entry: float  # for each column of each point, and for two more
+    boxed_entry: float  # for each column of each point
+    marked_point: float  # to leave out the points that are not allowed, beyond the screen's time
     lane: float  # to score a point or a box of the tree
     lane_entry: float
 
@@ -43,7 +47,8 @@ class Profile(NamedTuple):
 # Of one core with AVX2.
 CPU = Profile(
     query=0.2, pair=3e-4, entry=1.4e-5, fewest_queries=6, listed=0.1,
-    tree=150, sorted_point=0.07, boxed_entry=6e-3, lane=1.6e-3, lane_entry=1.3e-4,
+    tree=200, sorted_point=0.08, boxed_entry=6e-3, marked_point=3e-3,
+    lane=1.6e-3, lane_entry=1.3e-4,
 )  # fmt: skip
 
 
@@ -84,37 +89,62 @@ def record(search: Search, lengths: Tensor) -> None:
         records.append(Searched(search, lengths))
 
 
-def has_tree(segment: Segment) -> bool:
-    """Whether the tree search can take it."""
-    is_narrow = segment.points.shape[1] <= NARROW and segment.metric != MAGNITUDE
-    return is_narrow and not devices.uses_triton(segment.points.device)
+class Planner:
+    """For one segment, whose tree it keeps. Threads may share it."""
 
+    def __init__(self, segment: Segment) -> None:
+        self.segment, self._lock = segment, threading.Lock()
+        self._tree: PointTree | None = None
+        self._spent = 0.0  # on searches that a tree might have saved
+        self._walks: dict[int, float] = {}  # by the size of k: the time of a query like a point
+        is_narrow = segment.points.shape[1] <= NARROW and segment.metric != MAGNITUDE
+        self._may_grow = is_narrow and not devices.uses_triton(segment.points.device)
 
-def plan_for(segment: Segment, m: int, k: int, is_masked: bool) -> Search:
-    """For m queries. If it gives "tree", the segment has one."""
-    if not has_tree(segment) or _forced.get() == "shortlist":
-        return "shortlist"
-    profile, n, width = CPU, segment.n, segment.points.shape[1]
-    each = profile.query + profile.listed * k * math.log1p(n / k)
-    screen = m * each + max(m, profile.fewest_queries) * n * (profile.pair + width * profile.entry)
-    boxing = profile.tree + n * (width + 2) * profile.boxed_entry
-    if segment.tree is None:
-        doubt = 2 ** max((width - _SURE_AXES) / 2, 0) if n > FAN_OUT else 1
-        segment.spent += max(screen - boxing * is_masked, 0)
-        if segment.spent < doubt * (boxing + n * profile.sorted_point) and not _forced.get():
-            return "shortlist"
-        segment.tree = trees.tree_of(segment.points, segment.inverse_norms)
-    walk = m * _lanes(segment, segment.tree, k) * (profile.lane + width * profile.lane_entry)
-    return "tree" if walk + boxing * is_masked < screen or _forced.get() else "shortlist"
+    def tree_for(self, queries: Tensor, k: int, subset: Subset | None) -> PointTree | None:
+        """The tree in which to search for these queries, (m, parts, width), if that is faster."""
+        if not self._may_grow or _forced.get() == "shortlist":
+            return None
+        m, (n, width) = queries.shape[0], self.segment.points.shape
+        screen = m * (CPU.query + CPU.listed * k * math.log1p(n / k))
+        screen += max(m, CPU.fewest_queries) * n * (CPU.pair + width * CPU.entry)
+        saving = math.inf if _forced.get() else screen - n * CPU.marked_point * (subset is not None)
+        with self._lock:
+            tree = self._tried(m, k, saving)
+        if tree is None:
+            return None
+        if m < _FEWEST_TRIED and m * self._walks[k.bit_length()] >= saving:
+            return None
+        tree = tree if subset is None else subset.within(tree)
+        if m < _FEWEST_TRIED or self._is_one_tile:
+            return tree
+        probes = queries[:: max(m // _PROBES, _FEWEST_TRIED // 4), 0]
+        return tree if m * self._walk(tree, probes, k) < saving else None
 
+    @property
+    def _is_one_tile(self) -> bool:
+        return self.segment.n <= FAN_OUT
 
-def _lanes(segment: Segment, tree: trees.PointTree, k: int) -> float:
-    """The points and boxes that a query scores in the tree, if it is like one of the points."""
-    size = k.bit_length()
-    if size not in segment.lanes:
-        walk = devices.back_end("_pairs.search", segment.points.device).walk
-        probes = segment.points[:: segment.n // _PROBES + 1].contiguous()
-        # A probe finds itself, which would tell nothing.
-        found = walk.best(tree, probes, min(k + 1, segment.n), segment.metric)
-        segment.lanes[size] = float(found.lengths.double().mean())
-    return segment.lanes[size]
+    def _tried(self, m: int, k: int, saving: float) -> PointTree | None:
+        """The tree, with a time in `_walks`. A new one is dropped unless it serves this call."""
+        segment, size, tree = self.segment, k.bit_length(), self._tree
+        if tree is None:
+            if m * self._walks.get(size, 0) >= saving:
+                return None
+            n, width = segment.points.shape
+            doubt = 1 if self._is_one_tile else 2 ** min(max(width - _SURE_AXES, 0) / 2, 3)
+            self._spent += saving
+            if self._spent < doubt * (CPU.tree + n * (CPU.sorted_point + width * CPU.boxed_entry)):
+                return None
+            tree, self._spent = trees.tree_of(segment.points, segment.inverse_norms), 0.0
+        if size not in self._walks:  # a point finds itself too, which tells nothing
+            probes = segment.points[:: segment.n // _PROBES + 1]
+            self._walks[size] = self._walk(tree, probes, min(k + 1, segment.n))
+        if m * self._walks[size] < saving:
+            self._tree = tree
+        return self._tree
+
+    def _walk(self, tree: PointTree, probes: Tensor, k: int) -> float:
+        """The time of a query that is like these."""
+        walk = devices.back_end("_pairs.search", probes.device).walk
+        lanes = walk.best(tree, probes.contiguous(), k, self.segment.metric).lengths.numpy().mean()
+        return float(lanes * (CPU.lane + probes.shape[1] * CPU.lane_entry))

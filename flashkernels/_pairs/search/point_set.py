@@ -6,6 +6,7 @@ one 16-bit product (`segments.py`).
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -22,11 +23,15 @@ _GROWTH = 4  # new points are packed together with a segment of up to this many 
 
 @dataclass(frozen=True)
 class PointSet:
-    """Points on one device. It never changes, so a search may go on while points are added."""
+    """Points on one device. They never change, so a search may go on while more are added."""
 
     metric: int
     device: torch.device
-    segments: tuple[Segment, ...] = ()
+    planners: tuple[plan.Planner, ...] = ()
+
+    @cached_property
+    def segments(self) -> list[Segment]:
+        return [planner.segment for planner in self.planners]
 
     @property
     def runs(self) -> list[Tensor]:
@@ -43,14 +48,15 @@ class PointSet:
         Raises:
             metrics.OutOfRange: For a bad point.
         """
-        kept, parts = list(self.segments), [points]
+        kept, parts = list(self.planners), [points]
         while kept:
-            size, count = kept[-1].n, sum(map(len, parts))
+            size, count = kept[-1].segment.n, sum(map(len, parts))
             if size > _GROWTH * count or size == MOST_IN_A_SEGMENT:
                 break
-            parts.insert(0, kept.pop().points)
+            parts.insert(0, kept.pop().segment.points)
         joined = torch.cat(parts) if len(parts) > 1 else points
-        return replace(self, segments=(*kept, *map(self._packed, joined.split(MOST_IN_A_SEGMENT))))
+        new = [plan.Planner(self._packed(run)) for run in joined.split(MOST_IN_A_SEGMENT)]
+        return replace(self, planners=(*kept, *new))
 
     @property
     def _back_end(self) -> Any:
@@ -80,8 +86,8 @@ class PointSet:
         """
         starts = accumulate((segment.n for segment in self.segments), initial=0)
         subsets: Sequence[Subset | None] = only or [None] * len(self.segments)
-        for segment, subset, start in zip(self.segments, subsets, starts, strict=False):
-            found, places, _ = self._best_of(segment, queries, min(k, segment.n), subset)
+        for planner, subset, start in zip(self.planners, subsets, starts, strict=False):
+            found, places, _ = self._best_of(planner, queries, min(k, planner.segment.n), subset)
             if start == 0:
                 scores, indices = found, places
             else:
@@ -89,14 +95,15 @@ class PointSet:
                 scores, indices = take_best(torch.cat([scores, found], 1), both, k)
         return scores, indices
 
-    def _best_of(self, segment: Segment, queries: Tensor, k: int, subset: Subset | None) -> Found:
-        search = plan.plan_for(segment, queries.shape[0], k, subset is not None)
-        if search == "tree" and (tree := segment.tree if subset is None else subset.tree):
-            rows = queries[:, 0]
-            order = tree.labels if subset is None and rows.equal(segment.points) else None
-            found: Found = self._back_end.walk.best(tree, rows, k, self.metric, order)
-        else:
+    def _best_of(
+        self, planner: plan.Planner, queries: Tensor, k: int, subset: Subset | None
+    ) -> Found:
+        segment, tree = planner.segment, planner.tree_for(queries, k, subset)
+        if tree is None:
             present = segment.present if subset is None else subset.present
-            found = self._back_end.shortlist.best(segment, queries, k, present)
-        plan.record(search, found.lengths)
+            found: Found = self._back_end.shortlist.best(segment, queries, k, present)
+        else:
+            order = tree.order if queries[:, 0].equal(segment.points) else None
+            found = self._back_end.walk.best(tree, queries[:, 0], k, self.metric, order)
+        plan.record("shortlist" if tree is None else "tree", found.lengths)
         return found

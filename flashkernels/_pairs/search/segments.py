@@ -48,9 +48,6 @@ class Segment:
         lengths: (tiles, lanes), over the longest, in float32.
         longest_by_tile: The largest of each row of those.
         present: (tiles, lanes): 0 for a point and minus infinity for padding, to add to a score.
-        tree: The same points for the tree search, once a plan has chosen to make it.
-        spent: What the searches without a tree have cost, in microseconds.
-        lanes: By the size of k, the points and boxes that a query is expected to score in the tree.
     """
 
     def __init__(
@@ -71,8 +68,6 @@ class Segment:
         self.lengths = (lengths / longest).float()
         self.longest_by_tile = self.lengths.amax(1)
         self.present = self.only(points.new_ones(len(points), dtype=torch.bool))
-        self.tree: PointTree | None = None
-        self.spent, self.lanes = 0.0, dict[int, float]()
 
     def only(self, allowed: Tensor) -> Tensor:
         """In place of `present`, to search these points alone."""
@@ -86,16 +81,16 @@ class Subset:
 
     def __init__(self, segment: Segment, allowed: Tensor) -> None:
         self._segment, self._allowed = segment, allowed
+        self._tree: PointTree | None = None
 
     @cached_property
     def present(self) -> Tensor:
         return self._segment.only(self._allowed)
 
-    @cached_property
-    def tree(self) -> PointTree | None:
-        """None if no point is allowed."""
-        whole = self._segment.tree
-        return among(whole, self._allowed) if whole and self._allowed.any() else None
+    def within(self, tree: PointTree) -> PointTree:
+        """Any tree of the segment has the same nodes."""
+        self._tree = self._tree or among(tree, self._allowed)
+        return self._tree
 
 
 def take_best(scores: Tensor, indices: Tensor, k: int) -> tuple[Tensor, Tensor]:

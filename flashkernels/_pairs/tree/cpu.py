@@ -97,20 +97,18 @@ def _partition(keys: Array, order: Array, low: int, high: int, pivot: float) -> 
     return np.int64(end)  # type: ignore[return-value]
 
 
-def boxes(
-    sketch: Sketch, order: Tensor, marks: Tensor | None, tile: int = TILE
-) -> tuple[Sketch, Tensor, Tensor]:
+def boxes(sketch: Sketch, order: Tensor, marks: Tensor | None) -> tuple[Sketch, Tensor, Tensor]:
     """The fields of a `Tree` after its order."""
     n, axes = order.shape[0], sketch.points.shape[1]
-    runs = math.ceil(n / (tile * FAN_OUT))
+    runs = math.ceil(n / (TILE * FAN_OUT))
     tiles, families = (
         np.full((count, 2 * axes + 1, FAN_OUT), -np.inf)
         for count in (runs, math.ceil(runs / FAN_OUT))
     )
     given = *(x.numpy() for x in sketch), np.zeros(0) if marks is None else marks.numpy()
     in_order = host_buffer((n, axes), torch.float64), host_buffer(n, torch.float64)
-    task = partial(_box, *given, order.numpy(), *in_order, tiles, families, tile)
-    for_ranges(task, runs, 16 * tile * FAN_OUT * axes)
+    task = partial(_box, *given, order.numpy(), *in_order, tiles, families)
+    for_ranges(task, runs, 16 * TILE * FAN_OUT * axes)
     sketch = Sketch(*map(torch.from_numpy, in_order))
     return sketch, torch.from_numpy(tiles), torch.from_numpy(families)
 
@@ -119,14 +117,14 @@ def boxes(
 def _box(
     points: Array, lengths: Array, marks: Array, order: Array,
     sorted_points: Array, sorted_lengths: Array, tiles: Array, families: Array,
-    tile: int, start: int, stop: int,
+    start: int, stop: int,
 ) -> None:  # fmt: skip
     """Gather the points of these families, and fill in their nodes, which start empty."""
     axes = points.shape[1]
-    for first in range(start * FAN_OUT * tile, min(stop * FAN_OUT * tile, len(order)), tile):
-        family, child = divmod(first // tile, FAN_OUT)
+    for first in range(start * FAN_OUT * TILE, min(stop * FAN_OUT * TILE, len(order)), TILE):
+        family, child = divmod(first // TILE, FAN_OUT)
         node, longest = tiles[family, :, child], 0.0
-        for place in range(first, min(first + tile, len(order))):
+        for place in range(first, min(first + TILE, len(order))):
             row = order[place]
             sorted_lengths[place], longest = lengths[row], max(longest, lengths[row])
             node[-1] = max(node[-1], marks[row] if len(marks) else 0.0)

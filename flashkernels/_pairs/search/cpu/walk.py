@@ -50,11 +50,11 @@ _load = loader(FAN_OUT)
 
 
 class _Nodes(NamedTuple):
-    """A `PointTree` as arrays."""
+    """A `PointTree` as arrays, without its order."""
 
     points: Array
-    labels: Array
     boxes: Array
+    marks: Array
     firsts: Array
 
 
@@ -72,8 +72,8 @@ def best(
     built: PointTree, queries: Tensor, k: int, metric: int, order: Tensor | None = None
 ) -> Found:
     """For queries (m, width). They are sorted first, unless an `order` of them is known."""
-    (m, width), levels = queries.shape, len(built.firsts) + 1
-    nodes, given = _Nodes(*(x.numpy() for x in built)), queries.numpy()
+    (m, width), levels = queries.shape, len(built.firsts)
+    nodes, given = _Nodes(*(x.numpy() for x in built[1:])), queries.numpy()
     found = empty_found((m,), k)
     if order is None and m >= _FEWEST_SORTED and levels > 2:
         order = _in_order(queries, metric)
@@ -88,7 +88,7 @@ def best(
         if not _walk(nodes, state, given, rows[start:stop], *found, metric, spare):
             raise OutOfRange
 
-    for_ranges(task, m, (k + 16) * min(len(nodes.labels), 128 << width // 2))
+    for_ranges(task, m, (k + 16) * min(len(built.order), 128 << width // 2))
     return Found(*map(torch.from_numpy, found))
 
 
@@ -137,26 +137,28 @@ def _descend(
 
     Places that stay empty get NO_POINT.
     """
-    k, top, listed = len(scores), len(nodes.firsts), state.listed
+    k, top, listed = len(scores), len(nodes.firsts) - 1, state.listed
     floor, last, count = guess, NO_POINT, 0
     crowd = 2 * k + 8 if k >= _LEAST_GUESSED else k + 1
     level, number, opened = top, 0, 0
     while level <= top:
         opened += 1
+        at = nodes.firsts[level] + number
         if level:
-            found = _bounds(nodes.boxes[nodes.firsts[level - 1] + number], state.query, metric)
-            store(state.bounds, level * FAN_OUT, found)
-            state.waiting[level] = at_least(found, splat(found, floor))
-            state.numbers[level] = number
+            found = _bounds(nodes.boxes[at - len(nodes.points)], state.query, metric)
         else:
-            first, level = number * FAN_OUT, 1
-            found = _scores(nodes.points[number], state.query, metric)
-            store(state.bounds, 0, found)
-            word = _best_lanes(found, floor) if k == 1 else at_least(found, splat(found, floor))
-            word &= (1 << min(len(nodes.labels) - first, FAN_OUT)) - 1
+            found = _scores(nodes.points[at], state.query, metric)
+        absent, nothing = splat(found, -math.inf), splat(found, math.nan)
+        found = where_above(_load(nodes.marks, at * FAN_OUT), absent, found, nothing)
+        store(state.bounds, level * FAN_OUT, found)
+        word = at_least(found, splat(found, floor))
+        if level:
+            state.waiting[level], state.numbers[level] = word, number
+        else:
+            word, level = _best_lanes(found, floor) if k == 1 else word, 1
             while word:
                 lane, word = np.uint64(lowest_lane(word)), word & (word - 1)
-                score, point = state.bounds[0, lane], nodes.labels[np.uint64(first) + lane]
+                score, point = state.bounds[0, lane], -np.int64(nodes.marks[np.uint64(at), lane])
                 listed.scores[np.uint64(count)], listed.indices[np.uint64(count)] = score, point
                 count += is_better(score, point, floor, last)
             if count >= (k if floor == -math.inf else crowd):
@@ -164,7 +166,7 @@ def _descend(
                 floor, last, count = listed.scores[k - 1], listed.indices[k - 1], k
 
         while level <= top:
-            marks = nodes.boxes[nodes.firsts[level - 1] + state.numbers[level], -1]
+            marks = nodes.marks[nodes.firsts[level] + state.numbers[level]]
             child = _best_child(marks, state, level, floor, last)
             if child >= 0:
                 level, number = level - 1, state.numbers[level] * FAN_OUT + child
