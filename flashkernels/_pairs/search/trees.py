@@ -37,7 +37,8 @@ class PointTree(NamedTuple):
 
 def tree_of(points: Tensor, gains: Tensor) -> PointTree:
     """Of the points times their gains, which make them unit vectors under the cosine."""
-    order = tree_end(points.device).sort(points * gains[:, None], FAN_OUT)
+    sort = tree_end(points.device).sort
+    order = sort(points.to(gains, copy=True).mul_(gains[:, None]), FAN_OUT)
     rows, step = by_tile(order, FAN_OUT), _BLOCK_ENTRIES // (FAN_OUT * points.shape[1])
     tiles = gains.new_empty(len(rows), points.shape[1], FAN_OUT)
     for block, own in zip(tiles.split(step), rows.split(step), strict=True):
