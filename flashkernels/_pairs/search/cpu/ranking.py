@@ -45,7 +45,7 @@ def is_better(score: float, point: float, other_score: float, other: float) -> b
     return (score > other_score) | ((score == other_score) & (point < other))
 
 
-@subroutine(forceinline=True)
+@subroutine
 def deliver(listed: Listed, count: int, scores: Array, indices: Array) -> None:
     """Fill these with the best of the list, best first, and then with NO_POINT."""
     arrange(listed, count, 0, len(scores))

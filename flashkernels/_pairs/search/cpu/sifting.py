@@ -70,7 +70,7 @@ class Lists(NamedTuple):
 
 
 def new_lists(rows: int, parts: int, words: int, k: int) -> Lists:
-    room = 2 * k + 14  # so that thinning a full list usually frees half of it
+    room = 2 * k + 14 + LANES  # a list is full with a tile's room left, and thinning halves it
     return Lists(
         quads=np.zeros((math.ceil(rows * parts / QUAD), words, QUAD), np.int32),
         rounded=np.zeros((parts, 2 * words), np.int16),
@@ -172,7 +172,7 @@ def _multiply(tile: Array, quad: Array, found: Array) -> None:
 @cached_kernel()
 def sift(points: Points, queries: Block, lists: Lists, metric: int, start: int, stop: int) -> bool:
     """Find each query's best points in these tiles, a block at a time. False for a bad query."""
-    parts, found = queries.given.shape[1], lists.found
+    parts, found, room = queries.given.shape[1], lists.found, lists.points.shape[1] - LANES
     for begin in range(0, len(queries.given), len(lists.counts)):
         end = min(begin + len(lists.counts), len(queries.given))
         given, scores, indices, counts = queries
@@ -200,29 +200,28 @@ def sift(points: Points, queries: Block, lists: Lists, metric: int, start: int, 
                 bounds = (cosines + error - weight * lengths) * lengths
                 bounds += present
                 lanes = at_least(bounds, splat(found, lists.floors[row]))
-                if lanes:
-                    store(found, place * LANES, bounds)
-                    _enlist(points, block, lists, metric, row, tile, lanes, found[place])
+                if not lanes:
+                    continue
+                store(found, place * LANES, bounds)
+                _enlist(points.lengths, lists, row, tile, lanes, found[place])
+                if lists.counts[row] >= room:
+                    _settle(points, block, lists, metric, row, 3 * room // 4)
         for row in range(end - begin):
             _settle(points, block, lists, metric, row, 0)
     return True
 
 
 @subroutine(forceinline=True)
-def _enlist(
-    points: Points, block: Block, lists: Lists,
-    metric: int, row: int, tile: int, lanes: int, upper_bounds: Array,
-) -> None:  # fmt: skip
+def _enlist(lengths: Array, lists: Lists, row: int, tile: int, lanes: int, uppers: Array) -> None:
     """List the points in these lanes."""
-    terms, room = lists.terms[row], lists.points.shape[1]
+    error, weight, count = lists.terms[row, 0], lists.terms[row, 1], lists.counts[row]
     while lanes:
-        lane, lanes, count = lowest_lane(lanes), lanes & (lanes - 1), lists.counts[row]
-        upper, length = upper_bounds[lane], np.float64(points.lengths[tile, lane])
-        lower = upper - length * (2 * terms[0] + 4 * MARGIN * terms[1] * length)
+        lane, lanes = lowest_lane(lanes), lanes & (lanes - 1)
+        upper, length = uppers[lane], np.float64(lengths[tile, lane])
+        lower = upper - length * (2 * error + 4 * MARGIN * weight * length)
         lists.upper_bounds[row, count], lists.lower_bounds[row, count] = upper, lower
-        lists.points[row, count], lists.counts[row] = lane * len(points.tiles) + tile, count + 1
-        if count + 1 == room:
-            _settle(points, block, lists, metric, row, 3 * room // 4)
+        lists.points[row, count], count = lane * len(lengths) + tile, count + 1
+    lists.counts[row] = count
 
 
 @subroutine
