@@ -103,7 +103,6 @@ class PointSet:
             present = segment.present if subset is None else subset.present
             found: Found = self._back_end.shortlist.best(segment, queries, k, present)
         else:
-            order = tree.order if queries[:, 0].equal(segment.points) else None
-            found = self._back_end.walk.best(tree, queries[:, 0], k, self.metric, order)
+            found = self._back_end.walk.best(tree, queries[:, 0], k, self.metric)
         plan.record("shortlist" if tree is None else "tree", found.lengths)
         return found

@@ -12,10 +12,9 @@ import numpy as np
 from flashkernels._pairs.search.cpu.steps import LANES, Array
 from flashkernels._pairs.search.segments import NO_POINT
 from flashkernels._runtime.jit import subroutine
-from flashkernels._runtime.simd import count_above, lanes, load, loader, splat, store
+from flashkernels._runtime.simd import count_above, lanes, load, splat, store
 
 _SHORT = 48
-_load_four = loader(4)
 
 
 class Listed(NamedTuple):
@@ -120,9 +119,5 @@ def _sort_short(listed: Listed, scores: Array, indices: Array) -> None:
 
 @subroutine(forceinline=True)
 def _copy(scores: Array, indices: Array, to_scores: Array, to_indices: Array, count: int) -> None:
-    whole = count - count % 4
-    for first in range(0, whole, 4):  # the compiler's own vectors take too long to start
-        store(to_scores, first, _load_four(scores, first))
-        store(to_indices, first, _load_four(indices, first))
-    for place in range(whole, count):
+    for place in range(count):
         to_scores[place], to_indices[place] = scores[place], indices[place]

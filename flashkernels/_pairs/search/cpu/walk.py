@@ -3,7 +3,7 @@
 A query goes down the tree, best child first, with a node's children or a tile's points in the
 vector's lanes. It passes over all that cannot beat its *floor*, the k-th best so far.
 
-Queries come in the tree's order, so the last one's k-th score tells what this one's may be. The
+Queries are sorted as the points are, so the last one's k-th score tells what this one's may be. The
 floor starts at that guess, which saves most of the work of raising it. If fewer than k points
 reach it, the query goes down again with none.
 """
@@ -68,16 +68,12 @@ class _State(NamedTuple):
     listed: Listed  # the points that have beaten the floor
 
 
-def best(
-    built: PointTree, queries: Tensor, k: int, metric: int, order: Tensor | None = None
-) -> Found:
-    """For queries (m, width). They are sorted first, unless an `order` of them is known."""
+def best(built: PointTree, queries: Tensor, k: int, metric: int) -> Found:
+    """For queries (m, width)."""
     (m, width), levels = queries.shape, len(built.firsts)
     nodes, given = _Nodes(*(x.numpy() for x in built[1:])), queries.numpy()
     found = empty_found((m,), k)
-    if order is None and m >= _FEWEST_SORTED and levels > 2:
-        order = _in_order(queries, metric)
-    rows = np.arange(m) if order is None else order.numpy()
+    rows = _in_order(queries, metric) if m >= _FEWEST_SORTED and levels > 2 else np.arange(m)
     # By how much the guess lies farther out than the last k-th point, in the squared distance.
     is_guessed = k >= _LEAST_GUESSED and metric != INNER_PRODUCT
     spare = (1 + _SPARE_DEVIATIONS / math.sqrt(k)) ** (2 / width) if is_guessed else math.inf
@@ -92,11 +88,11 @@ def best(
     return Found(*map(torch.from_numpy, found))
 
 
-def _in_order(queries: Tensor, metric: int) -> Tensor:
+def _in_order(queries: Tensor, metric: int) -> Array:
     rows = normalize(queries.double()) if metric == COSINE else queries.double()
     if not math.isfinite(rows.sum()):
         raise OutOfRange
-    return tree.sort(rows, 2 * FAN_OUT)
+    return tree.sort(rows, 2 * FAN_OUT).numpy()
 
 
 @cached_kernel()
