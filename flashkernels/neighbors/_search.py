@@ -103,6 +103,6 @@ def first_row(which: Which) -> int:
 
 def in_float32(values: Tensor) -> Tensor:
     values = values.float()
-    if values.numel() and any(map(math.isinf, values.aminmax())):
+    if not math.isfinite(values.sum()) and values.isinf().any():  # a GPU usually waits only once
         raise ValueError("a value is too large for float32: give the queries in float64")
     return values

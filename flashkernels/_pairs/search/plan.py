@@ -7,8 +7,7 @@ A few queries then try it out.
 
 import math
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Literal, NamedTuple
 
@@ -20,6 +19,7 @@ from flashkernels._pairs.search.segments import Segment, Subset
 from flashkernels._pairs.search.trees import PointTree
 from flashkernels._pairs.tree.boxes import FAN_OUT
 from flashkernels._runtime import devices
+from flashkernels._runtime.contexts import holding
 
 Search = Literal["tree", "shortlist"]
 
@@ -63,25 +63,14 @@ _forced: ContextVar[Search | None] = ContextVar("forced", default=None)
 _records: ContextVar[list[Searched] | None] = ContextVar("records", default=None)
 
 
-@contextmanager
-def forced(search: Search) -> Iterator[None]:
+def forced(search: Search) -> AbstractContextManager[Search]:
     """For tests and races. It holds in this thread, wherever the search applies."""
-    token = _forced.set(search)
-    try:
-        yield
-    finally:
-        _forced.reset(token)
+    return holding(_forced, search)
 
 
-@contextmanager
-def recorded() -> Iterator[list[Searched]]:
+def recorded() -> AbstractContextManager[list[Searched]]:
     """A list of the searches that this thread makes meanwhile."""
-    records: list[Searched] = []
-    token = _records.set(records)
-    try:
-        yield records
-    finally:
-        _records.reset(token)
+    return holding(_records, [])
 
 
 def record(search: Search, lengths: Tensor) -> None:
@@ -98,15 +87,16 @@ class Planner:
         self._spent = 0.0  # on searches that a tree might have saved
         self._walks: dict[int, float] = {}  # by the size of k: the time of a query like a point
         is_narrow = segment.points.shape[1] <= NARROW and segment.metric != MAGNITUDE
-        self._may_grow = is_narrow and not devices.uses_triton(segment.points.device)
+        self._can_have_tree = is_narrow and not devices.uses_triton(segment.points.device)
 
     def tree_for(self, queries: Tensor, k: int, subset: Subset | None) -> PointTree | None:
         """The tree in which to search for these queries, (m, parts, width), if that is faster."""
-        if not self._may_grow or _forced.get() == "shortlist":
+        if not self._can_have_tree or _forced.get() == "shortlist":
             return None
         m, (n, width) = queries.shape[0], self.segment.points.shape
         screen = m * (CPU.query + CPU.listed * k * math.log1p(n / k))
         screen += max(m, CPU.fewest_queries) * n * (CPU.pair + width * CPU.entry)
+        # What a walk must cost less than. Leaving points out takes the tree longer than the screen.
         saving = math.inf if _forced.get() else screen - n * CPU.marked_point * (subset is not None)
         with self._lock:
             tree = self._tried(m, k, saving)

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
+from flashkernels._runtime.contexts import holding
+
 
 class Watcher:
     """A call may sweep several times, and announces each sweep as it comes to it."""
@@ -30,13 +32,8 @@ def announce(pairs: int) -> Watcher | None:
     return watcher
 
 
-@contextmanager
-def watched_by(watcher: Watcher) -> Iterator[None]:
-    token = _WATCHER.set(watcher)
-    try:
-        yield
-    finally:
-        _WATCHER.reset(token)
+def watched_by(watcher: Watcher) -> AbstractContextManager[Watcher]:
+    return holding(_WATCHER, watcher)
 
 
 def bar(is_shown: bool) -> AbstractContextManager[None]:

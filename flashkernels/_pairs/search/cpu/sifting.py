@@ -42,7 +42,7 @@ class Points(NamedTuple):
     lengths: Array
     present: Array
     query_centre: Array
-    coefficients: Array
+    coefficients: Array  # the fields of `metrics.Coefficients`
 
 
 class Block(NamedTuple):
@@ -137,12 +137,13 @@ def pack_points(
 @subroutine(forceinline=True)
 def _enter(points: Points, block: Block, lists: Lists, metric: int, row: int) -> bool:
     """Pack a query, and empty its lists. False if it is bad."""
-    c, terms, gain = points.coefficients, lists.terms[row], gain_of(block.given[row], metric)
+    least, per_rounding, error, weight, per_length, times_length, slack = points.coefficients
+    terms, gain = lists.terms[row], gain_of(block.given[row], metric)
     if math.isnan(gain):
         return False
-    length, rounding = _round(block.given[row], gain, points.query_centre, c[0], lists.rounded)
-    terms[0], terms[1] = c[1] * rounding + c[2], c[3] / length
-    terms[2], terms[3] = c[4] * length + c[5] / length + c[6], gain
+    length, rounding = _round(block.given[row], gain, points.query_centre, least, lists.rounded)
+    terms[0], terms[1] = per_rounding * rounding + error, weight / length
+    terms[2], terms[3] = per_length * length + times_length / length + slack, gain
     for part in range(len(lists.rounded)):
         slot = np.uint64(row * len(lists.rounded) + part)
         quad = lists.quads[slot // np.uint64(QUAD)]

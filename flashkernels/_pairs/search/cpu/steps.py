@@ -138,7 +138,7 @@ def _group_products(rounded: Array, part: int, points: Array, first: int) -> tup
 
 
 @_inline
-def products(rounded: Array, part: int, points: Array) -> tuple[Any, ...]:
+def _products(rounded: Array, part: int, points: Array) -> tuple[Any, ...]:
     """The products of one part of the queries with four points, (width, QUAD)."""
     a, b, c, d = _group_products(rounded, part, points, 0)
     for first in range(GROUP, len(points), GROUP):
@@ -150,10 +150,10 @@ def products(rounded: Array, part: int, points: Array) -> tuple[Any, ...]:
 @_inline
 def scores_of(rounded: Array, points: Array) -> tuple[Any, ...]:
     """The queries' scores with four points, within `float32_error`, and squared for two parts."""
-    a, b, c, d = products(rounded, 0, points)
+    a, b, c, d = _products(rounded, 0, points)
     if len(rounded) == 1:
         return absolute(a), absolute(b), absolute(c), absolute(d)
-    e, f, g, h = products(rounded, 1, points)
+    e, f, g, h = _products(rounded, 1, points)
     return a * a + e * e, b * b + f * f, c * c + g * g, d * d + h * h
 
 
@@ -204,7 +204,7 @@ def settle(scratch: Scratch, unit: Array, members: Array, cells: Array) -> None:
                 _, _, score = cosine(scratch.exact[lane], unit[point])
                 key = (np.int64(score * 2.0**SCORE_BITS + 0.5) << INDEX_BITS) | (LAST_POINT - point)
                 if key > heaps[lane, 0]:
-                    replace_least(heaps[lane], key)
+                    _replace_least(heaps[lane], key)
 
 
 @_inline(fastmath=_ANY_ORDER)
@@ -221,7 +221,7 @@ def cosine(query: Array, point: Array) -> tuple[float, float, float]:
 
 
 @_inline
-def replace_least(heap: Array, key: float) -> None:
+def _replace_least(heap: Array, key: float) -> None:
     """Put `key` in place of a heap's root, which is its least key."""
     hole, child = 0, 1
     while child < len(heap):
@@ -241,4 +241,4 @@ def deliver(scratch: Scratch, used: int, indices: Array) -> None:
         row, heap = scratch.rows[lane], scratch.heaps[lane]
         for place in range(len(heap) - 1, -1, -1):
             indices[row, place] = ~heap[0] & LAST_POINT
-            replace_least(heap[:place], heap[place])
+            _replace_least(heap[:place], heap[place])

@@ -9,7 +9,6 @@ reach it, the query goes down again with none.
 """
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,7 +44,6 @@ _FEWEST_SORTED = 64  # queries
 # A guess is meant to let through k points, and this many times sqrt(k) more.
 _SPARE_DEVIATIONS = 3
 
-_inline = partial(subroutine, forceinline=True)
 _load = loader(FAN_OUT)
 
 
@@ -125,7 +123,7 @@ def _walk(
     return True
 
 
-@_inline
+@subroutine(forceinline=True)
 def _descend(
     nodes: _Nodes, state: _State, metric: int, guess: float, scores: Array, indices: Array
 ) -> int:
@@ -172,7 +170,7 @@ def _descend(
     return opened
 
 
-@_inline
+@subroutine(forceinline=True)
 def _scores(points: Array, query: Array, metric: int) -> Any:
     """Of a tile's points, by the steps of `scores.exact`."""
     total = zero = splat(_load(points, 0), 0)
@@ -186,7 +184,7 @@ def _scores(points: Array, query: Array, metric: int) -> Any:
     return total
 
 
-@_inline
+@subroutine(forceinline=True)
 def _bounds(run: Array, query: Array, metric: int) -> Any:
     """The best score that each of a node's children may hold."""
     squares = product = zero = splat(_load(run, 0), 0)
@@ -205,13 +203,13 @@ def _bounds(run: Array, query: Array, metric: int) -> Any:
     return where_above(product, by_chord, by_chord, product) if metric == COSINE else product
 
 
-@_inline
+@subroutine(forceinline=True)
 def _best_lanes(bounds: Any, floor: float) -> int:
     """A word with a bit for each of the largest bounds, if they reach the floor."""
     return int(at_least(bounds, splat(bounds, largest(maximum(bounds, splat(bounds, floor))))))
 
 
-@_inline
+@subroutine(forceinline=True)
 def _best_child(marks: Array, state: _State, level: int, floor: float, last: int) -> int:
     """Take it from those that wait, or give -1 if none of them can beat the floor."""
     word = state.waiting[level]
