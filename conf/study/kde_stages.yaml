@@ -28,7 +28,7 @@ study:
       samples: [normal,   far_clusters, towns,   towns,   normal,  embeddings]
       d:       [32,       100,          2,       2,       2,       384]
       h:       [1.0,      1.0,          0.3,     0.3,     0.1,     0.03]
-      n:       [131072,   131072,       4194304, 1048576, 1048576, 131072]
+      n:       [131072,   524288,       4194304, 1048576, 1048576, 131072]
 stage: ${study.sweep.${scale.name}.stage}
 samples: ${study.sweep.${scale.name}.samples}
 d: ${study.sweep.${scale.name}.d}

@@ -21,7 +21,6 @@ _FAMILY = tl.constexpr(
 )  # the rows that one program takes, in every kernel but the walk
 _PROBED = tl.constexpr(64)  # the points of a large node that choose its axis
 _TILE, _FAN_OUT, _ROUNDING = map(tl.constexpr, (TILE, FAN_OUT, ROUNDING))
-_LEVELS = tl.constexpr(FAN_OUT.bit_length() - 1)  # of halving, from a family to its tiles
 
 
 class Near(NamedTuple):
@@ -31,8 +30,8 @@ class Near(NamedTuple):
     ends: Tensor
 
 
-def sort(points: Tensor) -> Tensor:
-    """An order in which each aligned run of TILE 2^k rows is cut across its widest axis.
+def sort(points: Tensor, tile: int = TILE) -> Tensor:
+    """An order in which each aligned run of tile 2^k rows is cut across its widest axis.
 
     Such a run is a *node*. A sort of all rows cuts the nodes that are larger than a family, in four
     where it can. One program then does all the cuts within a family.
@@ -49,8 +48,11 @@ def sort(points: Tensor) -> Tensor:
         order = order[keys.argsort(stable=True)]
         halvings = 2 if size >= 4 * _FAMILY.value else 1
         size, depth = size >> halvings, depth + halvings
-    if n > TILE:
-        _cut_families.launch(grid, points=points, order=order, n=n, axes=axes, num_warps=8)
+    if n > tile:
+        _cut_families.launch(
+            grid, points=points, order=order, n=n, axes=axes,
+            LEVELS=(_FAMILY.value // tile).bit_length() - 1, num_warps=8,
+        )  # fmt: skip
     return order
 
 
@@ -154,10 +156,10 @@ def _halve(points, order, count, axes, SIZE: tl.constexpr):
 
 
 @kernel(sizes="n axes")
-def _cut_families(points, order, n, axes):
+def _cut_families(points, order, n, axes, LEVELS: tl.constexpr):
     first = tl.program_id(0).to(tl.int64) * _FAMILY
     count = tl.minimum(n - first, _FAMILY).to(tl.int32)
-    for level in tl.static_range(_LEVELS):
+    for level in tl.static_range(LEVELS):
         if count > _FAMILY >> (level + 1):
             _halve(points, order + first, count, axes, _FAMILY >> level)
 
