@@ -11,7 +11,7 @@ from experiments.baselines import matching as peers
 from experiments.data import dictionary
 from experiments.studies import _matching
 from experiments.studies._matching import OURS, Oracle
-from flashkernels._pairs.search.choice import FEWEST_GROUPED
+from flashkernels._pairs.search.unit_searches import FEWEST_GROUPED
 from flashkernels.bench import Case, Method
 
 _PEERS = (

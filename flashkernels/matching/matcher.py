@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from flashkernels._pairs.search.cells import UnitPoints
-from flashkernels._pairs.search.choice import Grouping, Searches
+from flashkernels._pairs.search.unit_searches import Grouping, Searches
 from flashkernels._runtime.arrays import Array, require_finite
 from flashkernels._runtime.columns import column_names, entry_names, require_same_order
 from flashkernels._runtime.devices import Device, compute_device, delivered, home_device
@@ -151,7 +151,7 @@ class DictionaryMatcher:
             volume = self._volume(signals, mask)
         follows = volume.device.type == "cuda" and not self._chosen
         atoms, searches = self._on(compute_device(volume.device if follows else self._home))
-        search = searches.choose(min(volume.count, self._chunk_size or volume.count))
+        search = searches.choose(volume.count, min(volume.count, self._chunk_size or volume.count))
         self._last_search = search.name
         basis = None if self._basis is None or compressed else self._basis.to(atoms.device)
         precision = torch.promote_types(self._precision, volume.dtype.to_real())

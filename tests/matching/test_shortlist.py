@@ -5,15 +5,16 @@ import torch
 
 from experiments.data import fisp
 from flashkernels import DictionaryMatcher
-from flashkernels._pairs.search import choice
+from flashkernels._pairs.search import plan
 from flashkernels.matching import reference
 from tests.conftest import skip_in_the_interpreter
 from tests.matching.contract import assert_contract, checked_match
 
 
 @pytest.fixture
-def _always(monkeypatch):
-    monkeypatch.setattr(choice.Searches, "_prefers_shortlist", lambda *_: True)
+def _always():
+    with plan.forced("shortlist"):
+        yield
 
 
 @pytest.mark.usefixtures("_always")
@@ -73,3 +74,25 @@ def test_near_ties_keep_a_dictionary_off_the_shortlist(groups, expected):
     matcher = DictionaryMatcher(atoms, groups=groups)
     matcher.match(atoms[:100])
     assert matcher.last_search == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_the_8_bit_screen_of_magnitudes(triton_device, dtype):
+    atoms = torch.randn(1600, 70, dtype=dtype)
+    signals = -atoms[:3] + 0.5 * torch.randn(3, 70, dtype=dtype)
+    with plan.forced("8-bit shortlist"), plan.recorded() as records:
+        checked_match(atoms, signals, triton_device, k=2)
+    assert [(x.search, x.passed_on) for x in records] == [("8-bit shortlist", 0)]
+
+
+def test_groups_wait_until_the_searches_have_cost_as_much():
+    atoms = fisp.dictionary(16384, 8, False).atoms
+    matcher, searches = DictionaryMatcher(atoms), []
+    while "groups" not in searches and len(searches) < 100:
+        matcher.match(atoms[:2048])
+        searches.append(matcher.last_search)
+    assert 1 < searches.index("groups") < 99
+
+    matcher = DictionaryMatcher(atoms)
+    matcher.match(atoms.repeat(8, 1))  # which alone repays them
+    assert matcher.last_search == "groups"

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from flashkernels import DictionaryMatcher
-from flashkernels._pairs.search import choice
+from flashkernels._pairs.search import plan
 from tests import hostile
 from tests.conftest import HAS_GPU, is_interpreted
 from tests.matching.contract import assert_contract
@@ -38,8 +38,7 @@ def check(seed, name, matcher, atoms, signals):
 
 
 @pytest.mark.parametrize("search", ["cells", "groups", "shortlist"])
-def test_each_search(request, monkeypatch, device, search):
-    monkeypatch.setattr(choice.Searches, "_prefers_shortlist", lambda *_: search == "shortlist")
+def test_each_search(request, device, search):
     is_slow, back_end = is_interpreted(request), request.node.callspec.params["device"]
     for seed in hostile.seeds(3 if is_slow else 60):
         rng = np.random.default_rng(seed)
@@ -53,7 +52,8 @@ def test_each_search(request, monkeypatch, device, search):
             query_chunk_size=1 if search == "groups" and seed % 2 and not is_slow else None,
             device=device,
         )
-        check(seed, f"matcher's {search}, {back_end}", matcher, atoms, signals)
+        with plan.forced(search):
+            check(seed, f"matcher's {search}, {back_end}", matcher, atoms, signals)
         assert matcher.last_search == search
 
 

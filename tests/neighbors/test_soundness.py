@@ -11,19 +11,20 @@ from tests import hostile
 from tests.conftest import is_interpreted
 from tests.neighbors.contract import METRICS, assert_contract
 
-WIDTHS = [1, 20]  # few, since each compiles on a GPU
+# Few, since each compiles on a GPU.
+WIDTHS = {"shortlist": [1, 20], "8-bit shortlist": [70, 70], "tree": [1, 20]}
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("search", ["shortlist", "tree"])
+@pytest.mark.parametrize("search", ["shortlist", "8-bit shortlist", "tree"])
 def test_each_search(request, device, search, metric):
-    if search == "tree" and devices.uses_triton(torch.device(device)):
-        pytest.skip("only a CPU has the tree search")
-    is_slow = is_interpreted(request)
+    if search == "8-bit shortlist" and not devices.uses_triton(torch.device(device)):
+        pytest.skip("only a GPU has the 8-bit screen")
+    is_slow, widths = is_interpreted(request), WIDTHS[search]
     for seed in hostile.seeds(4 if is_slow else 60):
         rng = np.random.default_rng(seed)
         n, m = (int(rng.integers(20, 600)), 4) if is_slow else (int(rng.integers(20, 3000)), 40)
-        points, queries, *_ = hostile.draw(seed, n, m, WIDTHS[seed % 4 > 0])
+        points, queries, *_ = hostile.draw(seed, n, m, widths[seed % 4 > 0])
         if metric == "cosine":
             points, queries = (x.where(x.any(1, keepdim=True), 1) for x in (points, queries))
         if metric == "inner_product":  # whose values float32 may not hold

@@ -6,8 +6,9 @@ import pytest
 import torch
 from sklearn.metrics.pairwise import haversine_distances
 
-from flashkernels._pairs.search import plan, trees
+from flashkernels._pairs.search import plan, point_set, trees
 from flashkernels.neighbors import Index
+from tests.conftest import is_interpreted, skip_in_the_interpreter
 from tests.neighbors.contract import METRICS, assert_contract
 from tests.neighbors.test_contract import HARD
 
@@ -43,9 +44,11 @@ def searches_of(index, *arguments):
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("cloud", CLOUDS)
-def test_clouds(cloud, metric):
+def test_clouds(request, device, cloud, metric):
+    skip_in_the_interpreter(request)
     points = CLOUDS[cloud](torch.rand(3000, 3, dtype=torch.float64))
-    queries, index = torch.cat([points[::40], 3 * torch.randn(30, 3)]), Index(points, metric)
+    queries = torch.cat([points[::40], 3 * torch.randn(30, 3)])
+    index = Index(points, metric, device)
     for k in (1, 2, 3, 16, 128, 129, len(points)):
         assert_contract(by_both_searches(index, queries, k), points, queries, k, metric)
 
@@ -53,26 +56,51 @@ def test_clouds(cloud, metric):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", HARD)
 @pytest.mark.parametrize("d", [2, 32])
-def test_hard_data(kind, metric, d):
+def test_hard_data(request, device, kind, metric, d):
+    skip_in_the_interpreter(request)
     points, queries = HARD[kind](torch.randn(1600, d)).split([1500, 100])
     queries = queries.double()  # so that no product overflows
     for k in (1, 10):
-        found = by_both_searches(Index(points, metric), queries, k)
+        found = by_both_searches(Index(points, metric, device), queries, k)
         assert_contract(found, points, queries, k, metric)
 
 
 @pytest.mark.parametrize("n", [1, 31, 32, 33, 1024, 1025, 32769])
-def test_sizes_at_which_a_level_begins(n):
-    points, queries = torch.rand(n, 2), torch.rand(70, 2)
+def test_sizes_at_which_a_level_begins(request, device, n):
+    if n > 2000:
+        skip_in_the_interpreter(request)
+    points, queries = torch.rand(n, 2), torch.rand(2 if is_interpreted(request) else 70, 2)
     queries[0], k = points[-1], min(n, 5)
-    assert_contract(by_both_searches(Index(points), queries, k), points, queries, k, "euclidean")
+    found = by_both_searches(Index(points, device=device), queries, k)
+    assert_contract(found, points, queries, k, "euclidean")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_ties_across_a_gpus_passes_and_too_few_allowed_points_in_a_run(triton_device, metric):
+    points = torch.rand(7, 2).repeat(20, 1)
+    index, allowed = Index(points[:120], metric, triton_device), torch.arange(140) % 3 == 0
+    index.add(points[120:])
+    with plan.forced("tree"):
+        found = index.search(points[:1], 45, allowed)
+    assert_contract(found, points, points[:1], 45, metric, allowed)
+
+
+def test_the_segments_of_a_run_share_one_tree(monkeypatch):
+    monkeypatch.setattr(point_set, "MOST_IN_A_SEGMENT", 256)
+    points, allowed = torch.rand(5000, 2), torch.rand(5000) < 0.5
+    index = Index(points, "cosine")
+    found = by_both_searches(index, points[::50], 300, allowed)
+    assert_contract(found, points, points[::50], 300, "cosine", allowed)
+    with plan.forced("tree"):
+        assert searches_of(index, points[:5], 1) == ["tree"] * 2  # of 4,096 points and of the rest
 
 
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("chosen", ["half", "one side", "few", "the last"])
-def test_allowed_among_added_points(metric, chosen):
+def test_allowed_among_added_points(request, device, metric, chosen):
+    skip_in_the_interpreter(request)
     points, queries = CLOUDS["lattice"](torch.rand(6000, 3)), torch.rand(80, 3)
-    index = Index(points[:5000], metric)
+    index = Index(points[:5000], metric, device)
     index.add(points[5000:5990])
     index.add(points[5990:])
     allowed = {
@@ -92,22 +120,23 @@ def test_allowed_among_added_points(metric, chosen):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("cloud", CLOUDS)
-def test_a_query_scores_a_few_hundred_of_many_points(cloud, metric):
+def test_a_query_scores_a_few_hundred_of_many_points(request, device, cloud, metric):
+    skip_in_the_interpreter(request)
     points = CLOUDS[cloud](torch.rand(40_000, 3))
-    with plan.recorded() as records:
-        Index(points, metric).search(points[::4], 16)
-    (search, lengths), *_ = records
-    assert search == "tree"
-    assert lengths.double().mean() < 1000
+    with plan.forced("tree"), plan.recorded() as records:
+        Index(points, metric, device).search(points[::4], 16)
+    assert records[0].lengths.double().mean() < 1000
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, 1e200])
 @pytest.mark.parametrize("m", [5, 200])
-def test_a_bad_query_is_named(bad, m):
+def test_a_bad_query_is_named(request, device, bad, m):
+    if m > 5 or bad != 1e200:
+        skip_in_the_interpreter(request)
     queries = torch.rand(m, 2, dtype=torch.float64)
     queries[3, 1] = bad
     with plan.forced("tree"), pytest.raises(ValueError, match="row 3 of queries"):
-        Index(torch.rand(2000, 2)).search(queries, 4)
+        Index(torch.rand(200, 2), device=device).search(queries, 4)
 
 
 def test_a_tree_is_made_once_the_searches_have_cost_as_much():

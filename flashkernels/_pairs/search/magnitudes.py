@@ -14,7 +14,7 @@ class MagnitudeSearch:
     def __init__(self, points: UnitPoints, k: int) -> None:
         self._points, self.work = points, points.n * points.width
         self._point_set = PointSet(MAGNITUDE, points.unit.device).extended(points.unit)
-        # Half as much again leaves room for the long shortlists.
+        # Half as much again leaves room for the screen, and for the long shortlists.
         self.scratch_bytes = self._point_set.bytes_per_query(k) * 3 // 2 + 48 * points.width
 
     def __call__(self, queries: Tensor, indices: Tensor) -> None:

@@ -23,6 +23,10 @@ Cauchy-Schwarz, c is off by at most the query's *error*: its own rounding, the p
 the error of the sum, with the products of those three. So each pair has the bounds
 l (c -/+ error - weight l), which scale with the point's own length.
 
+On a GPU, a wide direction is also kept as 8-bit integers, times a *step* of its own. Their product
+is exact, and only its upper bound is used. A point's rounding counts as its step times the largest
+such ratio among the points, so a point with a long step widens no other's bound.
+
 The lengths and the roundings come from float64, never from the rounded product. An outlier that
 sets the longest length or the centre widens the bounds, or the slack, and so only adds to a list.
 """
@@ -36,6 +40,7 @@ from flashkernels._pairs.halves import FLOAT64_ROUNDOFF
 
 EUCLIDEAN, COSINE, INNER_PRODUCT, MAGNITUDE = range(4)
 NARROW = 32  # the most columns of points that a tree may be made of
+FEWEST_COARSE = 65  # columns for the 8-bit screen. With fewer, the bounds outlast the product.
 
 # No vector may be longer, and under the cosine none shorter, so that every square is in range.
 LONGEST, SHORTEST = 1e100, 1e-100
@@ -44,6 +49,7 @@ LEAST_POINT_LENGTH = 1e-150  # a shorter one counts as this long, with a directi
 # has under half of these 16 roundoffs. A pair's bounds are then at most
 # 2 l (error + 2 MARGIN weight l) apart.
 MARGIN = 2.0**-20
+COARSE_MARGIN = 2.0**-16  # the same for 8-bit directions, which may be a quarter longer than 1
 
 _FLOAT64_ERROR = 2.0**-40  # of an exact score, relative to its scale
 _LARGEST_WEIGHT = 2.0**80  # which leaves float32 room for the gains of both directions

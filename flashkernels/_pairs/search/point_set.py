@@ -1,24 +1,24 @@
-"""Points that grow by segments, and float64's top k among them, for any k and any metric.
+"""Points that grow by runs, and float64's top k among them, for any k and any metric.
 
-Each segment is searched as `plan.py` chooses: through its tree (`trees.py`), or by a shortlist from
-one 16-bit product (`segments.py`).
+A *run* is consecutive points that were packed together, in one or more segments. It is searched as
+`plan.py` chooses: through its tree (`trees.py`), or by a shortlist of each segment (`segments.py`).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from flashkernels._pairs.search import metrics, plan
+from flashkernels._pairs.search.runs import Run
 from flashkernels._pairs.search.segments import Found, Segment, Subset, take_best
 from flashkernels._runtime.devices import back_end
 
 MOST_IN_A_SEGMENT = 1 << 21  # which bounds the memory for one query's shortlist
-_GROWTH = 4  # new points are packed together with a segment of up to this many times as many
+_GROWTH = 4  # new points are packed together with a run of up to this many times as many
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,16 @@ class PointSet:
 
     metric: int
     device: torch.device
-    planners: tuple[plan.Planner, ...] = ()
-
-    @cached_property
-    def segments(self) -> list[Segment]:
-        return [planner.segment for planner in self.planners]
+    _runs: tuple[Run, ...] = ()
 
     @property
     def runs(self) -> list[Tensor]:
-        """The points, segment by segment."""
-        return [segment.points for segment in self.segments]
+        """The points, run by run."""
+        return [run.points for run in self._runs]
 
-    @property
+    @cached_property
     def n(self) -> int:
-        return sum(segment.n for segment in self.segments)
+        return sum(map(len, self.runs))
 
     def extended(self, points: Tensor) -> "PointSet":
         """With these contiguous points too, which it keeps. All additions take n log n together.
@@ -48,17 +44,20 @@ class PointSet:
         Raises:
             metrics.OutOfRange: For a bad point.
         """
-        kept, parts = list(self.planners), [points]
+        kept, parts = list(self._runs), [points]
+        # Narrow points share a tree among as many segments as hold the entries of one widest.
+        most = MOST_IN_A_SEGMENT * max(metrics.NARROW // points.shape[1], 1)
         while kept:
-            size, count = kept[-1].segment.n, sum(map(len, parts))
-            if size > _GROWTH * count or size == MOST_IN_A_SEGMENT:
+            size, count = len(kept[-1].points), sum(map(len, parts))
+            if size > _GROWTH * count or size == most:
                 break
-            parts.insert(0, kept.pop().segment.points)
+            parts.insert(0, kept.pop().points)
         joined = torch.cat(parts) if len(parts) > 1 else points
-        new = [plan.Planner(self._packed(run)) for run in joined.split(MOST_IN_A_SEGMENT)]
-        return replace(self, planners=(*kept, *new))
+        for run in joined.split(most):
+            kept.append(Run(run, [self._packed(x) for x in run.split(MOST_IN_A_SEGMENT)]))
+        return replace(self, _runs=tuple(kept))
 
-    @property
+    @cached_property
     def _back_end(self) -> Any:
         return back_end("_pairs.search", self.device)
 
@@ -69,13 +68,14 @@ class PointSet:
 
     def only(self, allowed: Tensor) -> list[Subset]:
         """A mask of the points, in the form that `best` takes."""
-        masks = allowed.split([segment.n for segment in self.segments])
-        return [Subset(segment, mask) for segment, mask in zip(self.segments, masks, strict=True)]
+        masks = allowed.split([len(run) for run in self.runs])
+        return [Subset(run.segments, mask) for run, mask in zip(self._runs, masks, strict=True)]
 
     def bytes_per_query(self, k: int) -> int:
-        """Of the memory that `best` works in. A call may take up to 128 MB more in all."""
-        own = (self._back_end.shortlist.bytes_per_query(x, min(k, x.n)) for x in self.segments)
-        return int(max(own)) + 96 * k * (len(self.segments) > 1)
+        """Of the memory that `best` works in, which callers keep to 300 MB. It then takes 512."""
+        first = self._runs[0].segments
+        is_merged = len(self._runs) > 1 or len(first) > 1
+        return int(self._back_end.shortlist.bytes_per_query(first[0], k)) + 96 * k * is_merged
 
     def best(
         self, queries: Tensor, k: int, only: Sequence[Subset] | None = None
@@ -84,25 +84,35 @@ class PointSet:
 
         There must be k points to find. It raises `metrics.OutOfRange` for a bad query.
         """
-        starts = accumulate((segment.n for segment in self.segments), initial=0)
-        subsets: Sequence[Subset | None] = only or [None] * len(self.segments)
-        for planner, subset, start in zip(self.planners, subsets, starts, strict=False):
-            found, places, _ = self._best_of(planner, queries, min(k, planner.segment.n), subset)
-            if start == 0:
-                scores, indices = found, places
-            else:
-                both = torch.cat([indices, places + start], 1)
-                scores, indices = take_best(torch.cat([scores, found], 1), both, k)
+        start = 0
+        for place, run in enumerate(self._runs):
+            for n, found in self._best_of(run, queries, k, only[place] if only else None):
+                if start == 0:
+                    scores, indices = found[:2]
+                else:
+                    both = torch.cat([indices, found.indices + start], 1)
+                    scores, indices = take_best(torch.cat([scores, found.scores], 1), both, k)
+                start += n
         return scores, indices
 
     def _best_of(
-        self, planner: plan.Planner, queries: Tensor, k: int, subset: Subset | None
-    ) -> Found:
-        segment, tree = planner.segment, planner.tree_for(queries, k, subset)
-        if tree is None:
-            present = segment.present if subset is None else subset.present
-            found: Found = self._back_end.shortlist.best(segment, queries, k, present)
-        else:
+        self, run: Run, queries: Tensor, k: int, subset: Subset | None
+    ) -> Iterator[tuple[int, Found]]:
+        """For the whole run or for each of its segments: how many points it has, and its best."""
+        k = min(k, run.n)
+        search, _, tree = run.plan_for(queries, k, subset)
+        if tree is not None:
             found = self._back_end.walk.best(tree, queries[:, 0], k, self.metric)
-        plan.record("shortlist" if tree is None else "tree", found.lengths)
-        return found
+            plan.record(search, found)
+            yield run.n, found
+            return
+        for place, segment in enumerate(run.segments):
+            present = segment.present if subset is None else subset.present[place]
+            arguments = segment, queries, min(k, segment.n), present
+            if search == "8-bit shortlist":
+                found = self._back_end.shortlist.best(*arguments, is_coarse=True)
+                run.note(found)
+            else:
+                found = self._back_end.shortlist.best(*arguments)
+            plan.record(search, found)
+            yield segment.n, found

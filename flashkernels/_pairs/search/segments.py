@@ -23,6 +23,14 @@ NO_POINT = 2**31 - 1  # the index in an empty place, whose score is minus infini
 LOWEST_FLOOR = -3e38  # above the minus infinity of a point that is left out
 
 
+class Coarse(NamedTuple):
+    """The directions in 8 bits, which a GPU makes of wide points."""
+
+    rounded: Tensor
+    steps: Tensor  # (tiles, lanes), in float32
+    steps_lost: Tensor  # (): the largest of their roundings, each over its own step
+
+
 class Directions(NamedTuple):
     """What a back end makes of the points. Padding has zeros, and a bad point the length NaN."""
 
@@ -31,6 +39,7 @@ class Directions(NamedTuple):
     roundings: Tensor  # (tiles, lanes): the length of what rounding took from each direction
     inverse_norms: Tensor  # of the points as they were given and in that order, for the cosine
     sum_error: float  # of the back end's product of two unit vectors
+    coarse: Coarse | None = None
 
 
 class Found(NamedTuple):
@@ -39,6 +48,7 @@ class Found(NamedTuple):
     scores: Tensor
     indices: Tensor
     lengths: Tensor  # (m,), on any device: how many points or boxes were scored in float64
+    passed_on: int = 0  # the queries that the 8-bit screen left to the 16-bit one
 
 
 class Segment:
@@ -53,7 +63,7 @@ class Segment:
     def __init__(
         self, points: Tensor, metric: int, centres: tuple[Tensor, Tensor], directions: Directions
     ) -> None:
-        rounded, lengths, roundings, self.inverse_norms, sum_error = directions
+        rounded, lengths, roundings, self.inverse_norms, sum_error, self.coarse = directions
         summary = torch.stack([lengths.max(), roundings.max(), centres[0].norm()])
         longest, rounding, centre_length = summary.tolist()
         if not longest < torch.inf:
@@ -77,18 +87,19 @@ class Segment:
 
 
 class Subset:
-    """The points of a segment that one call may find. Each search lays them out if it is chosen."""
+    """The points of some segments that one call may find, laid out for the chosen search."""
 
-    def __init__(self, segment: Segment, allowed: Tensor) -> None:
-        self._segment, self._allowed = segment, allowed
+    def __init__(self, segments: list[Segment], allowed: Tensor) -> None:
+        self._segments, self._allowed = segments, allowed
         self._tree: PointTree | None = None
 
     @cached_property
-    def present(self) -> Tensor:
-        return self._segment.only(self._allowed)
+    def present(self) -> list[Tensor]:
+        masks = self._allowed.split([segment.n for segment in self._segments])
+        return [segment.only(mask) for segment, mask in zip(self._segments, masks, strict=True)]
 
     def within(self, tree: PointTree) -> PointTree:
-        """Any tree of the segment has the same nodes."""
+        """Any tree of the same points has the same nodes."""
         self._tree = self._tree or among(tree, self._allowed)
         return self._tree
 

@@ -1,21 +1,20 @@
 """The shortlist search of one segment on a GPU. `sifting.py` describes its steps."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.search.gpu import directions, ranking, sifting
-from flashkernels._pairs.search.metrics import OutOfRange
-from flashkernels._pairs.search.segments import Directions, Found, Segment, take_best
+from flashkernels._pairs.search.gpu import directions, floors, ranking, sifting
+from flashkernels._pairs.search.metrics import FEWEST_COARSE, MAGNITUDE, NARROW, OutOfRange
+from flashkernels._pairs.search.segments import Coarse, Directions, Found, Segment, take_best
 from flashkernels._pairs.tensor_cores import STEP, tensor_cores_of
 from flashkernels._runtime.devices import on_device_of
 from flashkernels._runtime.launch import cdiv, next_power_of_2
 
-FEWEST_PRODUCTS = 1 << 32  # of entries, which repay its launches beside the cell search
-
 _LANES = sifting.LANES.value
-_FINE_CELLS = 8  # in a tile, where the tiles alone would be too few to give a close floor
+_CELLS = 8  # in a tile, where the tiles alone would be too few to give a close floor
+_SCREEN_BYTES = 240 * 10**6  # for the queries that are screened together
 _BYTES_PER_PLACE = 64  # of a list, while it is sorted
 _MOST_PLACES = 1 << 21  # of the long lists that are made at once
 _PROGRAMS = 1024  # enough to fill a GPU
@@ -25,13 +24,15 @@ _MOST_COUNTED = 512  # places of a list that is ranked by counting, and not by a
 
 class ProductTiles(NamedTuple):
     rows: int
+    depth: int
     warps: int
     stages: int
 
 
-def tiles_for(m: int, parts: int) -> ProductTiles:
+def tiles_for(m: int, parts: int, pitch: int, is_coarse: bool) -> ProductTiles:
     """Measured on Hopper, among the shapes that fit the 99 KB of shared memory of consumer GPUs."""
-    return ProductTiles(16 if m <= 32 else 128 // parts, 4, 3)
+    depth = min(pitch & -pitch, 128 if is_coarse else 64)
+    return ProductTiles(16 if m <= 32 else 128 // parts, depth, 4, 3)
 
 
 class Screened(NamedTuple):
@@ -41,123 +42,168 @@ class Screened(NamedTuple):
     inverse_norms: Tensor
     directions: Tensor
     terms: Tensor
-    tile_maxima: Tensor
-    kth_bounds: Tensor
+    maxima: Tensor
 
 
 def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     (n, width), tiles = points.shape, cdiv(len(points), _LANES)
-    depth, pitch = _depth_and_pitch(width)
+    span = min(max(next_power_of_2(width), 16), 64)
+    pitch, rows = width + -width % span, 512 // span
     rounded = points.new_empty(tiles, _LANES, pitch, dtype=torch.float16)
     lengths, roundings = (centre.new_empty(tiles, _LANES) for _ in range(2))
-    inverse_norms, rows = centre.new_empty(n), 512 // depth
+    inverse_norms, coarse, steps, lost = centre.new_empty(n), None, None, None
+    if width >= FEWEST_COARSE:
+        coarse, lost = torch.empty_like(rounded, dtype=torch.int8), torch.empty_like(lengths)
+        steps = torch.empty_like(lengths, dtype=torch.float32)
     with on_device_of(points):
         directions.pack_points.launch(
             (tiles * _LANES // rows, 1),
             points=points, centre=centre, directions=rounded, lengths=lengths, roundings=roundings,
-            inverse_norms=inverse_norms, n=n, tiles=tiles,
-            METRIC=metric, WIDTH=width, PITCH=pitch, LANES=_LANES, ROWS=rows, SPAN=depth,
+            inverse_norms=inverse_norms, coarse=coarse, steps=steps, steps_lost=lost,
+            n=n, tiles=tiles,
+            METRIC=metric, WIDTH=width, PITCH=pitch, LANES=_LANES, ROWS=rows, SPAN=span,
         )  # fmt: skip
     sum_error = pitch // STEP * tensor_cores_of(points.device).step_error
-    return Directions(rounded, lengths, roundings, inverse_norms, sum_error)
+    found = Directions(rounded, lengths, roundings, inverse_norms, sum_error)
+    if coarse is None or steps is None or lost is None:
+        return found
+    return found._replace(coarse=Coarse(coarse, steps, lost.max()))
 
 
 def bytes_per_query(segment: Segment, k: int) -> int:
-    tiles, _, pitch = segment.rounded.shape
-    maxima_and_waiting = 4 * tiles * (_cells(segment, k) + 2)
-    return maxima_and_waiting + 40 * pitch + _BYTES_PER_PLACE * _first_room(segment, k)
+    """Twice those of a query and its results, which leaves the callers room for the screen's."""
+    return 32 * segment.points.shape[1] + 48 * k + 32
 
 
-def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> Found:
-    """Most shortlists fit a little more than k places. The others are made again, longest first.
+def best(
+    segment: Segment, queries: Tensor, k: int, present: Tensor, is_coarse: bool = False
+) -> Found:
+    """If `is_coarse`, the 8-bit screen goes first."""
+    (m, parts, _), (tiles, _, pitch) = queries.shape, segment.rounded.shape
+    room = _first_room(segment, k, is_coarse)
+    each = 4 * tiles * (_cells(segment, k) + 1) + 3 * parts * pitch + _BYTES_PER_PLACE * room
+    with on_device_of(queries):
+        if (chunks := min(cdiv(m * each, _SCREEN_BYTES), m)) == 1:
+            return _best_at_once(segment, queries, k, present, is_coarse, room)
+        scores = segment.inverse_norms.new_empty(m, k)
+        indices, lengths, passed_on = torch.empty_like(scores, dtype=torch.int64), [], 0
+        for span in (slice(m * x // chunks, m * (x + 1) // chunks) for x in range(chunks)):
+            found = _best_at_once(segment, queries[span], k, present, is_coarse, room)
+            scores[span], indices[span] = found.scores, found.indices
+            lengths.append(found.lengths)
+            passed_on += found.passed_on
+        return Found(scores, indices, torch.cat(lengths), passed_on)
+
+
+def _best_at_once(
+    segment: Segment, queries: Tensor, k: int, present: Tensor, is_coarse: bool, room: int
+) -> Found:
+    """Most shortlists fit the room. The others go on to the float16 screen, or get more room.
 
     A pair's product is the same wherever it stands in a tile, so a list's length does not change.
     """
     if queries.data_ptr() % 16:  # the kernels load 16 bytes at a time
         queries = queries.clone()
-    with on_device_of(queries):
-        counts, room = queries.new_empty(len(queries), dtype=torch.int32), _first_room(segment, k)
-        screened = _screen(segment, queries, k, present, counts)
-        scores, indices = _best_listed(segment, screened, k, present, counts, room)
-        lengths = counts.cpu()
-        if lengths.numpy().min() < 0:
-            raise OutOfRange
-        found = Found(scores, indices, lengths)
-        if lengths.numpy().max() <= room:
-            return found
-
-        lengths, order = lengths.sort(descending=True)
-        done, crowded, order = 0, int((lengths > room).sum()), order.to(queries.device)
-        while done < crowded:
-            room = int(lengths[done])
-            rows = order[done : min(done + max(_MOST_PLACES // room, 1), crowded)]
-            own = Screened(*(field[rows] for field in screened))
-            counts = torch.zeros_like(rows, dtype=torch.int32)
-            scores[rows], indices[rows] = _best_listed(segment, own, k, present, counts, room)
-            done += len(rows)
+    counts = queries.new_empty(queries.shape[0], dtype=torch.int32)
+    screened = _screen(segment, queries, k, present, counts, is_coarse)
+    scores, indices = _best_listed(segment, screened, k, present, counts, room, is_coarse)
+    found = Found(scores, indices, counts.cpu())
+    lengths = found.lengths.numpy()
+    if lengths.min() < 0:
+        raise OutOfRange
+    if lengths.max() <= room:
         return found
 
+    longest, order = found.lengths.sort(descending=True)
+    done, crowded = 0, int((lengths > room).sum())
+    rows = order[:crowded].to(queries.device)
+    if is_coarse:
+        del screened
+        rest = best(segment, queries[rows], k, present)
+        scores[rows], indices[rows], found.lengths[order[:crowded]], _ = rest
+        return found._replace(passed_on=crowded)
+    while done < crowded:  # longest first
+        room = int(longest[done])
+        own = rows[done : done + max(_MOST_PLACES // room, 1)]
+        again = Screened(*(field[own] for field in screened))
+        counts = torch.zeros_like(own, dtype=torch.int32)
+        scores[own], indices[own] = _best_listed(segment, again, k, present, counts, room, False)
+        done += len(own)
+    return found
 
-def _screen(segment: Segment, queries: Tensor, k: int, present: Tensor, counts: Tensor) -> Screened:
+
+def _screen(
+    segment: Segment, queries: Tensor, k: int, present: Tensor, counts: Tensor, is_coarse: bool
+) -> Screened:
     (m, parts, width), (tiles, _, pitch) = queries.shape, segment.rounded.shape
-    rounded, terms = segment.rounded.new_empty(m, parts, pitch), present.new_empty(m, 3)
-    inverse_norms = segment.inverse_norms.new_empty(m)
+    rounded = segment.rounded.new_empty(m, parts, pitch)
+    terms, inverse_norms = (
+        present.new_empty(m, directions.TERMS.value),
+        segment.inverse_norms.new_empty(m),
+    )
+    coarse, points, steps, lost = None, segment.rounded, None, None
+    if is_coarse and segment.coarse is not None:
+        points, steps, lost = segment.coarse
+        coarse = points.new_empty(m, parts, pitch)
     directions.pack_queries.launch(
         (m, 1),
         queries=queries, centre=segment.query_centre, coefficients=segment.coefficients,
-        directions=rounded, terms=terms, inverse_norms=inverse_norms, counts=counts, m=m,
+        steps_lost=lost, directions=rounded, coarse=coarse, terms=terms,
+        inverse_norms=inverse_norms, counts=counts, m=m,
         METRIC=segment.metric, PARTS=parts, WIDTH=width, PITCH=pitch,
         SPAN=min(pitch & -pitch, 256), num_warps=1,
     )  # fmt: skip
 
-    cells, (rows, warps, stages) = _cells(segment, k), tiles_for(m, parts)
+    cells, (rows, depth, warps, stages) = _cells(segment, k), tiles_for(m, parts, pitch, is_coarse)
     maxima = present.new_empty(m, tiles * cells)
-    sifting.lower_bounds.launch(
+    sifting.screen.launch(
         (cdiv(m, rows) * tiles, 1),
-        maxima=maxima, ROWS=rows, CELLS=cells, num_warps=warps, num_stages=stages,
-        **_operands(segment, rounded, terms, present),
+        queries=rounded if coarse is None else coarse, terms=terms, points=points, steps=steps,
+        lengths=segment.lengths, present=present, maxima=maxima, m=m, tiles=tiles,
+        METRIC=segment.metric, PARTS=parts, PITCH=pitch, DEPTH=depth, ROWS=rows, CELLS=cells,
+        num_warps=warps, num_stages=stages,
     )  # fmt: skip
-    if k > tiles * cells:
-        kth_bounds = present.new_full((m,), -torch.inf)
-    else:
-        kth_bounds = maxima.amax(1) if k == 1 else maxima.topk(k, sorted=False).values.amin(1)
-    tile_maxima = maxima if cells == 1 else maxima.view(m, tiles, cells).amax(2)
-    return Screened(queries, inverse_norms, rounded, terms, tile_maxima, kth_bounds)
+    return Screened(queries, inverse_norms, rounded, terms, maxima)
 
 
 def _best_listed(
-    segment: Segment, screened: Screened, k: int, present: Tensor, counts: Tensor, room: int
-) -> tuple[Tensor, Tensor]:
+    segment: Segment, screened: Screened, k: int, present: Tensor, counts: Tensor, room: int,
+    is_coarse: bool,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
     """It adds each shortlist's length to `counts`. A row is right only if that is within `room`."""
-    (m, parts, width), tiles = screened.given.shape, segment.tiles
-    waiting, waiting_counts = counts.new_empty(tiles, m), counts.new_zeros(tiles)
-    lists, scores = counts.new_empty(m, room), segment.inverse_norms.new_empty(m, room)
-    sifting.enlist.launch(
-        (cdiv(m, 32) * cdiv(tiles, 64), 1),
-        maxima=screened.tile_maxima, kth_bounds=screened.kth_bounds, terms=screened.terms,
-        longest=segment.longest_by_tile, waiting=waiting, waiting_counts=waiting_counts,
-        m=m, tiles=tiles, ROWS=32, TILES=64,
+    (m, parts, width), (tiles, _, pitch) = screened.given.shape, segment.rounded.shape
+    lists, cells = counts.new_empty(m, room), _cells(segment, k)
+    shared = {
+        "queries": screened.directions, "terms": screened.terms, "points": segment.rounded,
+        "lengths": segment.lengths, "present": present, "floors": present.new_empty(m),
+        "waiting": counts.new_empty(tiles, m), "waiting_counts": counts.new_zeros(tiles),
+        "lists": lists, "counts": counts, "m": m, "tiles": tiles, "room": room,
+        "METRIC": segment.metric, "PARTS": parts, "PITCH": pitch,
+    }  # fmt: skip
+    groups, warps = (128, 1) if tiles * cells <= 1024 and k <= 32 else (1024, 4)
+    floors.enlist.launch(
+        (m, 1),
+        maxima=screened.maxima, longest=segment.longest_by_tile, k=k,
+        CELLS=cells, GROUPS=groups, IS_COARSE=is_coarse, num_warps=warps, **shared,
     )  # fmt: skip
     rows = _SIFTED // parts
-    sifting.sift.launch(
-        (tiles, min(cdiv(_PROGRAMS, tiles), cdiv(m, rows))),
-        kth_bounds=screened.kth_bounds, waiting=waiting, waiting_counts=waiting_counts,
-        lists=lists, counts=counts, room=room, ROWS=rows,
-        **_operands(segment, screened.directions, screened.terms, present),
-    )  # fmt: skip
+    grid = tiles, min(cdiv(_PROGRAMS, tiles), cdiv(m, rows))
+    sifting.sift.launch(grid, DEPTH=min(pitch, 64), ROWS=rows, **shared)
 
-    span = min(next_power_of_2(width), 128)
-    points = 1024 // max(span, 16)
+    scores, span = segment.inverse_norms.new_empty(m, room), min(next_power_of_2(width), 128)
+    points, warps = 1024 // max(span, 16), 4
+    if width <= NARROW and segment.metric != MAGNITUDE:  # column by column, as in the tree
+        span, points, warps = 1, 32, 1
     ranking.rescore.launch(
         (m * cdiv(room, points), 1),
         queries=screened.given, query_inverse_norms=screened.inverse_norms, points=segment.points,
         inverse_norms=segment.inverse_norms, lists=lists, counts=counts, scores=scores, room=room,
-        METRIC=segment.metric, PARTS=parts, WIDTH=width, POINTS=points, SPAN=span,
+        METRIC=segment.metric, PARTS=parts, WIDTH=width, POINTS=points, SPAN=span, num_warps=warps,
     )  # fmt: skip
-    return _ranked(scores, lists, k)
+    return _ranked(scores, lists, counts, k)
 
 
-def _ranked(scores: Tensor, lists: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def _ranked(scores: Tensor, lists: Tensor, counts: Tensor, k: int) -> tuple[Tensor, Tensor]:
     m, room = lists.shape
     if room > _MOST_COUNTED:
         lists, order = lists.sort()
@@ -166,32 +212,18 @@ def _ranked(scores: Tensor, lists: Tensor, k: int) -> tuple[Tensor, Tensor]:
     best_scores, best_indices = scores.new_empty(m, k), lists.new_empty(m, k, dtype=torch.int64)
     ranking.rank.launch(
         (m * cdiv(room, 32), 1),
-        lists=lists, scores=scores, best_indices=best_indices, best_scores=best_scores,
-        room=room, k=k, PLACES=32, num_warps=1,
+        lists=lists, counts=counts, scores=scores, best_indices=best_indices,
+        best_scores=best_scores, room=room, k=k, PLACES=32, num_warps=1,
     )  # fmt: skip
     return best_scores, best_indices
 
 
-def _operands(segment: Segment, queries: Tensor, terms: Tensor, present: Tensor) -> dict[str, Any]:
-    """The arguments of both kernels that multiply directions."""
-    (m, parts, _), (depth, pitch) = queries.shape, _depth_and_pitch(segment.points.shape[1])
-    return {
-        "queries": queries, "terms": terms, "m": m, "tiles": segment.tiles,
-        "points": segment.rounded, "lengths": segment.lengths, "present": present,
-        "METRIC": segment.metric, "PARTS": parts, "PITCH": pitch, "DEPTH": depth,
-    }  # fmt: skip
-
-
-def _depth_and_pitch(width: int) -> tuple[int, int]:
-    """The columns in one product, and the width padded to a whole number of those."""
-    depth = 16 if width <= 16 else 32 if width <= 32 else 64
-    return depth, width + -width % depth
-
-
 def _cells(segment: Segment, k: int) -> int:
-    return 1 if segment.tiles >= 4 * k else _FINE_CELLS
+    return 1 if segment.tiles >= 4 * k else _CELLS
 
 
-def _first_room(segment: Segment, k: int) -> int:
-    has_close_floor = segment.tiles * _FINE_CELLS >= 2 * k
-    return min(k + k // 2 + 31, segment.n) if has_close_floor else segment.n
+def _first_room(segment: Segment, k: int, is_coarse: bool) -> int:
+    """The 8-bit screen's leaders are less surely the best points, so its lists are longer."""
+    has_close_floor = segment.tiles * _CELLS >= 2 * k
+    room = (3 * k if is_coarse else k + k // 2) + 31
+    return min(room, segment.n) if has_close_floor else segment.n
