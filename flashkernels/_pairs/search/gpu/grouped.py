@@ -4,19 +4,15 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from flashkernels._pairs.search.cells import LAST_POINT
-from flashkernels._pairs.search.gpu import pruning
-from flashkernels._pairs.search.gpu.exact import BLOCK, in_blocks
+from flashkernels._pairs.search.gpu import group_layout, pruning
 from flashkernels._pairs.search.gpu.exhaustive import ExhaustiveSearch, SettleTiles
-from flashkernels._pairs.search.gpu.operands import pack_points
 from flashkernels._pairs.search.gpu.settle import settle_planned
 from flashkernels._pairs.search.groups import SLACK, TILE, Groups
 from flashkernels._runtime.devices import on_device_of
 from flashkernels._runtime.launch import cdiv
 
-_QUARTERS, _BANDS = pruning.QUARTERS.value, pruning.BANDS.value
+_QUARTERS = pruning.QUARTERS.value
 
 
 class BlockTiles(NamedTuple):
@@ -42,21 +38,14 @@ class GroupedSearch:
         self.points, self._exhaustive = exhaustive.points, exhaustive
         self.work = exhaustive.work // 16 + 1
         self._groups, self._span = len(groups.members), groups.members.shape[1] // TILE
-        members = groups.members.flatten()
-        unit = self.points.unit[members].mul_((members >= 0)[:, None])
-        self._unit = in_blocks(unit, len(unit) + -len(unit) % BLOCK.value)
-        self._labels = members.where(members >= 0, LAST_POINT).int()
-
-        def packed(points: Tensor) -> Tensor:
-            return pack_points(exhaustive.as_screened(points), 1, exhaustive.depth, TILE)
-
-        # Column 8 i + 2 q + j of a product lies in thread q, so that is where quarter q goes.
-        columns = unit.view(-1, _QUARTERS, TILE // 8, 2, unit.shape[1]).transpose(1, 2)
-        self._tiles = packed(columns.flatten(0, 3))
-        self._centres = packed(groups.centres)
-        spare = (0, 0, 0, -self._groups % TILE)
-        self._radii, self._cores = pad(groups.radii.float(), spare), pad(groups.cores, spare)
-        self._widest = _widest_by_band(groups.radii).float()
+        with on_device_of(self.points.unit):
+            unit, members, depth = self.points.unit, groups.members.flatten(), exhaustive.depth
+            self._unit, self._labels = group_layout.blocks_of(unit, members)
+            self._tiles = group_layout.tiles_of(exhaustive.as_screened(unit), members, depth)
+            self._centres = group_layout.tiles_of(
+                exhaustive.as_screened(groups.centres), None, depth
+            )
+            self._radii, self._cores, self._widest = group_layout.angles_of(groups)
         cells = tiles_for(self.points.width, 1).settling.cells
         self.scratch_bytes = exhaustive.packed_bytes + 4 * cells + self._groups // 32 + 64
 
@@ -109,11 +98,3 @@ class GroupedSearch:
                 **self._exhaustive.settling(packed, indices, settling),
             )  # fmt: skip
         return plans[: cdiv(len(queries), rows), 0] / self._groups
-
-
-def _widest_by_band(radii: Tensor) -> Tensor:
-    """The cosine and sine of the largest radius in each band."""
-    tiles = cdiv(len(radii), TILE)
-    band = torch.arange(len(radii), device=radii.device) // TILE * _BANDS // tiles
-    cosines = radii[:, 0].where(band == torch.arange(_BANDS, device=radii.device)[:, None], 2)
-    return radii[cosines.argmin(1)]

@@ -75,7 +75,7 @@ def _scores(
 
 
 @triton.jit
-def _band(tile, tiles):
+def band_of(tile, tiles):
     return tl.cast(tile, tl.int32) * BANDS // tiles
 
 
@@ -114,7 +114,8 @@ def locate(
         keys = tl.min(tl.min(tl.min(keys | own, 3), 1) | 2 * tl.arange(0, QUARTERS)[None, :], 1)
         home = tl.where(keys < least, tile * TILE + (keys & (TILE - 1)), home)
         least = tl.minimum(keys, least)
-        by_band = tl.where(band == _band(tile, tiles), tl.minimum(by_band, keys[:, None]), by_band)
+        in_band = band == band_of(tile, tiles)
+        by_band = tl.where(in_band, tl.minimum(by_band, keys[:, None]), by_band)
 
     searched = tl.load(inverse_norms + rows) > 0
     gap = (least | (TILE - 1)).to(tl.float32, bitcast=True).to(tl.float64) / _GAIN
@@ -148,7 +149,7 @@ def plan(
     plans += tl.program_id(0).to(tl.int64) * pitch
     count, tiles = 0, tl.cdiv(groups, TILE)
     for tile in range(tiles):
-        if (wanted >> _band(tile, tiles)) & 1:
+        if (wanted >> band_of(tile, tiles)) & 1:
             group = tile * TILE + tl.arange(0, TILE)
             scores = _scores(queries, centres, tile, PARTS, CHUNKS, DEPTH, ACROSS=True)
             scores = scores if PARTS == 1 else tl.sqrt(scores)
