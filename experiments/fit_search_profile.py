@@ -46,7 +46,7 @@ def race(width: int, k: int, device: torch.device) -> Iterator[tuple[Shape, dict
         matcher = DictionaryMatcher(points, top_k=k, groups=None)
         for m in (1, 128, 4096, 65536):
             if n * m * (width + 16 * k) <= _MOST_ENTRIES[device.type]:
-                times = {}
+                times: dict[Search, float] = {}
                 for search in searches:
                     with plan.forced(search):
                         times[search] = microseconds(partial(matcher.match, queries[:m]))
@@ -79,7 +79,7 @@ def with_groups(profile: Profile, device: torch.device) -> Profile:
 
 def with_tree(profile: Profile, device: torch.device) -> Profile:
     makings, walks, most = [], [], 1 << (20 if device.type == "cuda" else 16)
-    for n, width in product((most // 64, most), (2, 6)):
+    for n, width in product((most // 16, most), (2, 6)):
         points = vectors.cloud("uniform", n, width, 0, device)
         make = partial(trees.tree_of, points, points.new_ones(n, dtype=torch.float64))
         makings.append(((1, n, n * width), microseconds(make)))
@@ -89,6 +89,10 @@ def with_tree(profile: Profile, device: torch.device) -> Profile:
                 time = microseconds(search)
             lanes = max(m, profile.fewest_walks) * float(records[0].lengths.double().mean())
             walks.append(((1, lanes, lanes * width), time))
+        if n < most:
+            with plan.forced("shortlist"):
+                lead = microseconds(search) / time
+            print(f"# tree: {lead:.2f} times as fast as the shortlist, at {Shape(n, width, m, 10)}")
     walk, lane, lane_entry = fitted(walks)
     return profile._replace(
         tree=Making(*fitted(makings)), walk=walk, lane=lane, lane_entry=lane_entry

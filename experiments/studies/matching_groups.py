@@ -57,7 +57,7 @@ def _pruning(task: Task) -> dict[str, float]:
     signals = task.signals
     atoms, searches = DictionaryMatcher(task.atoms)._on(signals.device)
     start = time.perf_counter()
-    search = searches.choose(len(signals))
+    search = searches.choose(len(task.signals), len(signals))
     seconds = time.perf_counter() - start
     run = Run(Volume(signals, None, signals.shape[1]), atoms, search, None, 1, torch.float32)
     screened = 0.0

@@ -39,7 +39,7 @@ _COUNTER = count()
 
 
 class Launcher:
-    """A Triton kernel whose parameters are pointers, then sizes, then constexprs.
+    """A Triton kernel whose parameters are pointers, tensor descriptors, sizes, then constexprs.
 
     `launch(grid, **arguments)` runs it on the current stream. Every argument goes by name, and so
     may `num_warps`, `num_stages` and `maxnreg`. Pointers are tensors, of which all but the first
@@ -48,13 +48,17 @@ class Launcher:
 
     launch: Callable[..., None]
 
-    def __init__(self, function: Any, sizes: list[str], unaligned: list[str]) -> None:
+    def __init__(
+        self, function: Any, sizes: list[str], unaligned: list[str], descriptors: list[str]
+    ) -> None:
         parameters = inspect.signature(function).parameters.values()
         constexprs = [x.name for x in parameters if x.annotation is triton.language.constexpr]
         names = [x.name for x in parameters]
-        pointers = [name for name in names if name not in sizes + constexprs]
-        if names != pointers + sizes + constexprs:
-            raise TypeError(f"{function.__name__} must take pointers, {sizes}, then constexprs")
+        pointers = [name for name in names if name not in descriptors + sizes + constexprs]
+        if names != pointers + descriptors + sizes + constexprs:
+            raise TypeError(
+                f"{function.__name__} must take pointers, {descriptors + sizes}, then constexprs"
+            )
 
         self.function = function
         self._jitted = triton.jit(
@@ -62,6 +66,7 @@ class Launcher:
         )
         self._variants: dict[Hashable, DirectLaunch | None] = {}
         self._names, self._pointers, self._sizes = names, pointers, sizes
+        self._descriptors = descriptors
         self._code: dict[frozenset[str], CodeType] = {}
         self._numbers: dict[Hashable, int] = {}  # for each variant of the fixed arguments
         self.launch = self.fixing()
@@ -82,6 +87,8 @@ class Launcher:
         def as_key(name: str) -> str:
             if name in self._pointers:
                 return f"None if {name} is None else {name}.dtype"
+            if name in self._descriptors:
+                return f"{name}.base.dtype, *{name}.block_shape"
             return f"{name} >> 31" if name in self._sizes else name
 
         free = [name for name in (*self._names, *_OPTIONS) if name not in fixed]
@@ -109,12 +116,14 @@ class Launcher:
         self._variants[key] = direct_launch(compiled)
 
 
-def kernel(sizes: str, unaligned: str = "") -> Callable[[Any], Launcher]:
+def kernel(sizes: str, unaligned: str = "", descriptors: str = "") -> Callable[[Any], Launcher]:
     """In place of `triton.jit`. Name the sizes, and each pointer that is not a whole allocation.
 
     A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits.
     """
-    return lambda function: Launcher(function, sizes.split(), unaligned.split())
+    return lambda function: Launcher(
+        function, sizes.split(), unaligned.split(), descriptors.split()
+    )
 
 
 def in_triton(function: Any, **replaced: Any) -> Any:

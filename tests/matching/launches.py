@@ -9,6 +9,7 @@ from flashkernels._pairs.search import plan, trees
 from flashkernels._pairs.search.gpu import shortlist, walk
 from flashkernels._pairs.search.metrics import COSINE, EUCLIDEAN, MAGNITUDE, OutOfRange
 from flashkernels._pairs.search.segments import Segment
+from flashkernels._pairs.tree import boxes
 
 # Atoms, rank, their type, the signals' type and k. Between them they use every tile shape.
 CASES = [
@@ -46,6 +47,12 @@ def launch_shortlists(n, m):
 
 
 def launch_walks(n, m):
+    """The tree's kernels for sums are defined beside its sort, and so must be compiled too."""
+    sketch = boxes.Sketch(torch.zeros(5000, 8).double(), torch.zeros(5000).double())
+    boxed = boxes.tree_of(sketch, torch.arange(5000))
+    boxes.tree_end(boxed.order.device).near(
+        boxed, boxed, sketch.lengths, boxes.Reach("gaussian", False), 0, 1
+    )
     for metric, width, count in [(EUCLIDEAN, 3, 2000 + n), (COSINE, 20, 1 + n % 30)]:
         points = torch.ones(count, width)
         tree = trees.tree_of(points, torch.ones(count).double())

@@ -18,7 +18,7 @@ _ERROR, _ERROR_PER_ROUNDING = _PLACES["error"], _PLACES["error_per_rounding"]
 _SLACK, _SLACK_PER_LENGTH = _PLACES["slack"], _PLACES["slack_per_length"]
 _SLACK_TIMES_LENGTH = _PLACES["slack_times_length"]
 # Where each of a query's terms lies, and their number. The last three are for the 8-bit screen.
-ERROR, WEIGHT, SLACK, COARSE_ERROR, STEP, STEPS_LOST, TERMS = map(tl.constexpr, range(7))
+ERROR, WEIGHT, SLACK, FLOOR, COARSE_ERROR, STEP, STEPS_LOST, TERMS = map(tl.constexpr, range(8))
 _COARSE_MARGIN, _LEAST_STEP = tl.constexpr(metrics.COARSE_MARGIN), tl.constexpr(2.0**-30)
 
 

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from flashkernels._pairs.search import segments
-from flashkernels._pairs.search.gpu.directions import ERROR, SLACK, TERMS, WEIGHT
+from flashkernels._pairs.search.gpu.directions import ERROR, FLOOR, SLACK, TERMS, WEIGHT
 from flashkernels._pairs.search.gpu.sifting import LANES, MARGIN, bounds_of, joined
 from flashkernels._runtime.launch import kernel
 
@@ -23,12 +23,12 @@ _MOST_SIFTED = tl.constexpr(4)  # a query goes on to the float16 screen if it ne
 
 @kernel(sizes="m tiles k room")
 def enlist(
-    maxima, queries, terms, points, lengths, present, longest, floors, waiting, waiting_counts,
+    maxima, queries, terms, points, lengths, present, longest, waiting, waiting_counts,
     lists, counts, m, tiles, k, room,
     METRIC: tl.constexpr, PARTS: tl.constexpr, PITCH: tl.constexpr, CELLS: tl.constexpr,
     GROUPS: tl.constexpr, IS_COARSE: tl.constexpr,
 ):  # fmt: skip
-    """Store one query's floor, and append the query to waiting[tile], (tiles, m), where needed.
+    """Store one query's floor among its terms, and append it to waiting[tile] where needed.
 
     If the 8-bit screen leaves it too many tiles, it gets a count that no list has room for.
     """
@@ -57,7 +57,7 @@ def enlist(
                 tl.debug_barrier()
         floor = tl.minimum(floor, least)
     floor = tl.maximum(floor - tl.load(terms + SLACK), _LOWEST_FLOOR)
-    tl.store(floors + row, floor)
+    tl.store(terms + FLOOR, floor)
 
     if IS_COARSE:
         found = tl.zeros((GROUPS,), tl.int32)
@@ -134,7 +134,7 @@ def _least_bound(
 def _reach(maxima, terms, longest, own, tiles, floor, CELLS: tl.constexpr, IS_COARSE: tl.constexpr):
     """For each of these tiles, whether an upper bound in it may reach the floor."""
     tops = tl.load(maxima + own * CELLS, own < tiles, -float("inf"))
-    for cell in tl.static_range(1, CELLS):
+    for cell in tl.range(1, CELLS, loop_unroll_factor=min(CELLS, 7)):
         tops = tl.maximum(tops, tl.load(maxima + own * CELLS + cell, own < tiles, -float("inf")))
     if IS_COARSE:
         tops *= tl.where(tops > 0, 1 + _LANE_ERROR, 1 - _LANE_ERROR)

@@ -13,14 +13,14 @@ from flashkernels._pairs.search.gpu.directions import COSINE, EUCLIDEAN, MAGNITU
 @triton.jit
 def narrow_query(query, METRIC: tl.constexpr, WIDTH: tl.constexpr):
     """A tuple of its entries, those of a unit vector under the cosine, and whether it is good."""
-    given, squares = (), tl.zeros((), tl.float64)
+    entries, squares = (tl.load(query).to(tl.float64),), tl.zeros((), tl.float64)
+    for column in tl.static_range(1, WIDTH):
+        entries += (tl.load(query + column).to(tl.float64),)  # type: ignore[assignment]
     for column in tl.static_range(WIDTH):
-        given = given + (tl.load(query + column).to(tl.float64),)  # noqa: RUF005
-        squares = tl.fma(given[column], given[column], squares)
-    norm, entries = tl.sqrt(squares), ()
-    for column in tl.static_range(WIDTH):
-        entry = given[column] * (1 / norm) if METRIC == COSINE else given[column]
-        entries = entries + (entry,)  # noqa: RUF005
+        squares = tl.fma(entries[column], entries[column], squares)
+    norm = tl.sqrt(squares)
+    if METRIC == COSINE:
+        entries = [entry * (1 / norm) for entry in entries]  # type: ignore[assignment]
     return entries, is_in_range(norm, METRIC)
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from flashkernels._pairs.search.gpu import directions, floors, ranking, sifting
 from flashkernels._pairs.search.metrics import FEWEST_COARSE, MAGNITUDE, NARROW, OutOfRange
@@ -13,10 +14,10 @@ from flashkernels._runtime.devices import on_device_of
 from flashkernels._runtime.launch import cdiv, next_power_of_2
 
 _LANES = sifting.LANES.value
-_CELLS = 8  # in a tile, where the tiles alone would be too few to give a close floor
-_SCREEN_BYTES = 240 * 10**6  # for the queries that are screened together
+_CELLS = 1, 8, 64  # in a tile: the fewest that give a close floor
+_SCREEN_BYTES = 250 * 10**6  # for the queries that are screened together
+_LONG_BYTES = 160 * 10**6  # for the long lists that are made again together
 _BYTES_PER_PLACE = 64  # of a list, while it is sorted
-_MOST_PLACES = 1 << 21  # of the long lists that are made at once
 _PROGRAMS = 1024  # enough to fill a GPU
 _SIFTED = 64  # the parts of queries in a step of `sift`
 _MOST_COUNTED = 512  # places of a list that is ranked by counting, and not by a sort
@@ -24,15 +25,20 @@ _MOST_COUNTED = 512  # places of a list that is ranked by counting, and not by a
 
 class ProductTiles(NamedTuple):
     rows: int
-    depth: int
-    warps: int
+    depth: int  # the columns in one product
+    stretch: int  # the tiles of one program
     stages: int
 
 
-def tiles_for(m: int, parts: int, pitch: int, is_coarse: bool) -> ProductTiles:
-    """Measured on Hopper, among the shapes that fit the 99 KB of shared memory of consumer GPUs."""
-    depth = min(pitch & -pitch, 128 if is_coarse else 64)
-    return ProductTiles(16 if m <= 32 else 128 // parts, depth, 4, 3)
+def tiles_for(m: int, parts: int, rounded: Tensor) -> ProductTiles:
+    """Measured on Hopper, among the shapes that fit the 99 KB of shared memory of consumer GPUs.
+
+    Where one product takes all the columns, the loads of several tiles can overlap.
+    """
+    (tiles, _, pitch), rows = rounded.shape, 16 if m <= 32 else 128 // parts
+    depth = min(pitch & -pitch, 128 // rounded.itemsize)
+    stretch = min(cdiv(tiles * cdiv(m, rows), 4 * _PROGRAMS), 16) if depth == pitch else 1
+    return ProductTiles(rows, depth, stretch, 3)
 
 
 class Screened(NamedTuple):
@@ -79,11 +85,10 @@ def best(
     segment: Segment, queries: Tensor, k: int, present: Tensor, is_coarse: bool = False
 ) -> Found:
     """If `is_coarse`, the 8-bit screen goes first."""
-    (m, parts, _), (tiles, _, pitch) = queries.shape, segment.rounded.shape
-    room = _first_room(segment, k, is_coarse)
-    each = 4 * tiles * (_cells(segment, k) + 1) + 3 * parts * pitch + _BYTES_PER_PLACE * room
+    (m, parts, _), room = queries.shape, _first_room(segment, k, is_coarse)
+    chunks = cdiv(m, _screened_at_once(segment, parts, k, room, _SCREEN_BYTES))
     with on_device_of(queries):
-        if (chunks := min(cdiv(m * each, _SCREEN_BYTES), m)) == 1:
+        if chunks == 1:
             return _best_at_once(segment, queries, k, present, is_coarse, room)
         scores = segment.inverse_norms.new_empty(m, k)
         indices, lengths, passed_on = torch.empty_like(scores, dtype=torch.int64), [], 0
@@ -124,7 +129,7 @@ def _best_at_once(
         return found._replace(passed_on=crowded)
     while done < crowded:  # longest first
         room = int(longest[done])
-        own = rows[done : done + max(_MOST_PLACES // room, 1)]
+        own = rows[done:][: _screened_at_once(segment, queries.shape[1], k, room, _LONG_BYTES)]
         again = Screened(*(field[own] for field in screened))
         counts = torch.zeros_like(own, dtype=torch.int32)
         scores[own], indices[own] = _best_listed(segment, again, k, present, counts, room, False)
@@ -154,14 +159,17 @@ def _screen(
         SPAN=min(pitch & -pitch, 256), num_warps=1,
     )  # fmt: skip
 
-    cells, (rows, depth, warps, stages) = _cells(segment, k), tiles_for(m, parts, pitch, is_coarse)
-    maxima = present.new_empty(m, tiles * cells)
+    cells, (rows, depth, stretch, stages) = _cells(segment, k), tiles_for(m, parts, points)
+    maxima, row = present.new_empty(m, tiles * cells), parts * pitch
+    own = rounded if coarse is None else coarse
     sifting.screen.launch(
-        (cdiv(m, rows) * tiles, 1),
-        queries=rounded if coarse is None else coarse, terms=terms, points=points, steps=steps,
-        lengths=segment.lengths, present=present, maxima=maxima, m=m, tiles=tiles,
-        METRIC=segment.metric, PARTS=parts, PITCH=pitch, DEPTH=depth, ROWS=rows, CELLS=cells,
-        num_warps=warps, num_stages=stages,
+        (cdiv(m, rows) * cdiv(tiles, stretch), 1),
+        terms=terms, steps=steps, lengths=segment.lengths, present=present, maxima=maxima,
+        queries=TensorDescriptor(own, [m, row], [row, 1], [rows, depth]),
+        points=TensorDescriptor(points, [tiles * _LANES, pitch], [pitch, 1], [_LANES, depth]),
+        m=m, tiles=tiles, stretch=stretch,
+        METRIC=segment.metric, PARTS=parts, PITCH=pitch, CELLS=cells, STAGES=stages,
+        num_stages=stages,
     )  # fmt: skip
     return Screened(queries, inverse_norms, rounded, terms, maxima)
 
@@ -175,8 +183,9 @@ def _best_listed(
     lists, cells = counts.new_empty(m, room), _cells(segment, k)
     shared = {
         "queries": screened.directions, "terms": screened.terms, "points": segment.rounded,
-        "lengths": segment.lengths, "present": present, "floors": present.new_empty(m),
-        "waiting": counts.new_empty(tiles, m), "waiting_counts": counts.new_zeros(tiles),
+        "lengths": segment.lengths, "present": present,
+        "waiting": counts.new_empty(tiles, m, dtype=_row_type(tiles)),
+        "waiting_counts": counts.new_zeros(tiles),
         "lists": lists, "counts": counts, "m": m, "tiles": tiles, "room": room,
         "METRIC": segment.metric, "PARTS": parts, "PITCH": pitch,
     }  # fmt: skip
@@ -218,12 +227,23 @@ def _ranked(scores: Tensor, lists: Tensor, counts: Tensor, k: int) -> tuple[Tens
     return best_scores, best_indices
 
 
+def _screened_at_once(segment: Segment, parts: int, k: int, room: int, budget: int) -> int:
+    tiles, _, pitch = segment.rounded.shape
+    maxima_and_waiting = tiles * (4 * _cells(segment, k) + _row_type(tiles).itemsize)
+    return max(budget // (maxima_and_waiting + 3 * parts * pitch + _BYTES_PER_PLACE * room), 1)
+
+
+def _row_type(tiles: int) -> torch.dtype:
+    """For a query's number. With this many tiles, under 2^15 queries are screened at once."""
+    return torch.int16 if tiles >= 2048 else torch.int32
+
+
 def _cells(segment: Segment, k: int) -> int:
-    return 1 if segment.tiles >= 4 * k else _CELLS
+    return _CELLS[(segment.tiles < 4 * k) + (segment.tiles * _CELLS[1] < 4 * k)]
 
 
 def _first_room(segment: Segment, k: int, is_coarse: bool) -> int:
     """The 8-bit screen's leaders are less surely the best points, so its lists are longer."""
-    has_close_floor = segment.tiles * _CELLS >= 2 * k
+    has_close_floor = segment.n >= 4 * k
     room = (3 * k if is_coarse else k + k // 2) + 31
     return min(room, segment.n) if has_close_floor else segment.n

@@ -17,6 +17,7 @@ from flashkernels._pairs.search import metrics
 from flashkernels._pairs.search.gpu.directions import (
     COARSE_ERROR,
     ERROR,
+    FLOOR,
     MAGNITUDE,
     STEP,
     STEPS_LOST,
@@ -32,39 +33,12 @@ _ABSENT = tl.constexpr(-3.3e38)  # below every floor, and unlike infinity able t
 
 
 @triton.jit
-def _product(left, right, PITCH: tl.constexpr, DEPTH: tl.constexpr):
-    """Of the rows that start at these pointers. Integers are summed exactly."""
-    columns = tl.arange(0, DEPTH)
-    left, right = left[:, None] + columns[None, :], right[None, :] + columns[:, None]
-    SUM: tl.constexpr = tl.int32 if left.dtype.element_ty == tl.int8 else tl.float32
-    total = tl.zeros((left.shape[0], right.shape[1]), SUM)
-    for first in range(0, PITCH, DEPTH):
-        total = tl.dot(tl.load(left + first), tl.load(right + first), total, out_dtype=SUM)
-    return total.to(tl.float32)
-
-
-@triton.jit
 def joined(so_far, new, METRIC: tl.constexpr, PART: tl.constexpr):
     """The cosines of a query's parts up to this one, whose products are `new`."""
     if PART == 0:  # given `tl.abs` of a looped product, CUDA 12.8's assembler drops the product
         cosines = tl.maximum(new, -new) if METRIC == MAGNITUDE else new
     else:
         cosines = tl.sqrt(so_far * so_far + new * new)
-    return cosines
-
-
-@triton.jit
-def _cosines(
-    queries, points,
-    METRIC: tl.constexpr, PARTS: tl.constexpr, PITCH: tl.constexpr, DEPTH: tl.constexpr,
-    ACROSS: tl.constexpr,
-):  # fmt: skip
-    """With both sides' gains: (queries, points), or the transpose if ACROSS."""
-    cosines = 0.0
-    for part in tl.static_range(PARTS):
-        own = queries + part * PITCH
-        new = _product(points, own, PITCH, DEPTH) if ACROSS else _product(own, points, PITCH, DEPTH)
-        cosines = joined(cosines, new, METRIC, part)
     return cosines
 
 
@@ -81,49 +55,61 @@ def bounds_of(cosines, error, weight, length, offset, SIDE: tl.constexpr):
     return (cosines + error - weight * length) * (length * (1 / _GAIN)) + offset
 
 
-@kernel(sizes="m tiles")
+@kernel(sizes="m tiles stretch", descriptors="queries points")
 def screen(
-    queries, terms, points, steps, lengths, present, maxima, m, tiles,
-    METRIC: tl.constexpr, PARTS: tl.constexpr, PITCH: tl.constexpr, DEPTH: tl.constexpr,
-    ROWS: tl.constexpr, CELLS: tl.constexpr,
+    terms, steps, lengths, present, maxima, queries, points, m, tiles, stretch,
+    METRIC: tl.constexpr, PARTS: tl.constexpr, PITCH: tl.constexpr, CELLS: tl.constexpr,
+    STAGES: tl.constexpr,
 ):  # fmt: skip
     """maxima[query, tile, cell] = the largest bound in each of a tile's CELLS cells.
 
     Float16 directions give lower bounds. 8-bit ones, which have `steps`, give upper bounds, with
-    the point's lane in place of their last bits. Neighbouring programs share a tile, so the points
-    come from memory only once.
+    the point's lane in place of their last bits. A program takes a stretch of tiles, which its
+    neighbours share, so the points come from memory only once.
     """
+    ROWS: tl.constexpr = queries.block_shape[0]
+    DEPTH: tl.constexpr = queries.block_shape[1]
+    SUM: tl.constexpr = tl.float32 if steps is None else tl.int32
     blocks, lanes = tl.cdiv(m, ROWS), tl.arange(0, LANES)
-    tile, rows = tl.program_id(0) // blocks, tl.program_id(0) % blocks * ROWS + tl.arange(0, ROWS)
-    read, places = tl.minimum(rows, m - 1), tile * LANES + lanes
-    cosines = _cosines(
-        queries + read.to(tl.int64) * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
-        METRIC, PARTS, PITCH, DEPTH, ACROSS=False,
-    )  # fmt: skip
-    terms += TERMS * read
-    weight, length = _along(terms + WEIGHT, 0), _along(lengths + places, 1)
-    offset = _along(present + places, 1)
-    if steps is None:
-        bounds = bounds_of(cosines, _along(terms + ERROR, 0), weight, length, offset, -1)
-    else:
-        in_steps = cosines * _along(terms + STEP, 0) + _along(terms + STEPS_LOST, 0)
-        rest = _along(terms + COARSE_ERROR, 0) - weight * (1 - MARGIN) * length
-        bounds = (in_steps * _along(steps + places, 1) + rest) * length + tl.maximum(
-            offset, _ABSENT
-        )
-        bits = bounds.to(tl.int32, bitcast=True) & -LANES | lanes[None, :]
-        bounds = bits.to(tl.float32, bitcast=True)
-    at = maxima + (rows.to(tl.int64) * tiles + tile) * CELLS
-    if CELLS == 1:
-        tl.store(at, tl.max(bounds, 1), rows < m)
-    else:  # a cell is every CELLS-th lane, and lies within one thread
-        largest = tl.max(bounds.reshape(ROWS, LANES // CELLS, CELLS), 1)
-        tl.store(at[:, None] + tl.arange(0, CELLS)[None, :], largest, rows[:, None] < m)
+    first_row, first_tile = tl.program_id(0) % blocks * ROWS, tl.program_id(0) // blocks * stretch
+    rows = first_row + tl.arange(0, ROWS)
+    terms += TERMS * tl.minimum(rows, m - 1)
+    weight = _along(terms + WEIGHT, 0)
+    error = _along(terms + (ERROR if steps is None else COARSE_ERROR), 0)
+    if steps is not None:
+        query_step, steps_lost = _along(terms + STEP, 0), _along(terms + STEPS_LOST, 0)
+    if PARTS * PITCH == DEPTH:  # the queries stay in shared memory
+        own = queries.load([first_row, 0])
+    for tile in tl.range(first_tile, tl.minimum(first_tile + stretch, tiles), num_stages=STAGES):
+        places, cosines = tile * LANES + lanes, 0.0
+        length, offset = _along(lengths + places, 1), _along(present + places, 1)
+        if steps is not None:
+            step = _along(steps + places, 1)
+        for part in tl.static_range(PARTS):
+            total = tl.zeros((ROWS, LANES), SUM)
+            for first in range(0, PITCH, DEPTH):
+                if PARTS * PITCH != DEPTH:
+                    own = queries.load([first_row, part * PITCH + first])
+                total = tl.dot(own, points.load([tile * LANES, first]).T, total, out_dtype=SUM)
+            cosines = joined(cosines, total.to(tl.float32), METRIC, part)
+        if steps is None:
+            bounds = bounds_of(cosines, error, weight, length, offset, -1)
+        else:
+            rest = error - weight * (1 - MARGIN) * length
+            bounds = ((cosines * query_step + steps_lost) * step + rest) * length
+            bits = (bounds + tl.maximum(offset, _ABSENT)).to(tl.int32, bitcast=True)
+            bounds = (bits & -LANES | lanes[None, :]).to(tl.float32, bitcast=True)
+        at = maxima + (rows.to(tl.int64) * tiles + tile) * CELLS
+        if CELLS == 1:
+            tl.store(at, tl.max(bounds, 1), rows < m)
+        else:  # a cell is every CELLS-th lane, and lies within one thread
+            largest = tl.max(bounds.reshape(ROWS, LANES // CELLS, CELLS), 1)
+            tl.store(at[:, None] + tl.arange(0, CELLS)[None, :], largest, rows[:, None] < m)
 
 
 @kernel(sizes="m tiles room")
 def sift(
-    queries, terms, points, lengths, present, floors, waiting, waiting_counts, lists, counts,
+    queries, terms, points, lengths, present, waiting, waiting_counts, lists, counts,
     m, tiles, room,
     METRIC: tl.constexpr, PARTS: tl.constexpr, PITCH: tl.constexpr, DEPTH: tl.constexpr,
     ROWS: tl.constexpr,
@@ -134,22 +120,28 @@ def sift(
     """
     tile, lanes = tl.program_id(0), tl.arange(0, LANES)
     places, count = tile * LANES + lanes, tl.load(waiting_counts + tile)
-    first = tl.program_id(1) * ROWS
+    first, columns = tl.program_id(1) * ROWS, tl.arange(0, DEPTH)
+    left = points + places.to(tl.int64)[:, None] * PITCH + columns[None, :]
     while first < count:
         turns = first + tl.arange(0, ROWS)
-        rows = tl.load(waiting + tile.to(tl.int64) * m + tl.minimum(turns, count - 1))
-        cosines = _cosines(
-            queries + rows.to(tl.int64) * (PARTS * PITCH), points + places.to(tl.int64) * PITCH,
-            METRIC, PARTS, PITCH, DEPTH, ACROSS=True,
-        )  # fmt: skip
+        rows = tl.load(waiting + tile.to(tl.int64) * m + tl.minimum(turns, count - 1)).to(tl.int32)
+        right, cosines = (
+            queries + rows.to(tl.int64)[None, :] * (PARTS * PITCH) + columns[:, None],
+            0.0,
+        )
+        for part in tl.static_range(PARTS):
+            total = tl.zeros((LANES, ROWS), tl.float32)
+            for at in range(0, PITCH, DEPTH):
+                total = tl.dot(tl.load(left + at), tl.load(right + part * PITCH + at), total)
+            cosines = joined(cosines, total, METRIC, part)
         own = terms + TERMS * rows
         bounds = bounds_of(
             cosines, _along(own + ERROR, 1), _along(own + WEIGHT, 1),
             _along(lengths + places, 0), _along(present + places, 0), 1,
         )  # fmt: skip
-        floor = tl.where(turns < count, tl.load(floors + rows), float("inf"))
+        floor = tl.where(turns < count, tl.load(own + FLOOR), float("inf"))
         kept, by_pair = bounds >= floor[None, :], tl.broadcast_to(rows[None, :], (LANES, ROWS))
         ends = tl.atomic_add(counts + by_pair, 1, kept, sem="relaxed")
-        at = lists + by_pair.to(tl.int64) * room + ends
-        tl.store(at, lanes[:, None] * tiles + tile, kept & (ends < room))
+        listed = lists + by_pair.to(tl.int64) * room + ends
+        tl.store(listed, lanes[:, None] * tiles + tile, kept & (ends < room))
         first += tl.num_programs(1) * ROWS
