@@ -26,7 +26,8 @@ from flashkernels._runtime.compile_notice import compiling
 def subroutine(function: Any = None, **options: Any) -> Any:
     """In place of `numba.njit`, for what a kernel calls. It is cached as a part of that kernel.
 
-    It gets no entry from Python, which would take as long to compile as a small function itself.
+    It gets no entry from Python and no machine code of its own. Unless told otherwise, it has its
+    caller's `fastmath` and `forceinline`.
     """
     if function is None:
         return partial(subroutine, **options)
@@ -37,6 +38,7 @@ def cached_kernel(allocates: bool = False, **options: Any) -> Callable[[Any], Ca
     """In place of `numba.njit`, for a kernel that Python calls. It releases the GIL.
 
     Unless it `allocates`, it counts no references, which costs an atomic operation a view.
+    Neither it nor its subroutines may have closures or comprehensions.
     """
 
     def decorate(function: Any) -> Callable[..., Any]:

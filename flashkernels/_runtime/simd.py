@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from flashkernels._runtime.numba_internals import call_llvm, element_address, target_has_feature
 
@@ -321,15 +321,13 @@ def lowest_lane(_: Any, word: Any) -> Any:
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
-    @intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return a(a, b), lambda _, builder, __, args: getattr(builder, instruction)(
-            *args, flags=["contract"]
-        )
+    @type_callable(symbol)
+    def on_vectors(_: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Vector) and a == b else None
 
-    @overload(symbol)
-    def on_vectors(a, b):  # type: ignore[no-untyped-def]  # Numba wants the lambda's signature
-        return (lambda a, b: apply(a, b)) if isinstance(a, Vector) and a == b else None
+    @lower_builtin(symbol, Vector, Vector)
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=["contract"])
 
 
 _define(operator.add, "fadd")

@@ -7,7 +7,6 @@ depend on the number of threads.
 import math
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
@@ -43,26 +42,27 @@ _GAUSSIAN, _TOPHAT, _EXPONENTIAL, _LINEAR, _COSINE = map(
     KERNELS.index, ("gaussian", "tophat", "exponential", "linear", "cosine")
 )
 _RATE = EXPONENTIAL_UNIT / SCALE * math.log2(math.e)
+_PER_SQUARE = SCALE**-2
 _BEYOND_THE_EDGE = 1.001 * SCALE**2  # a u at which a compact kernel is 0, however it is rounded
+_LEAST_FLOAT32, _LEAST_FLOAT64 = (float(np.finfo(x).min) for x in (np.float32, np.float64))
 
 Floats = NDArray[Any]
-_inline = numba.njit(inline="always")
 
 
-@_inline
+@subroutine
 def _is_float64(array: Floats) -> bool:
     """Known when compiling, as `itemsize` is not. With both cases, a loop runs out of registers."""
     return lanes(array) * 8 == VECTOR_BYTES
 
 
-@_inline
+@subroutine
 def _square(difference: Any, like: Floats, scale: float) -> Any:
     if _is_float64(like):  # scaled after the subtraction, so that no extent costs accuracy
         difference = difference * splat(like, scale)
     return difference * difference
 
 
-@_inline
+@subroutine
 def _fill_energies(u: Floats, queries: Floats, lane: int, samples: Floats, scale: Floats) -> None:
     """u[j] = |query - sample j|^2 for one vector of queries, four samples at a time."""
     width, d = lanes(u), len(scale)
@@ -88,7 +88,7 @@ def _fill_energies(u: Floats, queries: Floats, lane: int, samples: Floats, scale
             store(u, (j + 3) * width, u3)
 
 
-@_inline
+@subroutine
 def _fill_decays(u: Floats, shapes: Floats, kernel: int) -> None:
     """Turn each u into the decay of its term, and fill in a compact kernel's shapes."""
     zero, one, wide = splat(u, 0), splat(u, 1), _is_float64(u)
@@ -97,7 +97,7 @@ def _fill_decays(u: Floats, shapes: Floats, kernel: int) -> None:
         if kernel == _EXPONENTIAL:
             store(u, at, sqrt(load(u, at)) * splat(u, _RATE))
             continue
-        square = load(u, at) * splat(u, SCALE**-2)
+        square = load(u, at) * splat(u, _PER_SQUARE)
         shape = gap = one - square
         if kernel == _TOPHAT:
             shape = one
@@ -134,6 +134,14 @@ def _move(samples: Floats, centre: Floats, scale: Floats, scratch: Floats) -> No
             packed[j] = min(max((given[j] - origin) * factor, -DIFFERENCE_CLIP), DIFFERENCE_CLIP)
 
 
+@subroutine
+def _are_zero(values: Floats) -> bool:
+    count = 0
+    for j in range(len(values)):
+        count += values[j] != 0
+    return count == 0
+
+
 @subroutine(fastmath=True)
 def _ends(values: Floats) -> tuple[float, float]:
     low = high = values[0]
@@ -167,7 +175,7 @@ def sum_blocks(
     peak: Floats, total: Floats, moment: Floats,
     kernel: int, energy: bool, offset: bool, on_sphere: bool, is_sorted: bool, n: int, m: int,
     first: int, listed: NDArray[np.int32], starts: NDArray[np.int64], stops: NDArray[np.int64],
-    begin: int, end: int, scratch: Floats, start: int, stop: int,
+    begin: int, end: int, scratch: Floats, moved: Floats, start: int, stop: int,
 ) -> int:  # fmt: skip
     """total = sum p, for p = w exp2(-u - peak), and moment = sum p times u, the offset or values.
 
@@ -178,32 +186,33 @@ def sum_blocks(
     `listed[starts[i] : stops[i]]`, and the result is the number of such visits. A member has `n`
     samples and `m` queries. If the samples are `unpacked`, each block of them is brought to the
     centre of the block of queries. A block that `is_sorted` is small, so a compact kernel leaves
-    out the vectors beyond its reach.
+    out the vectors beyond its reach. `scratch` and `moved`, (d, BLOCK), are for working in.
     """
     width, compact = lanes(queries), kernel != _GAUSSIAN and kernel != _EXPONENTIAL
     size = min((n + 3) // 4 * 4, BLOCK)  # the samples of a block, short of most of its padding
     # For a vector of queries, `terms` holds u and then p, and `shapes` a compact kernel's.
-    terms, shapes = scratch[: size * width], scratch[BLOCK * width : 2 * BLOCK * width]
-    moved = scratch[2 * BLOCK * width :].reshape(len(scale), BLOCK)
-    zero, lowest, visited = splat(terms, 0), splat(terms, np.finfo(terms.dtype).min), 0
+    terms, shapes = scratch[: size * width], scratch[BLOCK * width :]
+    least = _LEAST_FLOAT64 if _is_float64(terms) else _LEAST_FLOAT32
+    zero, lowest, visited = splat(terms, 0), splat(terms, least), 0
     for block in range(first + start, first + stop):
         q, sums = queries[block], moment[block]
         filled = min(m - block % ((m + BLOCK - 1) // BLOCK) * BLOCK, BLOCK)
         if begin == 0:
-            peak[block] = np.finfo(terms.dtype).min
+            for lane in range(0, BLOCK, width):
+                store(peak, block * BLOCK + lane, lowest)
         for tile in listed[starts[block - first] : stops[block - first]][begin:end]:
             visited += 1
             if len(unpacked):
                 _move(unpacked[tile], centres[block], scale, moved)
             x, log_weight = moved if len(unpacked) else samples[tile], log_weights[tile]
-            needs_no_exponential = compact and not log_weight[:size].any()
+            needs_no_exponential = compact and _are_zero(log_weight[:size])
             near = _within_reach(q, x, scale, shapes) if compact and is_sorted else -1
             for lane in range(0, filled, width):
                 if not (near >> lane) << (BLOCK - width):  # which leaves only this vector's bits
                     continue
                 _fill_energies(terms, q, lane, x, scale)
                 if on_sphere:
-                    _stretch_to_arcs(terms, 1 / (2 * scale[0]) ** 2)
+                    _stretch_to_arcs(terms, 0.25 / (scale[0] * scale[0]))
                 row = block * BLOCK + lane
                 for i, own in enumerate(left_out[row : row + width]):
                     if own // BLOCK == tile:

@@ -138,8 +138,9 @@ def _swept(
     )  # fmt: skip
 
     def task(lists: _Lists, begin: int, end: int, start: int, stop: int) -> None:
-        scratch = host_buffer(BLOCK * (2 * VECTOR_BYTES + d * dtype.itemsize), torch.uint8)
-        visited = kernel(*lists[:4], begin, end, scratch.view(dtype), start, stop)
+        room = host_buffer(BLOCK * (2 * VECTOR_BYTES + d * dtype.itemsize), torch.uint8).view(dtype)
+        scratch, moved = room[: -d * BLOCK], room[-d * BLOCK :].reshape(d, BLOCK)
+        visited = kernel(*lists[:4], begin, end, scratch, moved, start, stop)
         if watcher:
             watcher.advance(visited * BLOCK**2)
 

@@ -44,7 +44,7 @@ def pack_samples(
     data, log2 = _by_member(problem.data, problem.members), problem.weights.log2
     members, n, d = data.shape
     centres = np.zeros((members, d))
-    offset = _find_centres(data, scale, centres)
+    offset = _find_centres(data, scale, centres, np.zeros((members, 4, d)))
     blocks, radius = _packed(
         data, order, centres, False, scale, torch.float64 if is_local else dtype
     )
@@ -83,14 +83,17 @@ def _packed(
     return blocks, radius
 
 
-@cached_kernel(allocates=True)
-def _find_centres(points: Floats, scale: Floats, centres: Floats) -> float:
-    """As `CENTRE_ROWS` describes them. It returns the farthest one's distance from the origin."""
+@cached_kernel()
+def _find_centres(points: Floats, scale: Floats, centres: Floats, zeros: Floats) -> float:
+    """As `CENTRE_ROWS` describes them. It returns the farthest one's distance from the origin.
+
+    `zeros`, (members, 4, d), is for summing in.
+    """
     (members, n, d), farthest = points.shape, 0.0
-    count, sums = min(n, CENTRE_ROWS), np.zeros((4, d))
-    mean, deviation, total, kept = sums[0], sums[1], sums[2], sums[3]
+    count = min(n, CENTRE_ROWS)
     for member in range(members):
-        sums[:], square = 0, 0.0
+        sums, square = zeros[member], 0.0
+        mean, deviation, total, kept = sums[0], sums[1], sums[2], sums[3]
         for k in range(count):
             row = k * n // count
             for axis in range(d):
@@ -108,7 +111,8 @@ def _find_centres(points: Floats, scale: Floats, centres: Floats) -> float:
                 kept[axis] += is_kept
         for axis in range(d):
             centres[member, axis] = total[axis] / kept[axis]
-            square += (centres[member, axis] * scale[axis]) ** 2
+            scaled = centres[member, axis] * scale[axis]
+            square += scaled * scaled
         farthest = max(farthest, square)
     return math.sqrt(farthest) / SCALE
 
