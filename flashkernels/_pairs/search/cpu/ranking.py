@@ -12,9 +12,12 @@ import numpy as np
 from flashkernels._pairs.search.cpu.steps import LANES, Array
 from flashkernels._pairs.search.segments import NO_POINT
 from flashkernels._runtime.jit import subroutine
-from flashkernels._runtime.simd import count_above, lanes, load, splat, store
+from flashkernels._runtime.simd import count_above, loader, splat, store
 
 _SHORT = 48
+_RANKED = 16  # the points whose ranks are counted together
+
+_load = loader(_RANKED)
 
 
 class Listed(NamedTuple):
@@ -101,12 +104,12 @@ def _cut(scores: Array, indices: Array, random: int) -> int:
 @subroutine(forceinline=True)
 def _sort_short(listed: Listed, scores: Array, indices: Array) -> None:
     ranks, new_scores, new_indices = listed.ranks, listed.new_scores, listed.new_indices
-    for first in range(0, len(scores), lanes(scores)):
-        own, rank = load(scores, first), splat(ranks, 0)
+    for first in range(0, len(scores), _RANKED):
+        own, rank = _load(scores, first), splat(_load(ranks, 0), 0)
         for other in scores:
-            rank = count_above(rank, splat(scores, other), own)
+            rank = count_above(rank, splat(own, other), own)
         store(ranks, first, rank)
-        store(new_indices, first, splat(new_indices, NO_POINT))
+        store(new_indices, first, splat(rank, NO_POINT))
     for i in range(len(scores)):
         place, score, index = np.uint64(ranks[i]), scores[i], indices[i]
         while new_indices[place] != NO_POINT:  # ties have one rank, and go on from it by index

@@ -32,16 +32,16 @@ def empty_found(shape: tuple[int, ...], k: int) -> tuple[Array, Array, Array]:
 @subroutine(forceinline=True)
 def gain_of(vector: Array, metric: int) -> float:
     """What a vector (parts, width) is multiplied by before it is scored, or NaN if it is bad."""
+    if metric != COSINE:
+        return 1.0 if math.sqrt(_squares(vector)) <= LONGEST else math.nan
     total = 0.0
-    if vector.size > NARROW or len(vector) > 1:
+    if vector.size > NARROW:
         total = _squares(vector)
     else:
         for column in range(vector.shape[1]):
             total = multiply_add(np.float64(vector[0, column]), vector[0, column], total)
     norm = math.sqrt(total)
-    if not norm <= LONGEST or (metric == COSINE and norm < SHORTEST):
-        return math.nan
-    return 1 / norm if metric == COSINE else 1.0
+    return 1 / norm if SHORTEST <= norm <= LONGEST else math.nan
 
 
 @_in_any_order
@@ -49,18 +49,19 @@ def _squares(rows: Array) -> float:
     total = 0.0
     for part in range(len(rows)):
         for column in range(rows.shape[1]):
-            total += np.float64(rows[part, column]) ** 2
+            entry = np.float64(rows[part, column])
+            total += entry * entry
     return total
 
 
 @subroutine(forceinline=True)
 def exact(query: Array, query_gain: float, point: Array, gain: float, metric: int) -> float:
-    """The query is (parts, width), in float64."""
+    """The query is (parts, width)."""
     if len(point) > NARROW or metric == MAGNITUDE:
         return _wide(query, point, metric) * (gain * query_gain)
     total = 0.0
     for column in range(len(point)):
-        q, x = query[0, column], np.float64(point[column])
+        q, x = np.float64(query[0, column]), np.float64(point[column])
         if metric == EUCLIDEAN:
             total = multiply_add(x - q, x - q, total)
         else:
@@ -75,10 +76,10 @@ def _wide(query: Array, point: Array, metric: int) -> float:
         total = 0.0
         if metric == EUCLIDEAN:
             for column in range(len(point)):
-                difference = query[part, column] - point[column]
+                difference = np.float64(query[part, column]) - point[column]
                 total -= difference * difference
         else:
             for column in range(len(point)):
-                total += query[part, column] * point[column]
+                total += np.float64(query[part, column]) * point[column]
         score += total * total if metric == MAGNITUDE else total
     return score

@@ -32,7 +32,8 @@ def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     arrays = [x.numpy() for x in (points[:, None], centre, *fields)]
 
     def task(start: int, stop: int) -> None:
-        sifting.pack_points(*arrays, np.zeros((1, 2 * words), np.int16), metric, start, stop)
+        own = np.zeros(words, np.int32)
+        sifting.pack_points(*arrays, own.view(np.int16)[None], own, metric, start, stop)
 
     for_ranges(task, tiles, 16 * LANES * (width + 16))
     return Directions(*fields, _SUM_ERROR)
@@ -60,7 +61,7 @@ def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> Found:
         lists = sifting.new_lists(min(rows, m), parts, words, k)
         for share in range(start // blocks, (stop - 1) // blocks + 1):
             own = slice(max(start - share * blocks, 0) * rows, (stop - share * blocks) * rows)
-            block = given[own].astype(np.float64, copy=False), *(x[share, own] for x in fields)
+            block = given[own], *(x[share, own] for x in fields)
             span = share * tiles // shares, (share + 1) * tiles // shares
             if not sifting.sift(points, sifting.Block(*block), lists, segment.metric, *span):
                 raise OutOfRange

@@ -3,8 +3,8 @@
 Directions are 16-bit integers, two columns to a 32-bit word. That halves what one query must read,
 and their products are exact and twice as fast as float32's. A tile is multiplied by four queries at
 a time, with the points in the vector's lanes. A point that reaches a query's floor waits in a list.
-Whenever that is full, its lower bounds raise the floor. A point is scored only if it still reaches
-the floor when the list stays crowded or the tiles are done.
+Whenever that is full, its lower bounds raise the floor, and for k = 1 each tile's do at once. A
+point is scored only if it still reaches the floor when the list stays crowded or the tiles end.
 """
 
 import math
@@ -25,6 +25,7 @@ from flashkernels._runtime.simd import (
     add_pair_products,
     as_float32,
     at_least,
+    largest,
     load,
     lowest_lane,
     splat,
@@ -48,7 +49,7 @@ class Points(NamedTuple):
 class Block(NamedTuple):
     """Queries, and for each the k best of the points that have been scored, best first."""
 
-    given: Array  # (rows, parts, width), in float64
+    given: Array  # (rows, parts, width)
     scores: Array
     indices: Array
     lengths: Array  # how many have been
@@ -57,8 +58,8 @@ class Block(NamedTuple):
 class Lists(NamedTuple):
     """A task's state. From `terms` on, each has a row for each query of a block."""
 
-    quads: Array  # the parts' directions, (quads, words, QUAD)
-    rounded: Array  # one query's, (parts, 2 words), in 16 bits
+    rounded: Array  # the directions, (rows, parts, 2 words), in 16 bits
+    quads: Array  # the same memory, (quads, QUAD, words)
     found: Array  # a tile's products with a quad, (QUAD, LANES)
     listed: Listed  # for one query at a time
     terms: Array  # the error, the weight, the slack and the gain
@@ -71,9 +72,10 @@ class Lists(NamedTuple):
 
 def new_lists(rows: int, parts: int, words: int, k: int) -> Lists:
     room = 2 * k + 14 + LANES  # a list is full with a tile's room left, and thinning halves it
+    rounded = np.zeros((QUAD * math.ceil(rows / QUAD), parts, 2 * words), np.int16)
     return Lists(
-        quads=np.zeros((math.ceil(rows * parts / QUAD), words, QUAD), np.int32),
-        rounded=np.zeros((parts, 2 * words), np.int16),
+        rounded=rounded,
+        quads=rounded.view(np.int32).reshape(-1, QUAD, words),
         found=host_buffer((QUAD, LANES), torch.float32),
         listed=new_listed(room + k),
         terms=np.zeros((rows, 4)),
@@ -93,34 +95,33 @@ def _round(
     square = lost = 0.0
     for part in range(len(vector)):
         for column in range(len(centre)):
-            square += _centred(vector[part, column], gain, centre[column]) ** 2
+            entry = _centred(vector[part, column], gain, centre[column], 1.0)
+            square += entry * entry
     length = max(math.sqrt(square), least_length)
     scale = _GAIN / length
     for part in range(len(vector)):
         for column in range(len(centre)):
-            entry = _centred(vector[part, column], gain, centre[column]) * scale
+            entry = _centred(vector[part, column], gain, centre[column], scale)
             rounded[part, column] = whole = np.rint(entry)
-            lost += (entry - whole) ** 2
+            lost += (entry - whole) * (entry - whole)
     return length, math.sqrt(lost) / _GAIN
 
 
 @subroutine(forceinline=True, fastmath=False)
-def _centred(entry: float, gain: float, centre: float) -> float:
+def _centred(entry: float, gain: float, centre: float, scale: float) -> float:
     """Apart from its caller, whose arithmetic may be reordered."""
-    return entry * gain - centre
-
-
-@subroutine(forceinline=True)
-def _word(rounded: Array, part: int, word: int) -> int:
-    return int(rounded[part, 2 * word + 1] << 16 | rounded[part, 2 * word] & 0xFFFF)
+    return (entry * gain - centre) * scale
 
 
 @cached_kernel()
 def pack_points(
     points: Array, centre: Array, tiles: Array, lengths: Array, roundings: Array,
-    inverse_norms: Array, rounded: Array, metric: int, start: int, stop: int,
+    inverse_norms: Array, rounded: Array, words: Array, metric: int, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Fill these tiles of `segments.Directions`, which hold zeros, from points (n, 1, width)."""
+    """Fill these tiles of `segments.Directions`, which hold zeros, from points (n, 1, width).
+
+    `rounded` has room for one direction, and `words` is the same memory in 32 bits.
+    """
     for tile in range(start, stop):
         for lane, row in enumerate(range(tile, len(points), len(tiles))):
             inverse_norms[row] = gain = gain_of(points[row], metric)
@@ -131,39 +132,35 @@ def pack_points(
                 points[row], gain, centre, LEAST_POINT_LENGTH, rounded
             )
             for word in range(tiles.shape[1]):
-                tiles[tile, word, lane] = _word(rounded, 0, word)
+                tiles[tile, word, lane] = words[word]
 
 
-@subroutine(forceinline=True)
+@subroutine
 def _enter(points: Points, block: Block, lists: Lists, metric: int, row: int) -> bool:
     """Pack a query, and empty its lists. False if it is bad."""
     least, per_rounding, error, weight, per_length, times_length, slack = points.coefficients
     terms, gain = lists.terms[row], gain_of(block.given[row], metric)
     if math.isnan(gain):
         return False
-    length, rounding = _round(block.given[row], gain, points.query_centre, least, lists.rounded)
+    centre, rounded = points.query_centre, lists.rounded[row]
+    length, rounding = _round(block.given[row], gain, centre, least, rounded)
     terms[0], terms[1] = per_rounding * rounding + error, weight / length
     terms[2], terms[3] = per_length * length + times_length / length + slack, gain
-    for part in range(len(lists.rounded)):
-        slot = np.uint64(row * len(lists.rounded) + part)
-        quad = lists.quads[slot // np.uint64(QUAD)]
-        for word in range(len(quad)):
-            quad[word, slot % np.uint64(QUAD)] = _word(lists.rounded, part, word)
     lists.floors[row], lists.counts[row], block.lengths[row] = LOWEST_FLOOR, 0, 0
     block.scores[row, -1], block.indices[row, -1] = -math.inf, NO_POINT
     return True
 
 
-@subroutine(forceinline=True)
+@subroutine
 def _multiply(tile: Array, quad: Array, found: Array) -> None:
     a = b = c = d = splat(tile, 0)
-    for word in range(len(quad)):
+    for word in range(len(tile)):
         x, at = load(tile, word * LANES), np.uint64(word)  # which needs no wrap-around test
-        a = add_pair_products(a, x, splat(tile, quad[at, 0]))
-        b = add_pair_products(b, x, splat(tile, quad[at, 1]))
-        c = add_pair_products(c, x, splat(tile, quad[at, 2]))
-        d = add_pair_products(d, x, splat(tile, quad[at, 3]))
-    unit = splat(found, _GAIN**-2)
+        a = add_pair_products(a, x, splat(tile, quad[0, at]))
+        b = add_pair_products(b, x, splat(tile, quad[1, at]))
+        c = add_pair_products(c, x, splat(tile, quad[2, at]))
+        d = add_pair_products(d, x, splat(tile, quad[3, at]))
+    unit = splat(found, 1 / (_GAIN * _GAIN))
     store(found, 0, as_float32(a) * unit)
     store(found, LANES, as_float32(b) * unit)
     store(found, 2 * LANES, as_float32(c) * unit)
@@ -196,14 +193,19 @@ def sift(points: Points, queries: Block, lists: Lists, metric: int, start: int, 
                     cosines = sqrt(cosines * cosines + others * others)
                 elif metric == MAGNITUDE:
                     cosines = absolute(cosines)
-                error = splat(found, lists.terms[row, 0])
-                weight = splat(found, lists.terms[row, 1] * (1 - MARGIN))
+                terms = lists.terms[row]
+                error, weight = splat(found, terms[0]), splat(found, terms[1] * (1 - MARGIN))
                 bounds = (cosines + error - weight * lengths) * lengths
                 bounds += present
                 lanes = at_least(bounds, splat(found, lists.floors[row]))
                 if not lanes:
                     continue
                 store(found, place * LANES, bounds)
+                if scores.shape[1] == 1:  # the tile's best point sets a floor for the others
+                    lane = lowest_lane(at_least(bounds, splat(found, largest(bounds))))
+                    lower = _lower_bound(found[place, lane], points.lengths[tile, lane], terms)
+                    lists.floors[row] = max(lists.floors[row], lower - terms[2])
+                    lanes = at_least(bounds, splat(found, lists.floors[row]))
                 _enlist(points.lengths, lists, row, tile, lanes, found[place])
                 if lists.counts[row] >= room:
                     _settle(points, block, lists, metric, row, 3 * room // 4)
@@ -212,15 +214,20 @@ def sift(points: Points, queries: Block, lists: Lists, metric: int, start: int, 
     return True
 
 
-@subroutine(forceinline=True)
+@subroutine
+def _lower_bound(upper: float, length: float, terms: Array) -> float:
+    error, weight = terms[0], terms[1]
+    return float(upper - length * (2 * error + 4 * MARGIN * weight * length))
+
+
+@subroutine
 def _enlist(lengths: Array, lists: Lists, row: int, tile: int, lanes: int, uppers: Array) -> None:
     """List the points in these lanes."""
-    error, weight, count = lists.terms[row, 0], lists.terms[row, 1], lists.counts[row]
+    count = lists.counts[row]
     while lanes:
         lane, lanes = lowest_lane(lanes), lanes & (lanes - 1)
-        upper, length = uppers[lane], np.float64(lengths[tile, lane])
-        lower = upper - length * (2 * error + 4 * MARGIN * weight * length)
-        lists.upper_bounds[row, count], lists.lower_bounds[row, count] = upper, lower
+        lower = _lower_bound(uppers[lane], lengths[tile, lane], lists.terms[row])
+        lists.upper_bounds[row, count], lists.lower_bounds[row, count] = uppers[lane], lower
         lists.points[row, count], count = lane * len(lengths) + tile, count + 1
     lists.counts[row] = count
 
@@ -232,7 +239,7 @@ def _settle(points: Points, block: Block, lists: Lists, metric: int, row: int, m
     scores, indices = block.scores[row], block.indices[row]
     own, uppers, lowers = lists.points[row], lists.upper_bounds[row], lists.lower_bounds[row]
     k, kept = len(scores), 0
-    if count >= k:
+    if count > k:
         for place in range(count):
             listed.scores[place], listed.indices[place] = lowers[place], place
         arrange(listed, count, k - 1, k)

@@ -176,7 +176,7 @@ def _scores(points: Array, query: Array, metric: int) -> Any:
     total = zero = splat(_load(points, 0), 0)
     if metric == EUCLIDEAN:
         for column, entry in enumerate(query):
-            gap = _load(points, column * FAN_OUT) - splat(zero, entry)
+            gap = splat(zero, entry) - _load(points, column * FAN_OUT)
             total = multiply_add(gap, gap, total)
         return zero - total
     for column, entry in enumerate(query):
