@@ -68,7 +68,8 @@ def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> Found:
 
     for_ranges(task, blocks * shares, rows * parts * (n // shares + 64) * (width + 16) // 4)
     if shares == 1:
-        return Found(*(torch.from_numpy(x[0]) for x in fields))
+        scores, indices, lengths = (torch.from_numpy(x[0]) for x in fields)
+        return Found(scores, indices, lengths)
     scores, indices, lengths = (torch.from_numpy(x).transpose(0, 1).flatten(1) for x in fields)
     indices, order = indices.sort()
     return Found(*take_best(scores.gather(1, order), indices, k), lengths.sum(1))

@@ -83,7 +83,8 @@ def best(built: PointTree, queries: Tensor, k: int, metric: int) -> Found:
             raise OutOfRange
 
     for_ranges(task, m, (k + 16) * min(len(built.order), 128 << width // 2))
-    return Found(*map(torch.from_numpy, found))
+    scores, indices, lengths = map(torch.from_numpy, found)
+    return Found(scores, indices, lengths)
 
 
 def _in_order(queries: Tensor, metric: int) -> Array:
