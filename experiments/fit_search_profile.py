@@ -24,7 +24,7 @@ from flashkernels._pairs.search.plan import Shape
 from flashkernels._pairs.search.profiles import Making, Pace, Profile, Search, profile_of
 from flashkernels.neighbors import Index
 
-WIDTHS, KS = (16, 128, 512), (1, 10, 64)
+WIDTHS, KS = (16, 128, 768), (1, 10, 64)
 _MOST_ENTRIES = {"cuda": 1 << 41, "cpu": 1 << 33}  # of the pairs in one timing
 
 Timing = tuple[Sequence[float], float]  # the amounts of each kind of work, and their microseconds
@@ -56,6 +56,7 @@ def race(width: int, k: int, device: torch.device) -> Iterator[tuple[Shape, dict
 def with_groups(profile: Profile, device: torch.device) -> Profile:
     """On a simulated dictionary, with signals that are noisy atoms."""
     *others, pace = profile.paces
+    cells = next(x for x in others if x.search == "cells")  # whose settling the groups share
     generator, makings, matches = torch.Generator(device).manual_seed(0), [], []
     for n, width in [(8192, 8), (65536, 8), (8192, 32), (65536, 32)]:
         atoms = fisp.dictionary(n, width, False).atoms.to(device)
@@ -70,16 +71,16 @@ def with_groups(profile: Profile, device: torch.device) -> Profile:
         for m in (profile.fewest_grouped, len(signals)):
             amounts = plan.amounts(Shape(n, width, m, 1), pace.fewest_queries)
             time = microseconds(partial(matcher.match, signals[:m]))
-            matches.append(([amounts[x] for x in (0, 1, 2, 5, 6)], time))
+            settling = min(np.dot(amounts[3:5], cells[5:7]), time / 2)
+            matches.append(([amounts[x] for x in (0, 1, 2, 5, 6)], time - settling))
     call, query, query_entry, pair, pair_entry = fitted(matches)
-    cells = next(x for x in others if x.search == "cells")  # whose settling the groups share
-    pace = Pace(*pace[:2], call, query, query_entry, *cells[5:7], pair, pair_entry)
+    pace = Pace(*pace[:2], call, query, query_entry, *cells[5:7], pair, pair_entry, 0)
     return profile._replace(paces=(*others, pace), groups=Making(*fitted(makings)))
 
 
 def with_tree(profile: Profile, device: torch.device) -> Profile:
     makings, walks, most = [], [], 1 << (20 if device.type == "cuda" else 16)
-    for n, width in product((most // 16, most), (2, 6)):
+    for n, width in product((most // 16, most), (2, 12)):
         points = vectors.cloud("uniform", n, width, 0, device)
         make = partial(trees.tree_of, points, points.new_ones(n, dtype=torch.float64))
         makings.append(((1, n, n * width), microseconds(make)))
@@ -94,6 +95,10 @@ def with_tree(profile: Profile, device: torch.device) -> Profile:
                 lead = microseconds(search) / time
             print(f"# tree: {lead:.2f} times as fast as the shortlist, at {Shape(n, width, m, 10)}")
     walk, lane, lane_entry = fitted(walks)
+    with plan.forced("shortlist"):  # the paces were timed through the matcher, which takes longer
+        walk += round(
+            profile.paces[0].call - microseconds(partial(Index(points[:99]).search, points[:1], 1))
+        )
     return profile._replace(
         tree=Making(*fitted(makings)), walk=walk, lane=lane, lane_entry=lane_entry
     )

@@ -8,8 +8,7 @@ study:
     from the seed. A peer counts whatever its error, which the table gives after ours. On a GPU, the
     host's share is the part of our time in which the device is idle.
   expect: >-
-    Ours loses at many small calls, where the host's work is most of the time, and on a GPU to
-    trees in few dimensions.
+    Ours loses at many small calls, where the host's work is most of the time.
   rehearsal: {paper: {size: small}}
   sweep:
     smoke: {kind: [sd_kde, gradients, search, multiply], size: [tiny]}

@@ -7,7 +7,8 @@ study:
     Exact search, on a built index or of a cloud with its build: each method's time over ours, and
     the share of its rows that are not float64's.
   expect: >-
-    Ours has no wrong row, and takes about the time of one product until k is in the hundreds.
+    Ours has no wrong row, and takes about the time of one product until k is in the hundreds, or
+    less in 768 dimensions on a GPU. On clouds it is ahead of both k-d trees.
   paired: [vectors, metric, n, d, m, k, by]
   rehearsal: {smoke: {}, paper: {n: 131072, m: 8192}}
   sweep:

@@ -25,10 +25,10 @@ CASES = [
 
 # For the shortlist search: the metric, a query's parts, the width, the type, k, and if in 8 bits.
 SHORTLISTS = [
-    (EUCLIDEAN, 1, 128, torch.float32, 1, True),
+    (EUCLIDEAN, 1, 256, torch.float32, 1, True),
     (COSINE, 1, 3, torch.bfloat16, 200, False),
     (MAGNITUDE, 1, 768, torch.float64, 1, False),
-    (MAGNITUDE, 2, 100, torch.float64, 1, True),
+    (MAGNITUDE, 2, 300, torch.float64, 2, True),
 ]
 
 

@@ -48,9 +48,9 @@ def test_background_faulty_and_extreme_signals(device):
     ("n", "rank", "m", "k", "expected"),
     [
         (1000, 100, 1, 1, "cells"),
-        (5000, 8, 1, 1, "shortlist"),
+        (50_000, 32, 1, 1, "shortlist"),
         (5000, 8, 100, 1, "cells"),
-        (5000, 8, 100, 100, "shortlist"),
+        (50_000, 32, 100, 100, "shortlist"),
         (5000, 100, 100, 1, "shortlist"),
     ],
 )
@@ -78,8 +78,8 @@ def test_near_ties_keep_a_dictionary_off_the_shortlist(groups, expected):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
 def test_the_8_bit_screen_of_magnitudes(triton_device, dtype):
-    atoms = torch.randn(1600, 70, dtype=dtype)
-    signals = -atoms[:3] + 0.5 * torch.randn(3, 70, dtype=dtype)
+    atoms = torch.randn(1600, 130, dtype=dtype)
+    signals = -atoms[:3] + 0.5 * torch.randn(3, 130, dtype=dtype)
     with plan.forced("8-bit shortlist"), plan.recorded() as records:
         checked_match(atoms, signals, triton_device, k=2)
     assert [(x.search, x.passed_on) for x in records] == [("8-bit shortlist", 0)]

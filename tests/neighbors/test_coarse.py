@@ -27,7 +27,7 @@ def by_both_screens(index, queries, k, allowed=None):
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("kind", HARD)
 def test_hard_data(kind, metric):
-    points, queries = HARD[kind](torch.randn(40_150, 70)).split([40_000, 150])
+    points, queries = HARD[kind](torch.randn(40_150, 130)).split([40_000, 150])
     queries, index = queries.double(), Index(points, metric, "cuda")
     for k in (1, 10, 300):
         assert_contract(by_both_screens(index, queries, k)[0], points, queries, k, metric)
@@ -35,7 +35,7 @@ def test_hard_data(kind, metric):
 
 @pytest.mark.parametrize("k", [1, 40])
 def test_it_keeps_ordinary_queries_under_a_periodic_mask(triton_device, k):
-    points, queries = torch.randn(2048, 70), torch.randn(2, 70)
+    points, queries = torch.randn(2048, 130), torch.randn(2, 130)
     index, allowed = Index(points, device=triton_device), torch.arange(2048) % 2 == 0
     found, record = by_both_screens(index, queries, k, allowed)
     assert_contract(found, points, queries, k, "euclidean", allowed)
@@ -44,7 +44,7 @@ def test_it_keeps_ordinary_queries_under_a_periodic_mask(triton_device, k):
 
 def test_the_best_point_is_found_though_rounding_prefers_another(triton_device):
     """In steps of the first entry over 127, the best point rounds down, and its rival up."""
-    points, query = torch.zeros(1300, 128).double(), torch.ones(1, 128).double()
+    points, query = torch.zeros(1300, 130).double(), torch.ones(1, 130).double()
     points[1:3, 0], points[1, 1:], points[2, 1:] = 127, 0.51, 0.49
     points[2] *= (1 + 1e-9) * points[1].sum() / points[2].sum()
     assert reference.search(points, query, 1, "inner_product")[1].item() == 2
@@ -53,7 +53,7 @@ def test_the_best_point_is_found_though_rounding_prefers_another(triton_device):
 
 
 def test_the_best_point_is_found_though_the_querys_rounding_prefers_another(triton_device):
-    points, query = torch.zeros(1300, 128).double(), torch.full((1, 128), 127.0).double()
+    points, query = torch.zeros(1300, 130).double(), torch.full((1, 130), 127.0).double()
     points[1, 1:64], points[2, 64:127] = 1, 1.1
     query[0, 1:64], query[0, 64:127] = 0.51, 0.49
     (_, indices), record = by_both_screens(Index(points, "inner_product", triton_device), query, 1)
@@ -63,7 +63,7 @@ def test_the_best_point_is_found_though_the_querys_rounding_prefers_another(trit
 def test_near_twins_go_on_to_the_16_bit_screen_which_then_goes_first(monkeypatch, triton_device):
     paces = [x._replace(call=1e9) if x.search == "shortlist" else x for x in profiles.GPU.paces]
     monkeypatch.setattr(profiles, "GPU", profiles.GPU._replace(paces=tuple(paces)))
-    points = torch.randn(1300, 70)
+    points = torch.randn(2100, 130)
     points[:300] = 3 * points[0] + 0.1 * points[:300]
     index, queries = Index(points, device=triton_device), points[[0, -1]]
     with plan.recorded() as records:

@@ -12,7 +12,7 @@ from tests.conftest import is_interpreted
 from tests.neighbors.contract import METRICS, assert_contract
 
 # Few, since each compiles on a GPU.
-WIDTHS = {"shortlist": [1, 20], "8-bit shortlist": [70, 70], "tree": [1, 20]}
+WIDTHS = {"shortlist": [1, 20], "8-bit shortlist": [130, 130], "tree": [1, 20]}
 
 
 @pytest.mark.parametrize("metric", METRICS)

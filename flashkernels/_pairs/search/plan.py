@@ -24,6 +24,9 @@ from flashkernels._pairs.search.segments import Found
 from flashkernels._pairs.search.trees import PointTree
 from flashkernels._runtime.contexts import holding
 
+# With fewer, the 8-bit screen would leave too many of its tiles to be multiplied again.
+_POINTS_PER_NEIGHBOUR = 2048
+
 
 class Shape(NamedTuple):
     n: int
@@ -89,7 +92,8 @@ def _fastest(
     shape: Shape, paces: tuple[Pace, ...], searches: tuple[Search, ...], chosen: Search | None
 ) -> Plan:
     plans = [Plan(pace.search, _time(shape, pace)) for pace in paces if pace.search in searches]
-    if shape.width < FEWEST_COARSE:
+    is_sparse = shape.n >= _POINTS_PER_NEIGHBOUR * shape.k or chosen == "8-bit shortlist"
+    if shape.width < FEWEST_COARSE or not is_sparse:
         plans = [plan for plan in plans if plan.search != "8-bit shortlist"]
     return min(plans, key=lambda plan: (plan.search != chosen, plan.time))
 
@@ -101,9 +105,9 @@ def _time(shape: Shape, pace: Pace) -> float:
 def amounts(shape: Shape, fewest_queries: int) -> tuple[float, ...]:
     """What a search's time is made of: the call, its queries, their neighbours, and the pairs.
 
-    The last three count once as such, and once for each column. The neighbours are those that a
-    running list of the k best would take in.
+    Those three count once as such, and once for each column. The neighbours are those that a
+    running list of the k best would take in. Last comes a share of the pairs for each of the k.
     """
     n, width, m, k = shape
     neighbours, pairs = m * k * math.log1p(n / k), max(m, fewest_queries) * n
-    return 1, m, m * width, neighbours, neighbours * width, pairs, pairs * width
+    return 1, m, m * width, neighbours, neighbours * width, pairs, pairs * width, pairs * width * k

@@ -24,6 +24,7 @@ class Pace(NamedTuple):
     neighbour_entry: float
     pair: float
     pair_entry: float
+    settled_entry: float
 
 
 class Making(NamedTuple):
@@ -55,25 +56,25 @@ class Profile(NamedTuple):
 # Of an H100.
 GPU = Profile(
     paces=(
-        Pace("shortlist", 128, 150, 3e-3, 5e-6, 2e-4, 1e-6, 7e-7, 3e-9),
-        Pace("8-bit shortlist", 128, 170, 4e-3, 6e-6, 4e-4, 6e-6, 5e-7, 1.3e-9),
-        Pace("cells", 256, 80, 5e-4, 1e-5, 2e-4, 3e-5, 6e-8, 8e-9),
-        Pace("groups", 16384, 230, 1.3e-3, 1e-5, 2e-4, 3e-5, 8e-9, 1e-9),
+        Pace("shortlist", 128, 518, 3.05e-3, 5.91e-5, 2.15e-4, 6.23e-7, 3.93e-7, 3.22e-9, 0),
+        Pace("8-bit shortlist", 128, 552, 1.55e-3, 1.12e-4, 3.72e-4, 2.76e-7, 4.08e-7, 1.97e-9, 0),
+        Pace("cells", 2048, 241, 0, 0, 9.46e-5, 4.09e-6, 0, 1.06e-8, 1.11e-9),
+        Pace("groups", 16384, 364, 0, 0, 9.46e-5, 4.09e-6, 0, 1.74e-9, 0),
     ),
-    groups=Making(4000, 1e-2, 2e-4), fewest_grouped=16384,
-    tree=Making(600, 1e-3, 5e-5), marking=Making(150, 3e-5, 0),
-    walk=80, fewest_walks=4096, fewest_tried=16384, lane=1e-5, lane_entry=5e-7,
+    groups=Making(2010, 0, 3.93e-4), fewest_grouped=16384,
+    tree=Making(658, 2.33e-4, 1.57e-4), marking=Making(150, 3e-5, 0),
+    walk=420, fewest_walks=4096, fewest_tried=16384, lane=8.5e-6, lane_entry=5e-7,
 )  # fmt: skip
 # Of one core with AVX2.
 CPU = Profile(
     paces=(
-        Pace("shortlist", 6, 0, 0.2, 0, 0.1, 0, 3e-4, 1.4e-5),
-        Pace("cells", 64, 0, 0.2, 0, 0.1, 0, 3e-4, 1.4e-5),
-        Pace("groups", 2048, 0, 0.2, 0, 0.1, 0, 3e-5, 1.4e-6),
+        Pace("shortlist", 6, 312, 0.756, 4.92e-3, 0.0485, 1.51e-4, 3.04e-4, 1.32e-5, 8.06e-10),
+        Pace("cells", 16, 236, 0, 0, 0.0309, 2.89e-4, 0, 2.2e-5, 4.63e-8),
+        Pace("groups", 2048, 274, 0, 0.0271, 0.0309, 2.89e-4, 0, 2.76e-6, 0),
     ),
-    groups=Making(2000, 2.6, 0.025), fewest_grouped=2048,
-    tree=Making(200, 0.08, 6e-3), marking=Making(0, 3e-3, 0),
-    walk=0, fewest_walks=1, fewest_tried=256, lane=1.6e-3, lane_entry=1.3e-4,
+    groups=Making(526, 0.326, 3.63e-3), fewest_grouped=2048,
+    tree=Making(123, 0.0781, 6.62e-3), marking=Making(0, 3e-3, 0),
+    walk=309, fewest_walks=1, fewest_tried=256, lane=1.6e-3, lane_entry=1.3e-4,
 )  # fmt: skip
 
 

@@ -30,15 +30,17 @@ class ProductTiles(NamedTuple):
     stages: int
 
 
-def tiles_for(m: int, parts: int, rounded: Tensor) -> ProductTiles:
+def tiles_for(m: int, parts: int, cells: int, rounded: Tensor) -> ProductTiles:
     """Measured on Hopper, among the shapes that fit the 99 KB of shared memory of consumer GPUs.
 
-    Where one product takes all the columns, the loads of several tiles can overlap.
+    Where one product takes all the columns, the loads of several tiles overlap.
     """
     (tiles, _, pitch), rows = rounded.shape, 16 if m <= 32 else 128 // parts
-    depth = min(pitch & -pitch, 128 // rounded.itemsize)
-    stretch = min(cdiv(tiles * cdiv(m, rows), 4 * _PROGRAMS), 16) if depth == pitch else 1
-    return ProductTiles(rows, depth, stretch, 3)
+    size = pitch * rounded.itemsize
+    stretch = min(cdiv(tiles * cdiv(m, rows), 4 * _PROGRAMS), cdiv(4096, size), 16)
+    if size == 256 and cells == 1:
+        return ProductTiles(rows, pitch, stretch, 2)
+    return ProductTiles(rows, min(pitch, 128 // rounded.itemsize), stretch, 3)
 
 
 class Screened(NamedTuple):
@@ -53,7 +55,7 @@ class Screened(NamedTuple):
 
 def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     (n, width), tiles = points.shape, cdiv(len(points), _LANES)
-    span = min(max(next_power_of_2(width), 16), 64)
+    span = min(max(next_power_of_2(width), 16), 128)
     pitch, rows = width + -width % span, 512 // span
     rounded = points.new_empty(tiles, _LANES, pitch, dtype=torch.float16)
     lengths, roundings = (centre.new_empty(tiles, _LANES) for _ in range(2))
@@ -159,7 +161,8 @@ def _screen(
         SPAN=min(pitch & -pitch, 256), num_warps=1,
     )  # fmt: skip
 
-    cells, (rows, depth, stretch, stages) = _cells(segment, k), tiles_for(m, parts, points)
+    cells = _cells(segment, k)
+    rows, depth, stretch, stages = tiles_for(m, parts, cells, points)
     maxima, row = present.new_empty(m, tiles * cells), parts * pitch
     own = rounded if coarse is None else coarse
     sifting.screen.launch(
