@@ -50,7 +50,7 @@ def test_background_faulty_and_extreme_signals(device):
         (1000, 100, 1, 1, "cells"),
         (50_000, 32, 1, 1, "shortlist"),
         (5000, 8, 100, 1, "cells"),
-        (50_000, 32, 100, 100, "shortlist"),
+        (50_000, 32, 100, 1000, "shortlist"),
         (5000, 100, 100, 1, "shortlist"),
     ],
 )
