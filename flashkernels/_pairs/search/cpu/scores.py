@@ -21,6 +21,8 @@ from flashkernels._pairs.search.metrics import (
 from flashkernels._runtime.jit import subroutine
 from flashkernels._runtime.simd import multiply_add
 
+_LARGEST_SQUARE = math.nextafter(LONGEST * LONGEST, math.inf)  # whose root still rounds to LONGEST
+
 _in_any_order = partial(subroutine, fastmath={"reassoc", "contract"})
 
 
@@ -33,7 +35,7 @@ def empty_found(shape: tuple[int, ...], k: int) -> tuple[Array, Array, Array]:
 def gain_of(vector: Array, metric: int) -> float:
     """What a vector (parts, width) is multiplied by before it is scored, or NaN if it is bad."""
     if metric != COSINE:
-        return 1.0 if math.sqrt(_squares(vector)) <= LONGEST else math.nan
+        return 1.0 if _squares(vector) <= _LARGEST_SQUARE else math.nan
     total = 0.0
     if vector.size > NARROW:
         total = _squares(vector)

@@ -104,7 +104,7 @@ def _round(
             entry = _centred(vector[part, column], gain, centre[column], scale)
             rounded[part, column] = whole = np.rint(entry)
             lost += (entry - whole) * (entry - whole)
-    return length, math.sqrt(lost) / _GAIN
+    return length, math.sqrt(lost) * (1 / _GAIN)
 
 
 @subroutine(forceinline=True, fastmath=False)
@@ -239,14 +239,16 @@ def _settle(points: Points, block: Block, lists: Lists, metric: int, row: int, m
     scores, indices = block.scores[row], block.indices[row]
     own, uppers, lowers = lists.points[row], lists.upper_bounds[row], lists.lower_bounds[row]
     k, kept = len(scores), 0
-    if count > k:
+    if count > k > 1:  # for k = 1, `sift` has raised it already
         for place in range(count):
             listed.scores[place], listed.indices[place] = lowers[place], place
         arrange(listed, count, k - 1, k)
         lists.floors[row] = max(lists.floors[row], listed.scores[k - 1] - lists.terms[row, 2])
+    floor = lists.floors[row]
     for place in range(count):
-        own[kept], uppers[kept], lowers[kept] = own[place], uppers[place], lowers[place]
-        kept += uppers[place] >= lists.floors[row]
+        at, upper = np.uint64(kept), uppers[place]
+        own[at], uppers[at], lowers[at] = own[place], upper, lowers[place]
+        kept += upper >= floor
     lists.counts[row] = kept
     if kept < most:
         return

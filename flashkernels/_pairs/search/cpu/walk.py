@@ -146,11 +146,12 @@ def _descend(
         absent, nothing = splat(found, -math.inf), splat(found, math.nan)
         found = where_above(_load(nodes.marks, at * FAN_OUT), absent, found, nothing)
         store(state.bounds, level * FAN_OUT, found)
-        word = at_least(found, splat(found, floor))
+        wants_one = k == 1 and level == 0
+        word = _best_lanes(found, floor) if wants_one else at_least(found, splat(found, floor))
         if level:
             state.waiting[level], state.numbers[level] = word, number
         else:
-            word, level = _best_lanes(found, floor) if k == 1 else word, 1
+            level = 1
             while word:
                 lane, word = np.uint64(lowest_lane(word)), word & (word - 1)
                 score, point = state.bounds[0, lane], -np.int64(nodes.marks[np.uint64(at), lane])
