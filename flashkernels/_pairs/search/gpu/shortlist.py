@@ -37,7 +37,7 @@ def tiles_for(m: int, parts: int, cells: int, rounded: Tensor) -> ProductTiles:
     """
     (tiles, _, pitch), rows = rounded.shape, 16 if m <= 32 else 128 // parts
     size = pitch * rounded.itemsize
-    stretch = min(cdiv(tiles * cdiv(m, rows), 4 * _PROGRAMS), cdiv(4096, size), 16)
+    stretch = min(cdiv(tiles * cdiv(m, rows), 4 * _PROGRAMS), max(3072 // size, 1), 16)
     if size == 256 and cells == 1:
         return ProductTiles(rows, pitch, stretch, 2)
     return ProductTiles(rows, min(pitch, 128 // rounded.itemsize), stretch, 3)

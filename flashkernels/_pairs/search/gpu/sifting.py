@@ -28,6 +28,7 @@ from flashkernels._runtime.launch import kernel
 
 LANES = tl.constexpr(128)  # the points in a tile
 MARGIN = tl.constexpr(metrics.MARGIN)
+_WORD = tl.constexpr(16)  # the points of a tile whose products one warp holds together
 _GAIN = tl.constexpr(HALF_GAIN.value**2)
 _ABSENT = tl.constexpr(-3.3e38)  # below every floor, and unlike infinity able to carry a lane
 
@@ -121,10 +122,11 @@ def sift(
     tile, lanes = tl.program_id(0), tl.arange(0, LANES)
     places, count = tile * LANES + lanes, tl.load(waiting_counts + tile)
     first, columns = tl.program_id(1) * ROWS, tl.arange(0, DEPTH)
+    waiting += tile.to(tl.int64) * m
     left = points + places.to(tl.int64)[:, None] * PITCH + columns[None, :]
     while first < count:
         turns = first + tl.arange(0, ROWS)
-        rows = tl.load(waiting + tile.to(tl.int64) * m + tl.minimum(turns, count - 1)).to(tl.int32)
+        rows = tl.load(waiting + tl.minimum(turns, count - 1)).to(tl.int32)
         right, cosines = (
             queries + rows.to(tl.int64)[None, :] * (PARTS * PITCH) + columns[:, None],
             0.0,
@@ -140,8 +142,15 @@ def sift(
             _along(lengths + places, 0), _along(present + places, 0), 1,
         )  # fmt: skip
         floor = tl.where(turns < count, tl.load(own + FLOOR), float("inf"))
-        kept, by_pair = bounds >= floor[None, :], tl.broadcast_to(rows[None, :], (LANES, ROWS))
-        ends = tl.atomic_add(counts + by_pair, 1, kept, sem="relaxed")
-        listed = lists + by_pair.to(tl.int64) * room + ends
-        tl.store(listed, lanes[:, None] * tiles + tile, kept & (ends < room))
+        # Few pairs are kept, so they are gathered into words, which give up a bit each at a time.
+        bits = tl.where(bounds >= floor[None, :], 1 << lanes[:, None] % _WORD, 0)
+        words = tl.sum(bits.reshape(LANES // _WORD, _WORD, ROWS), 1).reshape(LANES // _WORD * ROWS)
+        numbers = tl.arange(0, LANES // _WORD * ROWS)
+        whose = tl.load(waiting + tl.minimum(first + numbers % ROWS, count - 1)).to(tl.int64)
+        while tl.max(words) > 0:
+            lowest = ((words & -words).to(tl.float32).to(tl.int32, bitcast=True) >> 23) - 127
+            ends = tl.atomic_add(counts + whose, 1, words > 0, sem="relaxed")
+            point = (numbers // ROWS * _WORD + lowest) * tiles + tile
+            tl.store(lists + whose * room + ends, point, (words > 0) & (ends < room))
+            words &= words - 1
         first += tl.num_programs(1) * ROWS
