@@ -82,7 +82,7 @@ def with_tree(profile: Profile, device: torch.device) -> Profile:
     makings, walks, most = [], [], 1 << (20 if device.type == "cuda" else 16)
     for n, width in product((most // 16, most), (2, 12)):
         points = vectors.cloud("uniform", n, width, 0, device)
-        make = partial(trees.tree_of, points, points.new_ones(n, dtype=torch.float64))
+        make = partial(trees.tree_of, points)
         makings.append(((1, n, n * width), microseconds(make)))
         for m in (1, n // 4):
             search = partial(Index(points).search, torch.rand_like(points[:m]), 10)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flashkernels._pairs import sphere
 from flashkernels._pairs.search.point_set import PointSet
-from flashkernels._pairs.search.segments import Subset
+from flashkernels._pairs.search.runs import Subset
 from flashkernels._runtime.arrays import Array
 from flashkernels.neighbors import _inputs
 from flashkernels.neighbors._search import Search, Which, first_row

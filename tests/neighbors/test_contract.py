@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flashkernels._pairs.search import point_set
+from flashkernels._pairs.search import runs
 from flashkernels.neighbors import Index, reference
 from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
 from tests.neighbors.contract import METRICS, assert_contract, checked_search
@@ -71,7 +71,7 @@ def test_other_types_are_read_exactly(device, dtype):
 
 @pytest.mark.parametrize("metric", METRICS)
 def test_copies_come_in_the_order_of_their_indices(monkeypatch, device, metric):
-    monkeypatch.setattr(point_set, "MOST_IN_A_SEGMENT", 256)
+    monkeypatch.setattr(runs, "MOST_IN_A_SEGMENT", 256)
     points, copies = torch.randn(515, 20), list(range(3, 515, 4))
     points[copies] = 3 * points[3]
     values, indices = checked_search(points, points[3:4] + 0.01, device, 70, metric)

@@ -6,7 +6,7 @@ import pytest
 import torch
 from sklearn.metrics.pairwise import haversine_distances
 
-from flashkernels._pairs.search import plan, point_set, trees
+from flashkernels._pairs.search import plan, runs, trees
 from flashkernels.neighbors import Index
 from tests.conftest import is_interpreted, skip_in_the_interpreter
 from tests.neighbors.contract import METRICS, assert_contract
@@ -86,7 +86,7 @@ def test_ties_across_a_gpus_passes_and_too_few_allowed_points_in_a_run(triton_de
 
 
 def test_the_segments_of_a_run_share_one_tree(monkeypatch):
-    monkeypatch.setattr(point_set, "MOST_IN_A_SEGMENT", 256)
+    monkeypatch.setattr(runs, "MOST_IN_A_SEGMENT", 256)
     points, allowed = torch.rand(5000, 2), torch.rand(5000) < 0.5
     index = Index(points, "cosine")
     found = by_both_searches(index, points[::50], 300, allowed)

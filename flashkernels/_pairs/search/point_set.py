@@ -12,12 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.search import metrics, plan
-from flashkernels._pairs.search.runs import Run
-from flashkernels._pairs.search.segments import Found, Segment, Subset, take_best
+from flashkernels._pairs.search import metrics, plan, runs
+from flashkernels._pairs.search.runs import Run, Subset
+from flashkernels._pairs.search.segments import Found, take_best
 from flashkernels._runtime.devices import back_end
 
-MOST_IN_A_SEGMENT = 1 << 21  # which bounds the memory for one query's shortlist
 _GROWTH = 4  # new points are packed together with a run of up to this many times as many
 
 
@@ -46,36 +45,29 @@ class PointSet:
         """
         kept, parts = list(self._runs), [points]
         # Narrow points share a tree among as many segments as hold the entries of one widest.
-        most = MOST_IN_A_SEGMENT * max(metrics.NARROW // points.shape[1], 1)
+        most = runs.MOST_IN_A_SEGMENT * max(metrics.NARROW // points.shape[1], 1)
         while kept:
             size, count = len(kept[-1].points), sum(map(len, parts))
             if size > _GROWTH * count or size == most:
                 break
             parts.insert(0, kept.pop().points)
         joined = torch.cat(parts) if len(parts) > 1 else points
-        for run in joined.split(most):
-            kept.append(Run(run, [self._packed(x) for x in run.split(MOST_IN_A_SEGMENT)]))
-        return replace(self, _runs=tuple(kept))
+        return replace(self, _runs=(*kept, *(Run(x, self.metric) for x in joined.split(most))))
 
     @cached_property
     def _back_end(self) -> Any:
         return back_end("_pairs.search", self.device)
 
-    def _packed(self, points: Tensor) -> Segment:
-        centres = metrics.centres(points, self.metric)
-        directions = self._back_end.shortlist.pack_points(points, self.metric, centres[0])
-        return Segment(points, self.metric, centres, directions)
-
     def only(self, allowed: Tensor) -> list[Subset]:
         """A mask of the points, in the form that `best` takes."""
         masks = allowed.split([len(run) for run in self.runs])
-        return [Subset(run.segments, mask) for run, mask in zip(self._runs, masks, strict=True)]
+        return [Subset(run, mask) for run, mask in zip(self._runs, masks, strict=True)]
 
     def bytes_per_query(self, k: int) -> int:
         """Of the memory that `best` works in, which callers keep to 300 MB. It then takes 512."""
-        first = self._runs[0].segments
-        is_merged = len(self._runs) > 1 or len(first) > 1
-        return int(self._back_end.shortlist.bytes_per_query(first[0], k)) + 96 * k * is_merged
+        first = self._runs[0]
+        is_merged = len(self._runs) > 1 or first.n > runs.MOST_IN_A_SEGMENT
+        return int(self._back_end.shortlist.bytes_per_query(first, k)) + 96 * k * is_merged
 
     def best(
         self, queries: Tensor, k: int, only: Sequence[Subset] | None = None
@@ -106,7 +98,7 @@ class PointSet:
             plan.record(search, found)
             yield run.n, found
             return
-        for place, segment in enumerate(run.segments):
+        for place, segment in enumerate(run.segments()):
             present = segment.present if subset is None else subset.present[place]
             arguments = segment, queries, min(k, segment.n), present
             if search == "8-bit shortlist":

@@ -9,7 +9,6 @@ The screen takes the points in tiles of `lanes`. Lane j of tile t holds point j 
 every tile is spread over the whole run, and sorted points are no harder than shuffled ones.
 """
 
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -17,7 +16,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from flashkernels._pairs.search import metrics
-from flashkernels._pairs.search.trees import PointTree, among
 
 NO_POINT = 2**31 - 1  # the index in an empty place, whose score is minus infinity
 LOWEST_FLOOR = -3e38  # above the minus infinity of a point that is left out
@@ -77,31 +75,13 @@ class Segment:
         self.query_centre, self.coefficients = centres[1], lengths.new_tensor(found)
         self.lengths = (lengths / longest).float()
         self.longest_by_tile = self.lengths.amax(1)
-        self.present = self.only(points.new_ones(len(points), dtype=torch.bool))
+        self.present = torch.where(lengths > 0, 0, -torch.inf).float()
 
     def only(self, allowed: Tensor) -> Tensor:
         """In place of `present`, to search these points alone."""
         tiles, lanes = self.lengths.shape
         by_tile = pad(allowed, (0, tiles * lanes - len(allowed))).view(lanes, tiles).T
         return torch.zeros_like(self.lengths).masked_fill_(~by_tile, -torch.inf)
-
-
-class Subset:
-    """The points of some segments that one call may find, laid out for the chosen search."""
-
-    def __init__(self, segments: list[Segment], allowed: Tensor) -> None:
-        self._segments, self._allowed = segments, allowed
-        self._tree: PointTree | None = None
-
-    @cached_property
-    def present(self) -> list[Tensor]:
-        masks = self._allowed.split([segment.n for segment in self._segments])
-        return [segment.only(mask) for segment, mask in zip(self._segments, masks, strict=True)]
-
-    def within(self, tree: PointTree) -> PointTree:
-        """Any tree of the same points has the same nodes."""
-        self._tree = self._tree or among(tree, self._allowed)
-        return self._tree
 
 
 def take_best(scores: Tensor, indices: Tensor, k: int) -> tuple[Tensor, Tensor]:

@@ -35,14 +35,16 @@ class PointTree(NamedTuple):
     firsts: Tensor  # where each level starts among the marks
 
 
-def tree_of(points: Tensor, gains: Tensor) -> PointTree:
-    """Of the points times their gains, which make them unit vectors under the cosine."""
+def tree_of(points: Tensor, gains: Tensor | None = None) -> PointTree:
+    """Of the points times any gains, which make them unit vectors under the cosine."""
     sort = tree_end(points.device).sort
-    order = sort(points.to(gains, copy=True).mul_(gains[:, None]), FAN_OUT)
+    order = sort(points.double() if gains is None else points * gains[:, None], FAN_OUT)
     rows, step = by_tile(order, FAN_OUT), _BLOCK_ENTRIES // (FAN_OUT * points.shape[1])
-    tiles = gains.new_empty(len(rows), points.shape[1], FAN_OUT)
+    tiles = points.new_empty(len(rows), points.shape[1], FAN_OUT, dtype=torch.float64)
     for block, own in zip(tiles.split(step), rows.split(step), strict=True):
-        torch.mul(points[own].mT, gains[own][:, None], out=block)
+        block.copy_(points[own].mT)
+    if gains is not None:
+        tiles *= gains[rows][:, None]
     low, high = tiles.aminmax(dim=2)
     boxes, marks = _levels(torch.cat([-low, high], 1)), _marks(order, None)
     firsts = order.new_tensor([0, *accumulate(map(len, marks[:-1]))])
