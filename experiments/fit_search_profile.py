@@ -19,7 +19,7 @@ from experiments.data import fisp, vectors
 from experiments.fit_profile import microseconds
 from flashkernels import DictionaryMatcher
 from flashkernels._pairs.search import plan, trees
-from flashkernels._pairs.search.metrics import FEWEST_COARSE
+from flashkernels._pairs.search.metrics import COARSE_WIDTHS
 from flashkernels._pairs.search.plan import Shape
 from flashkernels._pairs.search.profiles import Making, Pace, Profile, Search, profile_of
 from flashkernels.neighbors import Index
@@ -40,7 +40,7 @@ def fitted(timings: Sequence[Timing]) -> list[float]:
 def race(width: int, k: int, device: torch.device) -> Iterator[tuple[Shape, dict[Search, float]]]:
     """The searches that need nothing to be made, on clustered vectors."""
     searches = [x.search for x in profile_of(device).paces if x.search != "groups"]
-    searches = [x for x in searches if width >= FEWEST_COARSE or x != "8-bit shortlist"]
+    searches = [x for x in searches if width in COARSE_WIDTHS or x != "8-bit shortlist"]
     for n in (500, 5000, 60_000, 600_000)[: 4 if device.type == "cuda" else 3]:
         points, queries = vectors.load("clusters", n, 65536, width, 0, device)
         matcher = DictionaryMatcher(points, top_k=k, groups=None)

@@ -28,10 +28,10 @@ def for_ranges(task: Callable[[int, int], None], count: int, operations_each: in
 
     Ctrl-C waits for the tasks that have begun, so cut a long item into `stages`.
     """
-    if 0 < count * operations_each <= _TASK_OPERATIONS:
+    if count and count * operations_each <= _TASK_OPERATIONS:
         task(0, count)
         return
-    starts, stops = _cut(count, _TASK_OPERATIONS // operations_each)
+    starts, stops = _cut(count, _TASK_OPERATIONS // max(operations_each, 1))
     ranges, lock = zip(starts, stops, strict=True), threading.Lock()
     errors: list[BaseException] = []
 

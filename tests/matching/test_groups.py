@@ -264,3 +264,7 @@ def test_making_groups_takes_few_launches_and_two_waits():
     found = recording.activities["make"][0]
     assert found.launches <= 85
     assert found.waits <= 2
+
+
+def test_groups_of_a_tiny_dictionary():
+    assert DictionaryMatcher(torch.ones(2, 1), groups=1).match(torch.ones(9, 1)).indices.sum() == 0

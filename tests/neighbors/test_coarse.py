@@ -70,3 +70,20 @@ def test_near_twins_go_on_to_the_16_bit_screen_which_then_goes_first(monkeypatch
         for _ in range(2):
             assert_contract(index.search(queries, 1), points, queries, 1, "euclidean")
     assert [(x.search, x.passed_on) for x in records] == [(COARSE, 1), ("shortlist", 0)]
+
+
+def test_no_8_bit_sum_can_overflow():
+    with plan.forced(COARSE):
+        for width, expected in [(4096, COARSE), (4097, "shortlist")]:
+            shape = plan.Shape(10**5, width, 1, 1)
+            assert plan.plan_for(shape, profiles.GPU, ("shortlist", COARSE)).search == expected
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="too large for Triton's interpreter")
+@pytest.mark.parametrize("period", [2, 3, 4])
+@pytest.mark.parametrize("k", [257, 600, 1000])
+def test_a_periodic_mask_leaves_a_large_k_a_floor(period, k):
+    points = torch.randn(4104 * 128, 20, device="cuda")
+    with plan.forced("shortlist"), plan.recorded() as records:
+        Index(points).search(points[:4], k, torch.arange(len(points)) % period == 0)
+    assert records[0].lengths.max() < 3 * k

@@ -6,7 +6,8 @@ import pytest
 import torch
 from sklearn.metrics.pairwise import haversine_distances
 
-from flashkernels._pairs.search import plan, runs, trees
+from flashkernels._pairs.search import plan, profiles, runs, trees
+from flashkernels._pairs.search.metrics import EUCLIDEAN
 from flashkernels.neighbors import Index
 from tests.conftest import is_interpreted, skip_in_the_interpreter
 from tests.neighbors.contract import METRICS, assert_contract
@@ -167,6 +168,20 @@ def test_queries_for_which_every_point_nearly_ties_leave_the_tree():
     index = Index(points)
     assert searches_of(index, points[:2000], 5) == ["tree"]
     assert searches_of(index, 1e-4 * torch.randn(2000, 3), 5) == ["shortlist"]
+
+
+def test_a_few_such_queries_rest_the_tree():
+    points = CLOUDS["surface"](torch.rand(20_000, 3))
+    index, queries = Index(points), 1e-4 * torch.randn(100, 3)
+    searches_of(index, points[:2000], 5)
+    assert [searches_of(index, queries, 5)[0] for _ in range(2)] == ["tree", "shortlist"]
+
+
+def test_a_gpu_tries_no_tree_for_a_huge_k(monkeypatch):
+    monkeypatch.setattr(runs, "profile_of", lambda device: profiles.GPU)
+    monkeypatch.setattr(trees, "tree_of", lambda *_: pytest.fail("a tree was made"))
+    run, queries = runs.Run(torch.rand(10**6, 3), EUCLIDEAN), torch.rand(1000, 1, 3)
+    assert {run.plan_for(queries, 10_000, None).search for _ in range(20)} == {"shortlist"}
 
 
 def test_threads_make_one_tree(monkeypatch):

@@ -40,7 +40,9 @@ from flashkernels._pairs.halves import FLOAT64_ROUNDOFF
 
 EUCLIDEAN, COSINE, INNER_PRODUCT, MAGNITUDE = range(4)
 NARROW = 32  # the most columns of points that a tree may be made of
-FEWEST_COARSE = 129  # columns for the 8-bit screen. With fewer, the bounds outlast the product.
+# For the 8-bit screen. With fewer columns its bounds outlast its product. With more, its sums and
+# its margin would not hold.
+COARSE_WIDTHS = range(129, 4097)
 
 # No vector may be longer, and under the cosine none shorter, so that every square is in range.
 LONGEST, SHORTEST = 1e100, 1e-100

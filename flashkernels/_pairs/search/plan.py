@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from flashkernels._pairs.search.metrics import FEWEST_COARSE
+from flashkernels._pairs.search.metrics import COARSE_WIDTHS
 from flashkernels._pairs.search.profiles import Pace, Profile, Search
 from flashkernels._pairs.search.segments import Found
 from flashkernels._pairs.search.trees import PointTree
@@ -39,6 +39,7 @@ class Plan(NamedTuple):
     search: Search
     time: float  # in microseconds
     tree: PointTree | None = None
+    to_beat: float = math.inf  # for a tree: the time without it
 
 
 class Searched(NamedTuple):
@@ -93,7 +94,7 @@ def _fastest(
 ) -> Plan:
     plans = [Plan(pace.search, _time(shape, pace)) for pace in paces if pace.search in searches]
     is_sparse = shape.n >= _POINTS_PER_NEIGHBOUR * shape.k or chosen == "8-bit shortlist"
-    if shape.width < FEWEST_COARSE or not is_sparse:
+    if shape.width not in COARSE_WIDTHS or not is_sparse:
         plans = [plan for plan in plans if plan.search != "8-bit shortlist"]
     return min(plans, key=lambda plan: (plan.search != chosen, plan.time))
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flashkernels._pairs.search import metrics, plan, runs
+from flashkernels._pairs.search import metrics, runs
 from flashkernels._pairs.search.runs import Run, Subset
 from flashkernels._pairs.search.segments import Found, take_best
 from flashkernels._runtime.devices import back_end
@@ -44,7 +44,7 @@ class PointSet:
             metrics.OutOfRange: For a bad point.
         """
         kept, parts = list(self._runs), [points]
-        # Narrow points share a tree among as many segments as hold the entries of one widest.
+        # A run of narrow points may have several segments, so that one tree serves them all.
         most = runs.MOST_IN_A_SEGMENT * max(metrics.NARROW // points.shape[1], 1)
         while kept:
             size, count = len(kept[-1].points), sum(map(len, parts))
@@ -64,10 +64,13 @@ class PointSet:
         return [Subset(run, mask) for run, mask in zip(self._runs, masks, strict=True)]
 
     def bytes_per_query(self, k: int) -> int:
-        """Of the memory that `best` works in, which callers keep to 300 MB. It then takes 512."""
+        """For choosing how many to pass to `best`, which needs about 200 MB more in all."""
         first = self._runs[0]
         is_merged = len(self._runs) > 1 or first.n > runs.MOST_IN_A_SEGMENT
-        return int(self._back_end.shortlist.bytes_per_query(first, k)) + 96 * k * is_merged
+        return (
+            int(self._back_end.shortlist.bytes_per_query(first.points.shape[1], k))
+            + 96 * k * is_merged
+        )
 
     def best(
         self, queries: Tensor, k: int, only: Sequence[Subset] | None = None
@@ -92,19 +95,16 @@ class PointSet:
     ) -> Iterator[tuple[int, Found]]:
         """For the whole run or for each of its segments: how many points it has, and its best."""
         k = min(k, run.n)
-        search, _, tree = run.plan_for(queries, k, subset)
-        if tree is not None:
-            found = self._back_end.walk.best(tree, queries[:, 0], k, self.metric)
-            plan.record(search, found)
+        chosen = run.plan_for(queries, k, subset)
+        if chosen.tree is not None:
+            found = self._back_end.walk.best(chosen.tree, queries[:, 0], k, self.metric)
+            run.note(chosen, found)
             yield run.n, found
             return
         for place, segment in enumerate(run.segments()):
             present = segment.present if subset is None else subset.present[place]
             arguments = segment, queries, min(k, segment.n), present
-            if search == "8-bit shortlist":
-                found = self._back_end.shortlist.best(*arguments, is_coarse=True)
-                run.note(found)
-            else:
-                found = self._back_end.shortlist.best(*arguments)
-            plan.record(search, found)
+            options = {"is_coarse": True} if chosen.search == "8-bit shortlist" else {}
+            found = self._back_end.shortlist.best(*arguments, **options)
+            run.note(chosen, found)
             yield segment.n, found

@@ -49,6 +49,7 @@ class Profile(NamedTuple):
     walk: float  # however few the queries are
     fewest_walks: int  # fewer queries take as long, since they go side by side
     fewest_tried: int  # fewer queries are taken to be like the points
+    found_in_a_pass: int  # the most neighbours that one way down the tree finds
     lane: float  # to score a point or a box of the tree
     lane_entry: float
 
@@ -63,7 +64,8 @@ GPU = Profile(
     ),
     groups=Making(2010, 0, 3.93e-4), fewest_grouped=16384,
     tree=Making(658, 2.33e-4, 1.57e-4), marking=Making(150, 3e-5, 0),
-    walk=420, fewest_walks=4096, fewest_tried=16384, lane=8.5e-6, lane_entry=5e-7,
+    walk=420, fewest_walks=4096, fewest_tried=16384, found_in_a_pass=32,
+    lane=8.5e-6, lane_entry=5e-7,
 )  # fmt: skip
 # Of one core with AVX2.
 CPU = Profile(
@@ -74,7 +76,8 @@ CPU = Profile(
     ),
     groups=Making(526, 0.326, 3.63e-3), fewest_grouped=2048,
     tree=Making(123, 0.0781, 6.62e-3), marking=Making(0, 3e-3, 0),
-    walk=309, fewest_walks=1, fewest_tried=256, lane=1.6e-3, lane_entry=1.3e-4,
+    walk=309, fewest_walks=1, fewest_tried=256, found_in_a_pass=1 << 31,
+    lane=1.6e-3, lane_entry=1.3e-4,
 )  # fmt: skip
 
 

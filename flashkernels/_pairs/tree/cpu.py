@@ -58,12 +58,13 @@ def _cut(
 def _widest_axis(points: Array, rows: Array, step: int) -> np.uint64:
     widest, width = 0, -1.0
     for axis in range(points.shape[1]):
-        low = high = points[rows[0], axis]
+        origin, total, squares, count = points[rows[0], axis], 0.0, 0.0, 1
         for i in range(step, len(rows), step):
-            x = points[np.uint64(rows[i]), axis]
-            low, high = min(low, x), max(high, x)
-        if high - low > width:
-            widest, width = axis, high - low
+            x = points[np.uint64(rows[i]), axis] - origin
+            total, squares, count = total + x, squares + x * x, count + 1
+        variance = squares - total * total / count
+        if variance > width:
+            widest, width = axis, variance
     return np.uint64(widest)
 
 

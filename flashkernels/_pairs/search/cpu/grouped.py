@@ -23,7 +23,6 @@ _NOWHERE = np.iinfo(np.int16).max  # the home of a query that needs no search
 
 class GroupedSearch:
     name, scratch_bytes = "groups", 32
-    FEWEST_QUERIES, FEWEST_PAIRS = 2048, 1 << 31  # to repay the making of the groups
 
     def __init__(self, exhaustive: ExhaustiveSearch, groups: Groups) -> None:
         self.points, self._unit = exhaustive.points, exhaustive.points.unit

@@ -14,8 +14,6 @@ from flashkernels._pairs.search.metrics import OutOfRange
 from flashkernels._pairs.search.segments import Directions, Found, Segment, take_best
 from flashkernels._runtime.threads import for_ranges
 
-FEWEST_PRODUCTS = 0  # of entries: it has no launches to repay
-
 _MOST_ROWS = 128  # the queries in a block, which stay in a core's cache beside one tile
 _TASK_PRODUCTS = 1 << 35  # about a second's, so that Ctrl-C need not wait
 _MOST_PLACES = 1 << 20  # in the lists of all the shares, which take up to 128 bytes each
@@ -39,8 +37,8 @@ def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     return Directions(*fields, _SUM_ERROR)
 
 
-def bytes_per_query(segment: Segment, k: int) -> int:
-    return 16 * segment.points.shape[1] + 96 * k + 64
+def bytes_per_query(width: int, k: int) -> int:
+    return 16 * width + 96 * k + 64
 
 
 def best(segment: Segment, queries: Tensor, k: int, present: Tensor) -> Found:

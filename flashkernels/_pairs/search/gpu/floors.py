@@ -1,7 +1,7 @@
 """Each query's floor, from the screen's maxima, and the tiles that can reach it.
 
 Any k different points give a floor, so the k best cells need only be found roughly. A query's
-cells are folded into a few *groups*, and the best points of the k best groups are its *leaders*. A
+cells are folded into a few *bins*, and the best points of the k best bins are its *leaders*. A
 large k is shared among *turns*, each with cells of its own.
 
 After the float16 screen, the maxima are the leaders' lower bounds. Those of the 8-bit screen would
@@ -18,7 +18,9 @@ from flashkernels._runtime.launch import kernel
 
 _LOWEST_FLOOR, _NO_POINT = tl.constexpr(segments.LOWEST_FLOOR), tl.constexpr(segments.NO_POINT)
 _LANE_ERROR = tl.constexpr(2.0**-15)  # more than the lane in its last bits takes off a bound
-_MOST_SIFTED = tl.constexpr(4)  # a query goes on to the float16 screen if it needs a larger part
+_CROWDED = tl.constexpr(
+    4
+)  # a query that needs one in this many tiles goes on to the float16 screen
 
 
 @kernel(sizes="m tiles k room")
@@ -26,7 +28,7 @@ def enlist(
     maxima, queries, terms, points, lengths, present, longest, waiting, waiting_counts,
     lists, counts, m, tiles, k, room,
     METRIC: tl.constexpr, PARTS: tl.constexpr, PITCH: tl.constexpr, CELLS: tl.constexpr,
-    GROUPS: tl.constexpr, IS_COARSE: tl.constexpr,
+    BINS: tl.constexpr, IS_COARSE: tl.constexpr,
 ):  # fmt: skip
     """Store one query's floor among its terms, and append it to waiting[tile] where needed.
 
@@ -36,11 +38,10 @@ def enlist(
     if tl.load(counts + row) < 0:
         return  # a bad query
     maxima, terms = maxima + row * tiles * CELLS, terms + row * TERMS
-    # An odd number of turns, since sorted points put a query's neighbours in every CELLS-th cell.
-    turns, floor = tl.cdiv(k, GROUPS // 4) | 1, tl.full((), float("inf"), tl.float32)
+    turns, floor = tl.cdiv(k, BINS // 4), tl.full((), float("inf"), tl.float32)
     wanted = tl.cdiv(k, turns)
     for turn in range(turns):
-        tops, cells = _folded(maxima, tiles * CELLS, turn, turns, GROUPS)
+        tops, cells = _folded(maxima, tiles * CELLS, turn, turns, BINS)
         least = _kth_largest(tops, wanted)
         if IS_COARSE:  # noqa: SIM102
             if least > _LOWEST_FLOOR:
@@ -52,7 +53,7 @@ def enlist(
                 tl.debug_barrier()
                 least = _least_bound(
                     queries + row * (PARTS * PITCH), terms, points, lengths, present, leaders,
-                    wanted, METRIC, PARTS, PITCH, GROUPS // 64,
+                    wanted, METRIC, PARTS, PITCH, BINS // 64,
                 )  # fmt: skip
                 tl.debug_barrier()
         floor = tl.minimum(floor, least)
@@ -60,29 +61,31 @@ def enlist(
     tl.store(terms + FLOOR, floor)
 
     if IS_COARSE:
-        found = tl.zeros((GROUPS,), tl.int32)
-        for first in range(0, tiles, GROUPS):
-            own = first + tl.arange(0, GROUPS)
+        found = tl.zeros((BINS,), tl.int32)
+        for first in range(0, tiles, BINS):
+            own = first + tl.arange(0, BINS)
             found += _reach(maxima, terms, longest, own, tiles, floor, CELLS, True).to(tl.int32)
-        if tl.sum(found) > k + tiles // _MOST_SIFTED:
+        if tl.sum(found) > k + tiles // _CROWDED:
             tl.store(counts + row, _NO_POINT)
             return
-    for first in range(0, tiles, GROUPS):
-        own = first + tl.arange(0, GROUPS)
+    for first in range(0, tiles, BINS):
+        own = first + tl.arange(0, BINS)
         needed = _reach(maxima, terms, longest, own, tiles, floor, CELLS, IS_COARSE)
         ends = tl.atomic_add(waiting_counts + own, 1, needed, sem="relaxed")
         tl.store(waiting + own.to(tl.int64) * m + ends, row, needed)
 
 
 @triton.jit
-def _folded(maxima, count, turn, turns, GROUPS: tl.constexpr):
-    """The largest in each group of this turn's cells, and the cell that has it.
+def _folded(maxima, count, turn, turns, BINS: tl.constexpr):
+    """The largest in each bin of this turn's cells, and the cell that has it.
 
-    Each block of cells is rotated, so that a periodic mask of the points still fills most groups.
+    The cells are rotated among the bins, and by multiples of the golden ratio among the turns. So
+    periodic points or a periodic mask still fill most bins of every turn.
     """
-    tops, best = tl.full((GROUPS,), -float("inf"), tl.float32), tl.zeros((GROUPS,), tl.int32)
-    for block in range(tl.cdiv(count, GROUPS * turns)):
-        cells = (block * GROUPS + (tl.arange(0, GROUPS) + block) % GROUPS) * turns + turn
+    tops, best = tl.full((BINS,), -float("inf"), tl.float32), tl.zeros((BINS,), tl.int32)
+    for block in range(tl.cdiv(count, BINS * turns)):
+        place = block * BINS + (tl.arange(0, BINS) + block) % BINS
+        cells = place * turns + (turn + (place * 1657 >> 10)) % turns
         new = tl.load(maxima + cells, cells < count, -float("inf"))
         tops, best = tl.maximum(new, tops), tl.where(new > tops, cells, best)
     return tops, best

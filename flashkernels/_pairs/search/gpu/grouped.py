@@ -32,7 +32,6 @@ def tiles_for(width: int, parts: int) -> BlockTiles:
 
 class GroupedSearch:
     name = "groups"
-    FEWEST_QUERIES, FEWEST_PAIRS = 16384, 1 << 32  # to fill the chip, and to repay the launches
 
     def __init__(self, exhaustive: ExhaustiveSearch, groups: Groups) -> None:
         self.points, self._exhaustive = exhaustive.points, exhaustive

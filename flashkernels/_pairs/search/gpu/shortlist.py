@@ -1,4 +1,9 @@
-"""The shortlist search of one segment on a GPU. `sifting.py` describes its steps."""
+"""The shortlist search of one segment on a GPU. `sifting.py` describes its kernels.
+
+Every list first gets the same *room*, a little more than k places, and the host then waits once for
+their true lengths. A list that did not fit is made again: after the 8-bit screen from the float16
+one, and after that one with as much room as it needs.
+"""
 
 from typing import NamedTuple
 
@@ -7,7 +12,7 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from flashkernels._pairs.search.gpu import directions, floors, ranking, sifting
-from flashkernels._pairs.search.metrics import FEWEST_COARSE, MAGNITUDE, NARROW, OutOfRange
+from flashkernels._pairs.search.metrics import COARSE_WIDTHS, MAGNITUDE, NARROW, OutOfRange
 from flashkernels._pairs.search.segments import Coarse, Directions, Found, Segment, take_best
 from flashkernels._pairs.tensor_cores import STEP, tensor_cores_of
 from flashkernels._runtime.devices import on_device_of
@@ -60,7 +65,7 @@ def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     rounded = points.new_empty(tiles, _LANES, pitch, dtype=torch.float16)
     lengths, roundings = (centre.new_empty(tiles, _LANES) for _ in range(2))
     inverse_norms, coarse, steps, lost = centre.new_empty(n), None, None, None
-    if width >= FEWEST_COARSE:
+    if width in COARSE_WIDTHS:
         coarse, lost = torch.empty_like(rounded, dtype=torch.int8), torch.empty_like(lengths)
         steps = torch.empty_like(lengths, dtype=torch.float32)
     with on_device_of(points):
@@ -78,9 +83,9 @@ def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     return found._replace(coarse=Coarse(coarse, steps, lost.max()))
 
 
-def bytes_per_query(segment: Segment, k: int) -> int:
+def bytes_per_query(width: int, k: int) -> int:
     """Twice those of a query and its results, which leaves the callers room for the screen's."""
-    return 32 * segment.points.shape[1] + 48 * k + 32
+    return 32 * width + 48 * k + 32
 
 
 def best(
@@ -105,10 +110,7 @@ def best(
 def _best_at_once(
     segment: Segment, queries: Tensor, k: int, present: Tensor, is_coarse: bool, room: int
 ) -> Found:
-    """Most shortlists fit the room. The others go on to the float16 screen, or get more room.
-
-    A pair's product is the same wherever it stands in a tile, so a list's length does not change.
-    """
+    """A pair's product is the same wherever it stands in a tile, so no list's length changes."""
     if queries.data_ptr() % 16:  # the kernels load 16 bytes at a time
         queries = queries.clone()
     counts = queries.new_empty(queries.shape[0], dtype=torch.int32)
@@ -192,11 +194,11 @@ def _best_listed(
         "lists": lists, "counts": counts, "m": m, "tiles": tiles, "room": room,
         "METRIC": segment.metric, "PARTS": parts, "PITCH": pitch,
     }  # fmt: skip
-    groups, warps = (128, 1) if tiles * cells <= 1024 and k <= 32 else (1024, 4)
+    bins, warps = (128, 1) if tiles * cells <= 1024 and k <= 32 else (1024, 4)
     floors.enlist.launch(
         (m, 1),
         maxima=screened.maxima, longest=segment.longest_by_tile, k=k,
-        CELLS=cells, GROUPS=groups, IS_COARSE=is_coarse, num_warps=warps, **shared,
+        CELLS=cells, BINS=bins, IS_COARSE=is_coarse, num_warps=warps, **shared,
     )  # fmt: skip
     rows = _SIFTED // parts
     grid = tiles, min(cdiv(_PROGRAMS, tiles), cdiv(m, rows))
