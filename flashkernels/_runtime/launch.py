@@ -39,7 +39,7 @@ _COUNTER = count()
 
 
 class Launcher:
-    """A Triton kernel whose parameters are pointers, tensor descriptors, sizes, then constexprs.
+    """A Triton kernel whose parameters are pointers, descriptors, sizes, reals, then constexprs.
 
     `launch(grid, **arguments)` runs it on the current stream. Every argument goes by name, and so
     may `num_warps`, `num_stages` and `maxnreg`. Pointers are tensors, of which all but the first
@@ -49,16 +49,16 @@ class Launcher:
     launch: Callable[..., None]
 
     def __init__(
-        self, function: Any, sizes: list[str], unaligned: list[str], descriptors: list[str]
-    ) -> None:
+        self, function: Any, sizes: list[str], unaligned: list[str], descriptors: list[str],
+        reals: list[str],
+    ) -> None:  # fmt: skip
         parameters = inspect.signature(function).parameters.values()
         constexprs = [x.name for x in parameters if x.annotation is triton.language.constexpr]
         names = [x.name for x in parameters]
-        pointers = [name for name in names if name not in descriptors + sizes + constexprs]
-        if names != pointers + descriptors + sizes + constexprs:
-            raise TypeError(
-                f"{function.__name__} must take pointers, {descriptors + sizes}, then constexprs"
-            )
+        others = descriptors + sizes + reals
+        pointers = [name for name in names if name not in others + constexprs]
+        if names != pointers + others + constexprs:
+            raise TypeError(f"{function.__name__} must take pointers, {others}, then constexprs")
 
         self.function = function
         self._jitted = triton.jit(
@@ -66,7 +66,7 @@ class Launcher:
         )
         self._variants: dict[Hashable, DirectLaunch | None] = {}
         self._names, self._pointers, self._sizes = names, pointers, sizes
-        self._descriptors = descriptors
+        self._descriptors, self._reals = descriptors, reals
         self._code: dict[frozenset[str], CodeType] = {}
         self._numbers: dict[Hashable, int] = {}  # for each variant of the fixed arguments
         self.launch = self.fixing()
@@ -98,7 +98,7 @@ class Launcher:
             names=", ".join(self._names),
             options=", ".join(f"{x}={x}" for x in _OPTIONS),
             first=self._names[0],
-            variant=", ".join(map(as_key, free)),
+            variant=", ".join(as_key(name) for name in free if name not in self._reals),
             values=", ".join(addresses + self._names[len(addresses) :]),
         )
         return compile(source, "<launch>", "exec")
@@ -116,13 +116,16 @@ class Launcher:
         self._variants[key] = direct_launch(compiled)
 
 
-def kernel(sizes: str, unaligned: str = "", descriptors: str = "") -> Callable[[Any], Launcher]:
+def kernel(
+    sizes: str, unaligned: str = "", descriptors: str = "", reals: str = ""
+) -> Callable[[Any], Launcher]:
     """In place of `triton.jit`. Name the sizes, and each pointer that is not a whole allocation.
 
-    A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits.
+    A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits. A real is a
+    float, which the kernel gets as a float32.
     """
     return lambda function: Launcher(
-        function, sizes.split(), unaligned.split(), descriptors.split()
+        function, sizes.split(), unaligned.split(), descriptors.split(), reals.split()
     )
 
 

@@ -32,6 +32,40 @@ def is_dual_or_wrapped(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
+def version_of(tensor: torch.Tensor) -> int:
+    """A number that every change in place raises."""
+    return int(tensor._version)
+
+
+def without_entries(kind: type[torch.Tensor], like: torch.Tensor) -> torch.Tensor:
+    """An instance of a class with a `__torch_dispatch__`, which has a shape but no memory."""
+    return torch.Tensor._make_wrapper_subclass(
+        kind, like.shape, dtype=like.dtype, device=like.device
+    )
+
+
+def is_data_parallel(parameters: list[torch.Tensor]) -> bool:
+    """Whether this is the forward pass of a `DistributedDataParallel` that averages any of them."""
+    wrapper = torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+    return wrapper is not None and not set(parameters).isdisjoint(wrapper._module_parameters)
+
+
+def keep_coalesced(pairs: list[tuple[torch.Tensor, torch.Tensor]]) -> None:
+    """For tensors and the coalesced gradients that a backward function is about to give them.
+
+    Autograd drops that mark when it makes one a `.grad`, so it is set again after the pass.
+    """
+    leaves = [(x, own._indices().detach()) for x, own in pairs if x.is_leaf]
+
+    def mark() -> None:
+        for leaf, indices in leaves:
+            if (found := leaf.grad) is not None and found.is_sparse:
+                is_same = found._indices().is_set_to(indices) and found._nnz() == indices.shape[1]
+                found._coalesced_(is_same or found.is_coalesced())
+
+    torch.autograd.Variable._execution_engine.queue_callback(mark)
+
+
 def require_when_run(condition: bool) -> None:
     """Under `torch.compile`, where the condition may be on numbers that are not known yet."""
     torch._check(condition)

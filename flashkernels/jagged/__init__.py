@@ -1,6 +1,6 @@
 """Jagged tensors and embedding bags with TorchRec's interface."""
 
-from flashkernels.jagged import _torchrec, reference
+from flashkernels.jagged import _torchrec, optim, reference
 from flashkernels.jagged.bags.collection import EmbeddingBagCollection
 from flashkernels.jagged.bags.config import DataType, EmbeddingBagConfig, PoolingType
 from flashkernels.jagged.keyed import KeyedJaggedTensor
@@ -15,6 +15,7 @@ __all__ = [
     "KeyedJaggedTensor",
     "KeyedTensor",
     "PoolingType",
+    "optim",
     "reference",
 ]
 

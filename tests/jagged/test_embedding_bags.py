@@ -20,7 +20,7 @@ from flashkernels import (
     PoolingType,
 )
 from flashkernels._runtime.devices import back_end
-from flashkernels.jagged.bags import slots
+from flashkernels.jagged.bags import gradients, slots
 from tests.conftest import HAS_GPU, skip_in_the_interpreter
 from tests.jagged.bags import cases, gradients_of, weights_and_tables
 
@@ -138,6 +138,37 @@ def test_a_frozen_table_and_a_sparse_one(device):
     before = second.detach().clone()
     torch.optim.SparseAdam([second]).step()
     assert (second != before).any(1).tolist() == [True, True, False, True, True, False]
+
+
+def test_a_sparse_gradient_is_marked_as_coalesced_where_it_is():
+    module, batch = small(sparse=True)
+    for own in (batch, small(ids=(0, 0, 3, 2, 2, 4))[1]):
+        module(own).values().sum().backward()
+        for found in (x.grad for x in module.parameters()):
+            assert found.is_coalesced() or own is not batch
+            assert not found.is_coalesced() or (found.indices().diff() > 0).all()
+
+
+def test_the_terms_are_the_lookups_that_are_made(monkeypatch):
+    tables = [EmbeddingBagConfig(9, 2, f"t{i}", feature_names=["few"]) for i in range(20)]
+    module = EmbeddingBagCollection([*tables, EmbeddingBagConfig(9, 2, "many")], device="cpu")
+    ids, lengths = torch.randint(9, (5303,)), torch.tensor([3, 300, 5000])
+    sizes, runs_of = [], gradients.runs_of
+    monkeypatch.setattr(gradients, "runs_of", lambda x: sizes.append(len(x[0].rows)) or runs_of(x))
+    check(module, KeyedJaggedTensor(["few", "many", "unread"], ids, None, lengths))
+    assert sizes == [20 * 3 + 300 + 1]
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@torch.no_grad()
+def test_a_cuda_graph_holds_the_forward_pass():
+    (module, batch), graph = small("cuda"), torch.cuda.CUDAGraph()
+    module(batch)
+    with torch.cuda.graph(graph):
+        out = module(batch).values()
+    batch.values().random_(5)
+    graph.replay()
+    assert torch.equal(out, module(batch).values())
 
 
 def refusal(module, batch, message):

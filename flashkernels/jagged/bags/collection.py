@@ -15,7 +15,7 @@ from flashkernels._runtime.module_internals import children_of, weights_of
 from flashkernels._runtime.options import require_choice, whole_number
 from flashkernels._runtime.torch_internals import is_dual_or_wrapped, is_transformed
 from flashkernels.jagged import reference
-from flashkernels.jagged.bags import faults, operators
+from flashkernels.jagged.bags import faults, operators, training
 from flashkernels.jagged.bags.config import TABLE_TYPES, EmbeddingBagConfig
 from flashkernels.jagged.bags.pooling import Call
 from flashkernels.jagged.bags.slots import Table, described, tables_in
@@ -115,15 +115,17 @@ class EmbeddingBagCollection(nn.Module):
         values = _pooled(tables, features, self._description, self._keys, self._is_weighted, sparse)
         return KeyedTensor(self._names, self._widths, values)
 
+    def _tables(self) -> list[Tensor]:
+        return weights_of(children_of(self.embedding_bags, self._table_names))
+
     def check(self) -> None:
         """Wait for a GPU, and raise the ValueError of any bad batch that no call has reported."""
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
-        faults.unreported(self._description, self.device).raise_any()
+        faults.raise_unreported(self._description, self.device)
 
     def reset_parameters(self) -> None:
-        tables = weights_of(children_of(self.embedding_bags, self._table_names))
-        for config, table in zip(self._configs, tables, strict=True):
+        for config, table in zip(self._configs, self._tables(), strict=True):
             with torch.no_grad():
                 if table.is_meta:
                     continue
@@ -229,9 +231,16 @@ def _pooled(
     _require_consistent(call, len(keys), len(names))
     if _needs_plain_torch(call):
         return _in_plain_torch(call, features)
+    if training.TRAINED and torch.is_grad_enabled() and id(tables[0]) in training.TRAINED:
+        return (torch.compiler.disable(_trained) if is_compiling else _trained)(call)
     if is_compiling and call.sparse:
         return torch.compiler.disable(operators.pooled)(call)  # it cannot hold a sparse gradient
     return operators.pooled(call)
+
+
+def _trained(call: Call) -> Tensor:
+    own = None if is_transformed() else training.training_of(call.tables)
+    return operators.pooled(call) if own is None else own.pooled(call)
 
 
 def _integers(name: str, tensor: Tensor, axes: int) -> Tensor:

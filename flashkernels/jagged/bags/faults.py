@@ -5,6 +5,7 @@ from functools import cache
 import torch
 
 from flashkernels.jagged.bags.slots import tables_in
+from flashkernels.jagged.bags.uploads import is_capturing
 
 BAD_ID, BAD_LENGTHS = 1, 2
 
@@ -26,7 +27,7 @@ class Faults:
 
     def raise_any(self) -> None:
         """Raise the first slot's fault as a ValueError, and forget them all."""
-        if not self._cells[0, 0]:
+        if not self._cells[0, 0] or is_capturing(self._device):
             return
         if self._device.type == "cuda":  # the kernel may still be writing
             torch.cuda.synchronize(self._device)
@@ -55,3 +56,7 @@ def _slot_count(description: str) -> int:
 def unreported(description: str, device: torch.device) -> Faults:
     """Those of earlier launches on a GPU. They are never freed, since a kernel may yet write."""
     return Faults(description, device)
+
+
+def raise_unreported(description: str, device: torch.device) -> None:
+    unreported(description, device).raise_any()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._runtime.torch_internals import is_transformed
+from flashkernels._runtime.torch_internals import is_transformed, keep_coalesced
 from flashkernels.jagged.bags import pooling
 from flashkernels.jagged.bags.gradients import Backward, Mask
 from flashkernels.jagged.bags.pooling import Call
@@ -74,7 +74,7 @@ def _recorded_gradients(*arguments: Any) -> Any:
 
 def _dense_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *rest: Any) -> Any:
     """The tables' gradients, joined for each type, and then the weights'."""
-    backward = Backward(call := _call_of(rest), gradient)
+    backward = Backward(call := _call_of(rest), gradient, of_weights)
     joined = [backward.of_dense_tables(*own) for own in _by_type(call.tables, dense)]
     return [*joined, backward.of_weights()] if of_weights else joined
 
@@ -90,8 +90,14 @@ def _fake_gradients(gradient: Tensor, dense: list[bool], of_weights: bool, *rest
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    tables, ids, lengths, weights, inverse, *ctx.rest = inputs
-    ctx.save_for_backward(ids, lengths, weights, inverse, *tables)
+    ctx.tables, ids, lengths, weights, inverse, *ctx.rest = inputs
+    _save_for_backward(ctx, ids, lengths, weights, inverse)
+
+
+def _save_for_backward(ctx: Any, *batch: Any) -> None:
+    """Only the weights' gradient reads the tables, so otherwise they may change meanwhile."""
+    reads_tables = batch[2] is not None and batch[2].requires_grad
+    ctx.save_for_backward(*batch, *(ctx.tables if reads_tables else ()))
 
 
 def _gradients(
@@ -118,6 +124,7 @@ def _gradients(
             numbers = own.nonzero()[0].tolist()
             for i, piece in zip(numbers, backward.of_sparse_tables(dtype, own), strict=True):
                 found[i] = piece
+        keep_coalesced([(tables[i], x) for i, x in enumerate(found) if x is not None and sparse[i]])
     return found, joined[-1] if of_weights else None
 
 
@@ -131,9 +138,13 @@ def _cut(flat: Tensor, tables: list[Tensor]) -> Iterator[Tensor]:
         start = end
 
 
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+def _saved_call(ctx: Any) -> Call:
     ids, lengths, weights, inverse, *tables = ctx.saved_tensors
-    call, needs = Call(tables, ids, lengths, weights, inverse, *ctx.rest), ctx.needs_input_grad
+    return Call(tables or ctx.tables, ids, lengths, weights, inverse, *ctx.rest)
+
+
+def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+    call, needs = _saved_call(ctx), ctx.needs_input_grad
     found, of_weights = _gradients(call, gradient, needs[0], needs[3], _recorded_gradients)
     # torch takes an empty list for a list of tensors, which has a list for its gradient.
     others: list[Any] = [[] if isinstance(x, list | tuple) and not x else None for x in ctx.rest]
@@ -148,15 +159,13 @@ class _Pool(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, rest: tuple[Any, ...], *tensors: Any) -> Tensor:
-        ids, lengths, weights, inverse, *tables = tensors
-        ctx.rest = rest
-        ctx.save_for_backward(*tensors)
-        return pooling.pooled(Call(tables, ids, lengths, weights, inverse, *rest))
+        (ids, lengths, weights, inverse, *ctx.tables), ctx.rest = tensors, rest
+        _save_for_backward(ctx, ids, lengths, weights, inverse)
+        return pooling.pooled(Call(ctx.tables, ids, lengths, weights, inverse, *rest))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        ids, lengths, weights, inverse, *tables = ctx.saved_tensors
-        call = Call(tables, ids, lengths, weights, inverse, *ctx.rest)
+        call = _saved_call(ctx)
         _, _, _, of_weights, _, *of_tables = ctx.needs_input_grad
         # Where the backward pass itself is watched, it must be an operator too.
         is_watched = torch.is_grad_enabled() or is_transformed() or torch.compiler.is_compiling()

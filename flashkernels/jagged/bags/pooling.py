@@ -11,7 +11,8 @@ from torch import Tensor
 from flashkernels._runtime.devices import back_end
 from flashkernels.jagged._rows import offset_type
 from flashkernels.jagged.bags import faults
-from flashkernels.jagged.bags.slots import Batch, Group, Integers, Plan, Shape, Slots, plan_for
+from flashkernels.jagged.bags.slots import Batch, Group, Plan, Slots, plan_for
+from flashkernels.jagged.bags.uploads import held, uploaded
 
 
 class Call(NamedTuple):
@@ -34,11 +35,6 @@ def kernels_for(device: torch.device) -> Any:
     return back_end("jagged.bags", device)
 
 
-def uploaded(numbers: Integers, like: Tensor) -> Tensor:
-    """With no wait for the device."""
-    return back_end("jagged", like.device).upload(torch.from_numpy(numbers), like)
-
-
 def prepared(call: Call) -> tuple[Call, Plan, Batch]:
     """The call, whose tables are now contiguous and must outlive the launches, and its parts."""
     ids, lengths, weights = call.ids, call.lengths, call.weights
@@ -53,46 +49,53 @@ def prepared(call: Call) -> tuple[Call, Plan, Batch]:
     return call, plan, Batch(ids.contiguous(), ends, weights, bounds, call.height)
 
 
+def checked(call: Call) -> tuple[Call, Plan, Batch, faults.Faults]:
+    """The same and a place for its faults, once any of an earlier call have been raised."""
+    if kernels_for(device := call.ids.device).RUNS_AHEAD:
+        (found := faults.unreported(call.description, device)).raise_any()
+    else:
+        found = faults.Faults(call.description, device)
+    return *prepared(call), found
+
+
 def pooled(call: Call) -> Tensor:
     """(batch, the slots' columns), in float32."""
-    if call.ids.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            "a CUDA graph cannot hold embedding bags: a replay would skip their checks"
-        )
-    kernels = kernels_for(call.ids.device)
-    if kernels.RUNS_AHEAD:
-        (found := faults.unreported(call.description, call.ids.device)).raise_any()
-    else:
-        found = faults.Faults(call.description, call.ids.device)
-    call, plan, batch = prepared(call)
+    return pooled_from(*checked(call))
+
+
+def pooled_from(call: Call, plan: Plan, batch: Batch, found: faults.Faults) -> Tensor:
+    kernels = kernels_for(plan.device)
     out = call.ids.new_empty(call.height, plan.width, dtype=torch.float32)
     for group in plan.groups if call.height else ():
         kernels.pool(group, batch, out, found.cells)
+        held(group.slots)
     if call.inverse is not None:
-        slots, batch = expansion(call, plan, out.data_ptr())
-        rows = uploaded(slots.as_rows().numpy(), out)
+        slots, batch = expansion(call, plan)
+        group = Group(uploaded(slots.as_rows(), out), out.dtype, plan.shape)
         distinct, out = out, out.new_empty(batch.height, plan.width)
-        kernels.pool(Group(rows, out.dtype, Shape.of(slots, out.dtype)), batch, out, found.cells)
-        del distinct  # which the launch has read by its address
+        kernels.pool(group, batch, out, found.cells, distinct)
     if not kernels.RUNS_AHEAD:
         found.raise_any()
     return out
 
 
-def expansion(call: Call, plan: Plan, address: int) -> tuple[Slots, Batch]:
+def expansion(call: Call, plan: Plan) -> tuple[Slots, Batch]:
     """Inverse indices, as a second pooling with one id in each bag.
 
-    A slot's table is now its own columns of the first pooling's output, which is at `address`.
+    A slot's table is now its own columns of the first pooling's output, from whose start its
+    address counts.
     """
     assert call.inverse is not None
     slots, ones = plan.slots, np.ones_like(plan.slots.rows)
     slots = slots._replace(
-        address=address + torch.float32.itemsize * slots.column,
+        address=torch.float32.itemsize * slots.column,
         pitch=plan.width * ones,
         rows=np.array(call.strides)[slots.place] if call.strides else call.height * ones,
         is_mean=0 * ones,
         place=np.array(call.inverse_places),
         number=slots.number + len(ones),
+        table=slots.number,
+        first_row=call.height * slots.number,
     )
     ids = call.inverse.contiguous().flatten()
     ends = torch.arange(1, len(ids) + 1, device=ids.device)

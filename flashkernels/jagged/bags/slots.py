@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels.jagged.bags.config import TABLE_TYPES
+from flashkernels.jagged.bags.uploads import require_warmed_up
 
 Integers = NDArray[np.int64]
 
@@ -56,12 +57,18 @@ class Slots(NamedTuple):
     is_mean: Integers
     place: Integers  # of its key, among the batch's
     number: Integers  # under which its faults are reported
+    table: Integers  # its number
+    first_row: Integers  # of that, among the rows of all
 
     def only(self, chosen: NDArray[np.bool_]) -> "Slots":
         return Slots(*(field[chosen] for field in self))
 
-    def as_rows(self) -> Tensor:
-        return torch.from_numpy(np.stack(self, 1))
+    def as_rows(self) -> Integers:
+        return np.stack(self, 1)
+
+    @property
+    def total_rows(self) -> int:
+        return int(self.first_row[-1] + self.rows[-1])
 
 
 class Shape(NamedTuple):
@@ -90,18 +97,43 @@ class Group(NamedTuple):
     shape: Shape
 
 
-class Runs(NamedTuple):
-    """Sorted terms, in runs of equal `rows`.
+class Targets(NamedTuple):
+    """Where the sums of each table's runs go. A kernel gets a row for each table, in this order."""
 
-    Over each, out[target + c] = sum scale gradient[source + c], for each c under the run's
-    width, which may be 0.
+    address: Integers
+    pitch: Integers
+    first_row: Integers
+    rows: Integers
+    width: Integers  # or 0, to leave the table out
+    first: Integers  # the addresses of an optimiser's state, which lies as the table does
+    second: Integers
+
+    @staticmethod
+    def of(*fields: Integers) -> "Targets":
+        """With no state."""
+        return Targets(*fields, 0 * fields[0], 0 * fields[0])  # type: ignore[call-arg]
+
+
+class Terms(NamedTuple):
+    """The lookups of a batch, slot by slot, as `terms.py` uses them. Each tensor has one for each.
+
+    A place with no term has the row `total_rows`, and its other fields may hold anything. The last
+    place is always such a one, unless the batch is bad: then its row is -1.
     """
 
-    rows: Tensor
-    sources: Tensor
-    targets: Tensor
-    widths: Tensor
-    scales: Tensor | None
+    rows: Tensor  # numbered through all the tables
+    tables: Tensor
+    sources: Tensor  # the address of the bag's gradient
+    scales: Tensor | None  # the id's weight, or its share of a mean
+    positions: Tensor | None  # among the batch's ids
+    total_rows: int
+    gradients: tuple[Tensor, ...]  # which hold the sources
+
+
+class Runs(NamedTuple):
+    rows: Tensor  # sorted
+    order: Tensor  # the place of each among the terms
+    terms: Terms
 
 
 class Plan:
@@ -111,24 +143,29 @@ class Plan:
         self.described, self.device = tables_in(description), tables[0].device
         for expected, table in zip(self.described, tables, strict=True):
             _require_usable(expected, table, self.device)
-        self.table = np.arange(len(tables)).repeat([len(x.keys) for x in self.described])
+        require_warmed_up(self.device)
         facts = [
             (table.data_ptr(), len(table), x.width, x.is_mean, table.is_contiguous())
             for x, table in zip(self.described, tables, strict=True)
         ]
-        address, rows, width, is_mean, is_contiguous = np.array(facts, np.int64)[self.table].T
-        column, number = width.cumsum() - width, np.arange(len(width))
-        self.slots = Slots(address, width, rows, width, column, is_mean, np.array(places), number)
+        address, rows, width, is_mean, is_contiguous = np.array(facts, np.int64).T
+        self.tables = Targets.of(address, width, rows.cumsum() - rows, rows, width)
+        table = np.arange(len(tables)).repeat([len(x.keys) for x in self.described])
+        address, width, first_row, rows, *_ = (field[table] for field in self.tables)
+        self.slots = Slots(
+            address, width, rows, width, width.cumsum() - width, is_mean[table], np.array(places),
+            np.arange(len(table)), table, first_row,
+        )  # fmt: skip
+        self.all_slots = torch.from_numpy(self.slots.as_rows()).to(self.device)
         self.width, self.is_contiguous = int(width.sum()), bool(is_contiguous.all())
 
-        self.types = [table.dtype for table in tables]
-        whole = Shape.of_output(self.slots)
+        self.types, self.shape = [x.dtype for x in tables], Shape.of_output(self.slots)
         self.groups = []
         for dtype in dict.fromkeys(self.types):
-            own = self.slots.only(self.has_type(dtype)[self.table])
+            own = self.slots.only(self.has_type(dtype)[table])
             columns, alignment = Shape.of(own, dtype)
-            shape = Shape(columns, min(alignment, whole.alignment))
-            self.groups.append(Group(own.as_rows().to(self.device), dtype, shape))
+            shape = Shape(columns, min(alignment, self.shape.alignment))
+            self.groups.append(Group(torch.from_numpy(own.as_rows()).to(self.device), dtype, shape))
 
     def has_type(self, dtype: torch.dtype) -> NDArray[np.bool_]:
         """For each table."""

@@ -7,8 +7,8 @@ from flashkernels._runtime.launch import kernel
 from flashkernels.jagged.bags import faults as kinds
 from flashkernels.jagged.bags.slots import Slots
 
-_FIELDS = tl.constexpr(len(Slots._fields))
-_ADDRESS, _PITCH, _ROWS, _WIDTH, _COLUMN, _IS_MEAN, _PLACE, _NUMBER = map(
+FIELDS = tl.constexpr(len(Slots._fields))
+_ADDRESS, _PITCH, ROWS, _WIDTH, COLUMN, IS_MEAN, PLACE, _NUMBER, TABLE, FIRST_ROW = map(
     tl.constexpr, range(len(Slots._fields))
 )
 _BAD_ID, _BAD_LENGTHS = tl.constexpr(kinds.BAD_ID), tl.constexpr(kinds.BAD_LENGTHS)
@@ -36,7 +36,8 @@ def _add_rows(total, culprit, at, stop, ids, weights, columns, inside, rows, pit
 
 @kernel(sizes="id_count bag_count height out_width", unaligned="ids weights")
 def pool(
-    out, example, slots, faults, ids, ends, weights, bounds, id_count, bag_count, height, out_width,
+    out, example, base, slots, faults, ids, ends, weights, bounds,
+    id_count, bag_count, height, out_width,
     BAGS: tl.constexpr, COLUMNS: tl.constexpr, ALIGNMENT: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
     """out[row, a slot's columns] = sum of weight * table[id] over that row's bag, in float32.
@@ -45,12 +46,13 @@ def pool(
     of each long bag in turn, BAGS ids at a time. Rows beyond a key's own stride are 0.
     """
     tiles, lanes = tl.cdiv(height, BAGS), tl.arange(0, BAGS)
-    slot, row = slots + tl.program_id(0) // tiles * _FIELDS, tl.program_id(0) % tiles * BAGS + lanes
-    place, rows = tl.load(slot + _PLACE), tl.load(slot + _ROWS)
+    slot, row = slots + tl.program_id(0) // tiles * FIELDS, tl.program_id(0) % tiles * BAGS + lanes
+    place, rows = tl.load(slot + PLACE), tl.load(slot + ROWS)
     pitch = aligned(tl.load(slot + _PITCH), ALIGNMENT)
     width = aligned(tl.load(slot + _WIDTH).to(tl.int32), ALIGNMENT)
     BYTES: tl.constexpr = ALIGNMENT * example.dtype.element_ty.primitive_bitwidth // 8
-    table = tl.multiple_of(tl.load(slot + _ADDRESS).to(example.dtype), BYTES)
+    address = tl.load(slot + _ADDRESS) + (0 if base is None else base.to(tl.int64))
+    table = tl.multiple_of(address.to(example.dtype), BYTES)
     if bounds is None:
         bag, is_own = place * height + row, row < height
     else:
@@ -61,9 +63,9 @@ def pool(
     fits &= tl.load(ends + bag_count - 1) == id_count
     start, stop = tl.where(fits, start, 0), tl.where(fits, stop, 0)
     longest, culprit = tl.max(stop - start), tl.full((BAGS,), -1, start.dtype)
-    divisor = tl.where(tl.load(slot + _IS_MEAN) != 0, tl.maximum(stop - start, 1), 1)
+    divisor = tl.where(tl.load(slot + IS_MEAN) != 0, tl.maximum(stop - start, 1), 1)
     divisor = tl.where(fits, divisor.to(tl.float32), float("nan"))
-    out += aligned(row.to(tl.int64) * out_width + tl.load(slot + _COLUMN), ALIGNMENT)[:, None]
+    out += aligned(row.to(tl.int64) * out_width + tl.load(slot + COLUMN), ALIGNMENT)[:, None]
 
     for first in range(0, width, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]

@@ -1,0 +1,96 @@
+"""A batch's terms, sorted into runs, from which both the gradients and the optimisers work.
+
+A *term* is one id in one slot. The gradient of a table's row is a sum over the terms with that id.
+Sorting the terms by row makes each such sum a *run* of neighbours, which a kernel adds up in a
+fixed order. Adding them as they come would need atomics, whose order changes from run to run.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from flashkernels.jagged.bags import rules
+from flashkernels.jagged.bags.pooling import Call, expansion, kernels_for
+from flashkernels.jagged.bags.slots import Batch, Plan, Runs, Shape, Slots, Targets, Terms
+from flashkernels.jagged.bags.uploads import held, is_capturing, uploaded
+
+_FEW_TERMS = 1 << 18  # room for this many costs less than a wait to count them
+
+
+def terms_of(call: Call, plan: Plan, batch: Batch, gradient: Tensor, **options: bool) -> Terms:
+    """Given the gradient of the call's output, which has a row and an id. It waits as `_room` says."""
+    gradient = gradient.contiguous()
+    if gradient.data_ptr() % 16:  # the kernels load 16 bytes at a time
+        gradient = gradient.clone()
+    held(plan.all_slots)
+    if call.inverse is None:
+        return _listed(plan.slots, plan.all_slots, batch, gradient, **options)
+
+    # First comes the gradient of the distinct bags, which are the tables of the expansion.
+    slots, inverse = expansion(call, plan)
+    first = runs_of([_listed(slots, uploaded(slots.as_rows(), gradient), inverse, gradient)])
+    distinct = gradient.new_zeros(call.height, plan.width)
+    targets = Targets.of(slots.address, slots.pitch, slots.first_row, slots.rows, slots.width)
+    store_sums(first, targets, plan.shape, distinct)
+    terms = _listed(plan.slots, plan.all_slots, batch, distinct, **options)
+    terms.rows[-1:].masked_fill_(first.rows[:1] < 0, -1)
+    return terms
+
+
+def _listed(
+    slots: Slots, on_device: Tensor, batch: Batch, gradient: Tensor, with_positions: bool = False
+) -> Terms:
+    ids, room, total = batch.ids, _room(slots, batch) + 1, slots.total_rows
+    has_scales = batch.weights is not None or slots.is_mean.any()
+    terms = Terms(
+        ids.new_full((room,), total, dtype=torch.int32 if total < 1 << 31 else torch.int64),
+        ids.new_empty(room, dtype=torch.int32),
+        ids.new_empty(room, dtype=torch.int64),
+        gradient.new_empty(room) if has_scales else None,
+        ids.new_full((room,), len(ids), dtype=torch.int64) if with_positions else None,
+        total,
+        (gradient,),
+    )
+    kernels_for(ids.device).list_terms(on_device, batch, terms)
+    return terms
+
+
+def _room(slots: Slots, batch: Batch) -> int:
+    """For the terms. Counting them waits for a GPU, but only where keys differ in their readers."""
+    ids, ends, _, bounds, height = batch
+    keys = ends.shape[0] // height if bounds is None else bounds.shape[0] - 1
+    readers = np.bincount(slots.place, minlength=keys)
+    most = int(readers.max()) * ids.shape[0]
+    is_small = most <= _FEW_TERMS and ids.is_cuda
+    if is_small or readers.min() == readers.max() or is_capturing(ids.device):
+        return most
+    starts = pad(ends, (1, 0))
+    edges = starts[::height] if bounds is None else starts[bounds]
+    return int(np.clip(np.diff(edges.cpu().numpy()) @ readers, 0, most))
+
+
+def runs_of(passes: Sequence[Terms]) -> Runs:
+    """Of one or more backward passes through the same tables."""
+    terms = passes[0]
+    if len(passes) > 1:
+        fields: list[Any] = list(zip(*passes, strict=True))
+        joined = (None if own[0] is None else torch.cat(own) for own in fields[:4])
+        terms = Terms(*joined, None, terms.total_rows, sum(fields[-1], ()))  # type: ignore[arg-type, call-arg]
+    return Runs(*kernels_for(terms.rows.device).in_order(terms.rows, terms.total_rows), terms)
+
+
+def store_sums(
+    runs: Runs, targets: Targets, shape: Shape, out: Tensor, places: Tensor | None = None
+) -> None:
+    """The targets' addresses count from the start of `out`.
+
+    `places` may give, for each sorted term, the entry of `out` at which its run's sum starts.
+    """
+    kernels_for(out.device).add_runs(
+        runs, uploaded(np.stack(targets, 1), out), int(targets.width.max()), shape,
+        rules.Rule(rules.GRADIENT), out, places,
+    )  # fmt: skip
