@@ -1,4 +1,4 @@
-"""Every key's embedding bags: the forward pass, both passes, and a small DLRM's training step."""
+"""Every key's embedding bags: the forward pass, both passes, and whole training steps."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from experiments.baselines import bags as peers
 from experiments.data import bags
-from experiments.studies import _jagged
+from experiments.studies import _bag_training, _jagged
+from experiments.studies._bag_training import JOINED
 from experiments.studies._jagged import OURS, TORCHREC
 from flashkernels.bench import Case, Challenge, Columns, Method
 
-JOINED, READ = "torch, joined", "plain read"
-_TASKS = ("forward", "backward", "training")
-_DENSE, _HIDDEN = 13, 256  # the model's dense features, and the width of its hidden layers
+READ = "plain read"
+_TASKS = ("forward", "backward", *_bag_training.OPTIMISERS)
 
 
 @dataclass
@@ -58,6 +58,8 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
         arguments = bags.cities(batch, rows, seed, device)
     else:
         arguments = bags.generated(keys, batch, point.ids, rows, point.skew, seed, device)
+    if point.task in _bag_training.OPTIMISERS:
+        return _bag_training.case(point.task, arguments, rows, width, seed)
     generator = torch.Generator(device).manual_seed(seed)
     whole = torch.empty(keys, rows, width, device=device).uniform_(-0.1, 0.1, generator=generator)
     step = _step(point, generator)
@@ -105,8 +107,6 @@ def _step(point: Point, generator: torch.Generator) -> Step:
     options: dict[str, Any] = {"generator": generator, "device": generator.device}
     if point.task == "forward":
         return torch.no_grad()(lambda pool, _: Passes(pool()))
-    if point.task == "training":
-        return _Model(point.keys, point.width, torch.rand(point.batch, _DENSE + 1, **options)).step
     incoming = torch.randn(point.batch, point.keys * point.width, **options)
 
     def both(pool: Callable[[], Tensor], tables: list[Tensor]) -> Passes:
@@ -114,35 +114,6 @@ def _step(point: Point, generator: torch.Generator) -> Step:
         return Passes(pooled.detach(), incoming, torch.autograd.grad(pooled, tables, incoming))
 
     return both
-
-
-class _Model(nn.Module):
-    """DLRM: a network for the dense features, all pairs' products, and a network on top."""
-
-    def __init__(self, keys: int, width: int, examples: Tensor) -> None:
-        super().__init__()
-        self._dense, self._labels = examples[:, :-1], examples[:, -1:].round()
-        self._pairs = (
-            torch.ones(keys + 1, keys + 1).triu(1).flatten().nonzero()[:, 0].to(examples.device)
-        )
-        self.bottom, self.top = (
-            nn.Sequential(nn.Linear(given, _HIDDEN), nn.ReLU(), nn.Linear(_HIDDEN, out))
-            for given, out in ((_DENSE, width), (width + len(self._pairs), 1))
-        )
-        self.to(examples.device)
-
-    def step(self, pool: Callable[[], Tensor], tables: list[Tensor]) -> Passes:
-        """With SGD at a rate of 0, which does all of its work and leaves every call the same."""
-        optimiser = torch.optim.SGD([*self.parameters(), *tables], lr=0)
-        optimiser.zero_grad()
-        dense, pooled = self.bottom(self._dense), pool()
-        pooled.retain_grad()
-        features = torch.cat([dense, pooled], 1).view(len(dense), -1, dense.shape[1])
-        products = (features @ features.mT).flatten(1).index_select(1, self._pairs)
-        logits = self.top(torch.cat([dense, products], 1))
-        nn.functional.binary_cross_entropy_with_logits(logits, self._labels).backward()
-        optimiser.step()
-        return Passes(pooled.detach(), pooled.grad, [x.grad for x in tables if x.grad is not None])
 
 
 def _errors(arguments: dict[str, Any], whole: Tensor, found: Passes) -> dict[str, float]:

@@ -121,8 +121,8 @@ def kernel(
 ) -> Callable[[Any], Launcher]:
     """In place of `triton.jit`. Name the sizes, and each pointer that is not a whole allocation.
 
-    A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits. A real is a
-    float, which the kernel gets as a float32.
+    A size is an integer whose value compiles nothing, beyond the choice of 32 or 64 bits. A real is
+    a float, which the kernel gets as a float32.
     """
     return lambda function: Launcher(
         function, sizes.split(), unaligned.split(), descriptors.split(), reals.split()

@@ -1,7 +1,7 @@
 """Every use of torch's private API. tests/runtime fails if a release changes one of them."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -35,6 +35,17 @@ def is_dual_or_wrapped(tensor: torch.Tensor) -> bool:
 def version_of(tensor: torch.Tensor) -> int:
     """A number that every change in place raises."""
     return int(tensor._version)
+
+
+def layout_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:
+    """A fast test that its arguments have these tensors' types, devices, shapes and strides.
+
+    It also fails under another mode than this call's, such as autocast.
+    """
+    guards = torch._C._dynamo.guards.TensorGuards(
+        *tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    )
+    return guards.check
 
 
 def without_entries(kind: type[torch.Tensor], like: torch.Tensor) -> torch.Tensor:

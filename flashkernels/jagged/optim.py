@@ -1,10 +1,11 @@
-"""Optimisers that update the rows of an `EmbeddingBagCollection` straight from its pooled gradients.
+"""Optimisers that update an `EmbeddingBagCollection` straight from its pooled gradients.
 
 A step sorts the ids of the backward passes since the last one, and changes each row that they read
 once, in a fixed number of launches. No table has a gradient, and every run gives the same bits.
 """
 
 from collections.abc import Callable
+from itertools import chain
 from operator import is_
 from typing import Any, ClassVar, NamedTuple
 
@@ -27,7 +28,7 @@ _UNSUPPORTED = ("momentum", "weight_decay", "maximize")  # in the groups of torc
 
 
 class _Layout(NamedTuple):
-    """Where the tables and their state lie, as the kernels are told, and what that was made from."""
+    """Where the tables and their state lie, for the kernels, and what that was made from."""
 
     plan: Plan
     is_trained: list[bool]
@@ -164,7 +165,7 @@ class _Optimiser(torch.optim.Optimizer):
         return self._layout
 
     def _state_tensors(self) -> list[Tensor]:
-        return [tensor for own in self.state.values() for tensor in own.values()]
+        return list(chain.from_iterable(map(dict.values, self.state.values())))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the backward passes since the last step."""
@@ -259,7 +260,7 @@ class RowWiseAdagrad(Adagrad):
 
 
 class SparseAdam(_Optimiser):
-    """As `torch.optim.SparseAdam`: only a row that was read changes its moments, 8 bytes an entry."""
+    """As `torch.optim.SparseAdam`. Its state has 8 bytes for each entry."""
 
     _RULE, _STATE = rules.ADAM, ("exp_avg", "exp_avg_sq")
 

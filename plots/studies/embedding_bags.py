@@ -6,7 +6,10 @@ from plots import OURS
 from plots._comparing import finding
 
 _AXES = ["task", "source", "skew", "rows", "ids", "width", "batch", "keys"]
-_TASKS = {"forward": "forward", "backward": "both passes", "training": "training step"}
+_TASKS = {
+    "forward": "forward", "backward": "both passes", "training": "DLRM step", "sgd": "SGD step",
+    "adagrad": "Adagrad step", "row_wise": "row-wise Adagrad step", "adam": "Adam step",
+}  # fmt: skip
 
 
 def report(rows: pd.DataFrame) -> Report:

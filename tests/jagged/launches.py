@@ -3,6 +3,7 @@
 import torch
 
 from flashkernels import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
+from flashkernels.jagged import optim
 
 
 def launch_all(n, m):
@@ -22,4 +23,9 @@ def launch_all(n, m):
         (5, "BF16", KeyedJaggedTensor(["a", "b"], ids, *weighted, inverse_indices=inverse)),
     ]:
         config = EmbeddingBagConfig(3, width, "table", kind, ["a", "b"])
-        EmbeddingBagCollection([config], width == 5)(batch).values().sum().backward()
+        bags = EmbeddingBagCollection([config], width == 5)
+        bags(batch).values().sum().backward()
+        optimiser = (optim.SparseAdam if width == 5 else optim.RowWiseAdagrad)(bags)
+        optimiser.zero_grad()
+        bags(batch).values().sum().backward()
+        optimiser.step()

@@ -269,7 +269,7 @@ def test_a_step_after_a_bad_batch_changes_nothing(monkeypatch, triton_device, fa
         optimiser.step()
     assert are_equal(tables_of(module), before)
     assert not any(x.any() for own in optimiser.state.values() for x in own.values())
-    with pytest.raises(ValueError, match="outside|do not fit"):
+    with pytest.raises(ValueError, match=r"outside|do not fit"):
         module.check()
 
 

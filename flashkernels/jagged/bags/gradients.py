@@ -79,10 +79,8 @@ class Backward:
         assert terms.positions is not None
         products = total.new_zeros(len(terms.rows))
         for _, dtype, shape in plan.groups:
-            targets = np.stack(self._targets(plan.has_type(dtype), self._tables.address), 1)
-            kernels_for(total.device).multiply(
-                terms, uploaded(targets, total), products, dtype, shape
-            )
+            own = np.stack(self._targets(plan.has_type(dtype), self._tables.address), 1)
+            kernels_for(total.device).multiply(terms, uploaded(own, total), products, dtype, shape)
         # The products are now terms themselves, of a table with one column and a row for each id.
         start, size = products.data_ptr(), products.itemsize
         sources = torch.arange(start, start + products.nbytes, size, device=total.device)

@@ -4,7 +4,8 @@
     SGD        row -= rate g
     ADAGRAD    first += g^2, and row -= rate g / (sqrt(first) + epsilon)
     ROW_WISE   the same, with one `first` for a row, which gains the mean of g^2
-    ADAM       `first` and `second` follow g and g^2, and row -= rate first / (sqrt(second) + epsilon)
+    ADAM       `first` and `second` follow g and g^2,
+               and row -= rate first / (sqrt(second) + epsilon)
 
 `first` and `second` are the row's *state*, in float32.
 """

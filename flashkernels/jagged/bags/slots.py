@@ -3,7 +3,8 @@
 import json
 import math
 import weakref
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from flashkernels._runtime.torch_internals import layout_test
 from flashkernels.jagged.bags.config import TABLE_TYPES
 from flashkernels.jagged.bags.uploads import require_warmed_up
 
@@ -150,11 +152,11 @@ class Plan:
         ]
         address, rows, width, is_mean, is_contiguous = np.array(facts, np.int64).T
         self.tables = Targets.of(address, width, rows.cumsum() - rows, rows, width)
-        table = np.arange(len(tables)).repeat([len(x.keys) for x in self.described])
-        address, width, first_row, rows, *_ = (field[table] for field in self.tables)
+        numbers = np.arange(len(tables)).repeat([len(x.keys) for x in self.described])
+        address, width, first_row, rows, *_ = (field[numbers] for field in self.tables)
         self.slots = Slots(
-            address, width, rows, width, width.cumsum() - width, is_mean[table], np.array(places),
-            np.arange(len(table)), table, first_row,
+            address, width, rows, width, width.cumsum() - width, is_mean[numbers],
+            np.array(places), np.arange(len(numbers)), numbers, first_row,
         )  # fmt: skip
         self.all_slots = torch.from_numpy(self.slots.as_rows()).to(self.device)
         self.width, self.is_contiguous = int(width.sum()), bool(is_contiguous.all())
@@ -162,7 +164,7 @@ class Plan:
         self.types, self.shape = [x.dtype for x in tables], Shape.of_output(self.slots)
         self.groups = []
         for dtype in dict.fromkeys(self.types):
-            own = self.slots.only(self.has_type(dtype)[table])
+            own = self.slots.only(self.has_type(dtype)[numbers])
             columns, alignment = Shape.of(own, dtype)
             shape = Shape(columns, min(alignment, self.shape.alignment))
             self.groups.append(Group(torch.from_numpy(own.as_rows()).to(self.device), dtype, shape))
@@ -172,9 +174,16 @@ class Plan:
         return np.array([own == dtype for own in self.types])
 
 
-_FACTS = (Tensor.data_ptr, Tensor.numel, Tensor.is_contiguous, attrgetter("dtype"))
-# With each plan: what it was made from, and the references that end it.
-_PLANS: dict[tuple[str, int], tuple[Plan, object, object]] = {}
+class _Kept(NamedTuple):
+    plan: Plan
+    addresses: tuple[Sequence[int], list[int]]  # of the keys in a batch, and of the tables
+    layouts: list[list[object]]
+    tests: deque[Callable[..., bool]]  # any of which shows faster that the layouts are the same
+    watchers: list[object]  # the references that end it
+
+
+_LAYOUT = (Tensor.numel, Tensor.is_contiguous, attrgetter("dtype"))
+_PLANS: dict[tuple[str, int], _Kept] = {}
 
 
 def plan_for(description: str, tables: Sequence[Tensor], places: Sequence[int]) -> Plan:
@@ -183,13 +192,16 @@ def plan_for(description: str, tables: Sequence[Tensor], places: Sequence[int]) 
     It is dropped as soon as any of their memory is freed, so no other tensor can pass for a table.
     """
     name = description, id(tables[0].untyped_storage())
-    origin = places, [list(map(fact, tables)) for fact in _FACTS]
-    if (kept := _PLANS.get(name)) and kept[1] == origin:
-        return kept[0]
-    plan, drop = Plan(description, tables, places), _PLANS.pop
-    watchers = [weakref.ref(x.untyped_storage(), lambda _: drop(name, None)) for x in tables]
-    _PLANS[name] = plan, origin, watchers
-    return plan
+    addresses, kept = (places, list(map(Tensor.data_ptr, tables))), _PLANS.get(name)
+    if kept and kept.addresses == addresses and any(test(*tables) for test in tuple(kept.tests)):
+        return kept.plan
+    layouts = [list(map(fact, tables)) for fact in _LAYOUT]
+    if not (kept and kept.addresses == addresses and kept.layouts == layouts):
+        plan, drop = Plan(description, tables, places), _PLANS.pop
+        watchers = [weakref.ref(x.untyped_storage(), lambda _: drop(name, None)) for x in tables]
+        kept = _PLANS[name] = _Kept(plan, addresses, layouts, deque(maxlen=3), [*watchers])
+    kept.tests.appendleft(layout_test(tables))
+    return kept.plan
 
 
 def _require_usable(expected: Table, table: Tensor, device: torch.device) -> None:

@@ -6,7 +6,6 @@ fixed order. Adding them as they come would need atomics, whose order changes fr
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,7 +21,7 @@ _FEW_TERMS = 1 << 18  # room for this many costs less than a wait to count them
 
 
 def terms_of(call: Call, plan: Plan, batch: Batch, gradient: Tensor, **options: bool) -> Terms:
-    """Given the gradient of the call's output, which has a row and an id. It waits as `_room` says."""
+    """From the gradient of the output, for a call with some ids. `_room` says when it waits."""
     gradient = gradient.contiguous()
     if gradient.data_ptr() % 16:  # the kernels load 16 bytes at a time
         gradient = gradient.clone()
@@ -77,10 +76,15 @@ def runs_of(passes: Sequence[Terms]) -> Runs:
     """Of one or more backward passes through the same tables."""
     terms = passes[0]
     if len(passes) > 1:
-        fields: list[Any] = list(zip(*passes, strict=True))
-        joined = (None if own[0] is None else torch.cat(own) for own in fields[:4])
-        terms = Terms(*joined, None, terms.total_rows, sum(fields[-1], ()))  # type: ignore[arg-type, call-arg]
-    return Runs(*kernels_for(terms.rows.device).in_order(terms.rows, terms.total_rows), terms)
+        terms = terms._replace(
+            rows=torch.cat([x.rows for x in passes]),
+            tables=torch.cat([x.tables for x in passes]),
+            sources=torch.cat([x.sources for x in passes]),
+            scales=None if terms.scales is None else torch.cat([x.scales for x in passes]),  # type: ignore[misc]
+            gradients=tuple(gradient for x in passes for gradient in x.gradients),
+        )
+    rows, order = kernels_for(terms.rows.device).in_order(terms.rows, terms.total_rows)
+    return Runs(rows, order, terms)
 
 
 def store_sums(

@@ -30,9 +30,9 @@ class _Marker(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(
+    def __torch_dispatch__(  # type: ignore[override]
         cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         if operation is torch.ops.aten.zero_.default:
             args[0].is_zeroed = True
             return args[0]
@@ -47,7 +47,7 @@ class _Marker(Tensor):
 
 
 class Training:
-    """What some tables' backward passes have left for their optimiser, for as long as that lives."""
+    """What some tables' backward passes have left for their optimiser, while that lives."""
 
     def __init__(self, tables: Sequence[Tensor], optimiser: torch.optim.Optimizer) -> None:
         self.tables, self._optimiser = list(tables), weakref.ref(optimiser)
@@ -57,7 +57,7 @@ class Training:
         for earlier in {TRAINED[x] for x in map(id, tables) if x in TRAINED}:
             earlier.end()
         TRAINED.update(dict.fromkeys(map(id, tables), self))
-        self.end = weakref.finalize(
+        self.end: weakref.finalize[Any, Any] = weakref.finalize(
             optimiser, self._end, register_optimizer_step_pre_hook(self._refuse_other)
         )
 
@@ -119,7 +119,7 @@ class Training:
 
     @staticmethod
     def require_no_gradients(tables: Sequence[Tensor]) -> None:
-        if any([table.grad is not None for table in tables]):
+        if any(table.grad is not None for table in tables):
             raise RuntimeError(
                 "a table has a .grad, which flashkernels.jagged.optim would ignore. Call the "
                 "optimiser's zero_grad() if that is from earlier training. If the table is used "

@@ -1,4 +1,4 @@
-"""Reading and writing tables by their addresses, so that one Numba kernel can take any number of them."""
+"""Reading and writing tables by their addresses, so one Numba kernel can take any number."""
 
 from typing import Any
 

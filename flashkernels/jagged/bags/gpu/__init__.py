@@ -63,14 +63,15 @@ def in_order(rows: Tensor, total_rows: int) -> tuple[Tensor, Tensor]:
 
 
 def count_step(rule: Rule, rate: float | Tensor, trained: Tensor, runs: Runs | None) -> None:
-    """Fill the rule's rates, and add 1 to the steps of the trained tables unless a batch was bad."""
+    """Fill the rule's rates, and add 1 to the trained tables' steps unless a batch was bad."""
     given, count = rate if isinstance(rate, Tensor) else None, trained.shape[0]
     with on_device_of(trained):
         backward.count_step.launch(
             (cdiv(count, 128), 1),
             steps=rule.steps, rates=rule.rates, trained=trained, rows=runs and runs.rows,
             given_rate=given, tables=count, rate=rate if given is None else 0.0,
-            first_decay=rule.first_decay, second_decay=rule.second_decay, RULE=rule.kind, TABLES=128,
+            first_decay=rule.first_decay, second_decay=rule.second_decay, RULE=rule.kind,
+            TABLES=128,
         )  # fmt: skip
 
 

@@ -103,14 +103,13 @@ def _finish(
             total, square, first, second, epsilon, first_decay, second_decay, RULE
         )
         new = old.to(tl.float32) - tl.load(rates + table) * direction
-        if TYPE != tl.float32:
+        if tl.float32 != TYPE:
             new = _rounded_at_random(
                 new, _spacing(new, TYPE), row.to(tl.int64), column, tl.load(steps + table)
             )
         tl.store(weights, new, inside)
-        if RULE == _ROW_WISE:
-            tl.debug_barrier()  # every thread of a row has read its sum
         if RULE != _SGD:
+            tl.debug_barrier()  # several threads may read one number of the state
             tl.store(firsts, first, has_state)
         if RULE == _ADAM:
             tl.store(seconds, second, inside)
@@ -119,7 +118,7 @@ def _finish(
 @triton.jit
 def _spacing(x, TYPE: tl.constexpr):
     """Between the numbers of a 16-bit type that lie about x."""
-    LEAST: tl.constexpr = 113 if TYPE == tl.float16 else 8  # exponents, in float32's bits
+    LEAST: tl.constexpr = 113 if tl.float16 == TYPE else 8  # exponents, in float32's bits
     exponent = tl.maximum(x.to(tl.int32, bitcast=True) >> 23 & 255, LEAST)
     return (exponent - TYPE.fp_mantissa_width << 23).to(tl.float32, bitcast=True)
 
@@ -228,7 +227,7 @@ def multiply(
     out, example, rows, tables, sources, targets, count, total_rows,
     TERMS: tl.constexpr, COLUMNS: tl.constexpr, ALIGNMENT: tl.constexpr,
 ):  # fmt: skip
-    """out[i] = the product of term i's row and its bag's gradient, where its target has a width."""
+    """out[i] = the product of term i's row and its bag's gradient, if its target has a width."""
     term = tl.program_id(0).to(tl.int64) * TERMS + tl.arange(0, TERMS)[:, None]
     row = tl.load(rows + term, term < count, -1)
     table, own, width = _target_of(targets, tables, term, row, total_rows, ALIGNMENT)
