@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from statistics import median
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -20,7 +21,9 @@ from flashkernels.bench import Case, Columns, Method
 from flashkernels.gkr import logup
 from flashkernels.gkr.logup._circuit import Circuit
 from flashkernels.gkr.logup._statement import Interactions
+from flashkernels.gkr.logup.proof import Element
 from flashkernels.gkr.logup.prover import prove_with
+from flashkernels.gkr.logup.transcript import Channel
 
 TRAFFIC = "memory traffic"
 _COMMITMENT = b"a stand-in for a commitment"
@@ -36,6 +39,26 @@ class Point:
             raise ValueError("share must be above 0, and 1 at most")
 
 
+class _InTorch(TorchCircuit):
+    """With every challenge drawn on the host."""
+
+    def sumchecks(
+        self, channel: Channel, point: list[Element]
+    ) -> tuple[list[logup.Layer], list[Element]]:
+        def exchange(coefficients: list[Element]) -> Element:
+            layers[-1].rounds.append(coefficients)
+            chosen.append(channel.exchange(coefficients))
+            return chosen[-1]
+
+        layers: list[logup.Layer] = []
+        while self._layers:
+            chosen: list[Element] = []
+            layers.append(layer := logup.Layer([], []))
+            layer.ends.extend(self.sumcheck(point, channel.draw(), exchange))
+            point = [*reversed(chosen), channel.exchange(layer.ends)]
+        return layers, point
+
+
 def case(point: Point, seed: int, device: torch.device) -> Case:
     interactions = lookups.core_like(shards.core_like(), seed)
     tables = shards.shortened(shards.core_like(), point.share)
@@ -47,7 +70,7 @@ def case(point: Point, seed: int, device: torch.device) -> Case:
 
     *_, columns = peers.torch_int64(trace).values()
     arguments = (trace, interactions, _COMMITMENT, None)
-    in_torch = partial(prove_with, TorchCircuit, lambda _, z: columns(z), *arguments)
+    in_torch = partial(prove_with, _InTorch, lambda _, z: columns(z), *arguments)
     methods = [
         Method(OURS, ours(lambda: trace), ours=True),
         Method("torch int64", in_torch, warms_up=False, seconds=60),
@@ -113,27 +136,31 @@ class _Stopwatch:
 
 
 def _parts(trace: gkr.JaggedTrace, interactions: Interactions) -> dict[str, float]:
-    """The medians of three more proofs. "folding" is the columns again, by the replaced method."""
+    """The medians of three more proofs. "folding" is the columns again, by the replaced method.
+
+    "transcript" is the host's share of it. What a GPU hashes counts among the rounds.
+    """
 
     def once() -> Counter[str]:
         watch = _Stopwatch(trace.device)
-        transcript: Any = logup.HashTranscript()
-        transcript.absorb = watch.timed("transcript", transcript.absorb)
-        transcript.challenge = watch.timed("transcript", transcript.challenge)
+        hashing: dict[str, Any] = {
+            name: watch.timed("transcript", getattr(logup.HashTranscript, name))
+            for name in ("absorb", "challenge")
+        }
 
         def build(*arguments: Any) -> Circuit:
             circuit = watch.timed("layers", Circuit)(*arguments)
             circuit.outputs = watch.timed("layers", circuit.outputs)
-            circuit.sumcheck = watch.timed("rounds", circuit.sumcheck)
+            circuit.sumchecks = watch.timed("rounds", circuit.sumchecks)
             return circuit
 
         def evaluate(trace: gkr.JaggedTrace, point: Tensor) -> Tensor:
             watch.timed("folding", peers.folding(trace))(point)
             return watch.timed("columns", gkr.evaluate_columns)(trace, point)
 
-        watch.timed("rest", prove_with)(
-            build, evaluate, trace, interactions, _COMMITMENT, transcript
-        )
+        # A subclass would be timed as a user's transcript, which no GPU runs.
+        with patch.multiple(logup.HashTranscript, **hashing):
+            watch.timed("rest", prove_with)(build, evaluate, trace, interactions, _COMMITMENT, None)
         return watch.spent
 
     runs = [once() for _ in range(3)]

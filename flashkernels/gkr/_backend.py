@@ -1,6 +1,6 @@
 """What a back end offers. Tensors are contiguous, on its device, and int32; points may be int64."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 import torch
@@ -8,18 +8,29 @@ from torch import Tensor
 
 from flashkernels._runtime.devices import back_end
 from flashkernels.gkr._chunks import Chunks, Columns
-from flashkernels.gkr._layers import Forms, Levels, Weights
+from flashkernels.gkr._layers import Forms, Levels, Sumcheck
 from flashkernels.gkr.fields import Field
 
 
 class Backend(Protocol):
     GROUP: int  # the quads in a group of a layer
+    # `HashTranscript` as a kernel, if the host would have to wait: see `logup._tape`.
+    exchange: Callable[[Tensor, Field, int, int, int], None] | None
 
     def list_chunks(self, tables: Tensor, chunks: Chunks, length: int) -> None:
         """Fill `chunks`. The rows of `tables` are first chunks, first columns, offsets, heights."""
 
     def in_field(self, cells: Tensor, columns: Columns, field: Field) -> bool:
         """Whether every cell of the columns lies in the field."""
+
+    def transpose(
+        self, tables: Iterable[tuple[Tensor, Tensor]], buffer: Tensor, field: Field
+    ) -> bool:
+        """Copy the first of each pair to the second, and tell whether every cell lay in the field.
+
+        Both are (width, height). The first is stored row after row, and may be int64. The second
+        is a view of `buffer`.
+        """
 
     def eq_table(self, points: Tensor, field: Field) -> Tensor:
         """(b, 2^n, 4) for points (b, n, 4)."""
@@ -47,21 +58,28 @@ class Backend(Protocol):
     def add_pairs(self, layer: Tensor, levels: Levels, level: int, field: Field) -> Tensor:
         """The layer of `level`, from the one below."""
 
+    def eq_tables(
+        self, tape: Tensor, point: int, count: int, bits: int, field: Field
+    ) -> tuple[Tensor, Tensor]:
+        """`Sumcheck.high` and `.low`, for the `count` coordinates from row `point` on."""
+
     def sum_round(
         self,
-        layer: Tensor,
+        sumcheck: Sumcheck,
+        layers: Sequence[Tensor],
         levels: Levels,
         level: int,
-        challenge: Sequence[int] | None,
-        mix: Sequence[int],
-        weights: Weights,
-        variables: int,
-        field: Field,
-    ) -> tuple[Tensor, list[int]]:
-        """A layer of `level`, and its two sums as eight unreduced integers: see `_layers`.
+        challenge: int | None,
+        outer: int,
+        inner: int,
+        message: int,
+    ) -> None:
+        """Add the message for `layers[level]` to two rows of the tape, from row `message` on.
 
-        Given a challenge, `layer` is of the level below, and is folded first. The challenge and
-        the mix are in Montgomery form. A quad's index in its column has `variables` bits.
+        Given the row of a challenge, that layer is first made by folding the one below. Quad j of
+        column i weighs entry i of the eq table `outer`, times entry j of the table `inner`.
+
+        For this, `eq_tables` and `exchange`, the caller makes the tape's device the current one.
         """
 
 

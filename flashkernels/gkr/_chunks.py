@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +46,15 @@ class Columns:
         )
         self.count, self.tallest = sum(self._widths), max(self._heights, default=0)
         self._chunks: dict[int, Chunks] = {}
+
+    def lie_apart(self, cells: int) -> bool:
+        """Whether no two tables overlap, and all lie within so many cells."""
+        end = 0
+        for offset, width, height in sorted(self._tables, key=itemgetter(0)):
+            if offset < end:
+                return False
+            end = offset + width * height
+        return end <= cells
 
     @cached_property
     def elements(self) -> int:

@@ -13,6 +13,10 @@ Two steps make one quad of two, and so lead from a *level* to the next:
 
 With g(f0, f1) = n0 d1 + n1 d0 + mix d0 d1, a round of the sumcheck needs two sums over the quads,
 weighted by an eq table: of g(f0, f1) - mix, and of g(f2 - f0, f3 - f1). Padding adds 0 to both.
+
+A round's *message* is those two sums, with `mix` added to the first: the weights add up to 1.
+Messages and challenges lie on a *tape*, an int64 tensor (rows, 4) beside the layers, and are named
+by their rows. A challenge is canonical. A message is in Montgomery form, and is not reduced mod p.
 """
 
 from typing import Any, NamedTuple
@@ -21,6 +25,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from flashkernels.gkr.fields import Field
 
 QUAD_WORDS = 32
 # A block of quads lies in one column, and is one program's or one task's unit of work.
@@ -32,7 +38,7 @@ class Levels:
     """Where columns of these heights lie, in each of `count` levels.
 
     Column i has the groups from `starts[level, i]` up to `starts[level, i + 1]`, at least one, and
-    `blocks` counts its blocks likewise. The totals are on the host.
+    `blocks` counts its blocks likewise. The totals and `most_groups` in a column are on the host.
     """
 
     def __init__(self, heights: NDArray[Any], count: int, group: int, device: torch.device) -> None:
@@ -41,7 +47,10 @@ class Levels:
         np.cumsum([groups, -(-groups * group // BLOCK)], -1, out=bounds[..., 1:])
         self.columns = len(heights)
         self.total_groups, self.total_blocks = bounds[..., -1].tolist()
-        self.starts, self.blocks = (torch.from_numpy(x).to(device) for x in bounds)
+        self.most_groups = groups.max(1).tolist()
+        self.starts, self.blocks = (
+            torch.from_numpy(x).to(device, non_blocking=True) for x in bounds
+        )
 
 
 class Forms(NamedTuple):
@@ -59,14 +68,21 @@ class Forms(NamedTuple):
     weights: Tensor
 
 
-class Weights(NamedTuple):
-    """The eq table of a sumcheck's rounds, as three factors.
+class Sumcheck(NamedTuple):
+    """What the rounds of one sumcheck share: the tape, the row of the mix, and some eq tables.
 
-    Where a quad's index has v bits, quad j of block b of column i weighs
-    `columns[i] high[v, b] low[v, :, j]`. The last two are in Montgomery form.
+    The point's first m coordinates bind a column's number, and the others a row. Table t is that of
+    `point[:t]` for t up to m, and beyond that of `point[m : t - 1]`. Its entry BLOCK b + j is
+    `high[t, b] low[t, :, j]`, both in Montgomery form.
     """
 
-    columns: Tensor
+    tape: Tensor
+    mix: int
     high: Tensor
     low: Tensor
-    sums: Tensor | None = None  # int64 zeros, (rounds, 8), in which a GPU adds up round v
+    field: Field
+
+
+def high_rows(count: int, bits: int) -> int:
+    """The blocks of the longest eq table, for a point of `count` coordinates with m = `bits`."""
+    return max((1 << max(bits, count - bits - 1)) // BLOCK, 1)

@@ -53,7 +53,7 @@ def evaluate_columns(
         place, non_blocking=place.type == "cuda" and not batch.is_pinned()
     ).contiguous()
 
-    has_work = columns.count > 0 and len(batch) > 0
+    has_work = columns.count > 0 and batch.shape[0] > 0
     if has_work and method == "dot":
         # The back end looks at coordinates and cells as it goes, which spares a pass over each.
         chunk, check = (_tuning or _Tuning()).chunk, not trace._is_checked

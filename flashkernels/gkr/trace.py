@@ -14,11 +14,18 @@ import torch
 from torch import Tensor
 
 from flashkernels._runtime.arrays import Array, require_unmasked
-from flashkernels._runtime.devices import Device, compute_device, home_device, require_memory
+from flashkernels._runtime.devices import (
+    Device,
+    compute_device,
+    has_back_end,
+    home_device,
+    require_memory,
+)
 from flashkernels._runtime.options import require_choice, whole_number
 from flashkernels.gkr._backend import backend
 from flashkernels.gkr._chunks import Columns
 from flashkernels.gkr._inputs import integers, require_elements
+from flashkernels.gkr._memory import new_words
 from flashkernels.gkr.fields import KOALABEAR, Field, checked_field
 
 __all__ = ["JaggedTrace", "Placement"]
@@ -43,7 +50,9 @@ class Placement(NamedTuple):
         return self.offset + self.width * self.height
 
 
-_Layout = tuple[dict[str, Placement], ...]
+# A prover makes a trace for each evaluation, and plain tuples take less time to make and to read.
+_Place = tuple[int, int, int]
+_Layout = tuple[dict[str, _Place], ...]
 
 
 class _Placed(Placement):
@@ -72,7 +81,7 @@ class JaggedTrace:
     def _assembled(cls, buffer: Tensor, layout: _Layout, field: Field, is_checked: bool) -> Self:
         self = cls.__new__(cls)
         self._buffer, self._layout, self._field = buffer, layout, field
-        filled = [at for section in layout for at in section.values() if at.width and at.height]
+        filled = [at for section in layout for at in section.values() if at[1] and at[2]]
         self._columns, self._is_checked = Columns(filled, compute_device(buffer.device)), is_checked
         return self
 
@@ -98,25 +107,20 @@ class JaggedTrace:
             raise ValueError(f"log_stacking_height is a logarithm, and {log_height} is too large")
         sections = _sorted(preprocessed, main)
         device = home_device(device, **dict(_labelled(sections)))
-        tables = {label: integers(label, table) for label, table in _labelled(sections)}
-        for label, table in tables.items():
-            if table.ndim != 2:
-                raise ValueError(
-                    f"{label} must have shape (width, height), not {tuple(table.shape)}"
-                )
-        require_elements(tables, field.p)
+        tables = {label: _table(label, table) for label, table in _labelled(sections)}
 
         layout: _Layout = ({}, {})
-        end, shapes = 0, (table.shape for table in tables.values())
+        end, paddings, shapes = 0, [], (table.shape for table in tables.values())
         for section, placed in zip(sections, layout, strict=True):
-            for name in section:
-                placed[name] = Placement(end, *next(shapes))
-                end = placed[name].end
-            end += -end % (1 << log_height)
+            for name, (width, height) in zip(section, shapes, strict=False):
+                placed[name], end = (end, width, height), end + width * height
+            if padding := -end % (1 << log_height):
+                paddings.append(slice(end, end := end + padding))
         require_memory("the tables and their padding", 4 * end, device)
-        buffer = torch.zeros(end, dtype=torch.int32, device=device)
-        for label, at in _labelled(layout):
-            _view(buffer, at).copy_(tables[label])
+        buffer = new_words((end,), device)
+        for cells in paddings:
+            buffer[cells] = 0
+        _copy(tables, buffer, layout, field)
         return cls._assembled(buffer, layout, field, is_checked=True)
 
     @classmethod
@@ -141,12 +145,15 @@ class JaggedTrace:
         """
         require_choice("check", check, ("now", "on_use"))
         field, cells = _field_of(field, preprocessed, main), _shared(buffer)
-        layout = tuple(
-            {name: _placement(kind, name, at) for name, at in section.items()}
-            for kind, section in zip(_SECTIONS, _sorted(preprocessed, main), strict=True)
-        )
-        _require_apart(layout, cells.numel())
+        layout = _sorted(preprocessed, main)
+        if not _are_plain(layout):
+            layout = tuple(
+                {name: _place(kind, name, at) for name, at in section.items()}
+                for kind, section in zip(_SECTIONS, layout, strict=True)
+            )
         trace = cls._assembled(cells, layout, field, is_checked=False)
+        if not trace._columns.lie_apart(cells.numel()):
+            raise ValueError(_overlap(layout, cells.numel()))
         if check == "now":
             trace._check()
         return trace
@@ -198,7 +205,7 @@ class JaggedTrace:
         )
 
     def _tagged(
-        self, entry: Callable[[Placement], _Value]
+        self, entry: Callable[[_Place], _Value]
     ) -> tuple[dict[str, _Value], dict[str, _Value]]:
         preprocessed, main = ({name: entry(at) for name, at in x.items()} for x in self._layout)
         tag = astuple(self._field)
@@ -217,9 +224,9 @@ class JaggedTrace:
 
     def _require_room(self, variables: int) -> None:
         if self._columns.tallest > 1 << variables:
-            label, at = max(_labelled(self._layout), key=lambda t: t[1].height * bool(t[1].width))
+            label, at = max(_labelled(self._layout), key=lambda t: t[1][2] * bool(t[1][1]))
             raise ValueError(
-                f"{label} has {at.height} rows, more than the 2^{variables} that a point of "
+                f"{label} has {at[2]} rows, more than the 2^{variables} that a point of "
                 f"{variables} coordinates covers"
             )
 
@@ -227,8 +234,13 @@ class JaggedTrace:
 def _field_of(given: Field | None, *sections: object) -> Field:
     if given is not None:
         return checked_field(given)
-    tables = (x for section in sections if isinstance(section, Mapping) for x in section.values())
-    carried = {getattr(table, _FIELD_TAG) for table in tables if hasattr(table, _FIELD_TAG)}
+    carried = {
+        tag
+        for section in sections
+        if isinstance(section, Mapping)
+        for table in section.values()
+        if (tag := getattr(table, _FIELD_TAG, None))
+    }
     if len(carried) > 1:
         names = " and ".join(sorted(name for name, _, _ in carried))
         raise ValueError(f"the tables come from traces in different fields, {names}")
@@ -249,45 +261,76 @@ def _labelled(sections: tuple[dict[str, _Value], ...]) -> Iterator[tuple[str, _V
             yield f"{kind} table {name!r}", value
 
 
-def _view(buffer: Tensor, at: Placement) -> Tensor:
-    return buffer[at.offset : at.end].view(at.width, at.height)
+def _view(buffer: Tensor, at: _Place) -> Tensor:
+    offset, width, height = at
+    return buffer[offset : offset + width * height].view(width, height)
 
 
-def _placement(kind: str, name: str, at: Any) -> Placement:
+def _table(label: str, given: Array) -> Tensor:
+    """Sharing its memory, also where an array is stored row after row."""
+    if isinstance(given, np.ndarray) and given.ndim == 2 and given.strides[0] < given.strides[1]:
+        return integers(label, given.T).T
+    table = integers(label, given)
+    if table.ndim != 2:
+        raise ValueError(f"{label} must have shape (width, height), not {tuple(table.shape)}")
+    return table
+
+
+def _copy(tables: dict[str, Tensor], buffer: Tensor, layout: _Layout, field: Field) -> None:
+    """Check the tables and copy them. A kernel does both for those stored row after row."""
+    by_rows, others, device = [], {}, buffer.device
+    for label, at in _labelled(layout):
+        table, view = tables[label], _view(buffer, at)
+        if table.stride(0) == 1 < min(*table.shape, table.stride(1)) and has_back_end(device):
+            by_rows.append((table, view))
+        else:
+            others[label] = table
+            view.copy_(table)
+    moved = ((table.to(device), view) for table, view in by_rows)  # which keeps the order of cells
+    in_field = not by_rows or backend(device).transpose(moved, buffer, field)
+    require_elements(others if in_field else tables, field.p)
+
+
+def _are_plain(layout: _Layout) -> bool:
+    """Whether every place is a tuple of three ints from 0 up, and so can be kept as it is."""
+    for section in layout:
+        for at in section.values():
+            if not isinstance(at, tuple) or len(at) != 3:
+                return False
+            offset, width, height = at
+            if (
+                not type(offset) is type(width) is type(height) is int
+                or offset | width | height < 0
+            ):
+                return False
+    return True
+
+
+def _place(kind: str, name: str, at: Any) -> _Place:
     try:
         offset, width, height = at
     except (TypeError, ValueError):
         raise ValueError(
             f"{kind} table {name!r} must be given as (offset, width, height)"
         ) from None
-    sizes = offset, width, height
-    # A prover makes a trace for each evaluation, so the usual case words no label.
-    if type(offset) is type(width) is type(height) is int and offset | width | height >= 0:
-        return tuple.__new__(Placement, sizes)
-    parts = zip(Placement._fields, sizes, strict=True)
+    parts = zip(Placement._fields, (offset, width, height), strict=True)
     return Placement(
         *(whole_number(f"the {part} of {kind} table {name!r}", x) for part, x in parts)
     )
 
 
-def _require_apart(layout: _Layout, cells: int) -> None:
+def _overlap(layout: _Layout, cells: int) -> str:
+    """The first table that overlaps the next, or else the last, which overruns the buffer."""
     filled = sorted(
-        (offset, offset + width * height, kind, name)
-        for kind, section in zip(_SECTIONS, layout, strict=True)
-        for name, (offset, width, height) in section.items()
+        (offset, offset + width * height, label)
+        for label, (offset, width, height) in _labelled(layout)
         if width and height
     )
-    for (_, end, kind, name), (start, _, next_kind, next_name) in pairwise(filled):
+    for (_, end, label), (start, _, next_label) in pairwise(filled):
         if end > start:
-            raise ValueError(
-                f"{kind} table {name!r} ends at cell {end}, and overlaps {next_kind} table "
-                f"{next_name!r}, which starts at {start}"
-            )
-    for _, end, kind, name in filled[-1:]:
-        if end > cells:
-            raise ValueError(
-                f"{kind} table {name!r} ends at cell {end}, and overruns the buffer of {cells}"
-            )
+            return f"{label} ends at cell {end}, and overlaps {next_label}, which starts at {start}"
+    _, end, label = filled[-1]
+    return f"{label} ends at cell {end}, and overruns the buffer of {cells}"
 
 
 def _shared(buffer: Array) -> Tensor:

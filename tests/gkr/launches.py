@@ -23,6 +23,8 @@ def launch_all(n, m):
         for check in ("now", "on_use"):
             new = gkr.JaggedTrace.from_buffer(trace.buffer, *trace.layout, check=check)
             gkr.evaluate_columns(new, points[1])
+    for width in (3, 40):
+        gkr.JaggedTrace.from_tables({}, {"rows": table.new_ones(n + 1, width).T})
     field.multiply(points, points[0, 0])
     field.add(table, 1, base=True)
     field.inverse(points)
@@ -33,5 +35,4 @@ def launch_all(n, m):
     forms = linear_forms(trace, statement, element, [element] * 2)
     circuit = Circuit(trace.buffer, forms, max(statement.variables, 3), field)
     circuit.outputs()
-    for count in (1, 2):
-        circuit.sumcheck([element] * count, element, lambda _: element)
+    circuit.sumchecks(statement.channel(b"", None), [element])

@@ -10,6 +10,7 @@ import torch
 from flashkernels import gkr
 from flashkernels.gkr import BABYBEAR, KOALABEAR, JaggedTrace
 from flashkernels.gkr.evaluation import _Tuning
+from tests.conftest import skip_in_the_interpreter
 from tests.gkr import definition
 
 P = KOALABEAR.p
@@ -83,6 +84,31 @@ def test_integer_types(dtype):
     trace = JaggedTrace.from_tables({}, {"a": TABLE.numpy().astype(dtype)})
     values = gkr.evaluate_columns(trace, (POINT % 100).numpy().astype(dtype))
     assert values.tolist() == definition.evaluate([TABLE], POINT % 100, KOALABEAR)
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+@pytest.mark.parametrize(("height", "width"), [(2, 2), (515, 3), (8, 8), (131, 35)])
+def test_tables_stored_row_after_row(device, dtype, height, width):
+    """As a tensor, as an array, and as some columns of a table whose others are not cells."""
+    rows = torch.randint(P, (height, width), dtype=dtype, device=device)
+    wider = torch.nn.functional.pad(rows, (1, 2), value=-1)
+    main = {"a": rows.T, "b": rows.cpu().numpy().T, "c": wider[:, 1:-2].T}
+    trace = JaggedTrace.from_tables({"p": TABLE.to(device)}, main, log_stacking_height=2)
+    cells = rows.T.flatten().tolist() * 3
+    assert trace.buffer.tolist() == [*range(6), 0, 0, *cells, *[0] * (-len(cells) % 4)]
+    for value in (P, -1, 2**32 + 1)[: 2 + (dtype == torch.int64)]:
+        rows[-1, -1] = value
+        message = rf"'a' has {value} .*at index \[{width - 1}, {height - 1}\]"
+        with pytest.raises(ValueError, match=message):
+            JaggedTrace.from_tables({}, {"a": rows.T})
+
+
+def test_a_large_table_stored_row_after_row(request, device):
+    skip_in_the_interpreter(request)
+    rows = torch.randint(P, (210_001, 41), dtype=torch.int32, device=device)
+    trace = JaggedTrace.from_tables({}, {"a": rows.T})
+    assert trace.tables[1]["a"].equal(rows.T)
+    assert trace.buffer.data_ptr() % 64 == 0
 
 
 def test_a_trace_moves_and_pickles():

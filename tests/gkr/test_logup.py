@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+from functools import partial
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ from flashkernels import gkr
 from flashkernels._runtime import devices
 from flashkernels.gkr import BABYBEAR, KOALABEAR, JaggedTrace, logup
 from flashkernels.gkr.logup import main, preprocessed, receive, send
-from tests.conftest import skip_in_the_interpreter
+from tests.conftest import HAS_GPU, is_interpreted, skip_in_the_interpreter
 from tests.gkr import definition
 from tests.gkr.definition import draw, fields
 
@@ -50,7 +51,7 @@ def on_numba(monkeypatch, *arguments):
 
 @fields
 def test_both_back_ends_give_a_proof_that_opens_to_the_columns(device, field, monkeypatch):
-    tables, interactions = machine(field, 7)
+    tables, interactions = machine(field, *((7, 5) if field == KOALABEAR else (3, 4)))
     proof, shapes = proved(tables, interactions, field, device)
     assert proof == on_numba(monkeypatch, tables, interactions, field)
     point, *opened = logup.verify(proof, shapes, interactions, COMMITMENT, field)
@@ -129,6 +130,52 @@ def test_a_transcript_of_ones_own_ends_in_the_same_state_on_both_sides():
     assert ours.absorbed[0] == (0, len(COMMITMENT).to_bytes(8, "little") + COMMITMENT)
     with pytest.raises(logup.InvalidProof):
         logup.verify(proof, shapes, interactions, COMMITMENT, KOALABEAR)
+
+
+def state_of(transcript):
+    """As a later stage would see it."""
+    return transcript.challenge(KOALABEAR)
+
+
+def test_the_default_transcript_gives_the_bytes_and_the_state_of_the_hosts(request, device):
+    """The transcripts have been in use before."""
+    tables, interactions = machine(KOALABEAR, 2500)
+    if is_interpreted(request):
+        tables = {}, {"a": [[5, 6, 7]]}
+        interactions = {"a": [send(0, [main(0)]), receive(0, [main(0)])]}
+    default, own = logup.HashTranscript(), Recording()
+    proofs = []
+    for transcript in (default, own):
+        transcript.absorb(b"an earlier stage")
+        proofs.append(proved(tables, interactions, device=device, transcript=transcript)[0])
+    assert json.dumps(proofs[0]) == json.dumps(proofs[1])
+    assert state_of(default) == state_of(own)
+    # The opening, the outputs, each round, each layer's ends, and the columns.
+    assert len(own.absorbed) == 1 + 4 + 1 + sum(len(x.rounds) + 1 for x in proofs[1].layers) + 1
+
+
+def test_a_transcript_with_a_method_replaced_is_ones_own(triton_device):
+    transcript, absorbed = logup.HashTranscript(), []
+    transcript.absorb = absorbed.append
+    tables, interactions = ({}, {"a": [[1]]}), {"a": [send(0, [main(0)], 0)]}
+    proved(tables, interactions, device=triton_device, transcript=transcript)
+    assert [len(x) for x in absorbed[4:]] == [64, 32, 64, 16]
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.parametrize("height", [7, 70_001])
+def test_the_waits_do_not_grow_with_the_rounds(height):
+    from flashkernels.bench.measuring import gpu
+
+    tables, interactions = machine(KOALABEAR, height)
+    trace = JaggedTrace.from_tables(*tables, device="cuda")
+    call = partial(logup.prove, trace, interactions, COMMITMENT)
+    rounds = sum(len(layer.rounds) for layer in call().layers)
+    with (recording := gpu.Recording()).running():
+        recording.call("prove", call)
+    found = recording.activities["prove"][0]
+    assert found.waits <= 4
+    assert found.launches <= 3 * rounds + 60
 
 
 def lists_in(part):

@@ -2,10 +2,13 @@
 
 from flashkernels.gkr.cpu.chunks import in_field, list_chunks
 from flashkernels.gkr.cpu.elements import elementwise
-from flashkernels.gkr.cpu.eq import eq_table
+from flashkernels.gkr.cpu.eq import eq_table, eq_tables
 from flashkernels.gkr.cpu.folding import fold
 from flashkernels.gkr.cpu.fractions import GROUP, add_pairs, leaves, sum_round
 from flashkernels.gkr.cpu.products import dot
+from flashkernels.gkr.cpu.transposing import transpose
+
+exchange = None  # the host runs every transcript, with nothing to wait for
 
 __all__ = [
     "GROUP",
@@ -13,9 +16,12 @@ __all__ = [
     "dot",
     "elementwise",
     "eq_table",
+    "eq_tables",
+    "exchange",
     "fold",
     "in_field",
     "leaves",
     "list_chunks",
     "sum_round",
+    "transpose",
 ]

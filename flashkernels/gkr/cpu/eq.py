@@ -9,7 +9,7 @@ from torch import Tensor
 from flashkernels._runtime.arrays import host_buffer
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.threads import for_ranges
-from flashkernels.gkr._layers import BLOCK, BLOCK_BITS
+from flashkernels.gkr._layers import BLOCK, BLOCK_BITS, high_rows
 from flashkernels.gkr.cpu import arithmetic as f
 from flashkernels.gkr.cpu.arithmetic import Modulus, Words, modulus_of, words
 from flashkernels.gkr.fields import Field
@@ -37,12 +37,12 @@ def first_rows(points: Tensor, count: int, field: Field, factor: int = 1) -> Wor
     return tables
 
 
-def prefix_tables(point: Tensor, field: Field) -> tuple[Tensor, Tensor]:
-    """`Weights.high` and `Weights.low` for each prefix of a point but the whole, or of none."""
-    count = max(len(point), 1)
-    high = point.new_zeros(count, max((1 << count - 1) // BLOCK, 1), 4)
-    low = point.new_zeros(count, BLOCK, 4)
-    _fill_prefixes(words(point), words(high), words(low), modulus_of(field))
+def eq_tables(
+    tape: Tensor, point: int, count: int, bits: int, field: Field
+) -> tuple[Tensor, Tensor]:
+    coordinates = tape[point : point + count].int()
+    high, low = (coordinates.new_zeros(count + 1, x, 4) for x in (high_rows(count, bits), BLOCK))
+    _fill_tables(words(coordinates), bits, words(high), words(low), modulus_of(field))
     return high, torch.from_numpy(low.numpy().swapaxes(1, 2).copy())
 
 
@@ -54,12 +54,13 @@ def _fill(point: Words, tables: Words, modulus: Modulus, start: int, stop: int) 
 
 
 @cached_kernel()
-def _fill_prefixes(point: Words, high: Words, low: Words, modulus: Modulus) -> None:
-    for length in range(len(low)):
-        split = max(length - BLOCK_BITS, 0)
-        high[length, 0, 0] = low[length, 0, 0] = f.reduce(modulus[3], modulus)
-        _grow(point[:split], high[length][: 1 << split], modulus)
-        _grow(point[split:length], low[length][: 1 << length - split], modulus)
+def _fill_tables(point: Words, bits: int, high: Words, low: Words, modulus: Modulus) -> None:
+    for table in range(len(low)):
+        own = point[:table] if table <= bits else point[bits : table - 1]
+        split = max(len(own) - BLOCK_BITS, 0)
+        high[table, 0, 0] = low[table, 0, 0] = f.reduce(modulus[3], modulus)
+        _grow(own[:split], high[table][: 1 << split], modulus)
+        _grow(own[split:], low[table][: 1 << len(own) - split], modulus)
 
 
 @subroutine

@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
+from flashkernels._runtime.devices import CPU
 from flashkernels._runtime.jit import cached_kernel, subroutine
 from flashkernels._runtime.simd import prefetch
 from flashkernels._runtime.threads import for_ranges
-from flashkernels.gkr._layers import BLOCK, QUAD_WORDS, Forms, Levels, Weights
+from flashkernels.gkr._layers import BLOCK, QUAD_WORDS, Forms, Levels, Sumcheck
+from flashkernels.gkr._memory import new_words
 from flashkernels.gkr.cpu import arithmetic as f
 from flashkernels.gkr.cpu import lanes
 from flashkernels.gkr.cpu.arithmetic import (
@@ -47,26 +48,26 @@ def add_pairs(layer: Tensor, levels: Levels, level: int, field: Field) -> Tensor
 
 
 def sum_round(
-    layer: Tensor,
+    sumcheck: Sumcheck,
+    layers: Sequence[Tensor],
     levels: Levels,
     level: int,
-    challenge: Sequence[int] | None,
-    mix: Sequence[int],
-    weights: Weights,
-    variables: int,
-    field: Field,
-) -> tuple[Tensor, list[int]]:
-    folds, columns, high, low = challenge is not None, *map(words, weights[:3])
-    folded = _new_layer(levels, level) if folds else layer
-    elements = np.array([mix, challenge or mix], np.uint32)
+    challenge: int | None,
+    outer: int,
+    inner: int,
+    message: int,
+) -> None:
+    tape, folds, modulus = sumcheck.tape.numpy(), challenge is not None, modulus_of(sumcheck.field)
     sums = np.zeros((levels.total_blocks[level], 2, 4), np.uint32)
-    arrays = (words(layer), words(folded), elements, columns, high[variables], low[variables], sums)
-    _for_blocks(partial(_sum_round, *arrays, folds, modulus_of(field)), levels, level)
-    return folded, sums.sum(0, np.int64).ravel().tolist()
+    arrays = map(words, (layers[level - folds], layers[level], sumcheck.high, sumcheck.low))
+    rows = sumcheck.mix, challenge or sumcheck.mix
+    task = partial(_sum_round, *arrays, tape, sums, *rows, outer, inner, folds, modulus)
+    _for_blocks(task, levels, level)
+    tape[message : message + 2] += sums.sum(0, np.int64)
 
 
 def _new_layer(levels: Levels, level: int) -> Tensor:
-    return levels.starts.new_empty(levels.total_groups[level], QUAD_WORDS, GROUP, dtype=torch.int32)
+    return new_words((levels.total_groups[level], QUAD_WORDS, GROUP), CPU)
 
 
 def _for_blocks(kernel: Callable[..., None], levels: Levels, level: int) -> None:
@@ -88,19 +89,9 @@ def _locate(starts: Words, blocks: Words, level: int, block: int) -> tuple[int, 
 
 
 @inlined
-def _load(array: Words, at: int, step: int) -> Element:
-    return (
-        lanes.load(array, at),
-        lanes.load(array, at + step),
-        lanes.load(array, at + 2 * step),
-        lanes.load(array, at + 3 * step),
-    )
-
-
-@inlined
 def _part(layer: Words, group: int, part: int) -> Element:
     """Part 2 k of a quad is the numerator of fk, and part 2 k + 1 its denominator."""
-    return _load(layer, (group * QUAD_WORDS + 4 * part) * GROUP, GROUP)
+    return lanes.load_four(layer, (group * QUAD_WORDS + 4 * part) * GROUP, GROUP)
 
 
 @inlined
@@ -253,11 +244,14 @@ def _total(x: Element, p: Any) -> Element:
 def _sum_round(
     layer: Words,
     folded: Words,
-    elements: Words,
-    columns: Words,
     high: Words,
     low: Words,
+    tape: Words,
     sums: Words,
+    mix_row: int,
+    challenge_row: int,
+    outer: int,
+    inner: int,
     folds: bool,
     modulus: Modulus,
     starts: Words,
@@ -266,7 +260,8 @@ def _sum_round(
     first: int,
     stop: int,
 ) -> None:
-    mix, challenge = f.get(elements, 0), f.get(elements, 1)
+    mix = f.montgomery(f.get(tape, mix_row), modulus)
+    challenge = f.montgomery(f.get(tape, challenge_row), modulus)
     for block in range(first, stop):
         column, begin, end = _locate(starts, blocks, level, block)
         constant = leading = _padding(0, modulus)
@@ -282,7 +277,7 @@ def _sum_round(
                     late = _folded(layer, source + 1, part, challenge, modulus)
                 _store_unzipped(folded, target, part, early, late)
 
-            weight = _load(low, (group - begin) * GROUP, BLOCK)
+            weight = lanes.load_four(low, 4 * BLOCK * inner + (group - begin) * GROUP, BLOCK)
             n0, d0 = _part(folded, target, 0), _part(folded, target, 1)
             n1, d1 = _part(folded, target, 2), _part(folded, target, 3)
             value = f.minus(_gate(n0, d0, n1, d1, mix, modulus), mix, modulus)
@@ -292,6 +287,9 @@ def _sum_round(
             value = _gate(n0, d0, n1, d1, mix, modulus)
             leading = f.plus(leading, f.times(value, weight, modulus), modulus)
 
-        factor = f.times(f.get(columns, column), f.get(high, begin // _BLOCK_GROUPS), modulus)
-        f.put(sums[block], 0, f.times(_total(constant, modulus[0]), factor, modulus))
+        factor = f.get(high[inner], begin // _BLOCK_GROUPS)
+        factor = f.times(factor, f.get(high[outer], column // BLOCK), modulus)
+        factor = f.times(factor, f.get(low[outer].T, column % BLOCK), modulus)
+        total = f.times(_total(constant, modulus[0]), factor, modulus)
+        f.put(sums[block], 0, f.plus(total, mix, modulus) if block == 0 else total)
         f.put(sums[block], 1, f.times(_total(leading, modulus[0]), factor, modulus))

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, overload, register_model
 
+from flashkernels._runtime.jit import subroutine
 from flashkernels._runtime.numba_internals import call_llvm, element_address
 
 LANES = 8
@@ -59,6 +60,16 @@ def load(_: Any, words: Any, index: Any) -> Any:
         return builder.zext(builder.load(_address(context, builder, words, *args), align=4), _WIDE)
 
     return _VECTOR(words, types.intp), emit
+
+
+@subroutine(forceinline=True)
+def load_four(words: Any, index: int, step: int) -> tuple[Any, Any, Any, Any]:
+    return (
+        load(words, index),
+        load(words, index + step),
+        load(words, index + 2 * step),
+        load(words, index + 3 * step),
+    )
 
 
 @intrinsic

@@ -2,10 +2,12 @@
 
 from flashkernels.gkr.gpu.chunks import in_field, list_chunks
 from flashkernels.gkr.gpu.elements import elementwise
-from flashkernels.gkr.gpu.eq import eq_table
+from flashkernels.gkr.gpu.eq import eq_table, eq_tables
 from flashkernels.gkr.gpu.folding import fold
 from flashkernels.gkr.gpu.fractions import GROUP, add_pairs, leaves, sum_round
 from flashkernels.gkr.gpu.products import dot
+from flashkernels.gkr.gpu.transcript import exchange
+from flashkernels.gkr.gpu.transposing import transpose
 
 __all__ = [
     "GROUP",
@@ -13,9 +15,12 @@ __all__ = [
     "dot",
     "elementwise",
     "eq_table",
+    "eq_tables",
+    "exchange",
     "fold",
     "in_field",
     "leaves",
     "list_chunks",
     "sum_round",
+    "transpose",
 ]

@@ -91,7 +91,11 @@ def load(elements, rows, present):
 
 
 @triton.jit
+def pack(x):
+    """The inverse of `unpack`."""
+    return tl.join(tl.join(x[0], x[2]), tl.join(x[1], x[3])).reshape(x[0].shape[0], 4)
+
+
+@triton.jit
 def store(elements, rows, x, present):
-    block = tl.join(tl.join(x[0], x[2]), tl.join(x[1], x[3]))
-    block = block.reshape(rows.shape[0], 4).to(tl.int32)
-    tl.store(elements + 4 * rows[:, None] + tl.arange(0, 4), block, present[:, None])
+    tl.store(elements + 4 * rows[:, None] + tl.arange(0, 4), pack(x).to(tl.int32), present[:, None])

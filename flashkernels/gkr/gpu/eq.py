@@ -10,6 +10,7 @@ from torch import Tensor
 
 from flashkernels._runtime.devices import on_device_of
 from flashkernels._runtime.launch import cdiv, kernel
+from flashkernels.gkr import _layers
 from flashkernels.gkr._chunks import CHUNK
 from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu import arithmetic as f
@@ -43,6 +44,20 @@ def split_table(
         FIELD=f.constants(field), LOW_BITS=length.bit_length() - 1,
     )  # fmt: skip
     return high
+
+
+def eq_tables(
+    tape: Tensor, point: int, count: int, bits: int, field: Field
+) -> tuple[Tensor, Tensor]:
+    high_rows = _layers.high_rows(count, bits)
+    high = tape.new_empty(count + 1, high_rows, 4, dtype=torch.int32)
+    low = high.new_empty(count + 1, 4, _layers.BLOCK)
+    sumcheck_factors.launch(
+        (cdiv(_layers.BLOCK + high_rows, FACTOR_ROWS.value), count + 1),
+        tape=tape, high=high, low=low, point=point, bits=bits, high_rows=high_rows,
+        FIELD=f.constants(field), LOW_BITS=_layers.BLOCK_BITS,
+    )  # fmt: skip
+    return high, low
 
 
 @triton.jit
@@ -107,6 +122,26 @@ def factors(
             coordinates = tl.load(points + at, at < 4 * n, 0)
             faults |= (coordinates < 0) | (coordinates >= FIELD.p)
         tl.store(outside + point, tl.max(faults.to(tl.float32)))
+
+
+@kernel(sizes="point bits high_rows")
+def sumcheck_factors(
+    tape, high, low, point, bits, high_rows, FIELD: tl.constexpr, LOW_BITS: tl.constexpr
+):
+    """The grid's second axis chooses one of a `Sumcheck`'s tables, and the first a part of it."""
+    low_rows: tl.constexpr = 1 << LOW_BITS
+    table, is_low = tl.program_id(1), tl.program_id(0) < low_rows // FACTOR_ROWS
+    first, n = tl.where(table > bits, bits, 0), tl.where(table > bits, table - 1 - bits, table)
+    split = tl.maximum(n - LOW_BITS, 0)
+    rows = tl.program_id(0).to(tl.int64) * FACTOR_ROWS + tl.arange(0, FACTOR_ROWS)
+    rows -= tl.where(is_low, 0, low_rows)
+    own = tape + 4 * (point + first + tl.where(is_low, split, 0))
+    x = f.scale(_eq(own, tl.where(is_low, n - split, split), rows, FIELD), FIELD.r_squared, FIELD)
+    if is_low:
+        for c in tl.static_range(4):
+            tl.store(low + (4 * table + c) * low_rows + rows, x[c].to(tl.int32))
+    else:
+        f.store(high, table.to(tl.int64) * high_rows + rows, x, rows < high_rows)
 
 
 @kernel(sizes="high_rows length")

@@ -1,6 +1,12 @@
-"""LogUp's layers, as `_layers` lays them out. A program takes a block, and a thread a quad."""
+"""LogUp's layers, as `_layers` lays them out. A program takes a block, and a thread a quad.
 
-from collections.abc import Sequence
+Several parts of a quad are loaded as one block (quads, parts), since Triton's time to compile grows
+with the square of a kernel's loads and stores. The layers are declared unaligned, or Triton would
+give a thread the same word of several quads, and then exchange the words through shared memory.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import triton
 import triton.language as tl
@@ -9,13 +15,15 @@ from torch import Tensor
 from flashkernels._runtime.devices import on_device_of
 from flashkernels._runtime.launch import kernel
 from flashkernels.gkr import _layers
-from flashkernels.gkr._layers import Forms, Levels, Weights
+from flashkernels.gkr._layers import Forms, Levels, Sumcheck
 from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu import arithmetic as f
 from flashkernels.gkr.gpu.search import last_at_most
 
 GROUP = 32
 STEP = 64  # the quads that a program holds at a time
+_STEPS = _layers.BLOCK // STEP
+_PROGRAMS = 2048  # with fewer blocks than this, several programs share the steps of each
 
 _GROUP, _BLOCK, _QUAD_WORDS = map(tl.constexpr, (GROUP, _layers.BLOCK, _layers.QUAD_WORDS))
 
@@ -44,30 +52,32 @@ def add_pairs(layer: Tensor, levels: Levels, level: int, field: Field) -> Tensor
 
 
 def sum_round(
-    layer: Tensor,
+    sumcheck: Sumcheck,
+    layers: Sequence[Tensor],
     levels: Levels,
     level: int,
-    challenge: Sequence[int] | None,
-    mix: Sequence[int],
-    weights: Weights,
-    variables: int,
-    field: Field,
-) -> tuple[Tensor, list[int]]:
-    shape = levels.total_groups[level], _layers.QUAD_WORDS, GROUP
-    folded = None if challenge is None else layer.new_empty(shape)
-    assert weights.sums is not None
-    sums = weights.sums[variables]
-    (c0, c1, c2, c3), (m0, m1, m2, m3) = challenge or mix, mix
-    with on_device_of(layer):
-        round_sums.launch(
-            (levels.total_blocks[level], 1),
-            layer=layer, folded=folded, sums=sums, starts=levels.starts, blocks=levels.blocks,
-            column_weights=weights.columns, high=weights.high, low=weights.low,
-            columns=levels.columns, level=level, variables=variables,
-            high_rows=weights.high.shape[1], c0=c0, c1=c1, c2=c2, c3=c3, m0=m0, m1=m1, m2=m2, m3=m3,
-            FIELD=f.constants(field), STEP=STEP, num_warps=STEP // 32,
-        )  # fmt: skip
-    return layer if folded is None else folded, sums.tolist()
+    challenge: int | None,
+    outer: int,
+    inner: int,
+    message: int,
+) -> None:
+    tape, mix, high, low, field = sumcheck
+    blocks = levels.total_blocks[level]
+    sharing = min(_PROGRAMS // blocks, levels.most_groups[level] * GROUP // STEP, _STEPS) or 1
+    _round_launch_for(field)(
+        (blocks, sharing),
+        layer=layers[level], below=None if challenge is None else layers[level - 1], tape=tape,
+        starts=levels.starts, blocks=levels.blocks, high=high, low=low, columns=levels.columns,
+        level=level, mix_row=mix, challenge_row=challenge or mix, message=message,
+        outer=outer, inner=inner, high_rows=high.shape[1],
+    )  # fmt: skip
+
+
+@cache
+def _round_launch_for(field: Field) -> Callable[..., None]:
+    # 128 registers let eight programs share an SM, and nothing spills.
+    options = {"num_warps": STEP // 32, "num_stages": 3, "maxnreg": 128}
+    return round_sums.fixing(FIELD=f.constants(field), STEP=STEP, **options)
 
 
 @triton.jit
@@ -93,31 +103,32 @@ def _at(column, quads):
 
 
 @triton.jit
-def _load(at, present, PART: tl.constexpr):
+def _load(at, present, parts):
     """Part 2 k of a quad is the numerator of fk, and part 2 k + 1 its denominator."""
-    return [tl.load(at + (4 * PART + c) * _GROUP, present, 0).to(tl.uint32) for c in (0, 1, 2, 3)]
+    return [tl.load(at + (4 * parts + c) * _GROUP, present, 0).to(tl.uint32) for c in (0, 1, 2, 3)]
 
 
 @triton.jit
-def _store(at, present, PART: tl.constexpr, x):
+def _store(at, present, parts, x):
     for c in tl.static_range(4):
-        tl.store(at + (4 * PART + c) * _GROUP, x[c].to(tl.int32), present)
+        tl.store(at + (4 * parts + c) * _GROUP, x[c].to(tl.int32), present)
 
 
 @triton.jit
-def _load_two(at, present, PART: tl.constexpr, FIELD: tl.constexpr):
-    """That part of an even quad and of the next, in one load. Absent quads are padding."""
-    pairs = at.to(tl.pointer_type(tl.uint64))
-    both = [tl.load(pairs + (4 * PART + c) * (_GROUP // 2), present, 0) for c in (0, 1, 2, 3)]
-    if PART % 2 == 1:
-        one = tl.full((), FIELD.one << 32 | FIELD.one, tl.uint64)
-        both = [tl.where(present, both[0], one), both[1], both[2], both[3]]
+def _load_two(column, count, pairs, parts, FIELD: tl.constexpr):
+    """Those parts of quads 2 i and 2 i + 1, in one load. Quads from `count` on are padding."""
+    half: tl.constexpr = _GROUP // 2
+    at = column.to(tl.pointer_type(tl.uint64)) + pairs // half * (_QUAD_WORDS * half) + pairs % half
+    present = 2 * pairs < count
+    both = [tl.load(at + (4 * parts + c) * half, present, 0) for c in (0, 1, 2, 3)]
+    one = tl.full((), FIELD.one << 32 | FIELD.one, tl.uint64)
+    both = [tl.where(present | (parts % 2 == 0), both[0], one), both[1], both[2], both[3]]
     return [x.to(tl.uint32) for x in both], [(x >> 32).to(tl.uint32) for x in both]
 
 
 @triton.jit
-def _scaled_twice(at, FIELD: tl.constexpr):
-    return f.scale(f.scale(f.load_one(at), FIELD.r_squared, FIELD), FIELD.r_squared, FIELD)
+def _in_montgomery_form(at, FIELD: tl.constexpr):
+    return f.scale(f.load_one(at), FIELD.r_squared, FIELD)
 
 
 @kernel(sizes="columns", unaligned="cells")
@@ -130,7 +141,7 @@ def leaf_forms(
     side = tl.program_id(1)
     target, count = _column(layer, starts, columns, 0, column)
     form, height = 2 * column + side, tl.load(heights + column)
-    constant = f.scale(f.load_one(constants + 4 * form), FIELD.r_squared, FIELD)
+    constant = _in_montgomery_form(constants + 4 * form, FIELD)
     limit = tl.full((), FIELD.p << 32, tl.uint64)
     for begin in range(first, tl.minimum(first + _BLOCK, count), STEP):
         rows = 4 * begin + tl.arange(0, 4 * STEP)
@@ -138,7 +149,7 @@ def leaf_forms(
         sums = [tl.zeros(rows.shape, tl.uint64) + (x.to(tl.uint64) << 32) for x in constant]
         for term in range(tl.load(bounds + form), tl.load(bounds + form + 1)):
             cell = tl.load(cells + tl.load(offsets + term) + rows, rows < height, 0).to(tl.uint32)
-            weight = _scaled_twice(weights + 4 * term, FIELD)
+            weight = f.scale(_in_montgomery_form(weights + 4 * term, FIELD), FIELD.r_squared, FIELD)
             totals = [sums[c] + cell.to(tl.uint64) * weight[c] for c in (0, 1, 2, 3)]
             sums = [tl.minimum(total, total - limit) for total in totals]
         at = _at(target, rows // 4) + (2 * (rows % 4) + side) * (4 * _GROUP)
@@ -150,96 +161,92 @@ def leaf_forms(
         _store(at, rows < 4 * count, 0, values)
 
 
-@triton.jit
-def _store_added(at, present, PART: tl.constexpr, n0, d0, n1, d1, FIELD: tl.constexpr):
-    _store(at, present, PART, f.plus(f.times(n0, d1, FIELD), f.times(d0, n1, FIELD), FIELD))
-    _store(at, present, PART + 1, f.times(d0, d1, FIELD))
-
-
-@kernel(sizes="columns level")
+@kernel(sizes="columns level", unaligned="layer above")
 def pair_sums(
     layer, above, starts, blocks, columns, level, FIELD: tl.constexpr, STEP: tl.constexpr
 ):
     column, first = _locate(blocks, columns, level)
     source, source_count = _column(layer, starts, columns, level - 1, column)
     target, count = _column(above, starts, columns, level, column)
+    pair = tl.arange(0, 2)[None, :]
     for begin in range(first, tl.minimum(first + _BLOCK, count), STEP):
-        quads = begin + tl.arange(0, STEP)
-        read, is_read = _at(source, 2 * quads), 2 * quads < source_count
-        for pair in tl.static_range(2):
-            n0, d0, n1, d1 = [_load_two(read, is_read, 4 * pair + k, FIELD) for k in (0, 1, 2, 3)]
-            for odd in tl.static_range(2):
-                _store_added(
-                    _at(target, quads), quads < count, 4 * odd + 2 * pair,
-                    n0[odd], d0[odd], n1[odd], d1[odd], FIELD,
-                )  # fmt: skip
+        quads = (begin + tl.arange(0, STEP))[:, None]
+        at, present = _at(target, quads), quads < count
+        n0, d0, n1, d1 = [
+            _load_two(source, source_count, quads, 4 * pair + k, FIELD) for k in (0, 1, 2, 3)
+        ]
+        for odd in tl.static_range(2):
+            left, right = f.times(n0[odd], d1[odd], FIELD), f.times(n1[odd], d0[odd], FIELD)
+            _store(at, present, 4 * odd + 2 * pair, f.plus(left, right, FIELD))
+            _store(at, present, 4 * odd + 2 * pair + 1, f.times(d0[odd], d1[odd], FIELD))
 
 
 @triton.jit
-def _folded(at, present, PART: tl.constexpr, challenge, FIELD: tl.constexpr):
-    """That part of the fold of an even quad, and of the next."""
-    lower, upper = _load_two(at, present, PART, FIELD), _load_two(at, present, PART + 4, FIELD)
-    steps = [f.times(f.minus(upper[i], lower[i], FIELD), challenge, FIELD) for i in (0, 1)]
-    return [f.plus(lower[i], steps[i], FIELD) for i in (0, 1)]
-
-
-@triton.jit
-def _gate(n0, d0, n1, d1, mix, FIELD: tl.constexpr):
+def _gate(half, mix, FIELD: tl.constexpr):
+    """g of half a quad, whose blocks are (quads, 4)."""
+    c0, c1, c2, c3 = [f.unpack(block) for block in half]
+    n0, d0, n1, d1 = [(c0[k], c1[k], c2[k], c3[k]) for k in (0, 1, 2, 3)]
     mixed = f.plus(n1, f.times(d1, mix, FIELD), FIELD)
     return f.plus(f.times(n0, d1, FIELD), f.times(mixed, d0, FIELD), FIELD)
 
 
 @triton.jit
-def _add_total(sums, x, factor, FIELD: tl.constexpr):
-    """`factor` comes times R, which reducing the block's total takes off."""
-    total = f.times([f.reduce(tl.sum(block.to(tl.uint64)), FIELD) for block in x], factor, FIELD)
-    for c in tl.static_range(4):
-        tl.atomic_add(sums + c, total[c].to(tl.int64), sem="relaxed")
+def _low_entries(low, table, entries):
+    return [tl.load(low + (4 * table + c) * _BLOCK + entries).to(tl.uint32) for c in (0, 1, 2, 3)]
 
 
-@kernel(sizes="columns level variables high_rows c0 c1 c2 c3 m0 m1 m2 m3")
+@kernel(
+    sizes="columns level mix_row challenge_row message outer inner high_rows",
+    unaligned="layer below",
+)
 def round_sums(
-    layer, folded, sums, starts, blocks, column_weights, high, low,
-    columns, level, variables, high_rows, c0, c1, c2, c3, m0, m1, m2, m3,
+    layer, below, tape, starts, blocks, high, low,
+    columns, level, mix_row, challenge_row, message, outer, inner, high_rows,
     FIELD: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
-    """Folds by the challenge c, if `folded` is given, and adds the round's two sums for the mix m.
+    """Folds `below` into `layer`, if it is given, and adds up the round's message.
 
-    The two elements are arguments, so that a round copies nothing to the device.
+    The programs along the grid's second axis take turns at the steps of one block.
     """
-    challenge = [tl.cast(x, tl.uint32) for x in (c0, c1, c2, c3)]
-    mix = [tl.cast(x, tl.uint32) for x in (m0, m1, m2, m3)]
+    mix = _in_montgomery_form(tape + 4 * mix_row, FIELD)
     column, first = _locate(blocks, columns, level)
-    if folded is None:
-        target, count = _column(layer, starts, columns, level, column)
-    else:
-        source, source_count = _column(layer, starts, columns, level - 1, column)
-        target, count = _column(folded, starts, columns, level, column)
+    target, count = _column(layer, starts, columns, level, column)
+    if below is not None:
+        challenge = _in_montgomery_form(tape + 4 * challenge_row, FIELD)
+        source, source_count = _column(below, starts, columns, level - 1, column)
 
-    zero = tl.zeros((STEP,), tl.uint32)
+    zero, parts = tl.zeros((STEP,), tl.uint32), tl.arange(0, 4)[None, :]
     constant, leading = [zero, zero, zero, zero], [zero, zero, zero, zero]
-    for begin in range(first, tl.minimum(first + _BLOCK, count), STEP):
-        quads = begin + tl.arange(0, STEP)
+    start, stop = first + STEP * tl.program_id(1), tl.minimum(first + _BLOCK, count)
+    for begin in range(start, stop, STEP * tl.num_programs(1)):
+        step = begin + tl.arange(0, STEP)
+        quads = step[:, None]
         at, present = _at(target, quads), quads < count
-        if folded is None:
-            halves = [(_load(at, present, k), _load(at, present, k + 4)) for k in (0, 1, 2, 3)]
+        if below is None:
+            halves = [_load(at, present, parts + 4 * i) for i in (0, 1)]
         else:
-            read, is_read = _at(source, 2 * quads), 2 * quads < source_count
-            halves = [_folded(read, is_read, k, challenge, FIELD) for k in (0, 1, 2, 3)]
-            for k in tl.static_range(4):
-                _store(at, present, k, halves[k][0])
-                _store(at, present, k + 4, halves[k][1])
+            lower = _load_two(source, source_count, quads, parts, FIELD)
+            upper = _load_two(source, source_count, quads, parts + 4, FIELD)
+            moves = [f.times(f.minus(upper[i], lower[i], FIELD), challenge, FIELD) for i in (0, 1)]
+            halves = [f.plus(lower[i], moves[i], FIELD) for i in (0, 1)]
+            _store(at, present, parts, halves[0])
+            _store(at, present, parts + 4, halves[1])
 
-        row = low + variables * (4 * _BLOCK) + quads - first
-        weight = [tl.load(row + c * _BLOCK, present, 0).to(tl.uint32) for c in (0, 1, 2, 3)]
-        n0, d0, n1, d1 = [half[0] for half in halves]
-        value = f.minus(_gate(n0, d0, n1, d1, mix, FIELD), mix, FIELD)
+        weight = [tl.where(step < count, x, 0) for x in _low_entries(low, inner, step - first)]
+        value = f.minus(_gate(halves[0], mix, FIELD), mix, FIELD)
         constant = f.plus(constant, f.times(value, weight, FIELD), FIELD)
-        n0, d0, n1, d1 = [f.minus(half[1], half[0], FIELD) for half in halves]
-        leading = f.plus(leading, f.times(_gate(n0, d0, n1, d1, mix, FIELD), weight, FIELD), FIELD)
+        value = _gate(f.minus(halves[1], halves[0], FIELD), mix, FIELD)
+        leading = f.plus(leading, f.times(value, weight, FIELD), FIELD)
 
-    block_weight = f.load_one(high + 4 * (variables * high_rows + first // _BLOCK))
-    factor = f.times(f.load_one(column_weights + 4 * column), block_weight, FIELD)
-    factor = f.scale(factor, FIELD.r_squared, FIELD)
-    _add_total(sums, constant, factor, FIELD)
-    _add_total(sums + 4, leading, factor, FIELD)
+    if start < stop:
+        factor = f.load_one(high + 4 * (inner * high_rows + first // _BLOCK))
+        factor = f.times(
+            factor, f.load_one(high + 4 * (outer * high_rows + column // _BLOCK)), FIELD
+        )
+        factor = f.times(factor, _low_entries(low, outer, column % _BLOCK), FIELD)
+        adds_mix = (tl.program_id(0) == 0) & (start + tl.arange(0, STEP) == 0)
+        once = [tl.where(adds_mix, x, 0) for x in mix]
+        constant = f.plus(f.times(constant, factor, FIELD), once, FIELD)
+        both = tl.join(f.pack(constant), f.pack(f.times(leading, factor, FIELD)))  # (STEP, 4, 2)
+        words = tape + 4 * message + tl.arange(0, 4)[:, None] + 4 * tl.arange(0, 2)
+        tl.atomic_add(words, tl.sum(both.to(tl.int64), 0), sem="relaxed")

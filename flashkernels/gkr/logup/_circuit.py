@@ -1,107 +1,123 @@
 """The layers of fractions on a back end, and the prover's side of their sumchecks."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from flashkernels._runtime.devices import CPU, require_memory
-from flashkernels.gkr import cpu
+from flashkernels._runtime.devices import on_device_of, require_memory
 from flashkernels.gkr._backend import backend
-from flashkernels.gkr._layers import QUAD_WORDS, Forms, Levels, Weights
-from flashkernels.gkr.cpu.eq import first_rows, prefix_tables
+from flashkernels.gkr._layers import QUAD_WORDS, Forms, Levels, Sumcheck
 from flashkernels.gkr.fields import Field
-from flashkernels.gkr.logup.proof import Element
-
-Exchange = Callable[[list[Element]], Element]
+from flashkernels.gkr.logup._tape import Tape, canonical
+from flashkernels.gkr.logup.proof import Element, Layer
+from flashkernels.gkr.logup.transcript import Channel
 
 
 class Circuit:
     """Every layer, from the leaves up to two fractions for each interaction.
 
-    The rounds that bind a row's bits run on the trace's device. They leave one quad for each
-    interaction, which is too little for a GPU. The host takes those quads as a single column, and
-    binds the bits of the interaction's number with the same kernels.
+    The rounds that bind a row's bits leave one quad for each interaction. Those quads are *joined*
+    into a single column, in which the same kernels bind the bits of the interaction's number.
     """
 
     def __init__(self, cells: Tensor, forms: Forms, variables: int, field: Field) -> None:
-        self._field, self._backend, self._device = field, backend(cells.device), cells.device
+        self._field, self._backend, device = field, backend(cells.device), cells.device
         heights, group = forms.heights.numpy(), self._backend.GROUP
-        self._count, self._bits = len(heights), (len(heights) - 1).bit_length()
-        self._levels = Levels(heights, variables, group, cells.device)
-        # After `bits` levels the host's column is one quad, and after two more, one fraction.
-        self._host_levels = Levels(np.array([4 * self._count]), self._bits + 3, cpu.GROUP, CPU)
+        count, self._bits = len(heights), (len(heights) - 1).bit_length()
+        self._levels = Levels(heights, variables, group, device)
         groups = self._levels.total_groups
-        require_memory(
-            "the layers of fractions", 4 * QUAD_WORDS * group * sum(groups), cells.device
-        )
+        require_memory("the layers of fractions", 4 * QUAD_WORDS * group * sum(groups), device)
+        self._to_join = _first_quads(count, group).to(device, non_blocking=True)
+        placed = Forms(*(x.to(device, non_blocking=True) for x in forms))
+        leaves = self._backend.leaves(cells, placed, self._levels, field)
+        self._layers = self._added_up(leaves, self._levels)
 
-        placed = Forms(*(x.to(cells.device, non_blocking=True) for x in forms))
-        self._layers = [self._backend.leaves(cells, placed, self._levels, field)]
-        for level in range(1, variables):
-            self._layers.append(
-                self._backend.add_pairs(self._layers[-1], self._levels, level, field)
-            )
+        # After `bits` levels the joined column is one quad, and after two more, one fraction.
+        self._joined_levels = Levels(np.array([4 * count]), self._bits + 3, group, device)
+        joined = self._layers[-1].view(-1).index_select(0, self._to_join)
+        self._joined = self._added_up(joined.view(-1, QUAD_WORDS, group), self._joined_levels)
+        self._ends = _first_pairs(self._joined[self._bits + 1])[0]
 
     def outputs(self) -> tuple[list[list[Element]], list[Element]]:
         """n0, d0, n1 and d1 of each interaction, and the fraction that they all add up to."""
-        column = self._as_column(self._layers.pop())
-        outputs = self._quads(column, self._count)
-        for level in range(1, self._bits + 3):
-            column = cpu.add_pairs(column, self._host_levels, level, self._field)
-        return outputs, self._quads(column, 1)[0][:2]
+        words = torch.cat([_first_pairs(self._layers[-1]), _first_pairs(self._joined[-1])])
+        *outputs, total = canonical(words.cpu().numpy().astype(np.int64), self._field)
+        return outputs, total[:2]
 
-    def sumcheck(self, point: list[Element], mix: Element, exchange: Exchange) -> list[Element]:
-        """Reduce a claim at `point` to the highest layer that is left, and return its ends.
+    def sumchecks(
+        self, channel: Channel, point: list[Element]
+    ) -> tuple[list[Layer], list[Element]]:
+        """Reduce a claim at `point` about the outputs to one about the leaves, and give its point.
 
-        `exchange` takes each round's two coefficients, and gives its challenge.
+        This uses up the layers: each one's memory takes the folds of those below it.
         """
-        field, bits, scaled_mix = self._field, self._bits, self._montgomery(mix)
-        coordinates = torch.tensor(point, dtype=torch.int32, device=CPU)
-        columns = first_rows(coordinates[None, :bits], self._count, field)[0].view(np.int32)
-        tables = (torch.from_numpy(columns), *prefix_tables(coordinates[bits:], field))
-        zeros = coordinates.new_zeros(len(point) - bits, 8, dtype=torch.int64)
-        weights = Weights(*(x.to(self._device, non_blocking=True) for x in (*tables, zeros)))
+        counts = range(len(point), len(point) + len(self._layers) - 1)  # of each sumcheck's rounds
+        size = sum(3 * count + 6 for count in counts)  # what `_sumcheck` reserves
+        tape = Tape(channel, point, size, self._field, self._to_join.device)
+        starts, last_point = [], tape.point
+        with on_device_of(tape.rows):
+            for count in counts:
+                start, last_point = self._sumcheck(tape, last_point, count)
+                starts.append(start)
 
-        def answered(sums: list[int]) -> Element:
-            # The kernels take `mix` off every term, and the terms' weights add up to 1.
-            constant = [(x + y) % field.p for x, y in zip(sums, mix, strict=False)]
-            return self._montgomery(exchange([constant, [x % field.p for x in sums[4:]]]))
+        messages, challenges = tape.finish()
+        layers = []
+        for start, count in zip(starts, counts, strict=True):
+            ends = start + 2 * count
+            rounds = [messages[at : at + 2] for at in range(start, ends, 2)]
+            layers.append(Layer(rounds, messages[ends : ends + 4]))
+        return layers, challenges[last_point : last_point + counts.stop].tolist()
 
-        layer, challenge = self._layers.pop(), None
-        first, count = len(self._layers), len(point) - bits  # this layer's level, and its row bits
-        for done in range(count):
-            level, variables = first + done, count - 1 - done
-            layer, sums = self._backend.sum_round(
-                layer, self._levels, level, challenge, scaled_mix, weights, variables, field
-            )
-            challenge = answered(sums)
+    def _sumcheck(self, tape: Tape, point: int, count: int) -> tuple[int, int]:
+        """One sumcheck, for the point of `count` coordinates that starts at row `point`.
 
-        layer, one = self._as_column(layer), coordinates.new_tensor([[1, 0, 0, 0]])
-        weights = Weights(one, *prefix_tables(coordinates[:bits], field))
-        on_host = partial(cpu.sum_round, mix=scaled_mix, weights=weights, field=field)
-        for level in range(1, bits + 1):
-            layer, sums = on_host(
-                layer, self._host_levels, level, challenge, variables=bits - level
-            )
-            challenge = answered(sums)
-        # The last challenge needs only its fold.
-        layer, _ = on_host(layer, self._host_levels, bits + 1, challenge, variables=0)
-        return self._quads(layer, 1)[0]
+        It returns the first rows of its messages and of the next point.
+        """
+        mix, messages = tape.reserve(1), tape.reserve(2 * count + 4)
+        chosen, bits, sum_round = tape.reserve(count + 1), self._bits, self._backend.sum_round
+        tape.exchange(0, 0, mix)
+        tables = self._backend.eq_tables(tape.rows, point, count, bits, self._field)
+        sumcheck = Sumcheck(tape.rows, mix, *tables, self._field)
 
-    def _montgomery(self, x: Sequence[int]) -> Element:
-        return [(coefficient << 32) % self._field.p for coefficient in x]
+        # A round leaves the first `free` coordinates free, and its challenge takes the next place.
+        layers, levels, top = self._layers, self._levels, len(self._layers) - 2
+        message, challenge = messages, None
+        for free in reversed(range(bits, count)):
+            level = top - (free - bits)
+            sum_round(sumcheck, layers, levels, level, challenge, bits, free + 1, message)
+            tape.exchange(message, 2, challenge := chosen + free)
+            message += 2
 
-    def _as_column(self, layer: Tensor) -> Tensor:
-        """The first quad of each column, on the host, in a layer whose columns are one group."""
-        quads = np.zeros((self._host_levels.total_groups[0] * cpu.GROUP, QUAD_WORDS), np.int32)
-        quads[:, 4::8] = (1 << 32) % self._field.p
-        quads[: self._count] = layer[..., 0].cpu().numpy()
-        return torch.from_numpy(quads.reshape(-1, cpu.GROUP, QUAD_WORDS).swapaxes(1, 2).copy())
+        torch.index_select(layers[top].view(-1), 0, self._to_join, out=self._joined[0].view(-1))
+        layers, levels = self._joined, self._joined_levels
+        for free in reversed(range(bits)):
+            sum_round(sumcheck, layers, levels, bits - free, challenge, 0, free, message)
+            tape.exchange(message, 2, challenge := chosen + free)
+            message += 2
 
-    def _quads(self, column: Tensor, count: int) -> list[list[Element]]:
-        """The first two fractions of a column's first quads, in canonical form."""
-        words = column.numpy().swapaxes(1, 2).reshape(-1, 8, 4)[:count, :4].astype(np.int64)
-        return (words * pow(2, -32, self._field.p) % self._field.p).tolist()
+        # The last challenge needs only its fold, which gives the ends. They replace the sums.
+        sum_round(sumcheck, layers, levels, bits + 1, challenge, 0, 0, message)
+        tape.rows[message : message + 4] = self._ends
+        tape.exchange(message, 4, chosen + count)
+        return messages, chosen
+
+    def _added_up(self, lowest: Tensor, levels: Levels) -> list[Tensor]:
+        layers = [lowest]
+        for level in range(1, len(levels.total_groups)):
+            layers.append(self._backend.add_pairs(layers[-1], levels, level, self._field))
+        return layers
+
+
+def _first_pairs(layer: Tensor) -> Tensor:
+    """A view of n0, d0, n1 and d1 in the first quad of each group, (groups, 4, 4)."""
+    return layer[:, :16, 0].unflatten(1, (4, 4))
+
+
+def _first_quads(count: int, group: int) -> Tensor:
+    """The indices of the joined column's words, in a layer of `count` columns of one quad each.
+
+    It is filled up with the second quad of the first column, which is padding.
+    """
+    quads = np.arange(count + -count % group).reshape(-1, 1, group)
+    firsts = np.where(quads < count, quads * QUAD_WORDS * group, 1)
+    return torch.from_numpy(firsts + group * np.arange(QUAD_WORDS)[:, None]).view(-1)

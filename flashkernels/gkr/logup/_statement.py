@@ -2,8 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flashkernels._runtime.options import whole_number
 from flashkernels.gkr.fields import Field
@@ -23,7 +26,8 @@ class Statement:
         tables: The names of the tables that have interactions.
         owners, heights: For each interaction, the index of its table, and that table's height.
         terms: Five rows: each term's interaction, slot, source, column and weight.
-        read: (section, table, column) for each column that a term reads, if it has rows.
+        places: Three rows: the section, the table's index and the column, in that order, of each
+            column that a term reads, if it has rows.
         variables: The coordinates of the point at which the columns are evaluated.
     """
 
@@ -46,7 +50,13 @@ class Statement:
         self._term_counts = np.array(list(map(len, encoded)), "<i8") // 32
         numbers = np.repeat(np.arange(len(encoded)), self._term_counts)
         self.terms = np.vstack([numbers, np.frombuffer(self._bytes, "<i8").reshape(-1, 4).T])
-        self.read = self._columns_read()
+        self.places = self._columns_read()
+
+    @cached_property
+    def read(self) -> list[tuple[int, str, int]]:
+        """`places` as (section, the table's name, column)."""
+        places = zip(*self.places.tolist(), strict=True)
+        return [(section, self.tables[table], column) for section, table, column in places]
 
     def channel(self, commitment: bytes, transcript: Transcript | None) -> Channel:
         """The transcript, once it has absorbed the commitment and all of this statement."""
@@ -87,8 +97,8 @@ class Statement:
                 )
         return max(lengths.values())
 
-    def _columns_read(self) -> list[tuple[int, str, int]]:
-        numbers, _, sections, columns, _ = self.terms[:, self.terms[2] != CONSTANT]
+    def _columns_read(self) -> NDArray[Any]:
+        numbers, _, sections, columns, _ = self.terms.compress(self.terms[2] != CONSTANT, 1)
         widths = np.array([[x.get(name, (0, 0))[0] for name in self.tables] for x in self.shapes])
         available = widths[sections, self.owners[numbers]]
         for term in np.flatnonzero((columns < 0) | (columns >= available))[:1]:
@@ -96,10 +106,10 @@ class Statement:
                 f"{self.label(numbers[term])} reads {SECTIONS[sections[term]]} column "
                 f"{columns[term]}, which does not exist: the table has {available[term]}"
             )
-        places = np.stack([sections, self.owners[numbers], columns])[:, self.heights[numbers] > 0]
-        places = places[:, np.lexsort(places[::-1])]
-        distinct = places[:, np.diff(places, prepend=-1).any(0)].T.tolist()
-        return [(section, self.tables[table], column) for section, table, column in distinct]
+        shape = (*widths.shape, int(columns.max(initial=0)) + 1)
+        keys = np.ravel_multi_index((sections, self.owners[numbers], columns), shape)
+        keys = np.sort(keys[self.heights[numbers] > 0])
+        return np.array(np.unravel_index(keys[np.diff(keys, prepend=-1) > 0], shape))
 
 
 def _checked_shapes(shapes: Shapes) -> list[dict[str, tuple[int, int]]]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +17,8 @@ from flashkernels.gkr.logup._circuit import Circuit
 from flashkernels.gkr.logup._diagnosis import is_zero, why_not_zero
 from flashkernels.gkr.logup._forms import linear_forms
 from flashkernels.gkr.logup._statement import Interactions, Statement
-from flashkernels.gkr.logup.proof import Element, Layer, Proof
-from flashkernels.gkr.logup.transcript import Channel, Transcript
+from flashkernels.gkr.logup.proof import Element, Proof
+from flashkernels.gkr.logup.transcript import Transcript
 from flashkernels.gkr.trace import JaggedTrace
 
 
@@ -34,7 +35,8 @@ def prove(
         trace: Tables whose cells are in canonical form. The work is done on their device.
         interactions: A dict from a table's name to a list of what `send` and `receive` return.
         commitment: Your commitment to the trace, on which every challenge will depend.
-        transcript: The source of challenges. The default is a new `HashTranscript`.
+        transcript: The source of challenges. The default is a new `HashTranscript`, which a GPU
+            runs itself. With any other, the host waits for the GPU in every round.
 
     Raises:
         ValueError: For lookups that do not balance, a zero denominator, or a missing column.
@@ -70,34 +72,15 @@ def prove_with(
         raise ValueError(why_not_zero(trace, statement, forms, outputs, circuit_of))
     channel.send([x for quad in outputs for x in quad])
     point = [channel.draw() for _ in range(statement.interaction_variables + 1)]
-
-    layers = []
-    for _ in range(statement.variables - 1):
-        layer, point = _descend(circuit, channel, point)
-        layers.append(layer)
+    layers, point = circuit.sumchecks(channel, point)
 
     rows = torch.tensor(point[statement.interaction_variables :], dtype=torch.int32, device=CPU)
-    columns = _those_read(statement, evaluate(trace, rows).tolist())
+    columns = _those_read(statement, evaluate(trace, rows))
     channel.send(columns)
     return Proof(outputs, layers, columns)
 
 
-def _descend(
-    circuit: Circuit, channel: Channel, point: list[Element]
-) -> tuple[Layer, list[Element]]:
-    """One sumcheck, and the point of the claim that it leaves."""
-    rounds, chosen = [], []
-
-    def exchange(coefficients: list[Element]) -> Element:
-        rounds.append(coefficients)
-        chosen.append(channel.exchange(coefficients))
-        return chosen[-1]
-
-    ends = circuit.sumcheck(point, channel.draw(), exchange)
-    return Layer(rounds, ends), [*reversed(chosen), channel.exchange(ends)]
-
-
-def _those_read(statement: Statement, values: list[Element]) -> list[Element]:
+def _those_read(statement: Statement, values: Tensor) -> list[Element]:
     widths = {
         (section, name): width
         for section, tables in enumerate(statement.shapes)
@@ -105,4 +88,7 @@ def _those_read(statement: Statement, values: list[Element]) -> list[Element]:
         if height
     }
     firsts = dict(zip(widths, accumulate(widths.values(), initial=0), strict=False))
-    return [values[firsts[section, name] + column] for section, name, column in statement.read]
+    starts = np.array([[firsts.get((i, name), 0) for name in statement.tables] for i in (0, 1)])
+    sections, tables, columns = statement.places
+    read: list[Element] = values.cpu().numpy()[starts[sections, tables] + columns].tolist()
+    return read

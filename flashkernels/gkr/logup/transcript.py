@@ -49,6 +49,11 @@ class Channel:
         for data in opening:
             self._transcript.absorb(struct.pack("<Q", len(data)) + data)
 
+    def default_transcript(self) -> HashTranscript | None:
+        """The transcript, if it is the default: not of a subclass, and with no method replaced."""
+        given = self._transcript
+        return given if type(given) is HashTranscript and vars(given).keys() == {"_state"} else None
+
     def send(self, elements: Sequence[Element]) -> None:
         self._transcript.absorb(struct.pack(f"<{4 * len(elements)}I", *chain(*elements)))
 
