@@ -108,7 +108,7 @@ def add_runs(
 
 
 def multiply(own: Terms, targets: Tensor, out: Tensor, dtype: torch.dtype, shape: Shape) -> None:
-    """out[i] = the product of term i's row and its bag's gradient, where its target has a width."""
+    """out[i] = the product of term i's row and its bag's gradient, if its target has a width."""
     together = ENTRIES // shape.columns
     with on_device_of(out):
         backward.multiply.launch(
