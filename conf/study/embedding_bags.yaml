@@ -6,7 +6,7 @@ study:
   caption: >-
     Embedding bags: each method's time over ours. A row gives the task; the keys, the batch and the
     mean ids in a bag; each table's shape; and any power of the ids' law. A plain read moves as many
-    bytes as the forward pass would with no cache. A step is both passes and the update.
+    bytes as the forward pass would with no cache. A step is both passes and the update, and a training step a whole DLRM's.
   expect: >-
     On a GPU ours is far ahead of TorchRec's module once there are many keys, and ahead of one joined
     bag, also with torch's sparse optimisers. On a CPU it is close to fbgemm's kernels.

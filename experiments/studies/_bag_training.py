@@ -21,7 +21,7 @@ OPTIMISERS = {
     "sgd": "SGD", "adagrad": "Adagrad", "row_wise": "RowWiseAdagrad", "adam": "SparseAdam",
     "training": "SGD",
 }  # fmt: skip
-_RATE, _DLRM_RATE = 1e-4, 1e-2
+_RATE, _DLRM_RATE = 1e-4, 1e-3
 _DENSE, _HIDDEN = 13, 256  # the model's dense features, and the width of its hidden layers
 # Of the largest move. Float32 rounds a weight by about 1e-4 of that, at each of a row's terms.
 _TOLERANCE = 1e-2

@@ -7,7 +7,8 @@ from plots._comparing import finding
 
 _AXES = ["task", "source", "skew", "rows", "ids", "width", "batch", "keys"]
 _TASKS = {
-    "forward": "forward", "backward": "both passes", "training": "DLRM step", "sgd": "SGD step",
+    "forward": "forward", "backward": "both passes", "training": "training step",
+    "sgd": "SGD step",
     "adagrad": "Adagrad step", "row_wise": "row-wise Adagrad step", "adam": "Adam step",
 }  # fmt: skip
 

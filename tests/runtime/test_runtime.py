@@ -105,6 +105,6 @@ def test_what_has_column_names():
 def test_a_modules_weight_is_found_as_a_parameter_or_otherwise():
     plain, parametrised = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
     torch.nn.utils.parametrizations.weight_norm(parametrised)
-    first, second = module_internals.weights_of([plain, parametrised])
+    first, second = module_internals.weights_of(torch.nn.Sequential(plain, parametrised), "01")
     assert first is plain.weight
     assert torch.equal(second, parametrised.weight)

@@ -108,15 +108,14 @@ class EmbeddingBagCollection(nn.Module):
 
         Keys come table by table. One that several tables look up is named "key@table".
         """
-        bags = children_of(self.embedding_bags, self._table_names)
-        tables = weights_of(bags)
-        may_train = torch.is_grad_enabled() or isinstance(tables[0], torch.fx.Proxy)
-        sparse = [bool(bag.sparse) for bag in bags] if may_train else []
+        tables, sparse = self._tables(), []
+        if torch.is_grad_enabled() or isinstance(tables[0], torch.fx.Proxy):
+            sparse = [bool(x.sparse) for x in children_of(self.embedding_bags, self._table_names)]
         values = _pooled(tables, features, self._description, self._keys, self._is_weighted, sparse)
         return KeyedTensor(self._names, self._widths, values)
 
     def _tables(self) -> list[Tensor]:
-        return weights_of(children_of(self.embedding_bags, self._table_names))
+        return weights_of(self.embedding_bags, self._table_names)
 
     def check(self) -> None:
         """Wait for a GPU, and raise the ValueError of any bad batch that no call has reported."""

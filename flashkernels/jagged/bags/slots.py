@@ -68,10 +68,6 @@ class Slots(NamedTuple):
     def as_rows(self) -> Integers:
         return np.stack(self, 1)
 
-    @property
-    def total_rows(self) -> int:
-        return int(self.first_row[-1] + self.rows[-1])
-
 
 class Shape(NamedTuple):
     """What a GPU kernel is compiled for."""
@@ -97,6 +93,23 @@ class Group(NamedTuple):
     slots: Tensor  # (slots, fields), on the device
     dtype: torch.dtype
     shape: Shape
+
+
+class Readers(NamedTuple):
+    """Some slots, in the forms in which the listing of their terms needs them."""
+
+    slots: Tensor  # (slots, fields), on the device
+    by_key: Integers  # how many read each key, up to the last that any does
+    most: int  # of those
+    is_even: bool  # whether each of those keys has as many
+    has_mean: bool
+    total_rows: int
+
+    @staticmethod
+    def of(slots: Slots, on_device: Tensor) -> "Readers":
+        by_key, total = np.bincount(slots.place), int(slots.first_row[-1] + slots.rows[-1])
+        most, has_mean = int(by_key.max()), bool(slots.is_mean.any())
+        return Readers(on_device, by_key, most, most == int(by_key.min()), has_mean, total)
 
 
 class Targets(NamedTuple):
@@ -158,7 +171,9 @@ class Plan:
             address, width, rows, width, width.cumsum() - width, is_mean[numbers],
             np.array(places), np.arange(len(numbers)), numbers, first_row,
         )  # fmt: skip
-        self.all_slots = torch.from_numpy(self.slots.as_rows()).to(self.device)
+        self.readers = Readers.of(
+            self.slots, torch.from_numpy(self.slots.as_rows()).to(self.device)
+        )
         self.width, self.is_contiguous = int(width.sum()), bool(is_contiguous.all())
 
         self.types, self.shape = [x.dtype for x in tables], Shape.of_output(self.slots)

@@ -14,7 +14,7 @@ from torch.nn.functional import pad
 
 from flashkernels.jagged.bags import rules
 from flashkernels.jagged.bags.pooling import Call, expansion, kernels_for
-from flashkernels.jagged.bags.slots import Batch, Plan, Runs, Shape, Slots, Targets, Terms
+from flashkernels.jagged.bags.slots import Batch, Plan, Readers, Runs, Shape, Targets, Terms
 from flashkernels.jagged.bags.uploads import held, is_capturing, uploaded
 
 _FEW_TERMS = 1 << 18  # room for this many costs less than a wait to count them
@@ -25,26 +25,27 @@ def terms_of(call: Call, plan: Plan, batch: Batch, gradient: Tensor, **options: 
     gradient = gradient.contiguous()
     if gradient.data_ptr() % 16:  # the kernels load 16 bytes at a time
         gradient = gradient.clone()
-    held(plan.all_slots)
+    held(plan.readers.slots)
     if call.inverse is None:
-        return _listed(plan.slots, plan.all_slots, batch, gradient, **options)
+        return _listed(plan.readers, batch, gradient, **options)
 
     # First comes the gradient of the distinct bags, which are the tables of the expansion.
     slots, inverse = expansion(call, plan)
-    first = runs_of([_listed(slots, uploaded(slots.as_rows(), gradient), inverse, gradient)])
+    readers = Readers.of(slots, uploaded(slots.as_rows(), gradient))
+    first = runs_of([_listed(readers, inverse, gradient)])
     distinct = gradient.new_zeros(call.height, plan.width)
     targets = Targets.of(slots.address, slots.pitch, slots.first_row, slots.rows, slots.width)
     store_sums(first, targets, plan.shape, distinct)
-    terms = _listed(plan.slots, plan.all_slots, batch, distinct, **options)
+    terms = _listed(plan.readers, batch, distinct, **options)
     terms.rows[-1:].masked_fill_(first.rows[:1] < 0, -1)
     return terms
 
 
 def _listed(
-    slots: Slots, on_device: Tensor, batch: Batch, gradient: Tensor, with_positions: bool = False
+    readers: Readers, batch: Batch, gradient: Tensor, with_positions: bool = False
 ) -> Terms:
-    ids, room, total = batch.ids, _room(slots, batch) + 1, slots.total_rows
-    has_scales = batch.weights is not None or slots.is_mean.any()
+    ids, room, total = batch.ids, _room(readers, batch) + 1, readers.total_rows
+    has_scales = batch.weights is not None or readers.has_mean
     terms = Terms(
         ids.new_full((room,), total, dtype=torch.int32 if total < 1 << 31 else torch.int64),
         ids.new_empty(room, dtype=torch.int32),
@@ -54,22 +55,20 @@ def _listed(
         total,
         (gradient,),
     )
-    kernels_for(ids.device).list_terms(on_device, batch, terms)
+    kernels_for(ids.device).list_terms(readers.slots, batch, terms)
     return terms
 
 
-def _room(slots: Slots, batch: Batch) -> int:
+def _room(readers: Readers, batch: Batch) -> int:
     """For the terms. Counting them waits for a GPU, but only where keys differ in their readers."""
-    ids, ends, _, bounds, height = batch
+    (ids, ends, _, bounds, height), by_key = batch, readers.by_key
     keys = ends.shape[0] // height if bounds is None else bounds.shape[0] - 1
-    readers = np.bincount(slots.place, minlength=keys)
-    most = int(readers.max()) * ids.shape[0]
-    is_small = most <= _FEW_TERMS and ids.is_cuda
-    if is_small or readers.min() == readers.max() or is_capturing(ids.device):
+    most, is_even = readers.most * ids.shape[0], readers.is_even and keys == len(by_key)
+    if is_even or (most <= _FEW_TERMS and ids.is_cuda) or is_capturing(ids.device):
         return most
     starts = pad(ends, (1, 0))
     edges = starts[::height] if bounds is None else starts[bounds]
-    return int(np.clip(np.diff(edges.cpu().numpy()) @ readers, 0, most))
+    return int(np.clip(np.diff(edges.cpu().numpy())[: len(by_key)] @ by_key, 0, most))
 
 
 def runs_of(passes: Sequence[Terms]) -> Runs:

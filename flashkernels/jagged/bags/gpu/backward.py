@@ -199,8 +199,8 @@ def join_chunks(
             start += CHUNKS
         total = tl.load(_partial(partials, chunk, 1, column, COLUMNS), column < width, 0.0)
         _finish(
-            total + tl.sum(rest, 0, keep_dims=True), width > 0, at, own_row, table, own, width, column,
-            (out, targets, places), (rates, steps, epsilon, first_decay, second_decay),
+            total + tl.sum(rest, 0, keep_dims=True), width > 0, at, own_row, table, own, width,
+            column, (out, targets, places), (rates, steps, epsilon, first_decay, second_decay),
             RULE, ALIGNMENT,
         )  # fmt: skip
 
