@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -32,9 +33,9 @@ def is_dual_or_wrapped(tensor: torch.Tensor) -> bool:
     return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
 
 
-def version_of(tensor: torch.Tensor) -> int:
-    """A number that every change in place raises."""
-    return int(tensor._version)
+def have_gradient_hooks(tensors: Sequence[torch.Tensor]) -> bool:
+    names = "_backward_hooks", "_post_accumulate_grad_hooks"
+    return any(any(map(attrgetter(name), tensors)) for name in names)
 
 
 def layout_test(tensors: Sequence[torch.Tensor]) -> Callable[..., bool]:

@@ -6,19 +6,20 @@ once, in a fixed number of launches. No table has a gradient, and every run give
 
 from collections.abc import Callable
 from itertools import chain
-from operator import is_
+from operator import is_, or_
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flashkernels._runtime.torch_internals import have_gradient_hooks
 from flashkernels.jagged.bags import faults, rules
 from flashkernels.jagged.bags.collection import EmbeddingBagCollection
 from flashkernels.jagged.bags.pooling import kernels_for
-from flashkernels.jagged.bags.slots import Plan, Shape, plan_for
+from flashkernels.jagged.bags.slots import Plan, Shape, Terms, plan_for
 from flashkernels.jagged.bags.terms import runs_of
-from flashkernels.jagged.bags.training import USE_TORCH, Training
+from flashkernels.jagged.bags.training import USE_TORCH, Pass, Training
 from flashkernels.jagged.bags.uploads import held, require_warmed_up
 
 __all__ = ["SGD", "Adagrad", "RowWiseAdagrad", "SparseAdam"]
@@ -32,7 +33,7 @@ class _Layout(NamedTuple):
 
     plan: Plan
     is_trained: list[bool]
-    state: list[Tensor]
+    state: list[int]
     steps: Tensor
     rates: Tensor
     trained: Tensor  # 1 for each table that is, and 0 for the others
@@ -60,7 +61,8 @@ class _Optimiser(torch.optim.Optimizer):
         self._start_state()
 
     def _attach(self, bags: EmbeddingBagCollection) -> None:
-        self._bags, self._training = bags, Training(self.param_groups[0]["params"], self)
+        kind = bags._description, bool(bags.is_weighted())
+        self._bags, self._training = bags, Training(self.param_groups[0]["params"], kind, self)
         self._layout: _Layout | None = None
 
     def _start_state(self) -> None:
@@ -72,18 +74,16 @@ class _Optimiser(torch.optim.Optimizer):
             for name in self._STATE:
                 if name not in state:
                     state[name] = table.new_full(shape, start, dtype=torch.float32)
-                elif state[name].shape != shape:
-                    raise ValueError(
-                        f"the state {name!r} has shape {tuple(state[name].shape)}, "
-                        f"but its table needs {tuple(shape)}"
-                    )
+                _require_shape(name, state[name].shape, shape)
                 state[name] = state[name].to(table.device, torch.float32).contiguous()
 
     def _settings(self, group: dict[str, Any]) -> tuple[float, float, float]:
         """The numbers of a `Rule`, once all of a group's have been checked."""
         for name in ("lr", "lr_decay", "initial_accumulator_value", "eps"):
             value = group.get(name, 0)
-            if not (value.numel() == 1 if isinstance(value, Tensor) else 0 <= value < np.inf):
+            if not (
+                value.numel() == 1 if getattr(value, "is_cuda", False) else 0 <= value < np.inf
+            ):
                 raise ValueError(f"{name} must be a finite number of 0 or more, not {value!r}")
         if name := next(filter(group.get, _UNSUPPORTED), ""):
             raise ValueError(f"{type(self).__name__} has no {name}: {USE_TORCH}")
@@ -110,16 +110,23 @@ class _Optimiser(torch.optim.Optimizer):
             raise RuntimeError("a later optimiser has taken over these tables")
         if not all(map(is_, tables, self._bags._tables())):
             raise RuntimeError("a table's weight has been replaced: make a new optimiser")
-        (places, passes), device = training.take(), tables[0].device
-        if places is None:
+        if have_gradient_hooks(tables):
+            raise RuntimeError(f"a table has a hook on its gradient, which never runs: {USE_TORCH}")
+        if not (passes := training.take()):
             return
-        faults.raise_unreported(self._bags._description, device)
-        layout, kernels = (
-            self._laid_out(plan_for(self._bags._description, tables, places)),
-            kernels_for(device),
+        description, device, is_trained = (
+            self._bags._description,
+            tables[0].device,
+            passes[0].is_trained,
         )
+        faults.raise_unreported(description, device)
+        for own in passes[1:]:
+            is_trained = list(map(or_, is_trained, own.is_trained))
+        plan, kernels = plan_for(description, tables, passes[-1].places), kernels_for(device)
+        layout = self._laid_out(plan, is_trained)
+        terms = [_of_trained_tables(x, plan, is_trained) for x in passes if x.terms is not None]
         rule, rate = rules.Rule(self._RULE, *settings, layout.rates, layout.steps), group["lr"]
-        runs = runs_of(passes) if passes else None
+        runs = runs_of(terms) if terms else None
         held(layout.steps, layout.rates, layout.trained, *(x[0] for x in layout.launches))
         kernels.count_step(
             rule, rate.to(device) if isinstance(rate, Tensor) else float(rate), layout.trained, runs
@@ -128,12 +135,10 @@ class _Optimiser(torch.optim.Optimizer):
             kernels.add_runs(runs, targets, widest, shape, rule, kernels.example(dtype, device))
         torch.autograd.graph.increment_version(tables)
 
-    def _laid_out(self, plan: Plan) -> _Layout:
+    def _laid_out(self, plan: Plan, is_trained: list[bool]) -> _Layout:
         """Kept while the tables and their state stay where they are."""
         tables, kept = self._training.tables, self._layout
-        is_trained, state = [x.requires_grad for x in tables], self._state_tensors()
-        is_kept = kept and kept.plan is plan and kept.is_trained == is_trained
-        if kept and is_kept and len(state) == len(kept.state) and all(map(is_, state, kept.state)):
+        if kept and kept[:3] == (plan, is_trained, self._state_addresses()):
             return kept
         require_warmed_up(plan.device)
         _require_updatable(plan, self._RULE)
@@ -160,19 +165,18 @@ class _Optimiser(torch.optim.Optimizer):
                 )
         trained, rates = steps.new_tensor(is_trained), torch.zeros_like(steps, dtype=torch.float32)
         self._layout = _Layout(
-            plan, is_trained, self._state_tensors(), steps, rates, trained, launches
+            plan, is_trained, self._state_addresses(), steps, rates, trained, launches
         )
         return self._layout
 
-    def _state_tensors(self) -> list[Tensor]:
-        return list(chain.from_iterable(map(dict.values, self.state.values())))
+    def _state_addresses(self) -> list[int]:
+        return list(
+            map(Tensor.data_ptr, chain.from_iterable(map(dict.values, self.state.values())))
+        )
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the backward passes since the last step."""
         self._training.clear()
-        for table in self._training.tables:
-            if table.grad is not None:
-                table.grad = None
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         if self.param_groups:
@@ -186,17 +190,23 @@ class _Optimiser(torch.optim.Optimizer):
             if missing := self.defaults.keys() - group.keys() - {"differentiable"}:
                 raise ValueError(f"that state is another optimiser's, with no {min(missing)!r}")
             self._settings(group)
-        before = self.state, self.param_groups
+        if [len(group["params"]) for group in groups] != [len(tables := self._training.tables)]:
+            raise ValueError(f"that state is not of one group of {len(tables)} tables")
+        self._start_state()
+        state, copies = self.state, []
+        for table, number in zip(tables, groups[0]["params"], strict=True):
+            own = {name: x for name, x in saved.get(number, {}).items() if x is not None}
+            if foreign := own.keys() - state[table].keys():
+                raise ValueError(f"that state is another optimiser's, with {min(foreign)!r}")
+            for name, tensor in state[table].items():
+                start = groups[0].get("initial_accumulator_value", 0) * (name != "step")
+                given = torch.as_tensor(own.get(name, start))
+                _require_shape(name, given.shape if name in own else tensor.shape, tensor.shape)
+                copies.append((tensor, given))
         super().load_state_dict({**state_dict, "state": {}})  # which would round it to 16 bits
-        for table, number in zip(self._training.tables, groups[0]["params"], strict=True):
-            own = saved.get(number, {})
-            names = own.keys() & {"step", *self._STATE}
-            self.state[table] = {name: torch.as_tensor(own[name]).clone() for name in names}
-        try:
-            self._start_state()
-        except ValueError:
-            self.state, self.param_groups = before
-            raise
+        self.state = state
+        for tensor, given in copies:  # in place, since a CUDA graph may hold their addresses
+            tensor.copy_(given)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_bags": self._bags}
@@ -206,12 +216,22 @@ class _Optimiser(torch.optim.Optimizer):
         if "_bags" in state:  # as it is not from `load_state_dict`
             self._attach(state["_bags"])
 
-    @property
-    def _step_supports_amp_scaling(self) -> bool:
-        """Only a `GradScaler` asks."""
-        raise RuntimeError(
-            "a GradScaler cannot unscale or check the tables' gradients, since they have none: "
-            f"use autocast in bfloat16, which needs no scaler, or {USE_TORCH}"
+
+def _of_trained_tables(own: Pass, plan: Plan, is_trained: list[bool]) -> Terms:
+    """A pass's terms, less those of the tables that only other passes train."""
+    assert own.terms is not None
+    if own.is_trained != is_trained:
+        rows, tables = own.terms.rows, plan.tables
+        for table in np.flatnonzero(np.not_equal(own.is_trained, is_trained)):
+            start, count = int(tables.first_row[table]), int(tables.rows[table])
+            rows.masked_fill_((rows >= start) & (rows < start + count), own.terms.total_rows)
+    return own.terms
+
+
+def _require_shape(name: str, found: torch.Size, needed: torch.Size) -> None:
+    if found != needed:
+        raise ValueError(
+            f"the state {name!r} has shape {tuple(found)}, but its table needs {tuple(needed)}"
         )
 
 

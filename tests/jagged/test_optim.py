@@ -3,6 +3,7 @@
 import copy
 import gc
 import io
+import weakref
 
 import pytest
 import torch
@@ -209,6 +210,43 @@ def test_what_forgets_a_backward_pass(zeroed):
     assert all(x.grad is None for x in module.parameters())
 
 
+def test_each_pass_trains_its_own_tables_from_a_gradient_of_its_own():
+    module, batch = small()
+    pair, incoming = Pair(module, "Adagrad"), torch.randn(2, 11)
+    for model in (module, pair.wide):
+        first, second = model.parameters()
+        for step in range(3):
+            second.requires_grad_(step != 1)
+            given = incoming.clone()
+            model(batch).values().backward(given, inputs=[first] + [second] * (step != 1))
+            given.zero_()
+            if step == 0:
+                first.grad = None
+    pair.step()
+
+
+def test_the_state_is_followed_wherever_it_goes():
+    module, batch = small()
+    pair = Pair(module, "SparseAdam")
+    for move in (torch.Tensor.share_memory_, lambda x: setattr(x, "data", x.clone()), id):
+        pair.backward(batch)
+        pair.step()
+        for own in pair.ours.state.values():
+            list(map(move, own.values()))
+    for ours, right in zip(pair.ours.state.values(), pair.theirs.state.values(), strict=True):
+        torch.testing.assert_close(ours["exp_avg"], right["exp_avg"].float())
+
+
+def test_a_loss_does_not_keep_its_batch_alive():
+    module, batch = small()
+    optimiser, ids = optim.SGD(module), weakref.ref(batch.values())
+    loss = module(batch).values().sum()
+    loss.backward()
+    optimiser.step()
+    del batch
+    assert ids() is None
+
+
 def test_two_forward_passes_and_a_step_between_their_backward_ones():
     module, batch = small()
     expected, optimiser = copy.deepcopy(module), optim.SGD(module, lr=0.5)
@@ -239,12 +277,13 @@ def test_the_weights_gradient_alone_trains_no_table(device):
 
 def test_compiled_traced_and_with_a_closure():
     module, batch = small()
-    copies = [copy.deepcopy(module) for _ in range(3)]
+    copies = [copy.deepcopy(module) for _ in range(4)]
     expected = trained(module, optim.SGD(module), batch)
     torch.compiler.reset()
     compiled = torch.compile(copies[0], backend="aot_eager")
     compiled(batch)  # before there is an optimiser
     assert are_equal(trained(compiled, optim.SGD(copies[0]), batch), expected)
+    torch.compile(trained, backend="eager")(copies[3], optim.SGD(copies[3]), batch)
     optimiser = optim.SGD(copies[1])
     trained(torch.fx.symbolic_trace(copies[1]), optimiser, batch)
     optim.SGD(copies[2]).step(lambda: copies[2](batch).values().square().sum().backward())
@@ -283,15 +322,19 @@ def test_what_would_silently_go_wrong_is_refused():
             call()
         optimiser.zero_grad()
 
-    scaler, incoming = torch.amp.GradScaler("cpu"), torch.ones(2, 11)
+    scaler, other = torch.amp.GradScaler("cpu"), small(is_weighted=True)
     scaler.scale(torch.ones(()))
     refused("GradScaler", lambda: scaler.step(optimiser))
     refused("a second optimiser, this Adam", torch.optim.Adam([second]).step)
-    refused("clip_grad_norm_", lambda: torch.nn.utils.clip_grad_norm_(module.parameters(), 1))
+    refused("clip_grad_norm_", lambda: torch.nn.utils.clip_grad_norm_(second, 1))
     refused("only through their", first.sum().backward)
-    refused("has a .grad", lambda: (second.sum().backward(), optimiser.step()))
-    module(batch).values().backward(incoming)
-    refused("has changed before step", lambda: (incoming.zero_(), optimiser.step()))
+    with pytest.raises(RuntimeError, match=r"has a \.grad"):
+        second.sum().backward(), optimiser.step()
+    optimiser.zero_grad()
+    other[0].load_state_dict(dict(module.named_parameters()), assign=True)
+    refused("a different EmbeddingBagCollection", lambda: other[0](other[1]))
+    with second.register_hook(torch.zeros_like):
+        refused("a hook on its gradient", optimiser.step)
     module.embedding_bags["second"].weight = torch.nn.Parameter(second.detach())
     refused("has been replaced", optimiser.step)
 

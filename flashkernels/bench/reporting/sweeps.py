@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import LogFormatter
 
 from flashkernels.bench import records, results, style, text
 from flashkernels.bench.rates import with_rates
@@ -180,6 +181,8 @@ def _by_point(rows: pd.DataFrame, columns: list[str], show: Collection[str]) -> 
     for axes, column in zip(grid.flat, columns, strict=False):
         style.draw(axes, rows.assign(place=places), column, "place", linestyle="")
         style.measure_axis(axes.xaxis, rows, column)
+        if axes.get_xscale() == "log":  # labels such as 3 x 10^1 would run into each other
+            axes.xaxis.set_minor_formatter(LogFormatter())
     for spare in grid.flat[len(columns) :]:
         spare.remove()
     for axes in grid[:, 0]:

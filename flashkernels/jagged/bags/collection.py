@@ -238,8 +238,9 @@ def _pooled(
 
 
 def _trained(call: Call) -> Tensor:
-    own = None if is_transformed() else training.training_of(call.tables)
-    return operators.pooled(call) if own is None else own.pooled(call)
+    own = None if is_transformed() else training.TRAINED.get(id(call.tables[0]))
+    out = None if own is None else own.pooled(call)
+    return operators.pooled(call) if out is None else out
 
 
 def _integers(name: str, tensor: Tensor, axes: int) -> Tensor:

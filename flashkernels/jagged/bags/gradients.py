@@ -52,7 +52,7 @@ class Backward:
             counts, targets = np.diff(ends), self._targets(is_wanted, 0 * tables.address)
             table = torch.searchsorted(
                 edges, rows.long(), right=True
-            )  # from 1, among those of none
+            )  # plus 1, or an end for no term
             sizes = uploaded(np.pad(targets.width, 1), rows)[table]
             out = out.new_empty(int(counts @ targets.width))
             if len(out):

@@ -1,43 +1,55 @@
 """Tables that one of our optimisers trains. Their backward pass only keeps its terms for the step.
 
-Autograd never sees such tables, and so spends no time on each. It sees one *anchor* in their place.
-While terms are kept, one table's `.grad` is a *marker* with no entries. So a module's `zero_grad`
-drops the terms too, and code that would use the tables' gradients is refused.
+Autograd sees one of those tables, gives it no gradient, and so spends no time on each. While terms
+are kept, each table's `.grad` is a *marker* with no entries. So a module's `zero_grad` drops the
+terms too, and code that would use the tables' gradients is refused.
 """
 
 import weakref
-from collections.abc import Sequence
-from operator import is_
-from typing import Any
+from collections import deque
+from collections.abc import Iterable, Sequence
+from itertools import compress, repeat
+from operator import and_, attrgetter, is_
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from flashkernels._runtime.torch_internals import is_data_parallel, version_of, without_entries
+from flashkernels._runtime.torch_internals import is_data_parallel, without_entries
 from flashkernels.jagged.bags import faults, pooling
 from flashkernels.jagged.bags.gradients import Backward
 from flashkernels.jagged.bags.pooling import Call
-from flashkernels.jagged.bags.slots import Terms
+from flashkernels.jagged.bags.slots import Batch, Terms
 from flashkernels.jagged.bags.terms import terms_of
 
 USE_TORCH = "train the tables with one of torch's optimisers instead"
-# By the id of each table that is trained.
-TRAINED: dict[int, "Training"] = {}
+TRAINED: dict[int, "Training"] = {}  # by the id of each table that is
+
+_GRAD, _REQUIRES_GRAD = attrgetter("grad"), attrgetter("requires_grad")
+
+
+class Pass(NamedTuple):
+    places: Sequence[int]  # as in its `Call`
+    is_trained: list[bool]  # for each table
+    terms: Terms | None  # or none, for an empty batch
 
 
 class _Marker(Tensor):
+    table: "weakref.ref[Tensor]"
+
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, operation: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if operation is torch.ops.aten.zero_.default:
-            args[0].is_zeroed = True
+            args[0].table().grad = None
             return args[0]
         raise RuntimeError(
-            "a table that flashkernels.jagged.optim trains has no gradient to read, clip, move or "
-            "add to. Leave the tables out of clip_grad_norm_ and the like, use them only through "
-            f"their EmbeddingBagCollection, or {USE_TORCH}"
+            "a table that flashkernels.jagged.optim trains has no gradient for a GradScaler, "
+            "clip_grad_norm_ or other code to read or change. Leave the tables out of those, use "
+            "them only through their EmbeddingBagCollection, and step or call zero_grad() before "
+            f"you move them; or {USE_TORCH}"
         )
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -45,19 +57,25 @@ class _Marker(Tensor):
 
 
 class Training:
-    """What some tables' backward passes have left for their optimiser, while that lives."""
+    """What one collection's backward passes have left for its optimiser, while that lives.
 
-    def __init__(self, tables: Sequence[Tensor], optimiser: torch.optim.Optimizer) -> None:
-        self.tables, self._optimiser = list(tables), weakref.ref(optimiser)
-        self.places: Sequence[int] | None = None  # those of the last pass, if there has been one
-        self._passes: list[tuple[Terms, int]] = []
-        self._anchor = self._marker = self._marked = torch.empty(0)
+    `kind` is the collection's description, and whether it is weighted.
+    """
+
+    def __init__(
+        self, tables: Sequence[Tensor], kind: tuple[str, bool], optimiser: torch.optim.Optimizer
+    ) -> None:
+        self.tables, self._kind, self._optimiser = list(tables), kind, weakref.ref(optimiser)
+        self._passes: list[Pass] = []
+        self._markers: list[Tensor] = []
+        self._plan: object = None  # for which those were made
+        # torch.compile would otherwise look into a backward pass that a compiled function starts.
+        self.keep, self.of_weights = map(torch.compiler.disable, (self._keep, _of_weights))
         for earlier in {TRAINED[x] for x in map(id, tables) if x in TRAINED}:
             earlier.end()
         TRAINED.update(dict.fromkeys(map(id, tables), self))
-        self.end: weakref.finalize[Any, Any] = weakref.finalize(
-            optimiser, self._end, register_optimizer_step_pre_hook(self._refuse_other)
-        )
+        hook = register_optimizer_step_pre_hook(self._refuse_other)
+        self.end: weakref.finalize[Any, Any] = weakref.finalize(optimiser, self._end, hook)
 
     def _end(self, hook: Any) -> None:
         hook.remove()
@@ -71,100 +89,126 @@ class Training:
                 if self in map(TRAINED.get, map(id, group["params"])):
                     raise RuntimeError(
                         f"a second optimiser, this {type(optimiser).__name__}, has tables that "
-                        "flashkernels.jagged.optim now trains: give it only the other parameters"
+                        "flashkernels.jagged.optim trains: give it only the other parameters, or "
+                        "delete the tables' optimiser and its schedulers"
                     )
 
-    def pooled(self, call: Call) -> Tensor:
+    def pooled(self, call: Call) -> Tensor | None:
+        """None unless the call has exactly these tables, and is to train any."""
+        if len(call.tables) != len(self.tables) or not all(map(is_, call.tables, self.tables)):
+            return None
+        if not any(is_trained := list(map(_REQUIRES_GRAD, self.tables))):
+            return None
+        if (call.description, call.weights is not None) != self._kind:
+            raise RuntimeError(
+                f"a different EmbeddingBagCollection shares these tables: {USE_TORCH}"
+            )
         if is_data_parallel(self.tables):
             raise RuntimeError(
                 "DistributedDataParallel cannot average tables that flashkernels.jagged.optim "
                 f"trains, since they have no gradients: {USE_TORCH}"
             )
-        if self._anchor.device != call.ids.device or not self._anchor.requires_grad:
-            self._anchor = torch.empty(0, device=call.ids.device, requires_grad=True)
-        out: Tensor = _Keep.apply(self._anchor, self, call)
+        out: Tensor = _Keep.apply(self.tables[is_trained.index(True)], self, call, is_trained)
         if call.weights is not None and call.weights.requires_grad:
-            out = _OfWeights.apply(out, call.weights, call)
+            out = _OfWeights.apply(out, call.weights, self, call)
         return out
 
-    def keep(self, places: Sequence[int], terms: Terms | None) -> None:
-        if not self._is_marked():
-            self.clear()
-            table = next((x for x in self.tables if x.requires_grad), self.tables[0])
-            self.require_no_gradients([table])
-            table.grad = self._marker = without_entries(_Marker, table)
-            self._marked = table
-        self.places = places
-        if terms is not None:
-            self._passes.append((terms, version_of(terms.gradients[0])))
+    def _keep(self, ctx: Any, gradient: Tensor) -> None:
+        ids, inverse, *fields = ctx.saved_tensors
+        call, batch = ctx.call._replace(inverse=inverse), Batch(*fields, ctx.call.height)  # type: ignore[call-arg]
+        if torch.is_grad_enabled() and gradient.requires_grad:
+            raise NotImplementedError("embedding bags have no second derivative")
+        if not self.end.alive:
+            raise RuntimeError("the tables' optimiser was replaced between the two passes")
+        faults.raise_unreported(call.description, gradient.device)
+        terms = None
+        if ids.shape[0] and call.height and gradient.shape[0]:
+            # A copy, since the gradient may share its memory with some parameter's `.grad`.
+            own = gradient.detach().clone(memory_format=torch.contiguous_format)
+            terms = terms_of(call, ctx.plan, batch, own)
+        self._passes = [*self._marked_passes(), Pass(call.places, ctx.is_trained, terms)]
+        if ctx.plan is not self._plan:  # the tables may have another type or device
+            self._plan = ctx.plan
+            self._markers = [x.grad if x.grad is not None else _marker(x) for x in self.tables]
+        markers = compress(self._markers, ctx.is_trained)
+        _set_gradients(compress(self.tables, ctx.is_trained), markers)
 
-    def take(self) -> tuple[Sequence[int] | None, list[Terms]]:
-        """The last pass's places, and the terms of all since the last step or `zero_grad`."""
-        places, passes = (self.places, self._passes) if self._is_marked() else (None, [])
-        self.clear()
-        self.require_no_gradients(self.tables)
-        if any(version_of(terms.gradients[0]) != version for terms, version in passes):
-            raise RuntimeError("a gradient that was given to backward() has changed before step()")
-        return places, [terms for terms, _ in passes]
-
-    def clear(self) -> None:
-        if self._marked.grad is self._marker:
-            self._marked.grad = None
-        self.places, self._passes = None, []
-
-    def _is_marked(self) -> bool:
-        return self._marked.grad is self._marker and not hasattr(self._marker, "is_zeroed")
-
-    @staticmethod
-    def require_no_gradients(tables: Sequence[Tensor]) -> None:
-        if any(table.grad is not None for table in tables):
+    def _marked_passes(self) -> list[Pass]:
+        """Without the tables whose markers have been dropped meanwhile."""
+        gradients = list(map(_GRAD, self.tables))
+        if not set(map(type, gradients)) <= {type(None), _Marker}:
             raise RuntimeError(
                 "a table has a .grad, which flashkernels.jagged.optim would ignore. Call the "
-                "optimiser's zero_grad() if that is from earlier training. If the table is used "
-                f"outside its EmbeddingBagCollection, or through a copy of that, {USE_TORCH}"
+                "optimiser's zero_grad() if that is from earlier training. If the table is "
+                f"float64, or is used outside its EmbeddingBagCollection, {USE_TORCH}"
             )
+        if not self._passes:
+            return []
+        is_marked = list(map(is_, gradients, self._markers))
+        passes = (
+            x._replace(is_trained=list(map(and_, x.is_trained, is_marked))) for x in self._passes
+        )
+        return [x for x in passes if any(x.is_trained)]
+
+    def take(self) -> list[Pass]:
+        """Those since the last step or `zero_grad`."""
+        passes, self._passes = self._marked_passes(), []
+        _set_gradients(self.tables, repeat(None))
+        return passes
+
+    def clear(self) -> None:
+        self._passes = []
+        for table in self.tables:
+            if table.grad is not None:
+                table.grad = None
 
 
-def training_of(tables: Sequence[Tensor]) -> Training | None:
-    """That of exactly these tables, if this call is to train them."""
-    training = TRAINED.get(id(tables[0]))
-    if training is None or len(tables) != len(training.tables):
-        return None
-    is_same = all(map(is_, tables, training.tables))
-    return training if is_same and any(x.requires_grad for x in tables) else None
+def _marker(table: Tensor) -> Tensor:
+    marker = without_entries(_Marker, table)
+    marker.table = weakref.ref(table)  # type: ignore[attr-defined]
+    return marker
+
+
+def _set_gradients(tables: Iterable[Tensor], gradients: Iterable[Tensor | None]) -> None:
+    """With no loop in Python."""
+    deque(map(setattr, tables, repeat("grad"), gradients), maxlen=0)
+
+
+def _without_batch(call: Call) -> Call:
+    """For a context, which would keep the batch alive for as long as the loss."""
+    return call._replace(ids=None, lengths=None, weights=None, inverse=None)  # type: ignore[arg-type]
 
 
 class _Keep(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, training: Training, call: Call) -> Tensor:
-        ctx.training, ctx.parts = training, pooling.checked(call)
-        ctx.save_for_backward(call.ids, call.weights, call.inverse)  # which may not change
-        return pooling.pooled_from(*ctx.parts)
+    def forward(ctx: Any, table: Tensor, training: Training, call: Call, is_trained: Any) -> Tensor:
+        call, ctx.plan, batch, found = pooling.checked(call)
+        ctx.training, ctx.call, ctx.is_trained = training, _without_batch(call), is_trained
+        ctx.save_for_backward(call.ids, call.inverse, *batch[:4])
+        return pooling.pooled_from(call, ctx.plan, batch, found)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, None, None]:
-        (ids, *_), (call, plan, batch, _) = ctx.saved_tensors, ctx.parts
-        if torch.is_grad_enabled() and gradient.requires_grad:
-            raise NotImplementedError("embedding bags have no second derivative")
-        if not ctx.training.end.alive:
-            raise RuntimeError("the tables' optimiser was replaced between the two passes")
-        faults.raise_unreported(call.description, gradient.device)
-        is_empty = not (ids.shape[0] and call.height and gradient.shape[0])
-        ctx.training.keep(call.places, None if is_empty else terms_of(call, plan, batch, gradient))
-        return None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, ...]:
+        ctx.training.keep(ctx, gradient)
+        return None, None, None, None
 
 
 class _OfWeights(torch.autograd.Function):
     """A node of its own, so that asking for the weights' gradient alone trains no table."""
 
     @staticmethod
-    def forward(ctx: Any, out: Tensor, weights: Tensor, call: Call) -> Tensor:
-        ctx.call = call
-        ctx.save_for_backward(call.ids, call.lengths, call.inverse, weights, *call.tables)
+    def forward(ctx: Any, out: Tensor, weights: Tensor, training: Training, call: Call) -> Tensor:
+        ctx.training, ctx.call = training, _without_batch(call)
+        ctx.save_for_backward(*call[1:5], *call.tables)
         ctx.mark_dirty(out)
         return out
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        _ = ctx.saved_tensors  # which raises if any has changed
-        return gradient, Backward(ctx.call, gradient, of_weights=True).of_weights(), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient, ctx.training.of_weights(ctx, gradient), None, None
+
+
+def _of_weights(ctx: Any, gradient: Tensor) -> Tensor:
+    ids, lengths, weights, inverse, *tables = ctx.saved_tensors
+    call = Call(tables, ids, lengths, weights, inverse, *ctx.call[5:])
+    return Backward(call, gradient, of_weights=True).of_weights()

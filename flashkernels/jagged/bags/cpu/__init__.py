@@ -77,8 +77,9 @@ def add_runs(
     places: Tensor | None = None,
 ) -> None:  # fmt: skip
     (rows, order, own), is_gradient = runs, rule.kind == rules.GRADIENT
-    if is_gradient:  # which reads neither
-        rule = rule._replace(rates=torch.zeros(len(targets), dtype=torch.float32), steps=order[:0])
+    if is_gradient:  # to which neither matters
+        steps = order.new_zeros(len(targets))
+        rule = rule._replace(rates=steps.float(), steps=steps)
     elif rows[0] < 0:
         return
     arrays = map(_array, (rows, order, own.tables, own.sources, own.scales, targets, places))

@@ -11,9 +11,11 @@ from flashkernels.jagged.bags import rules
 from flashkernels.jagged.bags.cpu.addresses import entry, put, size_of, spacing_of
 from flashkernels.jagged.bags.cpu.forward import LINE, factor_at
 from flashkernels.jagged.bags.rules import ADAGRAD, ADAM, GRADIENT, ROW_WISE, SGD
+from flashkernels.jagged.bags.slots import Targets
 
 Array = NDArray[Any]
 _AHEAD = 12  # the terms between asking for their rows and using them
+_ADDRESS, _PITCH, _FIRST_ROW, _, _WIDTH, _FIRST, _SECOND = range(len(Targets._fields))
 _FLOAT = np.float32(0)
 _advanced = subroutine(rules.advanced, forceinline=True)
 _rounded_at_random = subroutine(rules.rounded_at_random, forceinline=True)
@@ -85,8 +87,9 @@ def add_runs(
             np.int64(rows[np.uint64(at)]),
             np.uint64(tables[np.uint64(order[np.uint64(at)])]),
         )
-        start, pitch, first_row = base + targets[table, 0], targets[table, 1], targets[table, 2]
-        width, firsts, seconds = targets[table, 4], targets[table, 5], targets[table, 6]
+        target = targets[table]
+        start, pitch, first_row = base + target[_ADDRESS], target[_PITCH], target[_FIRST_ROW]
+        width, firsts, seconds = target[_WIDTH], target[_FIRST], target[_SECOND]
         own = (row - first_row) * pitch if places is None else places[at]
         is_first = True
         while at < count and rows[np.uint64(at)] == row:
@@ -105,59 +108,34 @@ def add_runs(
                 sums[c] = added if is_first else sums[c] + added
             at, is_first = at + 1, False
 
-        weights, rate = start + own * size, rates[table]
+        weights, rate, seed = start + own * size, rates[table], (row, steps[table])
+        addresses = weights, firsts + 4 * own, seconds + 4 * own
         if kind == GRADIENT:
             for c in range(width):
                 put(example, weights + c * size, np.float32(sums[np.uint64(c)]))
-        elif kind == SGD:
-            _step(example, weights, 0, 0, sums, width, rate, settings, row, steps[table], SGD)
-        elif kind == ROW_WISE and width:
-            square, held = 0.0, firsts + 4 * (row - first_row)
+        elif kind == SGD:  # each rule gets a loop of its own, which can be vectorised
+            _step(example, addresses, sums[:width], rate, settings, seed, SGD)
+        elif kind == ADAGRAD:
+            _step(example, addresses, sums[:width], rate, settings, seed, ADAGRAD)
+        elif kind == ADAM:
+            _step(example, addresses, sums[:width], rate, settings, seed, ADAM)
+        elif width:  # the row-wise rule only scales the row's rate
+            square, state = 0.0, firsts + 4 * (row - first_row)
             for c in range(np.uint64(width)):
                 square += sums[c] * sums[c]
             one, mean = np.float32(1), np.float32(square / width)
-            factor, new, _ = _advanced(one, mean, entry(_FLOAT, held), one, *settings, ROW_WISE)
-            put(_FLOAT, held, new)
-            _step(
-                example, weights, 0, 0, sums, width, rate * factor, settings, row, steps[table], SGD
-            )
-        elif kind == ADAGRAD:
-            _step(
-                example,
-                weights,
-                firsts + 4 * own,
-                0,
-                sums,
-                width,
-                rate,
-                settings,
-                row,
-                steps[table],
-                ADAGRAD,
-            )
-        elif kind == ADAM:
-            _step(
-                example,
-                weights,
-                firsts + 4 * own,
-                seconds + 4 * own,
-                sums,
-                width,
-                rate,
-                settings,
-                row,
-                steps[table],
-                ADAM,
-            )
+            factor, new, _ = _advanced(one, mean, entry(_FLOAT, state), one, *settings, ROW_WISE)
+            put(_FLOAT, state, new)
+            _step(example, addresses, sums[:width], rate * factor, settings, seed, SGD)
 
 
 @subroutine(forceinline=True)
 def _step(
-    example: Any, weights: int, firsts: int, seconds: int, sums: Array, width: int,
-    rate: Any, settings: Any, row: int, steps: int, kind: int,
-) -> None:  # fmt: skip
+    example: Any, addresses: Any, sums: Array, rate: Any, settings: Any, seed: Any, kind: int
+) -> None:
     """For one row, given the addresses of its entries and of their state."""
-    for c in range(width):
+    (weights, firsts, seconds), (row, steps) = addresses, seed
+    for c in range(len(sums)):
         gradient, at = np.float32(sums[np.uint64(c)]), weights + c * size_of(example)
         first = _FLOAT if kind == SGD else entry(_FLOAT, firsts + 4 * c)
         second = entry(_FLOAT, seconds + 4 * c) if kind == ADAM else _FLOAT
@@ -181,7 +159,7 @@ def multiply(
 ) -> None:  # fmt: skip
     size = size_of(example)
     for at in range(first, last):
-        if 0 <= rows[at] < total_rows and targets[tables[at], 4]:
+        if 0 <= rows[at] < total_rows and targets[tables[at], _WIDTH]:
             address, pitch, first_row, _, width, _, _ = targets[tables[at]]
             start, total = address + (rows[at] - first_row) * pitch * size, np.float32(0)
             for c in range(width):

@@ -11,7 +11,7 @@ from flashkernels.jagged.bags.gpu import backward, forward, terms
 from flashkernels.jagged.bags.rules import ROW_WISE, Rule
 from flashkernels.jagged.bags.slots import Batch, Group, Runs, Shape, Terms
 
-RUNS_AHEAD = True  # the host, which so learns of a fault in a later call
+RUNS_AHEAD = True  # the host does, and so hears of a bad batch only in a later call
 
 ENTRIES, WARPS, STEP = 1024, 4, 2  # a program's sums, and the ids of a bag that it loads at once
 _LOG2_LISTED = 7  # the bags whose terms one program lists

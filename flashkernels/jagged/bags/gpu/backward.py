@@ -17,9 +17,12 @@ _FIELDS = tl.constexpr(len(Targets._fields))
 _ADDRESS, _PITCH, _FIRST_ROW, _ROWS, _WIDTH, _FIRST, _SECOND = map(
     tl.constexpr, range(_FIELDS.value)
 )
-_GRADIENT, _SGD, _ADAGRAD, _ROW_WISE, _ADAM = map(tl.constexpr, range(5))
+_GRADIENT, _SGD, _ADAGRAD, _ROW_WISE, _ADAM = map(
+    tl.constexpr, (rules.GRADIENT, rules.SGD, rules.ADAGRAD, rules.ROW_WISE, rules.ADAM)
+)
 
 
+# Triton's interpreter knows its own functions only where they are reached through `tl`.
 @triton.jit
 def _sqrt(x):
     return tl.sqrt(x)
