@@ -16,6 +16,8 @@ class Backend(Protocol):
     GROUP: int  # the quads in a group of a layer
     # `HashTranscript` as a kernel, if the host would have to wait: see `logup._tape`.
     exchange: Callable[[Tensor, Field, int, int, int], None] | None
+    # With it comes `sum_round` and `exchange` in one launch, which is `Tape.play_rounds`.
+    play_rounds: Callable[..., int] | None
 
     def list_chunks(self, tables: Tensor, chunks: Chunks, length: int) -> None:
         """Fill `chunks`. The rows of `tables` are first chunks, first columns, offsets, heights."""
@@ -73,7 +75,7 @@ class Backend(Protocol):
         outer: int,
         inner: int,
         message: int,
-    ) -> None:
+    ) -> object:
         """Add the message for `layers[level]` to two rows of the tape, from row `message` on.
 
         Given the row of a challenge, that layer is first made by folding the one below. Quad j of

@@ -84,6 +84,19 @@ def test_any_number_of_interactions(request, device, count):
     assert len(logup.verify(proof, shapes, interactions, COMMITMENT, KOALABEAR).point) == 7
 
 
+def test_interactions_that_change_between_proofs():
+    """The same objects, with other heights, in another field, and in a list that is altered."""
+    own = [send(0, [main(0)]), receive(0, [main(1)])]
+    for field, row in [(KOALABEAR, [5]), (KOALABEAR, [5, 6, 7]), (BABYBEAR, [5])]:
+        proof, shapes = proved(({}, {"a": [row, row]}), {"a": own}, field)
+        logup.verify(proof, shapes, copy.deepcopy({"a": own}), COMMITMENT, field)
+    with pytest.raises(ValueError, match="reads main column 1"):
+        proved(({}, {"a": [[5]]}), {"a": own})
+    own[1] = receive(0, [main(1) + 1])
+    with pytest.raises(ValueError, match="unbalanced"):
+        proved(({}, {"a": [[5], [5]]}), {"a": own})
+
+
 class Recording(logup.HashTranscript):
     def __init__(self, *fixed):
         super().__init__()
@@ -175,7 +188,7 @@ def test_the_waits_do_not_grow_with_the_rounds(height):
         recording.call("prove", call)
     found = recording.activities["prove"][0]
     assert found.waits <= 4
-    assert found.launches <= 3 * rounds + 60
+    assert found.launches <= rounds + 8 * len(call().layers) + 60
 
 
 def lists_in(part):

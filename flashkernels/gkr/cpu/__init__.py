@@ -8,7 +8,7 @@ from flashkernels.gkr.cpu.fractions import GROUP, add_pairs, leaves, sum_round
 from flashkernels.gkr.cpu.products import dot
 from flashkernels.gkr.cpu.transposing import transpose
 
-exchange = None  # the host runs every transcript, with nothing to wait for
+exchange = play_rounds = None  # the host runs every transcript, with nothing to wait for
 
 __all__ = [
     "GROUP",
@@ -22,6 +22,7 @@ __all__ = [
     "in_field",
     "leaves",
     "list_chunks",
+    "play_rounds",
     "sum_round",
     "transpose",
 ]

@@ -9,6 +9,8 @@ from flashkernels.gkr.gpu.products import dot
 from flashkernels.gkr.gpu.transcript import exchange
 from flashkernels.gkr.gpu.transposing import transpose
 
+play_rounds = sum_round
+
 __all__ = [
     "GROUP",
     "add_pairs",
@@ -21,6 +23,7 @@ __all__ = [
     "in_field",
     "leaves",
     "list_chunks",
+    "play_rounds",
     "sum_round",
     "transpose",
 ]

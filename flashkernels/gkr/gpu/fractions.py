@@ -19,11 +19,13 @@ from flashkernels.gkr._layers import Forms, Levels, Sumcheck
 from flashkernels.gkr.fields import Field
 from flashkernels.gkr.gpu import arithmetic as f
 from flashkernels.gkr.gpu.search import last_at_most
+from flashkernels.gkr.gpu.transcript import answer
 
 GROUP = 32
 STEP = 64  # the quads that a program holds at a time
 _STEPS = _layers.BLOCK // STEP
 _PROGRAMS = 2048  # with fewer blocks than this, several programs share the steps of each
+_FEW_GROUPS = 4  # from a level of so few on, one program runs all the rounds
 
 _GROUP, _BLOCK, _QUAD_WORDS = map(tl.constexpr, (GROUP, _layers.BLOCK, _layers.QUAD_WORDS))
 
@@ -60,17 +62,25 @@ def sum_round(
     outer: int,
     inner: int,
     message: int,
-) -> None:
+    drawn: int = 0,
+    most: int = 0,
+) -> int:
+    """Also the back end's `play_rounds`, which gives it the last two arguments."""
     tape, mix, high, low, field = sumcheck
     blocks = levels.total_blocks[level]
-    sharing = min(_PROGRAMS // blocks, levels.most_groups[level] * GROUP // STEP, _STEPS) or 1
+    if most > 1 and levels.total_groups[level] <= _FEW_GROUPS:
+        draws, sharing = most, 1
+    else:
+        draws = min(most, 1)
+        sharing = min(_PROGRAMS // blocks, levels.most_groups[level] * GROUP // STEP, _STEPS) or 1
     _round_launch_for(field)(
         (blocks, sharing),
-        layer=layers[level], below=None if challenge is None else layers[level - 1], tape=tape,
+        layer=layers[level], below=layers[level - 1 if challenge else level], tape=tape,
         starts=levels.starts, blocks=levels.blocks, high=high, low=low, columns=levels.columns,
-        level=level, mix_row=mix, challenge_row=challenge or mix, message=message,
-        outer=outer, inner=inner, high_rows=high.shape[1],
+        level=level, mix_row=mix, challenge_row=challenge or 0, message=message,
+        outer=outer, inner=inner, high_rows=high.shape[1], drawn=drawn, draws=draws,
     )  # fmt: skip
+    return draws
 
 
 @cache
@@ -195,25 +205,21 @@ def _low_entries(low, table, entries):
     return [tl.load(low + (4 * table + c) * _BLOCK + entries).to(tl.uint32) for c in (0, 1, 2, 3)]
 
 
-@kernel(
-    sizes="columns level mix_row challenge_row message outer inner high_rows",
-    unaligned="layer below",
-)
-def round_sums(
+@triton.jit
+def _add_message(
     layer, below, tape, starts, blocks, high, low,
     columns, level, mix_row, challenge_row, message, outer, inner, high_rows,
     FIELD: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
-    """Folds `below` into `layer`, if it is given, and adds up the round's message.
+    """Folds `below` into `layer`, given a challenge's row, and adds up the round's message.
 
     The programs along the grid's second axis take turns at the steps of one block.
     """
     mix = _in_montgomery_form(tape + 4 * mix_row, FIELD)
     column, first = _locate(blocks, columns, level)
     target, count = _column(layer, starts, columns, level, column)
-    if below is not None:
-        challenge = _in_montgomery_form(tape + 4 * challenge_row, FIELD)
-        source, source_count = _column(below, starts, columns, level - 1, column)
+    challenge = _in_montgomery_form(tape + 4 * challenge_row, FIELD)
+    source, source_count = _column(below, starts, columns, tl.maximum(level - 1, 0), column)
 
     zero, parts = tl.zeros((STEP,), tl.uint32), tl.arange(0, 4)[None, :]
     constant, leading = [zero, zero, zero, zero], [zero, zero, zero, zero]
@@ -222,7 +228,7 @@ def round_sums(
         step = begin + tl.arange(0, STEP)
         quads = step[:, None]
         at, present = _at(target, quads), quads < count
-        if below is None:
+        if challenge_row == 0:
             halves = [_load(at, present, parts + 4 * i) for i in (0, 1)]
         else:
             lower = _load_two(source, source_count, quads, parts, FIELD)
@@ -250,3 +256,29 @@ def round_sums(
         both = tl.join(f.pack(constant), f.pack(f.times(leading, factor, FIELD)))  # (STEP, 4, 2)
         words = tape + 4 * message + tl.arange(0, 4)[:, None] + 4 * tl.arange(0, 2)
         tl.atomic_add(words, tl.sum(both.to(tl.int64), 0), sem="relaxed")
+
+
+@kernel(
+    sizes="columns level mix_row challenge_row message outer inner high_rows drawn draws",
+    unaligned="layer below",
+)
+def round_sums(
+    layer, below, tape, starts, blocks, high, low,
+    columns, level, mix_row, challenge_row, message, outer, inner, high_rows, drawn, draws,
+    FIELD: tl.constexpr, STEP: tl.constexpr,
+):  # fmt: skip
+    """`draws` rounds with their challenges, or one without. Several need a grid of one program."""
+    for turn in range(tl.maximum(draws, 1)):
+        _add_message(
+            layer, below, tape, starts, blocks, high, low, columns, level + turn, mix_row,
+            challenge_row, message + 2 * turn, outer, inner - turn, high_rows, FIELD, STEP,
+        )  # fmt: skip
+        challenge_row = drawn - turn
+        if draws > 0:
+            # Until it is drawn, the challenge's row counts the programs that have added their part.
+            tl.debug_barrier()
+            earlier = tl.atomic_add(tape + 4 * challenge_row, 1, sem="acq_rel")
+            if earlier == tl.num_programs(0) * tl.num_programs(1) - 1:
+                answer(tape, message + 2 * turn, 2, challenge_row, FIELD)
+            tl.debug_barrier()
+        layer, below = below, layer

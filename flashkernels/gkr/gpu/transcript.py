@@ -98,12 +98,17 @@ def _compressed(digest, block, length, is_last):
 @triton.jit
 def _coefficients(elements, index, count, FIELD: tl.constexpr):
     """Those of `count` elements in canonical form, and zero before and after them."""
-    sums = tl.load(elements + index, (index >= 0) & (index < 4 * count), 0)
+    sums = tl.load(elements + index, (index >= 0) & (index < 4 * count), 0, volatile=True)
     return f.reduce(sums.to(tl.uint64), FIELD).to(tl.uint64)
 
 
 @kernel(sizes="message count challenge")
 def hash_chain(tape, message, count, challenge, FIELD: tl.constexpr):
+    answer(tape, message, count, challenge, FIELD)
+
+
+@triton.jit
+def answer(tape, message, count, challenge, FIELD: tl.constexpr):
     """The tape's first eight words are the transcript's state, with which each message starts."""
     lane = tl.arange(0, 16)
     state = tl.load(tape + lane % 8).to(tl.uint64)
@@ -121,6 +126,7 @@ def hash_chain(tape, message, count, challenge, FIELD: tl.constexpr):
 
     block = tl.where(lane < 8, state, _looked_up(lane - 8, _CHALLENGE, 2))
     state = _compressed(initial, block, 64 + 9, True)
+    tl.debug_barrier()  # any further warp of the program has read the old state
     tl.store(tape + lane, state.to(tl.int64), lane < 8)
     low, high = [tl.gather(state % FIELD.p, 2 * (lane % 4) + i, 0) for i in (0, 1)]
     drawn = (low + high * FIELD.r_squared) % FIELD.p  # r_squared is 2^64 mod p

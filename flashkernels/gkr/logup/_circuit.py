@@ -1,7 +1,11 @@
 """The layers of fractions on a back end, and the prover's side of their sumchecks."""
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels._runtime.devices import on_device_of, require_memory
@@ -35,14 +39,16 @@ class Circuit:
         # After `bits` levels the joined column is one quad, and after two more, one fraction.
         self._joined_levels = Levels(np.array([4 * count]), self._bits + 3, group, device)
         joined = self._layers[-1].view(-1).index_select(0, self._to_join)
-        self._joined = self._added_up(joined.view(-1, QUAD_WORDS, group), self._joined_levels)
-        self._ends = _first_pairs(self._joined[self._bits + 1])[0]
+        sums = self._added_up(joined.view(-1, QUAD_WORDS, group), self._joined_levels)
+        self._total = sums[-1]
+        self._joined = [sums[level % 2] for level in range(self._bits + 2)]  # for its folds
+        self._ends = _first_pairs(self._joined[-1])[0]
 
-    def outputs(self) -> tuple[list[list[Element]], list[Element]]:
+    def outputs(self) -> tuple[NDArray[Any], list[Element]]:
         """n0, d0, n1 and d1 of each interaction, and the fraction that they all add up to."""
-        words = torch.cat([_first_pairs(self._layers[-1]), _first_pairs(self._joined[-1])])
-        *outputs, total = canonical(words.cpu().numpy().astype(np.int64), self._field)
-        return outputs, total[:2]
+        words = torch.cat([_first_pairs(self._layers[-1]), _first_pairs(self._total)])
+        values = canonical(words.cpu().numpy(), self._field)
+        return values[:-1], values[-1, :2].tolist()
 
     def sumchecks(
         self, channel: Channel, point: list[Element]
@@ -74,7 +80,7 @@ class Circuit:
         It returns the first rows of its messages and of the next point.
         """
         mix, messages = tape.reserve(1), tape.reserve(2 * count + 4)
-        chosen, bits, sum_round = tape.reserve(count + 1), self._bits, self._backend.sum_round
+        chosen, bits, play = tape.reserve(count + 1), self._bits, tape.play_rounds
         tape.exchange(0, 0, mix)
         tables = self._backend.eq_tables(tape.rows, point, count, bits, self._field)
         sumcheck = Sumcheck(tape.rows, mix, *tables, self._field)
@@ -84,19 +90,20 @@ class Circuit:
         message, challenge = messages, None
         for free in reversed(range(bits, count)):
             level = top - (free - bits)
-            sum_round(sumcheck, layers, levels, level, challenge, bits, free + 1, message)
-            tape.exchange(message, 2, challenge := chosen + free)
-            message += 2
+            drawn = chosen + free
+            play(sumcheck, layers, levels, level, challenge, bits, free + 1, message, drawn, 1)
+            message, challenge = message + 2, drawn
 
         torch.index_select(layers[top].view(-1), 0, self._to_join, out=self._joined[0].view(-1))
-        layers, levels = self._joined, self._joined_levels
-        for free in reversed(range(bits)):
-            sum_round(sumcheck, layers, levels, bits - free, challenge, 0, free, message)
-            tape.exchange(message, 2, challenge := chosen + free)
-            message += 2
+        layers, levels, left = self._joined, self._joined_levels, bits
+        while left:
+            free, challenge = left - 1, chosen + left
+            level, drawn = bits - free, chosen + free
+            done = play(sumcheck, layers, levels, level, challenge, 0, free, message, drawn, left)
+            message, left = message + 2 * done, left - done
 
         # The last challenge needs only its fold, which gives the ends. They replace the sums.
-        sum_round(sumcheck, layers, levels, bits + 1, challenge, 0, 0, message)
+        self._backend.sum_round(sumcheck, layers, levels, bits + 1, chosen, 0, 0, message)
         tape.rows[message : message + 4] = self._ends
         tape.exchange(message, 4, chosen + count)
         return messages, chosen
@@ -113,6 +120,7 @@ def _first_pairs(layer: Tensor) -> Tensor:
     return layer[:, :16, 0].unflatten(1, (4, 4))
 
 
+@lru_cache(8)
 def _first_quads(count: int, group: int) -> Tensor:
     """The indices of the joined column's words, in a layer of `count` columns of one quad each.
 

@@ -23,12 +23,18 @@ class Tape:
     any, and draws row `challenge`. A GPU does that itself for the default transcript, whose state
     it keeps in the first rows. For any other, the host waits for each message.
 
+    `play_rounds(*arguments, drawn, most)` runs the round that `sum_round(*arguments)` does, sends
+    its message, and draws row `drawn`. It may go on, up to `most` rounds in all, and returns their
+    number. Each further round takes the next level and message, and the eq table `inner` and the
+    row `drawn` before the last. If `most` exceeds 1, the layers must alternate between two tensors.
+
     Attributes:
         rows: The tape, which has room for `size` rows after the point that it is given.
         point: The row at which that point starts.
     """
 
     exchange: Callable[[int, int, int], None]
+    play_rounds: Callable[..., int]
 
     def __init__(
         self, channel: Channel, point: list[Element], size: int, field: Field, device: torch.device
@@ -44,6 +50,9 @@ class Tape:
         self.rows = torch.from_numpy(rows).to(device, non_blocking=True)
         on_device = backend(device).exchange if self._held else None
         self.exchange = partial(on_device or partial(_exchange_on_host, channel), self.rows, field)
+        self.play_rounds = (backend(device).play_rounds if self._held else None) or partial(
+            _play_one_round, backend(device).sum_round, self.exchange
+        )
 
     def reserve(self, count: int) -> int:
         """The first of `count` new rows, which hold zeros."""
@@ -55,13 +64,21 @@ class Tape:
         rows = self.rows.cpu().numpy()
         if self._held:
             self._held._state = rows[:_STATE_ROWS].astype("<i8").tobytes()
-        return canonical(rows, self._field), rows
+        return canonical(rows, self._field).tolist(), rows
 
 
-def canonical(words: NDArray[Any], field: Field) -> list[Any]:
-    """Nested lists, from int64 in Montgomery form that need not be reduced."""
-    values: list[Any] = (words % field.p * pow(2, -32, field.p) % field.p).tolist()
-    return values
+def canonical(words: NDArray[Any], field: Field) -> NDArray[Any]:
+    """From integers in Montgomery form that need not be reduced."""
+    return words.astype(np.int64) % field.p * pow(2, -32, field.p) % field.p
+
+
+def _play_one_round(
+    sum_round: Callable[..., object], exchange: Callable[[int, int, int], None], *arguments: Any
+) -> int:
+    *others, message, drawn, _ = arguments
+    sum_round(*others, message)
+    exchange(message, 2, drawn)
+    return 1
 
 
 def _exchange_on_host(

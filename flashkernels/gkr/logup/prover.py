@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flashkernels._runtime.devices import CPU, compute_device
@@ -17,7 +18,7 @@ from flashkernels.gkr.logup._circuit import Circuit
 from flashkernels.gkr.logup._diagnosis import is_zero, why_not_zero
 from flashkernels.gkr.logup._forms import linear_forms
 from flashkernels.gkr.logup._statement import Interactions, Statement
-from flashkernels.gkr.logup.proof import Element, Proof
+from flashkernels.gkr.logup.proof import Proof
 from flashkernels.gkr.logup.transcript import Transcript
 from flashkernels.gkr.trace import JaggedTrace
 
@@ -66,21 +67,22 @@ def prove_with(
 
     circuit = circuit_of(forms)
     outputs, total = circuit.outputs()
+    outputs = np.asarray(outputs)
     if not is_zero(total):
         del circuit  # the diagnosis builds another, and two might not fit in memory
         trace._check()  # a cell outside the field would explain it
-        raise ValueError(why_not_zero(trace, statement, forms, outputs, circuit_of))
-    channel.send([x for quad in outputs for x in quad])
+        raise ValueError(why_not_zero(trace, statement, forms, outputs.tolist(), circuit_of))
+    channel.send(outputs)
     point = [channel.draw() for _ in range(statement.interaction_variables + 1)]
     layers, point = circuit.sumchecks(channel, point)
 
     rows = torch.tensor(point[statement.interaction_variables :], dtype=torch.int32, device=CPU)
     columns = _those_read(statement, evaluate(trace, rows))
     channel.send(columns)
-    return Proof(outputs, layers, columns)
+    return Proof(outputs.tolist(), layers, columns.tolist())
 
 
-def _those_read(statement: Statement, values: Tensor) -> list[Element]:
+def _those_read(statement: Statement, values: Tensor) -> NDArray[Any]:
     widths = {
         (section, name): width
         for section, tables in enumerate(statement.shapes)
@@ -90,5 +92,4 @@ def _those_read(statement: Statement, values: Tensor) -> list[Element]:
     firsts = dict(zip(widths, accumulate(widths.values(), initial=0), strict=False))
     starts = np.array([[firsts.get((i, name), 0) for name in statement.tables] for i in (0, 1)])
     sections, tables, columns = statement.places
-    read: list[Element] = values.cpu().numpy()[starts[sections, tables] + columns].tolist()
-    return read
+    return values.cpu().numpy().take(starts[sections, tables] + columns, 0)

@@ -4,8 +4,10 @@ import hashlib
 import operator
 import struct
 from collections.abc import Sequence
-from itertools import chain
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
 
 from flashkernels.gkr.fields import Field
 from flashkernels.gkr.logup.proof import Element
@@ -54,8 +56,8 @@ class Channel:
         given = self._transcript
         return given if type(given) is HashTranscript and vars(given).keys() == {"_state"} else None
 
-    def send(self, elements: Sequence[Element]) -> None:
-        self._transcript.absorb(struct.pack(f"<{4 * len(elements)}I", *chain(*elements)))
+    def send(self, elements: Sequence[Element] | NDArray[Any]) -> None:
+        self._transcript.absorb(np.asarray(elements, "<u4").tobytes())
 
     def draw(self) -> Element:
         given = self._transcript.challenge(self._field)
