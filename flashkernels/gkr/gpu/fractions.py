@@ -32,6 +32,7 @@ _GROUP, _BLOCK, _QUAD_WORDS = map(tl.constexpr, (GROUP, _layers.BLOCK, _layers.Q
 
 def leaves(cells: Tensor, forms: Forms, levels: Levels, field: Field) -> Tensor:
     layer = cells.new_empty(levels.total_groups[0], _layers.QUAD_WORDS, GROUP)
+    forms = forms._replace(weights=forms.weights * f.constants(field).r_squared % field.p)
     with on_device_of(cells):
         leaf_forms.launch(
             (levels.total_blocks[0], 2),
@@ -141,27 +142,32 @@ def _in_montgomery_form(at, FIELD: tl.constexpr):
     return f.scale(f.load_one(at), FIELD.r_squared, FIELD)
 
 
+@triton.jit
+def _lowered(x, FIELD: tl.constexpr):
+    """x mod p R, for a uint64 below twice that. Only its upper word changes."""
+    top = (x >> 32).to(tl.uint32)
+    return tl.minimum(top, top - FIELD.p).to(tl.uint64) << 32 | x.to(tl.uint32).to(tl.uint64)
+
+
 @kernel(sizes="columns", unaligned="cells")
 def leaf_forms(
     cells, heights, bounds, constants, offsets, weights, layer, starts, blocks, columns,
     FIELD: tl.constexpr, STEP: tl.constexpr,
 ):  # fmt: skip
-    """The grid's second axis chooses the numerators or the denominators."""
+    """The grid's second axis chooses the numerators or the denominators. Weights come times R^2."""
     column, first = _locate(blocks, columns, 0)
     side = tl.program_id(1)
     target, count = _column(layer, starts, columns, 0, column)
     form, height = 2 * column + side, tl.load(heights + column)
     constant = _in_montgomery_form(constants + 4 * form, FIELD)
-    limit = tl.full((), FIELD.p << 32, tl.uint64)
     for begin in range(first, tl.minimum(first + _BLOCK, count), STEP):
         rows = 4 * begin + tl.arange(0, 4 * STEP)
         # Each sum is R^2 times its coefficient, and stays below p R.
         sums = [tl.zeros(rows.shape, tl.uint64) + (x.to(tl.uint64) << 32) for x in constant]
         for term in range(tl.load(bounds + form), tl.load(bounds + form + 1)):
             cell = tl.load(cells + tl.load(offsets + term) + rows, rows < height, 0).to(tl.uint32)
-            weight = f.scale(_in_montgomery_form(weights + 4 * term, FIELD), FIELD.r_squared, FIELD)
-            totals = [sums[c] + cell.to(tl.uint64) * weight[c] for c in (0, 1, 2, 3)]
-            sums = [tl.minimum(total, total - limit) for total in totals]
+            weight = f.load_one(weights + 4 * term)
+            sums = [_lowered(sums[c] + cell.to(tl.uint64) * weight[c], FIELD) for c in (0, 1, 2, 3)]
         at = _at(target, rows // 4) + (2 * (rows % 4) + side) * (4 * _GROUP)
         padding = (side * FIELD.one).to(tl.uint32)
         values = [
