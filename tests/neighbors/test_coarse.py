@@ -87,3 +87,11 @@ def test_a_periodic_mask_leaves_a_large_k_a_floor(period, k):
     with plan.forced("shortlist"), plan.recorded() as records:
         Index(points).search(points[:4], k, torch.arange(len(points)) % period == 0)
     assert records[0].lengths.max() < 3 * k
+
+
+def test_a_periodic_mask_empties_no_tile(triton_device):
+    points, allowed = torch.randn(36 * 128, 2), torch.arange(36 * 128) % 12 == 0
+    with plan.forced("shortlist"), plan.recorded() as records:
+        found = Index(points, device=triton_device).search(points[:1], 8, allowed)
+    assert_contract(found, points, points[:1], 8, "euclidean", allowed)
+    assert records[0].lengths.max() < 3 * 8

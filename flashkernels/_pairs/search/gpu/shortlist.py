@@ -5,6 +5,7 @@ their true lengths. A list that did not fit is made again: after the 8-bit scree
 one, and after that one with as much room as it needs.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -59,7 +60,7 @@ class Screened(NamedTuple):
 
 
 def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
-    (n, width), tiles = points.shape, cdiv(len(points), _LANES)
+    (n, width), tiles = points.shape, _tile_count(len(points))
     span = min(max(next_power_of_2(width), 16), 128)
     pitch, rows = width + -width % span, 512 // span
     rounded = points.new_empty(tiles, _LANES, pitch, dtype=torch.float16)
@@ -81,6 +82,14 @@ def pack_points(points: Tensor, metric: int, centre: Tensor) -> Directions:
     if coarse is None or steps is None or lost is None:
         return found
     return found._replace(coarse=Coarse(coarse, steps, lost.max()))
+
+
+def _tile_count(n: int) -> int:
+    """With no small factor, or a mask of every second or third point would empty most tiles."""
+    tiles = cdiv(n, _LANES)
+    while tiles > 32 and math.gcd(tiles, 2 * 3 * 5) > 1:
+        tiles += 1
+    return tiles
 
 
 def bytes_per_query(width: int, k: int) -> int:
