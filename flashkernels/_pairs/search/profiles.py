@@ -70,13 +70,13 @@ GPU = Profile(
 # Of one core with AVX2.
 CPU = Profile(
     paces=(
-        Pace("shortlist", 6, 312, 0.756, 4.92e-3, 0.0485, 1.51e-4, 3.04e-4, 1.32e-5, 8.06e-10),
-        Pace("cells", 16, 236, 0, 0, 0.0309, 2.89e-4, 0, 2.2e-5, 4.63e-8),
-        Pace("groups", 2048, 274, 0, 0.0271, 0.0309, 2.89e-4, 0, 2.76e-6, 0),
+        Pace("shortlist", 6, 316, 0.067, 4.9e-3, 0.0454, 1.54e-4, 2.97e-4, 1.35e-5, 9.64e-9),
+        Pace("cells", 16, 243, 0, 6.41e-4, 0.0346, 3.08e-4, 1.19e-5, 2.26e-5, 4e-8),
+        Pace("groups", 2048, 281, 0, 0.0333, 0.0346, 3.08e-4, 0, 2.52e-6, 0),
     ),
-    groups=Making(526, 0.326, 3.63e-3), fewest_grouped=2048,
-    tree=Making(123, 0.0781, 6.62e-3), marking=Making(0, 3e-3, 0),
-    walk=309, fewest_walks=1, fewest_tried=256, found_in_a_pass=1 << 31,
+    groups=Making(501, 0.314, 6.13e-3), fewest_grouped=2048,
+    tree=Making(101, 0.0765, 6.36e-3), marking=Making(0, 3e-3, 0),
+    walk=336, fewest_walks=1, fewest_tried=256, found_in_a_pass=1 << 31,
     lane=1.6e-3, lane_entry=1.3e-4,
 )  # fmt: skip
 
