@@ -61,7 +61,9 @@ def test_every_method_is_right_and_a_spoilt_result_is_not(kind):
 
 @pytest.mark.parametrize("kind", ["bags_sgd", "bags_adagrad"])
 def test_a_step_of_another_size_fails_the_check(kind, monkeypatch):
-    monkeypatch.setattr(bag_steps, "RATE", 0.9 * bag_steps.RATE)  # the reference keeps its own
+    options = bag_steps.Training.options.fget  # which the reference does not read
+    slower = property(lambda training: options(training) | {"lr": 0.9 * training.rate})
+    monkeypatch.setattr(bag_steps.Training, "options", slower)
     case = tiny(kind)
     assert case.assess("flashkernels", case.methods[0].run())["error_contract"] > 1
 
