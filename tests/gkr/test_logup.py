@@ -97,6 +97,13 @@ def test_interactions_that_change_between_proofs():
         proved(({}, {"a": [[5], [5]]}), {"a": own})
 
 
+def test_an_interaction_keeps_its_own_values():
+    values = [main(0)]
+    interaction = logup.Interaction(0, values, send(0, []).multiplicity)
+    values.append(main(1))
+    assert interaction == send(0, [main(0)])
+
+
 class Recording(logup.HashTranscript):
     def __init__(self, *fixed):
         super().__init__()
@@ -167,9 +174,10 @@ def test_the_default_transcript_gives_the_bytes_and_the_state_of_the_hosts(reque
     assert len(own.absorbed) == 1 + 4 + 1 + sum(len(x.rounds) + 1 for x in proofs[1].layers) + 1
 
 
-def test_a_transcript_with_a_method_replaced_is_ones_own(triton_device):
+@pytest.mark.parametrize("on_the_class", [False, True])
+def test_a_transcript_with_a_method_replaced_is_ones_own(monkeypatch, triton_device, on_the_class):
     transcript, absorbed = logup.HashTranscript(), []
-    transcript.absorb = absorbed.append
+    monkeypatch.setattr(type(transcript) if on_the_class else transcript, "absorb", absorbed.append)
     tables, interactions = ({}, {"a": [[1]]}), {"a": [send(0, [main(0)], 0)]}
     proved(tables, interactions, device=triton_device, transcript=transcript)
     assert [len(x) for x in absorbed[4:]] == [64, 32, 64, 16]

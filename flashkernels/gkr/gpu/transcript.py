@@ -1,4 +1,4 @@
-"""`HashTranscript` in one warp, so that a round of a sumcheck needs nothing from the host.
+"""`HashTranscript` in a kernel, so that a round of a sumcheck needs nothing from the host.
 
 The hash is BLAKE2b, as RFC 7693 defines it. Every block here has 16 lanes of 64 bits. Lane i holds
 word i of a message, word i mod 8 of a digest, and column i mod 4 of the hash's 4 x 4 matrix. So the

@@ -102,7 +102,8 @@ class Circuit:
             done = play(sumcheck, layers, levels, level, challenge, 0, free, message, drawn, left)
             message, left = message + 2 * done, left - done
 
-        # The last challenge needs only its fold, which gives the ends. They replace the sums.
+        # The last challenge needs only its fold, which gives the ends. They overwrite that
+        # round's message, which is never sent.
         self._backend.sum_round(sumcheck, layers, levels, bits + 1, chosen, 0, 0, message)
         tape.rows[message : message + 4] = self._ends
         tape.exchange(message, 4, chosen + count)

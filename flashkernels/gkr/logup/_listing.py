@@ -104,7 +104,8 @@ def listing_of(interactions: Interactions, p: int) -> Listing:
     listed = {name: tuple(own) for name in sorted(interactions) if (own := interactions[name])}
     if not listed:
         raise ValueError("there are no interactions to prove")
-    return _recent(_Key(tuple((name, *map(id, own)) for name, own in listed.items()), listed), p)
+    ids = tuple((name, id(type(name)), *map(id, own)) for name, own in listed.items())
+    return _recent(_Key(ids, listed), p)
 
 
 @lru_cache(16)

@@ -25,8 +25,8 @@ class Tape:
 
     `play_rounds(*arguments, drawn, most)` runs the round that `sum_round(*arguments)` does, sends
     its message, and draws row `drawn`. It may go on, up to `most` rounds in all, and returns their
-    number. Each further round takes the next level and message, and the eq table `inner` and the
-    row `drawn` before the last. If `most` exceeds 1, the layers must alternate between two tensors.
+    number. Each further round takes the next level and message, while `inner` and `drawn` each go
+    down by one. If `most` exceeds 1, the layers must alternate between two tensors.
 
     Attributes:
         rows: The tape, which has room for `size` rows after the point that it is given.
@@ -57,6 +57,7 @@ class Tape:
     def reserve(self, count: int) -> int:
         """The first of `count` new rows, which hold zeros."""
         self._used += count
+        assert self._used <= self.rows.shape[0]
         return self._used - count
 
     def finish(self) -> tuple[list[Element], NDArray[Any]]:

@@ -80,6 +80,7 @@ class Interaction:
     multiplicity: Affine
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "values", tuple(self.values))  # a list could change later
         if not all(isinstance(x, Affine) for x in (self.multiplicity, *self.values)):
             raise ValueError("make an Interaction with logup.send or logup.receive")
 

@@ -37,6 +37,9 @@ class HashTranscript:
         return [int.from_bytes(state[i : i + 16], "little") % field.p for i in (0, 16, 32, 48)]
 
 
+_DEFAULT_METHODS = HashTranscript.absorb, HashTranscript.challenge
+
+
 class Channel:
     """A transcript that speaks in elements. It sends each as four little-endian 32-bit words."""
 
@@ -54,7 +57,9 @@ class Channel:
     def default_transcript(self) -> HashTranscript | None:
         """The transcript, if it is the default: not of a subclass, and with no method replaced."""
         given = self._transcript
-        return given if type(given) is HashTranscript and vars(given).keys() == {"_state"} else None
+        if type(given) is not HashTranscript or vars(given).keys() != {"_state"}:
+            return None
+        return given if (type(given).absorb, type(given).challenge) == _DEFAULT_METHODS else None
 
     def send(self, elements: Sequence[Element] | NDArray[Any]) -> None:
         self._transcript.absorb(np.asarray(elements, "<u4").tobytes())
