@@ -91,7 +91,7 @@ class Listing:
 class _Key:
     """Interactions never change, and a key keeps its own alive, so their ids stand for them."""
 
-    ids: tuple[tuple[str | int, ...], ...]
+    ids: tuple[tuple[object, ...], ...]
     listed: Interactions = field(compare=False)
 
 
