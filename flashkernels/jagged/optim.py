@@ -98,9 +98,12 @@ class _Optimiser(torch.optim.Optimizer):
 
         If one of those passes had a bad id, no row changes.
         """
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        torch.compiler.disable(self._step)() if torch.compiler.is_compiling() else self._step()
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        step = torch.compiler.disable(self._step) if torch.compiler.is_compiling() else self._step
+        step()
         return loss
 
     def _step(self) -> None:
@@ -114,12 +117,9 @@ class _Optimiser(torch.optim.Optimizer):
             raise RuntimeError(f"a table has a hook on its gradient, which never runs: {USE_TORCH}")
         if not (passes := training.take()):
             return
-        description, device, is_trained = (
-            self._bags._description,
-            tables[0].device,
-            passes[0].is_trained,
-        )
+        description, device = self._bags._description, tables[0].device
         faults.raise_unreported(description, device)
+        is_trained = passes[0].is_trained
         for own in passes[1:]:
             is_trained = list(map(or_, is_trained, own.is_trained))
         plan, kernels = plan_for(description, tables, passes[-1].places), kernels_for(device)
@@ -187,7 +187,7 @@ class _Optimiser(torch.optim.Optimizer):
         """Ours, or that of torch's optimiser of the same name. The state stays in float32."""
         groups, saved = state_dict["param_groups"], state_dict["state"]
         for group in groups:
-            if missing := self.defaults.keys() - group.keys() - {"differentiable"}:
+            if missing := self.defaults.keys() - group.keys():
                 raise ValueError(f"that state is another optimiser's, with no {min(missing)!r}")
             self._settings(group)
         if [len(group["params"]) for group in groups] != [len(tables := self._training.tables)]:

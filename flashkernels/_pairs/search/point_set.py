@@ -35,7 +35,7 @@ class PointSet:
 
     @cached_property
     def n(self) -> int:
-        return sum(map(len, self.runs))
+        return sum(run.n for run in self._runs)
 
     def extended(self, points: Tensor) -> "PointSet":
         """With these contiguous points too, which it keeps. All additions take n log n together.
@@ -47,7 +47,7 @@ class PointSet:
         # A run of narrow points may have several segments, so that one tree serves them all.
         most = runs.MOST_IN_A_SEGMENT * max(metrics.NARROW // points.shape[1], 1)
         while kept:
-            size, count = len(kept[-1].points), sum(map(len, parts))
+            size, count = kept[-1].n, sum(map(len, parts))
             if size > _GROWTH * count or size == most:
                 break
             parts.insert(0, kept.pop().points)
@@ -60,7 +60,7 @@ class PointSet:
 
     def only(self, allowed: Tensor) -> list[Subset]:
         """A mask of the points, in the form that `best` takes."""
-        masks = allowed.split([len(run) for run in self.runs])
+        masks = allowed.split([run.n for run in self._runs])
         return [Subset(run, mask) for run, mask in zip(self._runs, masks, strict=True)]
 
     def bytes_per_query(self, k: int) -> int:

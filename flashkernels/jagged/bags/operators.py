@@ -138,13 +138,14 @@ def _cut(flat: Tensor, tables: list[Tensor]) -> Iterator[Tensor]:
         start = end
 
 
-def _saved_call(ctx: Any) -> Call:
+def saved_call(ctx: Any) -> Call:
+    """From its batch and any tables that were saved, and its other fields in `ctx.rest`."""
     ids, lengths, weights, inverse, *tables = ctx.saved_tensors
     return Call(tables or ctx.tables, ids, lengths, weights, inverse, *ctx.rest)
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    call, needs = _saved_call(ctx), ctx.needs_input_grad
+    call, needs = saved_call(ctx), ctx.needs_input_grad
     found, of_weights = _gradients(call, gradient, needs[0], needs[3], _recorded_gradients)
     # torch takes an empty list for a list of tensors, which has a list for its gradient.
     others: list[Any] = [[] if isinstance(x, list | tuple) and not x else None for x in ctx.rest]
@@ -165,7 +166,7 @@ class _Pool(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        call = _saved_call(ctx)
+        call = saved_call(ctx)
         _, _, _, of_weights, _, *of_tables = ctx.needs_input_grad
         # Where the backward pass itself is watched, it must be an operator too.
         is_watched = torch.is_grad_enabled() or is_transformed() or torch.compiler.is_compiling()

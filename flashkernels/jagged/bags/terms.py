@@ -20,14 +20,16 @@ from flashkernels.jagged.bags.uploads import held, is_capturing, uploaded
 _FEW_TERMS = 1 << 18  # room for this many costs less than a wait to count them
 
 
-def terms_of(call: Call, plan: Plan, batch: Batch, gradient: Tensor, **options: bool) -> Terms:
+def terms_of(
+    call: Call, plan: Plan, batch: Batch, gradient: Tensor, with_positions: bool = False
+) -> Terms:
     """From the gradient of the output, for a call with some ids. `_room` says when it waits."""
     gradient = gradient.contiguous()
     if gradient.data_ptr() % 16:  # the kernels load 16 bytes at a time
         gradient = gradient.clone()
     held(plan.readers.slots)
     if call.inverse is None:
-        return _listed(plan.readers, batch, gradient, **options)
+        return _listed(plan.readers, batch, gradient, with_positions)
 
     # First comes the gradient of the distinct bags, which are the tables of the expansion.
     slots, inverse = expansion(call, plan)
@@ -36,7 +38,7 @@ def terms_of(call: Call, plan: Plan, batch: Batch, gradient: Tensor, **options: 
     distinct = gradient.new_zeros(call.height, plan.width)
     targets = Targets.of(slots.address, slots.pitch, slots.first_row, slots.rows, slots.width)
     store_sums(first, targets, plan.shape, distinct)
-    terms = _listed(plan.readers, batch, distinct, **options)
+    terms = _listed(plan.readers, batch, distinct, with_positions)
     terms.rows[-1:].masked_fill_(first.rows[:1] < 0, -1)
     return terms
 

@@ -19,6 +19,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from flashkernels._runtime.torch_internals import is_data_parallel, without_entries
 from flashkernels.jagged.bags import faults, pooling
 from flashkernels.jagged.bags.gradients import Backward
+from flashkernels.jagged.bags.operators import saved_call
 from flashkernels.jagged.bags.pooling import Call
 from flashkernels.jagged.bags.slots import Batch, Terms
 from flashkernels.jagged.bags.terms import terms_of
@@ -198,7 +199,7 @@ class _OfWeights(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, out: Tensor, weights: Tensor, training: Training, call: Call) -> Tensor:
-        ctx.training, ctx.call = training, _without_batch(call)
+        ctx.training, ctx.rest = training, call[5:]
         ctx.save_for_backward(*call[1:5], *call.tables)
         ctx.mark_dirty(out)
         return out
@@ -209,6 +210,4 @@ class _OfWeights(torch.autograd.Function):
 
 
 def _of_weights(ctx: Any, gradient: Tensor) -> Tensor:
-    ids, lengths, weights, inverse, *tables = ctx.saved_tensors
-    call = Call(tables, ids, lengths, weights, inverse, *ctx.call[5:])
-    return Backward(call, gradient, of_weights=True).of_weights()
+    return Backward(saved_call(ctx), gradient, of_weights=True).of_weights()

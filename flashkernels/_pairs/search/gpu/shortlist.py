@@ -155,10 +155,8 @@ def _screen(
 ) -> Screened:
     (m, parts, width), (tiles, _, pitch) = queries.shape, segment.rounded.shape
     rounded = segment.rounded.new_empty(m, parts, pitch)
-    terms, inverse_norms = (
-        present.new_empty(m, directions.TERMS.value),
-        segment.inverse_norms.new_empty(m),
-    )
+    terms = present.new_empty(m, directions.TERMS.value)
+    inverse_norms = segment.inverse_norms.new_empty(m)
     coarse, points, steps, lost = None, segment.rounded, None, None
     if is_coarse and segment.coarse is not None:
         points, steps, lost = segment.coarse
