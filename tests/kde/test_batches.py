@@ -13,7 +13,12 @@ from tests.kde.contract import assert_within, tolerance
 @pytest.fixture(params=["stored", "swept"])
 def _either_way(request, monkeypatch):
     if request.param == "stored":
-        monkeypatch.setattr(batches, "_MANY", 0)
+        _always_store(monkeypatch, entries=1 << 20)
+
+
+def _always_store(monkeypatch, entries):
+    for limits in ("_ON_A_GPU", "_ON_A_CPU"):
+        monkeypatch.setattr(batches, limits, batches._Storing(1024, 0, entries))
 
 
 def problems(b, n, m, d, device="cpu", dtype=torch.float32):
@@ -50,10 +55,9 @@ def test_each_problem_has_its_own_centre(device, apart):
 
 
 @pytest.mark.parametrize("width", [1, 100, 1e7])
-def test_tiny_problems_of_any_width_in_float64(monkeypatch, triton_device, width):
-    monkeypatch.setattr(batches, "_MANY", 0)
-    monkeypatch.setattr(batches, "_STORED_ENTRIES", 100)
-    data = width * torch.randn(5, 6, 3, device=triton_device).double()
+def test_tiny_problems_of_any_width_in_float64(monkeypatch, device, width):
+    _always_store(monkeypatch, entries=100)
+    data = width * torch.randn(5, 6, 3, device=device).double()
     queries, weights = data[:, 1:] + torch.randn_like(data[:, 1:]), torch.rand_like(data[..., 0])
     check(data, queries, 0.7, weights=weights, precision="float64")
     is_stored = kde.explain(data, queries, 0.7).stages[0].pairs == 5 * 6 * 5

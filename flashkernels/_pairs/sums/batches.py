@@ -1,5 +1,7 @@
 """A problem with any number of members, summed a bounded number of them at a time."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -14,11 +16,19 @@ from flashkernels._runtime import devices
 # Each member is padded to whole tiles. This many padded coordinates are made at a time, or as many
 # as the batch itself has.
 PADDED_ENTRIES = 1 << 23
-# On a GPU, members of up to this many pairs would leave their tiles almost empty. From this many
-# members times axes, that costs more than torch's launches for a stored product.
-_TINY, _MANY = 1024, 1 << 17
-_STORED_ENTRIES = 1 << 25  # at a time
+_TINY = 1024  # members of up to this many pairs would leave their tiles almost empty
 _STORED_ERROR = 1e-10  # in u, which is a tenth of what the precision "float64" allows
+
+
+class _Storing(NamedTuple):
+    """Where torch's stored product beats almost empty tiles."""
+
+    pairs_per_axis: int  # of a member, at most
+    many: int  # the fewest members times axes that repay its launches
+    entries: int  # that it stores at a time
+
+
+_ON_A_GPU, _ON_A_CPU = _Storing(_TINY, 1 << 17, 1 << 25), _Storing(3, 1 << 13, 1 << 19)
 
 
 def solve(problem: Problem) -> Sums:
@@ -28,12 +38,13 @@ def solve(problem: Problem) -> Sums:
         return run.solve(problem)
     n, m, tile = len(data) // members, len(queries) // members, tree_end(data.device).TILE
     is_plain = problem.reduction == Reduction() and problem.purpose.use == "result"
-    is_wasteful = n * m <= _TINY and members * (data.shape[1] + 8) >= _MANY
-    if is_plain and is_wasteful and devices.uses_triton(data.device):
-        sums = _stored(problem, n, m)
+    limits, d = _ON_A_GPU if devices.uses_triton(data.device) else _ON_A_CPU, data.shape[1]
+    is_tiny = n * m <= min(_TINY, limits.pairs_per_axis * d)
+    if is_plain and is_tiny and members * (d + 8) >= limits.many:
+        sums = _stored(problem, n, m, limits.entries)
         if sums is not None:
             return sums
-    padded = (n + -n % tile + m + -m % tile) * data.shape[1]
+    padded = (n + -n % tile + m + -m % tile) * d
     step = max(PADDED_ENTRIES, data.numel() + queries.numel()) // padded + 1
     if step >= members:
         return run.solve(problem)
@@ -49,7 +60,7 @@ def solve(problem: Problem) -> Sums:
     return Sums(log_sum, value)
 
 
-def _stored(problem: Problem, n: int, m: int) -> Sums | None:
+def _stored(problem: Problem, n: int, m: int, entries: int) -> Sums | None:
     """Plain Gaussian sums from a batched product in float64, unless the points are too wide for it.
 
     A member's points count from its first sample. If none is farther than R bandwidths from there,
@@ -57,13 +68,13 @@ def _stored(problem: Problem, n: int, m: int) -> Sums | None:
     """
     d, log2 = len(problem.bandwidth), problem.weights.log2
     scale = per_axis(problem.bandwidth, problem.data.device, 1.0, -1)
-    step = _STORED_ENTRIES // (n * m + (n + m) * d) + 1
+    step = entries // (n * m + (n + m) * d) + 1
     data, queries = problem.data.view(-1, n, d), problem.queries.view(-1, m, d)
     parts, widest = [], []
     for first in range(0, len(data), step):
         own = slice(first, first + step)
         centre = data[own, :1].double()
-        x, q = ((side[own] - centre).mul_(scale) for side in (data, queries))
+        x, q = (z[own].to(centre, copy=True).sub_(centre).mul_(scale) for z in (data, queries))
         of_x, of_q = (torch.linalg.vector_norm(z, dim=2).square_().div_(-2) for z in (x, q))
         logs = of_x if log2 is None else of_x + LN2 * log2.view(-1, n)[own]
         parts.append((logs[:, None].baddbmm(q, x.mT).logsumexp(2) + of_q).flatten())

@@ -24,6 +24,8 @@ _REACH = 20
 _LONGEST_GAP = 128  # in cells
 _FEWEST = 100  # on a lattice, thinning leaves n no lower, or a rare event would have no answer
 _STEP = 2**0.5  # of the bandwidth, in the search for the first fixed point
+# Where each band of frequencies starts. Those within 0.2% are smoothed alike, to second order.
+_BANDS = np.unique(np.geomspace(1, _CELLS - 1, 5600).astype(np.int64)) - 1
 
 
 def width(asked: str, sample: ties.Sample) -> float:
@@ -66,11 +68,13 @@ def width(asked: str, sample: ties.Sample) -> float:
 def _fixed_point(masses: NDArray[Any], count: float, finest: float) -> float | None:
     """The narrowest from `finest` up, in lengths of the grid."""
     squares, k2 = dct(masses)[1:] ** 2 / 2, (np.pi * np.arange(1, _CELLS)) ** 2
-    spectra = list(accumulate([k2] * _LAST_DERIVATIVE, np.multiply, initial=squares))  # times k2^s
+    powers = accumulate([k2] * (_LAST_DERIVATIVE + 1), np.multiply, initial=squares + 1e-250)
+    spectra = np.stack([np.add.reduceat(power, _BANDS) for power in powers])  # times k2^s
+    means = spectra[1:] / spectra[:-1]  # of k2 in each band, weighted by its spectrum
 
     def roughness(s: int, t: float) -> float:
-        terms = k2.searchsorted(100 / t)  # the rest are smoothed away
-        return max(float(spectra[s][:terms] @ np.exp(-k2[:terms] * t)), 1e-200)
+        bands = means[s].searchsorted(100 / t)  # the rest are smoothed away
+        return max(float(spectra[s, :bands] @ np.exp(-t * means[s, :bands])), 1e-200)
 
     @cache
     def excess(h: float) -> float:
