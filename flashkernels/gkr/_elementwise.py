@@ -1,6 +1,5 @@
 """The shapes and checks of a field's elementwise operations."""
 
-import math
 from typing import Protocol
 
 import torch
@@ -25,18 +24,18 @@ def apply(operation: str, field: Modulus, base: bool, **given: Array) -> Tensor:
     home = home_device(None, **(placed or tensors or named))
     operands = [_with_coefficients(name, x, base) for name, x in named.items()]
     shape = _broadcast(operands, named)
-    require_memory("the result", 4 * math.prod(shape), home)
+    count = shape.numel()
+    require_memory("the result", 4 * count, home)
 
     place = compute_device(home)
     out = torch.empty(shape, dtype=torch.int32, device=place)
     # The kernels check what they read. They would miss the top of an int64, and an unused operand.
-    require_elements(
-        {name: x for name, x in named.items() if x.dtype == torch.int64 or not out.numel()}, field.p
-    )
-    if out.numel():
-        rows = [_rows(x.to(place, torch.int32), shape[:-1]) for x in operands]
+    if unseen := {name: x for name, x in named.items() if x.dtype == torch.int64 or not count}:
+        require_elements(unseen, field.p)
+    if count:
+        rows = [_rows(x.to(place, torch.int32), shape) for x in operands]
         run = back_end("gkr", place).elementwise
-        if not run(operation, rows[0], rows[-1], out.view(-1, shape[-1]), field):
+        if not run(operation, rows[0], rows[-1], _rows(out, shape), field):
             require_elements(named, field.p)
             index = (operands[0] == 0).all(-1).nonzero()[0].tolist()
             raise ValueError(f"a is zero{f' at index {index}' * bool(index)}, and has no inverse")
@@ -56,6 +55,8 @@ def _with_coefficients(name: str, x: Tensor, base: bool) -> Tensor:
 
 
 def _broadcast(operands: list[Tensor], named: dict[str, Tensor]) -> torch.Size:
+    if (shape := operands[0].shape) == operands[-1].shape:
+        return shape
     try:
         return torch.broadcast_tensors(*operands)[0].shape
     except RuntimeError:
@@ -63,8 +64,10 @@ def _broadcast(operands: list[Tensor], named: dict[str, Tensor]) -> torch.Size:
         raise ValueError(f"a and b do not broadcast: their shapes are {shapes}") from None
 
 
-def _rows(x: Tensor, leading: torch.Size) -> Tensor:
+def _rows(x: Tensor, shape: torch.Size) -> Tensor:
     """One row, or one for each result, on the 16-byte boundary that a GPU's wide loads need."""
     width = x.shape[-1]
-    rows = (x if x.numel() == width else x.expand(*leading, width)).contiguous().view(-1, width)
+    if x.shape != shape and x.numel() != width:
+        x = x.expand(*shape[:-1], width)
+    rows = x.contiguous() if x.ndim == 2 else x.contiguous().view(-1, width)
     return rows.clone() if rows.data_ptr() % 16 else rows
