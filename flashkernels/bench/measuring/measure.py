@@ -17,7 +17,7 @@ from flashkernels.bench.measuring import ceilings, checks, gpu, periods, timing
 from flashkernels.bench.measuring.needs import leader_of
 from flashkernels.bench.measuring.spoiling import Buffers
 from flashkernels.bench.measuring.stirring import Stirred, keepers
-from flashkernels.bench.study import Call, Case, Method, Refusal, Row, Unsupported, first_line
+from flashkernels.bench.study import PEER, Call, Case, Method, Refusal, Row, Unsupported, first_line
 
 # Tells the supervisor that a method is running, and how many seconds it may take.
 Watch = Callable[[Method, float], AbstractContextManager[None]]
@@ -265,12 +265,17 @@ class Measurement:
     def _sample_the_device(self, entries: Sequence[_Entry]) -> None:
         """In rounds of their own, since the profiler slows the host."""
         is_timer, order = self.stopwatch.timer == "device", random.Random(0)
+        leading = next(x.row for x in entries if x.method is self._leader)
+        far_behind_ms = statistics.FAR_BEHIND * leading.get("wall_ms", math.inf)
 
         def wanted(entry: _Entry) -> int:
             if is_timer:
                 return min(len(entry.samples), DEVICE_TIMER_SAMPLES)
             ms = entry.row["wall_ms"] * entry.period
-            return min(max(int(self._spare_ms / ms), ms <= 1e3 * LONG_SECONDS), DEVICE_SAMPLES)
+            # A peer's hundred thousand launches would take the profiler many seconds to list.
+            is_behind = entry.method.role == PEER and ms >= far_behind_ms
+            longest = TELLING_MS if is_behind else 1e3 * LONG_SECONDS
+            return min(max(int(self._spare_ms / ms), ms <= longest), DEVICE_SAMPLES)
 
         counts = {entry.method.name: wanted(entry) for entry in _healthy(entries)}
         with (recording := gpu.Recording()).running():
