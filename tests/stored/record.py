@@ -29,7 +29,9 @@ from flashkernels import (
     KeyedTensor,
     NearestNeighbors,
     PoolingType,
+    gaussian_kde,
     gkr,
+    jagged,
     neighbors,
 )
 from flashkernels.gkr import logup
@@ -60,6 +62,7 @@ def estimators():
         "sd_kde_with_bounds": FlashSDKDE(bounds=(-1, 1), precision="float64").fit(samples),
         "sd_kde_with_a_period": FlashSDKDE(period=2, precision="float64").fit(samples),
         "plain_kde_on_a_sphere": FlashSDKDE(0.3, "kde", **sphere).fit(samples[:, :2]),
+        "gaussian_kde": gaussian_kde(samples.T, "silverman", weights),
     }
 
 
@@ -132,6 +135,24 @@ def bags():
     return modules
 
 
+def optimisers():
+    """Each with its bags, after one step."""
+    pairs = {}
+    for name in ("SGD", "Adagrad", "RowWiseAdagrad", "SparseAdam"):
+        module = bags()["weighted_bags"]
+        pair = pairs[f"optimiser_{name.lower()}"] = module, getattr(jagged.optim, name)(module, 0.5)
+        stepped(*pair)
+    return pairs
+
+
+def stepped(module, optimiser):
+    """The tables after one more step, to the four decimals that every processor agrees on."""
+    ids = torch.tensor([3, 1, 3, 6])
+    module(KeyedJaggedTensor(["a"], ids, ids / 2, torch.tensor([1, 3]))).values().sum().backward()
+    optimiser.step()
+    return {name: x.double().round(decimals=4) for name, x in module.state_dict().items()}
+
+
 def lookups():
     """`Cpu` looks digits up in `Digits`, and passes the numbers that they spell to `Memory`."""
     main, preprocessed = logup.main, logup.preprocessed
@@ -171,6 +192,10 @@ def results(stored):
         fitted = stored if hasattr(stored, "samples_") else stored.fit(numbers(20, 3))
         scores = fitted.score_samples(queries_for(fitted))
         found = {"scores": scores, "bandwidth": fitted.bandwidth_}
+    elif isinstance(stored, gaussian_kde):
+        found = {"scores": stored.logpdf(numbers(3, 4, start=90)), "factor": stored.factor}
+    elif isinstance(stored, tuple):
+        found = stepped(*stored)
     elif isinstance(stored, NearestNeighbors):
         fitted = stored if hasattr(stored, "index_") else stored.fit(numbers(12, 3))
         distances, indices = fitted.kneighbors(queries_for(fitted))
@@ -223,7 +248,7 @@ def record(folder):
     folder.mkdir()
     interaction = {"interaction": lookups()[1]["Cpu"][-1]}
     everything = estimators() | matchers() | indexes() | containers() | bags() | interaction
-    for name, stored in everything.items():
+    for name, stored in (everything | optimisers()).items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stored))
         (folder / f"{name}.txt").write_text(f"{results(stored)}\n")
     torch.save(everything["bags"].state_dict(), folder / "bags.pt")
