@@ -93,11 +93,11 @@ sources:
         at_most: 0.0002
       - name: bound-holds
         text: >-
-          On image patches, the error bound of KDE's first pass, over the true error, is at least 1
-          for every query that is checked
+          On towns and image patches, the error bound of a density's or a search's first pass, over
+          the true error, is at least 1 for every query that is checked
         device: any
         study: second_pass
-        at: {task: density, samples: patches}
+        at: {samples: [towns, patches]}
         of: flashkernels
         column: metric_bound_least
         at_least: 1
@@ -116,13 +116,23 @@ sources:
           On a CPU, our KernelDensity finds the Gaussian density of 100,000 cities at least 10 times
           as fast as scikit-learn's, with both in float64 and the fit included
         note: With a compact kernel, which suits scikit-learn's tree better, our lead can be less.
-        headline: KernelDensity of 100,000 cities, with its fit
         device: cpu
         study: kde_real_data
         at: {samples: cities, estimate: gaussian, queries: samples}
         of: scikit-learn
         over: KernelDensity
         at_least: 10
+      - name: kde-estimator
+        text: >-
+          On a CPU, our KernelDensity finds the density of 100,000 cities in float64, with its fit,
+          at least 1.5 times as fast as our block-sparse PyKeOps program does in float32
+        headline: KernelDensity of 100,000 cities, with its fit
+        device: cpu
+        study: kde_real_data
+        at: {samples: cities, estimate: gaussian, queries: samples}
+        of: PyKeOps, block-sparse
+        over: KernelDensity
+        at_least: 1.5
       - name: kde-cities
         text: >-
           On a CPU, we find the density at each of 100,000 cities at least twice as fast as our
@@ -168,7 +178,7 @@ sources:
           On a GPU, we find the 16 nearest to each of 1M uniform points in 3 dimensions, with the
           build, at least twice as fast as our block-sparse PyKeOps program and as two k-d trees on
           the host
-        headline: 16 nearest to each of 1M points in 3 dimensions, with the build
+        headline: 16 nearest to each of 1M uniform points in 3 dimensions, with the build
         study: search_scaling
         at: {vectors: uniform, d: 3, by: k, n: 1048576}
         of: ["PyKeOps, block-sparse", cKDTree, pykdtree]
@@ -178,7 +188,7 @@ sources:
         text: >-
           On a CPU, we find the 16 nearest to each of 150,000 uniform points in 3 dimensions, with
           the build, at least 1.3 times as fast as the k-d trees of SciPy and pykdtree
-        headline: 16 nearest to each of 150,000 points in 3 dimensions, with the build
+        headline: 16 nearest to each of 150,000 uniform points in 3 dimensions, with the build
         device: cpu
         study: search_scaling
         at: {vectors: uniform, d: 3, by: k, n: 150000}

@@ -1,5 +1,5 @@
 #import sys.inputs.bench: plot, ruled
-#import "prelude.typ": say, say-claim, say-of
+#import "prelude.typ": say, say-of
 
 #let found = say-of.with("second_pass")
 
@@ -16,14 +16,13 @@ each of those, on generated and real data. It reads each bound from the library'
 These shares are those of a plan, which leaves out a stage that it expects to fail, so the fairer test is time.
 #found("Where we time it, float64 alone takes {kde_cheap} as long, with the tree still allowed.")
 A worst-case bound lets every rounding have the same sign, so it is loose.
-#found("For a workload's median query, it is {kde_bound} the true error. The least ratio of any query that we checked is {kde_bound_least}, where under 1 would refute it.")
-#say-claim("bound-holds", "On image patches, the least is {figure}×.")
+#found("For a workload's median query, it is {kde_bound} the true error. The least ratio among all the queries that are kept is {kde_bound_least}, where under 1 would refute it.")
 Looseness costs reach: a closer bound would keep queries farther from their centre on the cheap arithmetic. For SD-KDE these ratios are of the last pass, which has a derived bound.
 
 *Searches.*
 #found("For each neighbour that is wanted, a screen leaves {shortlist_range} points to be scored in float64, with the most on {shortlist_most_name}.")
 #found("The 8-bit screen passes on {search_passed_on} to the 16-bit one.")
-#found("The bound is {search_bound} the error at the median query's tightest pair, and never under {search_bound_least}.")
+#found("The bound is {search_bound} the error at the median query's tightest pair, and never under {search_bound_least} among the 64 queries that we check.")
 #found("The matcher scores {match_scored} entries for each voxel, with a bound of {match_bound} the error, and never under {match_bound_least}.")
 Our library has no search without a screen, so we compare with our own float64 product and `topk` in torch, which also loses the fusion.
 #found("That takes {search_cheap} as long as our searches.")

@@ -1,6 +1,6 @@
 # @package _global_
 # Our calls, as they are and with each cause of their speed removed. Each column below is one point.
-# For a density, the first cause is the stage that the workload is meant for.
+# For a density, a first cause other than "cheap" is the stage that the workload is meant for.
 study:
   name: second_pass
   caption: >-
@@ -10,7 +10,7 @@ study:
     arithmetic, KDE runs in float64, and a search is a float64 product and topk in torch.
   expect: >-
     No bound is under its error. The first stage keeps most queries, except on wide data, and each
-    stage of KDE makes its own workload at least 1.3 times as fast.
+    further stage of KDE makes its own workload at least 1.3 times as fast.
   paired: [task, samples, d, h, k, without, m, n]
   rehearsal: {smoke: {}, paper: {m: 262144, n: 262144}}
   sweep:

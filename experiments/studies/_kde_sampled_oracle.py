@@ -19,17 +19,12 @@ _MOST_AXES = 16  # the wider workloads are near enough to the origin for a float
 class SampledOracle:
     """For any kernel, and for leaving one out."""
 
-    def __init__(self, task: Task) -> None:
-        count, generator = 512 if task.data.is_cuda else 128, torch.Generator().manual_seed(0)
-        self._task, self._rows = (
-            task,
-            torch.randperm(len(task.queries), generator=generator)[:count],
-        )
-
-    @property
-    def rows(self) -> Tensor:
-        """Those of the queries that are checked."""
-        return self._rows
+    def __init__(self, task: Task, rows: Tensor | None = None) -> None:
+        """`rows` are the queries to check, in place of random ones."""
+        if rows is None:
+            count, generator = 512 if task.data.is_cuda else 128, torch.Generator().manual_seed(0)
+            rows = torch.randperm(len(task.queries), generator=generator)[:count]
+        self._task, self._rows = task, rows
 
     @property
     def log_density(self) -> Floats:

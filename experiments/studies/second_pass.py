@@ -45,6 +45,8 @@ class Point:
             if self.task == "search":
                 real = [name for name, width in vectors.WIDTHS.items() if width == self.d]
                 self._require_samples("clusters", *vectors.CLOUDS, *real)
+                if self.samples in vectors.CLOUDS and self.m > self.n:
+                    raise ValueError("a cloud's queries are its own points: m must be n at most")
             elif self.k == 1:
                 self._require_samples("fingerprints")
             else:

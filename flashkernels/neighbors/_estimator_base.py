@@ -51,14 +51,18 @@ class IndexEstimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "index_")
 
+    @property
+    def effective_metric_params_(self) -> dict[str, Any]:
+        """None are left once "minkowski" has become "euclidean"."""
+        return dict(self.metric_params or {}) if self.effective_metric_ == self.metric else {}
+
     def fit(self, X: Array, y: object = None) -> Self:
         """Index the rows of `X`, (n, d). `y` is ignored."""
         self.__dict__.pop("index_", None)  # a fit that fails must not leave half of the last one
         self._check_options()
         require_choice("algorithm", self.algorithm, ("auto", "ball_tree", "brute", "kd_tree"))
-        metric, is_minkowski = self._index_metric(), self.metric == "minkowski"
-        self.effective_metric_ = metric if is_minkowski else self.metric
-        self.effective_metric_params_ = {} if is_minkowski else dict(self.metric_params or {})
+        metric = self._index_metric()
+        self.effective_metric_ = metric if self.metric == "minkowski" else self.metric
         points = validated(self, X, fitting=True)
         self.n_samples_fit_ = len(points)
         self.index_ = Index(with_remainders(X, points), metric, self.device)

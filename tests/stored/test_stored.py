@@ -43,6 +43,11 @@ def test_a_pickle_gives_the_same_results(path):
                 assert found[name] == value
 
 
+@files("*/nearest_neighbors.pickle")
+def test_a_fitted_search_has_all_of_scikit_learns_attributes(path):
+    assert pickle.loads(path.read_bytes()).effective_metric_params_ == {}
+
+
 @files("*/bags.pt")
 def test_a_state_dict_loads_into_new_bags(path):
     bags = new_bags()

@@ -13,7 +13,6 @@ from torch.nn.functional import normalize
 from experiments.baselines import matching
 from experiments.baselines.kde import Task
 from experiments.studies import second_pass
-from experiments.studies._kde_sampled_oracle import SampledOracle
 from experiments.studies._second_pass import screen_bounds, searches, sum_bounds, sums
 from flashkernels import DictionaryMatcher, kde
 from flashkernels._pairs.search import plan as search_plan
@@ -120,20 +119,18 @@ def test_a_cpus_verdicts_follow_from_what_is_read(arithmetic, width):
 
 def test_a_ratio_is_the_bound_over_the_error_against_the_definition(device):
     data, queries = normal(300, 8, device=device), normal(100, 8, device=device)
-    call, oracle = (
-        partial(kde.log_density, data, queries, 1.0),
-        SampledOracle(Task(data, queries, 1.0, False)),
-    )
-    problem, sweep = sum_bounds.first_sweep(call)
+    task = Task(data, queries, 1.0, False)
+    problem, sweep = sum_bounds.first_sweep(partial(kde.log_density, data, queries, 1.0))
     errors = (
         sweep.log_sum
         - problem.log_constant
         - reference.log_density(data, queries, 1.0).cpu().numpy()
     )
-    expected = (sweep.bounds() / np.abs(errors))[oracle.rows]
-    np.testing.assert_allclose(sum_bounds.over_errors(call, oracle), expected, rtol=1e-3)
+    expected = sweep.bounds() / np.abs(errors)
+    np.testing.assert_allclose(sum_bounds.over_errors(task), expected, rtol=1e-3)
     assert expected.min() > 1
-    assert not len(sum_bounds.over_errors(partial(call, precision="float64"), oracle))
+    with plan.forced(without=sums.CAUSES["cheap"]):
+        assert not len(sum_bounds.over_errors(task))
 
 
 def test_the_shares_count_each_query_of_each_sum_once():

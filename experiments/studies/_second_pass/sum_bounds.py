@@ -6,6 +6,7 @@ that rule, and finds each bound from how much more error the rule would have let
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 from unittest.mock import patch
 
@@ -13,9 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from experiments.baselines.kde import Task
+from experiments.studies import _kde
 from experiments.studies._kde_oracle import Floats
 from experiments.studies._kde_sampled_oracle import SampledOracle
 from experiments.studies._second_pass.shared import calls_of
+from flashkernels import kde
 from flashkernels._pairs.sums import certify, run
 from flashkernels._pairs.sums.bounds import LOCAL, Rounding
 from flashkernels._pairs.sums.certify import Limits
@@ -23,7 +27,7 @@ from flashkernels._pairs.sums.problem import Problem
 from flashkernels._pairs.sums.shapes import LN2, SCALE
 from flashkernels._runtime import devices
 
-_HALVINGS = 60
+_HALVINGS, _TIGHTEST = 36, 32
 
 
 class Sweep(NamedTuple):
@@ -63,18 +67,25 @@ class Sweep(NamedTuple):
         return low
 
 
-def over_errors(log_density: Callable[[], object], oracle: SampledOracle) -> Tensor:
-    """For those of the oracle's queries that the call's first stage keeps, if it is a cheap sweep.
+def over_errors(task: Task) -> Tensor:
+    """For every query that the first stage keeps, if that is a cheap sweep.
 
-    The call is of the oracle's task, which is a Gaussian density with no weights.
+    The task is a Gaussian density with no weights. Errors are from the library's float64, and those
+    of the tightest queries from direct sums, which do not rest on the library.
     """
-    if (found := first_sweep(log_density)) is None:
+    if (found := first_sweep(partial(_kde.log_density, task))) is None:
         return torch.zeros(0)
     problem, sweep = found
-    checked = sweep.only(oracle.rows.numpy())
-    errors = np.abs(checked.log_sum - problem.log_constant - oracle.log_density)
-    is_kept = ~np.isnan(errors)
-    return torch.from_numpy(checked.only(is_kept).bounds()) / torch.from_numpy(errors[is_kept])
+    if not len(rows := np.flatnonzero(~np.isnan(sweep.log_sum))):
+        return torch.zeros(0)
+    exact = kde.log_density(task.data.double(), task.queries.double(), task.bandwidth).cpu()
+    bounds = torch.from_numpy(sweep.only(rows).bounds())
+    values = torch.from_numpy(sweep.log_sum[rows] - problem.log_constant)
+    ratios = bounds / (values - exact[rows]).abs()
+    tightest = ratios.topk(min(_TIGHTEST, len(rows)), largest=False).indices
+    direct = SampledOracle(task, torch.from_numpy(rows)[tightest]).log_density
+    ratios[tightest] = bounds[tightest] / (values[tightest] - torch.from_numpy(direct)).abs()
+    return ratios
 
 
 def first_sweep(log_density: Callable[[], object]) -> tuple[Problem, Sweep] | None:

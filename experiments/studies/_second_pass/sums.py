@@ -61,11 +61,11 @@ def case(point: "Point", seed: int, device: torch.device) -> Case:
 
     @cache
     def stages_and_bounds() -> Columns:
-        plain, oracle = last_pass()
+        plain, _ = last_pass()
         pairs = len(task.data) * (len(task.queries) + task.debias * len(task.data))
         found = stage_columns(explained(ours).stages, pairs)
         if not is_estimator:
-            found |= bound_columns(sum_bounds.over_errors(partial(_kde.log_density, plain), oracle))
+            found |= bound_columns(sum_bounds.over_errors(plain))
         if task.debias:
             moves = ScoreOracle(task, 256).errors(plain.data, precision)
             found["error_contract"] = moves["error_contract"]
