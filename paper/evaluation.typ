@@ -51,6 +51,7 @@ A fair peer skips pairs too, so in few dimensions we give PyKeOps its block-spar
 #say("On {towns_n} points in towns, flashkernels is {towns}, and errs by {towns_error} where that errs by {towns_peer_error}.")
 #checked("kde-towns")
 #say-claim("kde-cities", "On the cities, flashkernels is {figure} as fast as our block-sparse PyKeOps program.")
+#say-claim("kde-estimator", "In float64, its estimator is {figure} as fast as that float32 program.")
 #say("On the data where scikit-learn's tree does best, our estimator is {tree}, with both in float64 and the fit included.")
 #say-claim("kde-sklearn", "For the Gaussian density of the cities, it is {figure} as fast.")
 #say("On these workloads, no query that we checked used more than {real_contract} of its tolerance.")

@@ -27,7 +27,7 @@ from flashkernels._pairs.sums.problem import Problem
 from flashkernels._pairs.sums.shapes import LN2, SCALE
 from flashkernels._runtime import devices
 
-_HALVINGS, _TIGHTEST = 36, 32
+_HALVINGS, _TIGHTEST = 42, 32
 
 
 class Sweep(NamedTuple):
