@@ -34,7 +34,7 @@ The published benchmark is SD-KDE of two round clusters (@kde_runtime-figure).
   differences take two operations for each axis where a product takes one
 ] (@kde_map-figure and @kde_dimension-figure).
 #say("At our worst over the dimensions, {worst_estimator} at d = {worst_d}, flashkernels is {worst_dimension}.")
-#say-claim("kde-many-dimensions", "SD-KDE at d = 128 takes {figure} as long as by attention.")
+#checked("kde-many-dimensions")
 #say("Planning costs time too: where no pair is skipped, the default takes up to {plan_overhead} as long as our exhaustive sum.")
 In small calls, checking and packing the input is much of the time.
 #say("With {kde_small_n} samples, our SD-KDE is {kde_small}.")

@@ -1,5 +1,5 @@
 #import sys.inputs.bench: plot, ruled
-#import "prelude.typ": say, say-claim, say-of
+#import "prelude.typ": checked, say, say-of
 
 #let found = say-of.with("second_pass")
 
@@ -23,7 +23,7 @@ Looseness costs reach: a closer bound would keep queries farther from their cent
 #found("For each neighbour that is wanted, a screen leaves {shortlist_range} points to be scored in float64, with the most on {shortlist_most_name}.")
 #found("The 8-bit screen passes on {search_passed_on} to the 16-bit one.")
 #found("The bound is {search_bound} the error at the median query's tightest pair, and never under {search_bound_least} among the 64 queries that we check.")
-#say-claim("bound-holds", "Over the densities and searches of towns and patches, the least is {figure}×.")
+#checked("bound-holds")
 #found("The matcher scores {match_scored} entries for each voxel, with a bound of {match_bound} the error, and never under {match_bound_least}.")
 Our library has no search without a screen, so we compare with our own float64 product and `topk` in torch, which also loses the fusion.
 #found("That takes {search_cheap} as long as our searches.")

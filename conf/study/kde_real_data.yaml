@@ -7,9 +7,9 @@ study:
     Time, error and the share of pairs that we visit. Far from the samples, the contract allows an
     error in proportion to the log-density. In the maps, grey is a density of 0 or less.
   expect: >-
-    On wide data ours visits a small share of the pairs, and is far ahead of every sum over all of
-    them. From 128 dimensions on a GPU, an inexact peer can be faster. KDEpy has large errors in the
-    tails.
+    On wide data in few dimensions ours visits a small share of the pairs, and is far ahead of every
+    sum over all of them. On a GPU, block-sparse PyKeOps can be as fast, and from 100 dimensions an
+    inexact peer can be faster. KDEpy has large errors in the tails.
   paired: [samples, d, estimate, queries, h, n]
   rehearsal: {smoke: {}, paper: {n: 1048576}}
   sweep:

@@ -5,7 +5,8 @@
 == The second pass
 
 A cause is removed by leaving its stages out of every plan, so the planner takes the next best. A density's bound is that of the
-call's first stage, where that is a cheap sweep, for the queries that it keeps. A search's is that of its first screen, and is held
+call's first stage, where that is a cheap sweep, for all the queries that it keeps. Their errors are from our own float64,
+and those of the 32 tightest from direct sums. A search's is that of its first screen, and is held
 against each of 64 queries' products with every point.
 
 #[
@@ -24,5 +25,6 @@ since its time is Python's.
 
 #section("everyday", [Everyday calls], [Time and error of everyday calls.], _ => [
   The other studies have the large problems that the kernels were made for. This one makes each public call at a small and a
-  middling size, beside the fastest thing that a user would otherwise use.
+  middling size, beside the fastest thing that a user would otherwise use. PyKeOps visits every pair here, so on towns, pixels
+  and graphs our lead is larger than it is over the block-sparse programs of @peers.
 ])

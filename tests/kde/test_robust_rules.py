@@ -259,9 +259,10 @@ def test_cv_of_sparse_columns_in_seven_dimensions_and_eight():
 
 
 @pytest.mark.parametrize(
-    ("rule", "scale", "most"), [("silverman", 1, 10), ("scott", 1, 10), ("silverman", 1e-3, 24)]
+    ("rule", "scale", "most"), [("silverman", 1, 10), ("scott", 1, 10), ("silverman", 1e-3, 25)]
 )
 def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule, scale, most):
+    """A GPU takes the most, since it sorts in torch and copies its findings to the host."""
     samples = scale * np.random.default_rng(0).normal(size=(2001, 3))
     points = torch.tensor(samples, device=device)
     spread = samples.std(0)
