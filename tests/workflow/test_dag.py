@@ -22,7 +22,7 @@ MEASURE = "snakemake measure --config scale=smoke"
 
 def test_a_study_reruns_only_when_it_must_and_a_fault_costs_no_result(toy, monkeypatch):
     """In one story, since each start of Snakemake takes seconds."""
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that a shard is the first file to be written
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # so that a shard is the first file written
     toy.run(with_figures := "snakemake toys --config scale=smoke")
     assert toy.visits() == [1, 2]
     assert (toy.root / "results/smoke/figures/toy.png").exists()
