@@ -259,10 +259,13 @@ def test_cv_of_sparse_columns_in_seven_dimensions_and_eight():
 
 
 @pytest.mark.parametrize(
-    ("rule", "scale", "most"), [("silverman", 1, 10), ("scott", 1, 10), ("silverman", 1e-3, 25)]
+    ("rule", "scale", "on_a_cpu", "on_a_gpu"),
+    [("silverman", 1, 10, 10), ("scott", 1, 10, 10), ("silverman", 1e-3, 24, 25)],
 )
-def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule, scale, most):
-    """A GPU takes the most, since it sorts in torch and copies its findings to the host."""
+def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(
+    device, rule, scale, on_a_cpu, on_a_gpu
+):
+    """A GPU takes more, since it sorts in torch and copies its findings to the host."""
     samples = scale * np.random.default_rng(0).normal(size=(2001, 3))
     points = torch.tensor(samples, device=device)
     spread = samples.std(0)
@@ -271,5 +274,5 @@ def test_a_rule_of_thumb_takes_few_operations_for_data_without_ties(device, rule
     assert kde.select_bandwidth(points, rule) == pytest.approx(spread.mean() * 2001 ** (-1 / 7))
     with Operations() as seen:
         kde.select_bandwidth(points, rule)
-    assert len(seen.names) <= most
+    assert len(seen.names) <= (on_a_gpu if points.is_cuda else on_a_cpu)
     assert not seen.waits

@@ -215,7 +215,8 @@ def test_a_match_scores_the_cells_that_hold_its_best_atom_or_a_copy(device):
         found = searches.match_columns(matching.Task(atoms, None, atoms[:40], 1))
     assert scored.tolist() == [8 if row == 3 else 4 for row in range(40)]
     assert 1 < ratios.min() <= ratios.median() < 100
-    assert (found["metric_scored"], found["metric_scored_most"]) == pytest.approx((4.1, 8))
+    assert abs(found["metric_scored"] - 4.1) <= math.ulp(4.1)  # a GPU's mean rounds twice
+    assert found["metric_scored_most"] == 8
 
 
 def test_a_match_by_a_shortlist_has_its_figures(device):
