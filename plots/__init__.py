@@ -5,5 +5,6 @@ from plots.looks import LOOKS
 
 OURS = "flashkernels"
 BUILD = f"{OURS}, build"  # of an index, whose searches are timed apart
+NEW_MATCHER = f"{OURS}, new matcher"  # whose time includes preparing the dictionary
 
 style.fix_looks(LOOKS)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from flashkernels.bench import text
 from flashkernels.bench.results import find, points, speedup, timed
-from plots import BUILD, OURS
+from plots import BUILD, NEW_MATCHER, OURS
 from plots._comparing import (
     TOLERANCE,
     accurate_peers,
@@ -25,7 +25,6 @@ from plots.overviews._points import Run, at_ends, rows_of
 from plots.overviews._steadiness import steadiness
 
 Findings = Iterator[tuple[str, str]]
-_NEW_MATCHER = f"{OURS}, new matcher"
 _EXHAUSTIVE = f"{OURS}, exhaustive"
 
 
@@ -162,12 +161,12 @@ def _matching(run: Run) -> Findings:
     long = at_ends(real, rank="max", atoms="max", voxels="max")
     many = at_ends(real, atoms="max", rank="max", voxels="max")
     few = at_ends(real, atoms="min", rank="min", voxels="min")
-    worst = worst_point(rows_of(run, "matching_scaling"), _NEW_MATCHER)
+    worst = worst_point(rows_of(run, "matching_scaling"), NEW_MATCHER)
     yield from (*_sizes(point, voxels="voxels"), *_sizes(few, few_voxels="voxels"))
     yield from (*_sizes(long, long_rank="rank"), *_sizes(many, many_atoms_n="atoms"))
     shown = {"match": point, "match_few": few, "match_worst": worst}
     for name, own in (shown | {"long": long, "many_atoms": many}).items():
-        yield from _standing(name, own, ours=_NEW_MATCHER)
+        yield from _standing(name, own, ours=NEW_MATCHER)
     yield from (*_standing("match_built", point), *_standing("many_atoms_built", many))
     yield from (*_wrong("match_wrong", point), *_wrong("long_wrong", long))
     if found := compared(point, "torch topk", "torch max"):

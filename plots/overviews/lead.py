@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from flashkernels.bench import Report, labels, style, text
 from flashkernels.bench.results import find, speedup, timed
-from plots import BUILD, OURS
+from plots import BUILD, NEW_MATCHER, OURS
 from plots._comparing import our_peers, peers
 from plots.overviews import _points
 from plots.overviews._findings import findings
@@ -41,7 +41,7 @@ def panels(run: Run) -> list[Panel]:
         Panel(
             "Dictionary matching\n{voxels:,} voxels",
             _points.matching(run),
-            f"{OURS}, new matcher",
+            NEW_MATCHER,
             "error_share",
         ),
         Panel("A new trace's columns", _points.gkr(run), f"{OURS}, new trace"),

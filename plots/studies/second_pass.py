@@ -40,11 +40,11 @@ _SCREENS = {"8_bit": "8-bit screen", "16_bit": "16-bit screen", "tree": "tree"}
 _SCREENS |= {"cells": "cells", "groups": "groups"}
 # A cause has its stage's colour.
 _CAUSES = {
-    "products": ("tensor cores", "#0072B2", "s"),
-    "local": ("local centres", "#56B4E9", "P"),
-    "float32": ("float32 differences", "#009E73", "D"),
-    "grid": ("grid", "#E69F00", "X"),
-    "nearest_samples": ("nearest samples", "#CC79A7", "p"),
+    "products": (*_STAGES["products"], "s"),
+    "local": ("local centres", _STAGES["local_products"][1], "P"),
+    "float32": (*_STAGES["float32"], "D"),
+    "grid": (*_STAGES["grid"], "X"),
+    "nearest_samples": (*_STAGES["nearest_samples"], "p"),
     "8_bit": ("8-bit screen", "#332288", "<"),
     "tree": ("tree", "#D55E00", "^"),
     "groups": ("groups", "#882255", "v"),
@@ -330,8 +330,6 @@ def _of_headlines(lines: list[_Line]) -> Phrases:
     yield from gains("match", "fingerprints", match_headline_cheap="cheap", match_groups="groups")
     for line in lines:
         kind = line.ours.task, line.ours.samples
-        if line.ours.task == "sd_kde":
-            yield "sd_kde_n", f"{line.ours.n:,}"
         # Where there is an 8-bit screen, the 16-bit one is timed without it.
         if kind == ("search", "clusters") and (x := line.gain("cheap", f"{OURS}, without 8_bit")):
             yield "search_16_bit", _gain(x)
